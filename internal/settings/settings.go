@@ -1,0 +1,147 @@
+// Package settings holds what a user can set, and the defaults.
+// The command binds flags and config keys to these fields.
+package settings
+
+import "time"
+
+// Proxy is what holds for the whole process.
+type Proxy struct {
+	// AnonymousAuth forwards requests that carry no credential.
+	AnonymousAuth bool
+	// CORSAllowedOrigins are regular expressions for the origins that browsers may call from.
+	CORSAllowedOrigins []string
+	// AccessLog logs every request.
+	AccessLog bool
+
+	MaxWatches            int
+	MaxWatchesPerIdentity int
+	MaxStreams            int
+	MaxSelectorBytes      int64
+	// MaxCacheBytes bounds the objects and history of all clusters together.
+	MaxCacheBytes int64
+	// StalledConsumerTimeout is how long a write to a consumer may block.
+	StalledConsumerTimeout time.Duration
+	// WebSocketPingInterval is how often a WebSocket watch is pinged.
+	WebSocketPingInterval time.Duration
+}
+
+// DefaultProxy returns the defaults.
+func DefaultProxy() Proxy {
+	return Proxy{
+		MaxWatches:             100_000,
+		MaxWatchesPerIdentity:  20_000,
+		MaxStreams:             10_000,
+		MaxSelectorBytes:       64 << 10,
+		MaxCacheBytes:          2 << 30,
+		StalledConsumerTimeout: time.Minute,
+		WebSocketPingInterval:  30 * time.Second,
+	}
+}
+
+// Mode says whether a cluster's reads may be shared.
+type Mode string
+
+// The modes.
+const (
+	ModeCache   Mode = "cache"
+	ModeForward Mode = "forward"
+)
+
+// WriteLoop is what a runaway writer gets.
+type WriteLoop string
+
+// The answers to a write loop.
+const (
+	WriteLoopReport WriteLoop = "report"
+	WriteLoopBrake  WriteLoop = "brake"
+	WriteLoopOff    WriteLoop = "off"
+)
+
+// Cluster is what can differ from cluster to cluster.
+type Cluster struct {
+	Mode Mode
+	// NoCache names resources that are never held in memory.
+	NoCache Resources
+	// Poll names resources that are watched by listing them every PollInterval.
+	Poll         Resources
+	PollInterval time.Duration
+
+	// AuthorizationTTL is the longest that an access decision is kept.
+	AuthorizationTTL time.Duration
+
+	WriteLoop WriteLoop
+	// WriteLoopResourceLimit and WriteLoopObjectLimit are writes a minute by one consumer.
+	WriteLoopResourceLimit int
+	WriteLoopObjectLimit   int
+
+	Streams Streams
+	Shim    Shim
+}
+
+// Streams tunes the upstream watches of a cluster.
+type Streams struct {
+	// MaxStaleness ends watches that have been out of contact this long. Zero never does.
+	MaxStaleness time.Duration
+	// SilenceTimeout is how long an upstream watch may say nothing before it is replaced.
+	SilenceTimeout time.Duration
+	// IdleTimeout is how long a stream outlives its last use.
+	IdleTimeout time.Duration
+	// NotFoundTimeout is how long a 404, 401 or 403 must last before it is believed.
+	NotFoundTimeout time.Duration
+	// DriftCheckInterval is how often a stream is compared with a list. Zero never does.
+	DriftCheckInterval time.Duration
+	// MaxBackoff caps the wait between retries.
+	MaxBackoff time.Duration
+	// HistoryAge and HistoryBytes bound the events that one stream keeps for resumes.
+	HistoryAge   time.Duration
+	HistoryBytes int64
+	// MaxConcurrentLists is how many streams may list at once.
+	MaxConcurrentLists int
+	// MergeNamespaces is the number of watched namespaces at which a resource
+	// moves to one cluster-wide stream. Zero never merges.
+	MergeNamespaces int
+}
+
+// Shim says what is filled in and filtered for a cluster.
+type Shim struct {
+	// Disabled names endpoints that are never filled in; see ShimEndpoints.
+	Disabled []string
+	// ServerVersion is served as /version, whatever the cluster says.
+	ServerVersion string
+	// APIGroups are GROUP/VERSION pairs for a missing root /apis.
+	APIGroups []string
+	// Hide names resources to leave out of discovery.
+	Hide Resources
+	// HideUnlistable also leaves out resources that could not be listed for UnlistableAfter.
+	HideUnlistable  bool
+	UnlistableAfter time.Duration
+}
+
+// ShimEndpoints returns the names that Shim.Disabled accepts.
+func ShimEndpoints() []string { return []string{"version", "health", "discovery", "openapi"} }
+
+// DefaultCluster returns the defaults.
+func DefaultCluster() Cluster {
+	return Cluster{
+		Mode:                   ModeCache,
+		NoCache:                Resources{"secrets"},
+		PollInterval:           15 * time.Second,
+		AuthorizationTTL:       time.Minute,
+		WriteLoop:              WriteLoopReport,
+		WriteLoopResourceLimit: 1000,
+		WriteLoopObjectLimit:   120,
+		Streams: Streams{
+			MaxStaleness:       5 * time.Minute,
+			SilenceTimeout:     75 * time.Second,
+			IdleTimeout:        15 * time.Minute, // outlasts the ten minutes between Argo CD's lists
+			NotFoundTimeout:    15 * time.Second,
+			DriftCheckInterval: 30 * time.Minute,
+			MaxBackoff:         4 * time.Second,
+			HistoryAge:         10 * time.Minute,
+			HistoryBytes:       32 << 20,
+			MaxConcurrentLists: 4,
+			MergeNamespaces:    5,
+		},
+		Shim: Shim{UnlistableAfter: time.Minute},
+	}
+}

@@ -1,0 +1,146 @@
+package token
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"iter"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"k8s.io/apimachinery/pkg/util/sets"
+)
+
+// rememberedTokens bounds the signatures that need no second check.
+const rememberedTokens = 4096
+
+var (
+	// A key has no spaces, so a PEM file's well-known first line is never taken for one.
+	keyPattern = regexp.MustCompile(`^[!-~]{32,}$`)
+	idPattern  = regexp.MustCompile(fmt.Sprintf(`^[0-9a-f]{%d}$`, 2*idBytes))
+)
+
+// NewKey returns the content of a key file with one random key.
+func NewKey() []byte { return []byte(randomHex(32) + "\n") }
+
+// Files says where a keyring is kept. Each file has one entry a line; "#" begins a comment.
+type Files struct {
+	// Keys hold signing keys. The first key of the first file signs, and all verify.
+	Keys []string
+	// DenyList holds the IDs of revoked tokens. It is optional.
+	DenyList string
+}
+
+// Keyring issues and verifies tokens. It is safe for concurrent use.
+type Keyring struct {
+	files   Files
+	current atomic.Pointer[trust]
+
+	reloading sync.Mutex
+	lastGood  [][][]byte // the keys of each file
+}
+
+// trust is replaced as a whole, so that a removed key takes its verified tokens with it.
+type trust struct {
+	keys     [][]byte
+	denied   sets.Set[string]
+	verified *lru.Cache[string, Grant]
+}
+
+// Open reads a keyring.
+func Open(files Files) (*Keyring, error) {
+	if len(files.Keys) == 0 {
+		return nil, errors.New("no token signing key file")
+	}
+	k := &Keyring{files: files, lastGood: make([][][]byte, len(files.Keys))}
+	k.current.Store(&trust{})
+	if _, err := k.Reload(); err != nil {
+		return nil, err
+	}
+	return k, nil
+}
+
+// Reload reads the files again. One that is broken keeps its last good content, and the others still count.
+func (k *Keyring) Reload() (changed bool, err error) {
+	k.reloading.Lock()
+	defer k.reloading.Unlock()
+	var errs []error
+	for i, path := range k.files.Keys {
+		keys, err := readKeys(path)
+		if err != nil {
+			errs = append(errs, err)
+			continue
+		}
+		k.lastGood[i] = keys
+	}
+	old := k.current.Load()
+	denied, err := readDenyList(k.files.DenyList)
+	if err != nil {
+		// A typo in one line must neither revive a token nor spare the ones on other lines.
+		denied = denied.Union(old.denied)
+		errs = append(errs, err)
+	}
+	keys := slices.Concat(k.lastGood...)
+	if changed = !slices.EqualFunc(keys, old.keys, bytes.Equal) || !denied.Equal(old.denied); changed {
+		verified, _ := lru.New[string, Grant](rememberedTokens) // fails only for a size below 1
+		k.current.Store(&trust{keys: keys, denied: denied, verified: verified})
+	}
+	return changed, errors.Join(errs...)
+}
+
+func readKeys(path string) ([][]byte, error) {
+	const cure = "make one with `openssl rand -hex 32`"
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("token signing key: %w", err)
+	}
+	var keys [][]byte
+	for number, key := range entries(content) {
+		if !keyPattern.MatchString(key) {
+			return nil, fmt.Errorf("token signing key %s, line %d: a key is 32 or more printable characters with no space; %s", path, number, cure)
+		}
+		keys = append(keys, []byte(key))
+	}
+	if len(keys) == 0 {
+		return nil, fmt.Errorf("token signing key %s holds no key; %s", path, cure)
+	}
+	return keys, nil
+}
+
+// readDenyList returns the IDs that it could read, even with an error.
+func readDenyList(path string) (sets.Set[string], error) {
+	denied := sets.New[string]()
+	if path == "" {
+		return denied, nil
+	}
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return denied, fmt.Errorf("token deny list: %w", err)
+	}
+	for number, id := range entries(content) {
+		if id = strings.ToLower(id); idPattern.MatchString(id) {
+			denied.Insert(id)
+		} else if err == nil {
+			// The line may be a whole token, so it is not quoted.
+			err = fmt.Errorf("token deny list %s, line %d: not a token ID, which is %d hexadecimal digits", path, number, 2*idBytes)
+		}
+	}
+	return denied, err
+}
+
+// entries yields the lines that hold something, with their numbers and without comments.
+func entries(content []byte) iter.Seq2[int, string] {
+	return func(yield func(int, string) bool) {
+		for i, line := range strings.Split(strings.TrimPrefix(string(content), "\ufeff"), "\n") {
+			entry, _, _ := strings.Cut(" "+strings.ReplaceAll(line, "\t", " "), " #")
+			if entry = strings.TrimSpace(entry); entry != "" && !yield(i+1, entry) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,133 @@
+// Package token issues and verifies the proxy's own bearer tokens.
+//
+// A token is Prefix and then a JWT signed with HS256. Tokens outlive releases:
+// what this package has once issued, it must always accept.
+package token
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/golang-jwt/jwt/v5"
+)
+
+// Prefix marks a token as ours, so that it never goes upstream.
+const Prefix = "wpx_"
+
+const (
+	issuer = "watchproxy"
+	// formatVersion rises when a new claim narrows a token's rights, so that
+	// an older replica refuses the token instead of ignoring the claim.
+	formatVersion = 1
+	idBytes       = 12
+)
+
+// IsIssued reports whether a bearer token looks like one of ours, valid or not.
+func IsIssued(bearer string) bool { return strings.HasPrefix(bearer, Prefix) }
+
+// Grant is what a token allows.
+type Grant struct {
+	ID string
+	// User is impersonated. If it is empty, requests are made as the proxy.
+	User     string
+	Groups   []string
+	Clusters []string
+	Expires  time.Time
+}
+
+type claims struct {
+	jwt.RegisteredClaims
+	Version int      `json:"ver"`
+	Groups  []string `json:"groups,omitempty"`
+	// AsProxy is explicit, so that a lost subject never widens a token's rights.
+	AsProxy bool `json:"asProxy,omitempty"`
+}
+
+// Issue signs a grant with the first key, under a new ID.
+func (k *Keyring) Issue(grant Grant) (bearer, id string, err error) {
+	if len(grant.Clusters) == 0 || grant.Expires.IsZero() {
+		return "", "", errors.New("a token must name its clusters and its expiry")
+	}
+	if grant.User == "" && len(grant.Groups) > 0 {
+		return "", "", errors.New("a token with groups must name a user")
+	}
+	id = randomHex(idBytes)
+	signed, err := jwt.NewWithClaims(jwt.SigningMethodHS256, claims{
+		RegisteredClaims: jwt.RegisteredClaims{
+			ID:        id,
+			Issuer:    issuer,
+			Subject:   grant.User,
+			Audience:  grant.Clusters,
+			IssuedAt:  jwt.NewNumericDate(time.Now()),
+			ExpiresAt: jwt.NewNumericDate(grant.Expires),
+		},
+		Version: formatVersion,
+		Groups:  grant.Groups,
+		AsProxy: grant.User == "",
+	}).SignedString(k.current.Load().keys[0])
+	if err != nil {
+		return "", "", fmt.Errorf("sign token: %w", err)
+	}
+	return Prefix + signed, id, nil
+}
+
+// Verify returns what a token allows on a cluster now. The grant's slices are shared: don't change them.
+// An error's text is fit for a 401, and never holds the token.
+func (k *Keyring) Verify(bearer, cluster string) (Grant, error) {
+	trust := k.current.Load()
+	grant, known := trust.verified.Get(bearer)
+	if !known {
+		var err error
+		if grant, err = parse(bearer, trust.keys); err != nil {
+			return Grant{}, err
+		}
+		trust.verified.Add(bearer, grant)
+	}
+	const cure = "get a new one with `watchproxy kubeconfig`"
+	switch {
+	case trust.denied.Has(grant.ID):
+		return Grant{}, fmt.Errorf("watchproxy token %s is on the deny list; %s", grant.ID, cure)
+	case !time.Now().Before(grant.Expires):
+		return Grant{}, fmt.Errorf("watchproxy token %s expired at %s; %s", grant.ID, grant.Expires.Format(time.RFC3339), cure)
+	case !slices.Contains(grant.Clusters, cluster):
+		return Grant{}, fmt.Errorf("watchproxy token %s was not issued for cluster %q; %s", grant.ID, cluster, cure)
+	}
+	return grant, nil
+}
+
+// parse checks what never changes about a token: its signature and its form.
+func parse(bearer string, keys [][]byte) (Grant, error) {
+	var keySet jwt.VerificationKeySet
+	for _, key := range keys {
+		keySet.Keys = append(keySet.Keys, key)
+	}
+	var c claims
+	signed, ours := strings.CutPrefix(bearer, Prefix)
+	_, err := jwt.ParseWithClaims(signed, &c, func(*jwt.Token) (any, error) { return keySet, nil },
+		jwt.WithValidMethods([]string{jwt.SigningMethodHS256.Alg()}), jwt.WithStrictDecoding(), jwt.WithoutClaimsValidation())
+	switch {
+	case errors.Is(err, jwt.ErrTokenSignatureInvalid):
+		return Grant{}, errors.New("this watchproxy token was not signed by any of this proxy's keys; " +
+			"run `watchproxy kubeconfig` with the proxy's --state-dir or --token-signing-key-file")
+	case err == nil && c.Version > formatVersion:
+		return Grant{}, errors.New("this watchproxy token is from a newer release; upgrade the proxy")
+	case err != nil || !ours || !c.complete():
+		return Grant{}, errors.New("this watchproxy token is malformed; check that all of it was copied")
+	}
+	return Grant{ID: c.ID, User: c.Subject, Groups: c.Groups, Clusters: c.Audience, Expires: c.ExpiresAt.UTC()}, nil
+}
+
+func (c *claims) complete() bool {
+	return c.Version == formatVersion && c.Issuer == issuer && c.ID != "" && c.ExpiresAt != nil && c.AsProxy == (c.Subject == "")
+}
+
+func randomHex(size int) string {
+	random := make([]byte, size)
+	_, _ = rand.Read(random) // never fails
+	return hex.EncodeToString(random)
+}

@@ -1,0 +1,95 @@
+package diagnosis
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"io"
+	"math"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// maxErrorBytes is far above any Status, and keeps an endless body from being read.
+const maxErrorBytes = 64 << 10
+
+// FromResponse reads a bounded part of a response that is not 2xx, and closes it.
+// Code is always the HTTP status, and Retry-After lands in Details.RetryAfterSeconds.
+func FromResponse(resp *http.Response) *apierrors.StatusError {
+	body := readBody(resp)
+	status, ok := decodeStatus(body)
+	if !ok && utf8.Valid(body) {
+		status.Message = clip(strings.Join(strings.Fields(string(body)), " "))
+	}
+	status.TypeMeta = metav1.TypeMeta{Kind: "Status", APIVersion: "v1"}
+	status.Status = metav1.StatusFailure
+	if status.Message == "" {
+		status.Message = http.StatusText(resp.StatusCode)
+	}
+	// apierrors trusts the reason over the code, so the two must agree.
+	if int(status.Code) != resp.StatusCode || status.Reason == "" {
+		status.Reason = apierrors.NewGenericServerResponse(resp.StatusCode, "", schema.GroupResource{}, "", "", 0, false).ErrStatus.Reason
+	}
+	status.Code = int32(resp.StatusCode) //nolint:gosec // three digits
+	if seconds := retryAfter(resp.Header.Get("Retry-After")); seconds > 0 {
+		if status.Details == nil {
+			status.Details = &metav1.StatusDetails{}
+		}
+		status.Details.RetryAfterSeconds = seconds
+	}
+	return &apierrors.StatusError{ErrStatus: status}
+}
+
+func readBody(resp *http.Response) []byte {
+	if resp.Body == nil {
+		return nil
+	}
+	defer func() { _ = resp.Body.Close() }()
+	reader := io.LimitReader(resp.Body, maxErrorBytes)
+	if resp.Header.Get("Content-Encoding") == "gzip" {
+		unzipped, err := gzip.NewReader(reader)
+		if err != nil {
+			return nil
+		}
+		reader = io.LimitReader(unzipped, maxErrorBytes)
+	}
+	body, _ := io.ReadAll(reader) // a part of the text is better than none
+	if len(body) == maxErrorBytes {
+		return bytes.ToValidUTF8(body, nil)
+	}
+	return body
+}
+
+func decodeStatus(body []byte) (metav1.Status, bool) {
+	var status metav1.Status
+	if message, ok := bytes.CutPrefix(body, []byte("k8s\x00")); ok {
+		var envelope runtime.Unknown
+		if envelope.Unmarshal(message) != nil || envelope.Kind != "Status" || status.Unmarshal(envelope.Raw) != nil {
+			return metav1.Status{}, true // binary, so of no use as text either
+		}
+		return status, true
+	}
+	if json.Unmarshal(body, &status) != nil || status.Kind != "Status" {
+		return metav1.Status{}, false
+	}
+	return status, true
+}
+
+// retryAfter reads the header in both of its forms: seconds and a date.
+func retryAfter(value string) int32 {
+	if seconds, err := strconv.ParseInt(value, 10, 32); err == nil {
+		return int32(seconds)
+	}
+	if date, err := http.ParseTime(value); err == nil {
+		return int32(max(0, min(math.Ceil(time.Until(date).Seconds()), math.MaxInt32)))
+	}
+	return 0
+}

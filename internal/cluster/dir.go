@@ -1,0 +1,108 @@
+package cluster
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// Files with these endings or names are taken for kubeconfigs even when they are broken.
+// The names are the keys that Flux, Cluster API and others use in Secrets.
+var (
+	kubeconfigExtensions = []string{".yaml", ".yml", ".json", ".conf", ".kubeconfig"}
+	kubeconfigNames      = []string{"value", "config", "kubeconfig"}
+)
+
+// dirEntries names clusters after their files and folders, not their contexts:
+// kubeconfigs in Secrets are often all called "default".
+//
+//	prod.yaml        prod
+//	prod/value       prod, or prod/value beside other kubeconfigs
+//	several contexts prod/CONTEXT
+func (r *round) dirEntries(dir string) ([]Entry, error) {
+	files, folders, err := r.scan(dir)
+	if err != nil {
+		return nil, fmt.Errorf("--kubeconfig-dir: %w", err)
+	}
+	var entries []Entry
+	for _, f := range files {
+		entries = append(entries, r.fileEntries(stem(f.path), f)...)
+	}
+	for _, folder := range folders {
+		name := filepath.Base(folder)
+		files, _, err := r.scan(folder)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			entries = append(entries, brokenEntry(name, folder, err))
+		}
+		for _, f := range files {
+			if len(files) > 1 {
+				name = filepath.Base(folder) + "/" + stem(f.path)
+			}
+			entries = append(entries, r.fileEntries(name, f)...)
+		}
+	}
+	return entries, nil
+}
+
+// scan follows symlinks, and skips hidden names such as the kubelet's ..data.
+func (r *round) scan(dir string) (files []*file, folders []string, err error) {
+	children, err := os.ReadDir(dir)
+	for _, child := range children {
+		path := filepath.Join(dir, child.Name())
+		if strings.HasPrefix(child.Name(), ".") || strings.HasSuffix(child.Name(), "~") {
+			continue
+		}
+		switch info, err := os.Stat(path); {
+		case errors.Is(err, fs.ErrNotExist): // the kubelet removes a key's symlink after its data
+		case err == nil && info.IsDir():
+			folders = append(folders, path)
+		case err != nil || info.Mode().IsRegular():
+			if f := r.file(path); f.isKubeconfig() {
+				files = append(files, f)
+			}
+		}
+	}
+	return files, folders, err
+}
+
+// isKubeconfig tells a kubeconfig from the token or certificate beside it.
+func (f *file) isKubeconfig() bool {
+	name := filepath.Base(f.path)
+	return f.config != nil && len(f.config.Contexts) > 0 || bytes.Contains(f.seen, []byte("contexts:")) ||
+		slices.Contains(kubeconfigNames, name) || slices.Contains(kubeconfigExtensions, filepath.Ext(name))
+}
+
+func stem(path string) string {
+	name := filepath.Base(path)
+	if extension := filepath.Ext(name); slices.Contains(kubeconfigExtensions, extension) {
+		return strings.TrimSuffix(name, extension)
+	}
+	return name
+}
+
+func (r *round) fileEntries(name string, f *file) []Entry {
+	if f.config == nil {
+		return []Entry{brokenEntry(name, f.path, f.err)}
+	}
+	if len(f.config.Contexts) == 0 {
+		return []Entry{brokenEntry(name, f.path, fmt.Errorf("kubeconfig %s has no context", f.path))}
+	}
+	r.report(f.err)
+	var entries []Entry
+	for _, context := range slices.Sorted(maps.Keys(f.config.Contexts)) {
+		entryName := name
+		if len(f.config.Contexts) > 1 {
+			entryName += "/" + context
+		}
+		e := r.entry(entryName, f.config, context)
+		e.origin = f.path
+		entries = append(entries, e)
+	}
+	return entries
+}

@@ -1,0 +1,101 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+)
+
+const (
+	// pluginPause is the least time between two runs, whatever came of the first.
+	pluginPause = 2 * time.Second
+	// expiryMargin keeps a credential from expiring on its way to the cluster.
+	expiryMargin = 10 * time.Second
+)
+
+// plugin shares one run of an exec plugin among all the requests that need it.
+type plugin struct {
+	cluster *Cluster
+	spec    *execSpec
+
+	mu sync.Mutex
+	// running is closed when the run that is under way ends, and is nil between runs.
+	running  chan struct{}
+	issued   material
+	err      error
+	finished time.Time
+	// expires is zero for a credential that holds until it is rejected.
+	expires time.Time
+}
+
+func (c *Cluster) newPlugin(p *profile) *plugin {
+	if p.exec == nil {
+		return nil
+	}
+	return &plugin{cluster: c, spec: p.exec, expires: time.Now()}
+}
+
+func (p *plugin) credential(ctx context.Context) (material, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.running == nil && !p.expires.IsZero() && time.Until(p.expires) <= 0 && time.Since(p.finished) > pluginPause {
+		p.startLocked()
+	}
+	if running := p.running; running != nil {
+		p.mu.Unlock()
+		err := p.await(ctx, running)
+		p.mu.Lock()
+		if err != nil {
+			return material{}, err
+		}
+	}
+	return p.issued, p.err
+}
+
+func (p *plugin) await(ctx context.Context, running <-chan struct{}) error {
+	select {
+	case <-running:
+		return nil
+	case <-ctx.Done():
+		if errors.Is(ctx.Err(), context.Canceled) && errors.Is(context.Cause(ctx), context.Canceled) {
+			return ctx.Err()
+		}
+		// The caller's patience has run out, and a plain time-out would blame the network.
+		return p.spec.problem("has not finished")
+	}
+}
+
+// startLocked runs the plugin apart from any request, so that one which gives up does not fail the rest.
+func (p *plugin) startLocked() {
+	c := p.cluster
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.life.Err() != nil {
+		p.err = errClosed
+		return
+	}
+	p.running = make(chan struct{})
+	c.plugins.Go(func() {
+		issued, expiry, err := p.spec.run(c.life, c.endpoint, c.options.ExecTimeout)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.issued, p.err, p.finished, p.expires = issued, err, time.Now(), time.Time{}
+		if err != nil {
+			p.expires = p.finished
+		} else if !expiry.IsZero() {
+			p.expires = expiry.Add(-expiryMargin)
+		}
+		close(p.running)
+		p.running = nil
+	})
+}
+
+// reject notes that the cluster answered 401 to a credential, unless that has been replaced since.
+func (p *plugin) reject(used material) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if used.token == p.issued.token && used.cert == p.issued.cert {
+		p.expires = p.finished
+	}
+}

@@ -1,0 +1,145 @@
+// Package assets finds the programs that tests run, and fetches or builds those that are missing.
+//
+// It looks in KUBEBUILDER_ASSETS, then in the user's cache directory. What is in neither comes from
+// conda-forge if micromamba is on the PATH, and otherwise from setup-envtest or the Go module proxy.
+// etcd is built from test/tools. Any number of processes may ask at once.
+package assets
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+)
+
+// Tool is the name of a program.
+type Tool string
+
+// The programs that Path knows.
+const (
+	APIServer    Tool = "kube-apiserver"
+	Etcd         Tool = "etcd"
+	Kubectl      Tool = "kubectl"
+	Helm         Tool = "helm"
+	Kustomize    Tool = "kustomize"
+	GolangciLint Tool = "golangci-lint"
+)
+
+const (
+	versionEnv     = "WATCHPROXY_TEST_KUBE_VERSION"
+	currentVersion = "1.34.3"
+	etcdModule     = "go.etcd.io/etcd/server/v3"
+)
+
+// KubeVersion is the version of kube-apiserver under test: WATCHPROXY_TEST_KUBE_VERSION, or 1.34.3.
+func KubeVersion() string { return cmp.Or(os.Getenv(versionEnv), currentVersion) }
+
+// release says where one version of a tool can be had.
+type release struct {
+	tool    Tool
+	version string
+	conda   string
+	// goPackage is empty for what setup-envtest provides.
+	goPackage string
+}
+
+func releaseOf(tool Tool) (release, error) {
+	switch tool {
+	case APIServer:
+		return release{tool, KubeVersion(), "kubernetes-server", ""}, nil
+	case Kubectl:
+		return release{tool, currentVersion, "kubernetes-client", ""}, nil
+	case Helm:
+		return release{tool, "4.2.0", "kubernetes-helm", "helm.sh/helm/v4/cmd/helm"}, nil
+	case Kustomize:
+		return release{tool, "5.8.1", "kustomize", "sigs.k8s.io/kustomize/kustomize/v5"}, nil
+	case GolangciLint:
+		return release{tool, "2.12.2", "golangci-lint", "github.com/golangci/golangci-lint/v2/cmd/golangci-lint"}, nil
+	case Etcd:
+		version, err := etcdVersion()
+		return release{tool: tool, version: version}, err
+	}
+	return release{}, fmt.Errorf("unknown tool %q", tool)
+}
+
+// Path returns the path of a tool, which it first fetches if need be.
+func Path(ctx context.Context, tool Tool) (string, error) {
+	if path, ok := provided(tool); ok {
+		return path, nil
+	}
+	r, err := releaseOf(tool)
+	if err != nil {
+		return "", err
+	}
+	dir, unlock, err := lockDir(string(tool) + "-" + r.version)
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
+
+	// The link is made last, so an interrupted download is never taken for a whole one.
+	link := filepath.Join(dir, string(tool))
+	if exists(link) {
+		return link, nil
+	}
+	if err := os.RemoveAll(dir); err != nil {
+		return "", err
+	}
+	fmt.Fprintf(os.Stderr, "fetching %s %s into %s\n", tool, r.version, dir)
+	path, err := r.install(ctx, filepath.Join(dir, "files"))
+	if err != nil {
+		return "", fmt.Errorf("fetch %s %s: %w", tool, r.version, err)
+	}
+	return link, os.Symlink(path, link)
+}
+
+// provided looks in KUBEBUILDER_ASSETS, unless a version was asked for, which that may not hold.
+func provided(tool Tool) (string, bool) {
+	dir := os.Getenv("KUBEBUILDER_ASSETS")
+	if dir == "" || tool == APIServer && os.Getenv(versionEnv) != "" {
+		return "", false
+	}
+	path := filepath.Join(dir, string(tool))
+	return path, exists(path)
+}
+
+func (r release) install(ctx context.Context, dir string) (string, error) {
+	bin := filepath.Join(dir, "bin")
+	_, noMamba := exec.LookPath("micromamba")
+	var err error
+	switch {
+	case r.tool == Etcd:
+		// The distributions' etcd predates the progress requests that streaming lists need.
+		_, err = runIn(ctx, toolsModule, nil, "go", "build", "-race=false", "-o", filepath.Join(bin, "etcd"), etcdModule)
+	case noMamba == nil:
+		_, err = runIn(ctx, ".", nil, "micromamba", "create", "--yes", "--quiet", "--prefix", dir, "--channel", "conda-forge", r.conda+"="+r.version)
+	case r.goPackage != "":
+		_, err = runIn(ctx, ".", []string{"GOBIN=" + bin}, "go", "install", "-race=false", r.goPackage+"@v"+r.version)
+	default:
+		// envtest publishes only some patch releases.
+		minor := strings.TrimSuffix(r.version, filepath.Ext(r.version)) + ".x"
+		bin, err = runIn(ctx, toolsModule, []string{"GOFLAGS="}, "go", "tool", "setup-envtest", "use", minor, "--bin-dir", dir, "--print", "path")
+	}
+	return filepath.Join(bin, string(r.tool)), err
+}
+
+func etcdVersion() (string, error) {
+	root, err := Root()
+	if err != nil {
+		return "", err
+	}
+	path := filepath.Join(root, toolsModule, "go.mod")
+	mod, err := os.ReadFile(path)
+	if err != nil {
+		return "", err
+	}
+	found := regexp.MustCompile(regexp.QuoteMeta(etcdModule) + ` v(\S+)`).FindSubmatch(mod)
+	if found == nil {
+		return "", fmt.Errorf("%s does not require %s", path, etcdModule)
+	}
+	return string(found[1]), nil
+}

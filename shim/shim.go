@@ -1,15 +1,24 @@
 // Package shim fills in and filters the non-resource endpoints of a cluster.
+//
+// Every request goes to the cluster first, as its consumer. An endpoint is filled in only if the
+// cluster answers it 404 or 403 and yet gives that consumer some discovery, and only with what
+// that consumer can read. No failure is turned into a shorter answer, and no 404 is remembered.
 package shim
 
 import (
+	"cmp"
 	"context"
 	"net/http"
+	"slices"
 
 	"github.com/rs/zerolog"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchproxy/watchproxy/internal/metrics"
 	"github.com/watchproxy/watchproxy/internal/settings"
 	"github.com/watchproxy/watchproxy/internal/status"
+	"github.com/watchproxy/watchproxy/shim/internal/openapi"
+	"github.com/watchproxy/watchproxy/shim/internal/unlistable"
 )
 
 // Options describe one cluster.
@@ -25,16 +34,65 @@ type Options struct {
 }
 
 // Shim is the middleware of one cluster.
-type Shim struct{ opts Options }
+type Shim struct {
+	opts       Options
+	configured []schema.GroupVersion
+	ledger     *ledger
+	sightings  *sightings
+	openapi    *openapi.Builder
+	// unlistable is nil unless such resources are hidden.
+	unlistable *unlistable.Tracker
+}
 
-// New starts nothing.
-func New(opts Options) *Shim { return &Shim{opts: opts} }
+// New starts nothing. The settings must be valid.
+func New(opts Options) *Shim {
+	s := &Shim{
+		opts:      opts,
+		ledger:    newLedger(opts),
+		sightings: newSightings(opts.Settings.Streams.NotFoundTimeout),
+		openapi:   openapi.NewBuilder(),
+	}
+	for _, name := range opts.Settings.Shim.APIGroups {
+		if gv, err := schema.ParseGroupVersion(name); err == nil && gv.Group != "" {
+			s.configured = append(s.configured, gv)
+		}
+	}
+	if opts.Settings.Shim.HideUnlistable && opts.Own != nil {
+		s.unlistable = unlistable.New(unlistable.Options{
+			Own:        opts.Own,
+			Configured: s.configured,
+			After:      opts.Settings.Shim.UnlistableAfter,
+			Log:        opts.Log.With().Str("identity", opts.Identity).Logger(),
+		})
+	}
+	return s
+}
 
-// Run blocks until ctx ends.
-func (s *Shim) Run(ctx context.Context) { <-ctx.Done() }
+// Run looks for unlistable resources, if they are to be hidden, and blocks until ctx ends.
+func (s *Shim) Run(ctx context.Context) {
+	switch {
+	case s.unlistable != nil:
+		s.unlistable.Run(ctx)
+	case s.opts.Settings.Shim.HideUnlistable:
+		s.opts.Log.Warn().Msg("--hide-unlistable hides nothing, because the proxy has no credential for this cluster; give it one, or use --hide")
+	}
+	<-ctx.Done()
+}
 
 // Wrap returns the transport for one consumer's non-resource requests.
-func (s *Shim) Wrap(consumer http.RoundTripper) http.RoundTripper { return consumer }
+// consumer must add that consumer's credential and impersonation to all that it sends.
+func (s *Shim) Wrap(consumer http.RoundTripper) http.RoundTripper {
+	return transport{shim: s, consumer: consumer}
+}
 
-// Report lists what is filled in or filtered.
-func (s *Shim) Report() []status.Shim { return nil }
+// Report lists what is filled in, filtered or hidden.
+func (s *Shim) Report() []status.Shim {
+	report := s.ledger.report()
+	if s.unlistable != nil {
+		report = append(report, s.unlistable.Report()...)
+	}
+	slices.SortFunc(report, func(a, b status.Shim) int {
+		return cmp.Or(cmp.Compare(a.Prefix, b.Prefix), cmp.Compare(a.Endpoint, b.Endpoint))
+	})
+	return report
+}

@@ -1,0 +1,125 @@
+package discovery
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchproxy/watchproxy/shim/internal/upstream"
+)
+
+const aggregatedOrLegacy = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList," +
+	"application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList," + upstream.JSON
+
+// versionTimeout keeps an aggregated API that hangs from holding up the others.
+const versionTimeout = 10 * time.Second
+
+// Resource is one advertised resource, never a subresource.
+type Resource struct {
+	schema.GroupVersionResource
+	Kind       string
+	Namespaced bool
+	Verbs      []string
+}
+
+// Version is one advertised group version.
+type Version struct {
+	schema.GroupVersion
+	Resources []Resource
+	// Err is why the resources are unknown.
+	Err error
+}
+
+// root is /api or /apis, in either form.
+type root struct {
+	Groups []metav1.APIGroup
+	Items  []struct {
+		Metadata struct{ Name string }
+		Versions []struct {
+			Version   string
+			Freshness string
+			Resources []struct {
+				Resource     string
+				ResponseKind struct{ Kind string }
+				Scope        string
+				Verbs        []string
+			}
+		}
+	}
+	Versions []string
+}
+
+// Walk returns all that the cluster advertises, or would if it had /api and /apis.
+func (r Reader) Walk(ctx context.Context) ([]Version, error) {
+	core, err := upstream.Get[root](ctx, r.Consumer, "/api", aggregatedOrLegacy)
+	if upstream.Missing(err) {
+		core.Versions, err = r.CoreVersions(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	named, err := upstream.Get[root](ctx, r.Consumer, "/apis", aggregatedOrLegacy)
+	if upstream.Missing(err) {
+		named.Groups, err = r.Groups(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return upstream.Map(ctx, append(core.versions(), named.versions()...), func(ctx context.Context, v Version) (Version, error) {
+		if len(v.Resources) == 0 {
+			v.Resources, v.Err = resourcesOf(ctx, r.Consumer, v.GroupVersion)
+		}
+		return v, nil
+	})
+}
+
+// CoreVersions returns what a missing /api would list.
+func (r Reader) CoreVersions(ctx context.Context) ([]string, error) {
+	served, err := r.Consumer.Serves(ctx, "/api/v1")
+	if !served {
+		return []string{}, err
+	}
+	return []string{"v1"}, nil
+}
+
+// versions leaves the resources out where the document has none, or stale ones.
+func (d root) versions() []Version {
+	var versions []Version
+	for _, name := range d.Versions {
+		versions = append(versions, Version{GroupVersion: schema.GroupVersion{Version: name}})
+	}
+	for _, group := range d.Groups {
+		for _, v := range group.Versions {
+			versions = append(versions, Version{GroupVersion: schema.GroupVersion{Group: group.Name, Version: v.Version}})
+		}
+	}
+	for _, group := range d.Items {
+		for _, v := range group.Versions {
+			version := Version{GroupVersion: schema.GroupVersion{Group: group.Metadata.Name, Version: v.Version}}
+			for _, r := range v.Resources {
+				if v.Freshness != "Stale" && r.ResponseKind.Kind != "" {
+					version.Resources = append(version.Resources, Resource{version.WithResource(r.Resource), r.ResponseKind.Kind, r.Scope == "Namespaced", r.Verbs})
+				}
+			}
+			versions = append(versions, version)
+		}
+	}
+	return versions
+}
+
+// resourcesOf reads the legacy document of a group version.
+func resourcesOf(ctx context.Context, c upstream.Client, gv schema.GroupVersion) ([]Resource, error) {
+	ctx, cancel := context.WithTimeout(ctx, versionTimeout)
+	defer cancel()
+	list, err := upstream.Get[metav1.APIResourceList](ctx, c, Path(gv), upstream.JSON)
+	var resources []Resource
+	for _, r := range list.APIResources {
+		if !strings.Contains(r.Name, "/") {
+			resources = append(resources, Resource{gv.WithResource(r.Name), r.Kind, r.Namespaced, r.Verbs})
+		}
+	}
+	return resources, err
+}

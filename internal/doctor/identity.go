@@ -1,0 +1,123 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/version"
+	"k8s.io/client-go/rest"
+
+	"github.com/watchproxy/watchproxy/internal/diagnosis"
+)
+
+const authenticationGroup = "authentication.k8s.io"
+
+// isMissing reports an endpoint that a working server lacks or withholds.
+func (f *failure) isMissing() bool {
+	return f.code == http.StatusNotFound || f.code == http.StatusForbidden && f.Kind != diagnosis.Impersonation
+}
+
+// checkConnection reports whether the cluster answers, and accepts the credential.
+func (e *exam) checkConnection(ctx context.Context, own client) bool {
+	var info version.Info
+	switch f := own.do(ctx, get("/version"), &info); {
+	case f == nil:
+		e.ok("connection", "The server answers, with version "+cmp.Or(info.GitVersion, "unknown")+".")
+	case f.isMissing():
+		e.ok("connection", "The server answers.")
+	case f.Kind == diagnosis.Impersonation:
+		e.refusedImpersonation(f, e.entry.Config.Impersonate)
+		return false
+	case f.Kind == diagnosis.Credential, f.Kind == diagnosis.ExecPlugin:
+		e.fault("credential", f.Fault)
+		return false
+	default:
+		e.fault("connection", f.Fault)
+		return false
+	}
+	if e.entry.Config.Insecure {
+		e.note("connection", "insecure-skip-tls-verify is set, so whoever is on the way can read consumers' tokens.")
+	}
+	return true
+}
+
+// checkCredential asks who the proxy is. Servers before 1.28 can't say, which is no fault.
+func (e *exam) checkCredential(ctx context.Context, own client) {
+	var review struct {
+		Status struct{ UserInfo struct{ Username string } }
+	}
+	f := own.do(ctx, create(schema.GroupResource{Group: authenticationGroup, Resource: "selfsubjectreviews"}, []byte("{}")), &review)
+	switch {
+	case f == nil:
+		e.user = review.Status.UserInfo.Username
+		e.ok("credential", fmt.Sprintf("The cluster knows %s as user %q.", own.identity, e.user))
+	case f.Kind == diagnosis.Credential: // it was taken for anonymous
+		e.fault("credential", f.Fault)
+	default:
+		e.ok("credential", "The cluster does not reject "+own.identity+".")
+	}
+}
+
+func create(review schema.GroupResource, body []byte) call {
+	return call{
+		Attempt: diagnosis.Attempt{Verb: "create", Resource: review, Path: "/apis/" + review.Group + "/v1/" + review.Resource},
+		method:  http.MethodPost, contentType: "application/json", body: body,
+	}
+}
+
+// checkImpersonation returns the client that stands for a consumer.
+func (e *exam) checkImpersonation(ctx context.Context, own client) (client, bool) {
+	if e.As == "" {
+		return own, true
+	}
+	consumer := own.as(e.As, e.AsGroups)
+	switch f := consumer.do(ctx, get("/version"), nil); {
+	case f == nil || f.isMissing():
+		e.ok("impersonation", fmt.Sprintf("The proxy may act as %q.", e.As))
+		return consumer, true
+	case f.Kind == diagnosis.Impersonation:
+		e.refusedImpersonation(f, rest.ImpersonationConfig{UserName: e.As, Groups: e.AsGroups})
+	default:
+		e.fault("impersonation", f.Fault)
+	}
+	return consumer, false
+}
+
+// refusedImpersonation gives a manifest for the whole of it: the cluster names only the first right that is missing.
+func (e *exam) refusedImpersonation(f *failure, as rest.ImpersonationConfig) {
+	if user, _, ok := diagnosis.Refusal(f.message); ok && as.UserName != "" {
+		f.Manifest = diagnosis.Manifest(user, impersonationRights(as)...)
+		f.Cure = "Apply the manifest, which allows this impersonation and no other."
+	}
+	e.fault("impersonation", f.Fault)
+}
+
+func impersonationRights(as rest.ImpersonationConfig) []diagnosis.Right {
+	var rights []diagnosis.Right
+	add := func(group, resource string, names ...string) {
+		for _, name := range names {
+			rights = append(rights, diagnosis.Right{Verb: "impersonate", Resource: schema.GroupResource{Group: group, Resource: resource}, Name: name})
+		}
+	}
+	account, isAccount := strings.CutPrefix(as.UserName, "system:serviceaccount:")
+	if namespace, name, ok := strings.Cut(account, ":"); isAccount && ok {
+		add("", "serviceaccounts", name)
+		rights[0].Namespace = namespace
+	} else {
+		add("", "users", as.UserName)
+	}
+	add("", "groups", as.Groups...)
+	if as.UID != "" {
+		add(authenticationGroup, "uids", as.UID)
+	}
+	for _, key := range slices.Sorted(maps.Keys(as.Extra)) {
+		add(authenticationGroup, "userextras/"+strings.ToLower(key), as.Extra[key]...) // the server lowers a header's key
+	}
+	return rights
+}

@@ -56,6 +56,7 @@ func (o *Options) flags() *pflag.FlagSet {
 		{"probe-listen", text(&o.ProbeListen, "ADDR", optional(address)), "a second address with only /livez, /readyz and /metrics"},
 		{"default-cluster", text(&o.DefaultCluster, "NAME"), "of several clusters, the one that is also served at /"},
 		{"write-kubeconfig", text(&o.WriteKubeconfig, kindFile), "keep a kubeconfig here for another container of the pod"},
+		{"write-kubeconfig-token-file", text(&o.PodTokenFile, kindFile), "where that container finds its own token"},
 		{"reload-interval", duration(&o.ReloadInterval, positive), "how often files are checked for changes"},
 		{"shutdown-delay-duration", duration(&o.ShutdownDelay, notNegative), "how long to go on serving, unready, after a signal"},
 		{"shutdown-grace-period", duration(&o.ShutdownGracePeriod, notNegative), "how long requests then have to end"},

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/watchproxy/watchproxy/internal/cluster"
 	"github.com/watchproxy/watchproxy/internal/settings"
 )
 
@@ -28,6 +29,7 @@ type Options struct {
 	AdminListen     string
 	ProbeListen     string
 	WriteKubeconfig string
+	PodTokenFile    string
 
 	TLSCertFile string
 	TLSKeyFile  string
@@ -65,12 +67,13 @@ func defaults() *Options {
 	o := &Options{
 		Listen:                "127.0.0.1:7443",
 		AdminListen:           "127.0.0.1:7444",
+		PodTokenFile:          "/var/run/secrets/kubernetes.io/serviceaccount/token",
 		IssuedTokens:          true,
 		LogLevel:              "info",
 		LogFormat:             "auto",
-		ReloadInterval:        2 * time.Second,
-		ExecTimeout:           30 * time.Second,
-		DeadConnectionTimeout: 18 * time.Second,
+		ReloadInterval:        cluster.DefaultReloadInterval,
+		ExecTimeout:           cluster.DefaultExecTimeout,
+		DeadConnectionTimeout: cluster.DefaultDeadConnectionTimeout,
 		ReadHeaderTimeout:     10 * time.Second,
 		MaxHeaderBytes:        256 << 10,
 		ShutdownGracePeriod:   20 * time.Second,

@@ -1,0 +1,41 @@
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/watchproxy/watchproxy/internal/config"
+	"github.com/watchproxy/watchproxy/internal/logging"
+)
+
+const (
+	// maxConcurrentStreams lets a controller with hundreds of informers stay on one connection.
+	maxConcurrentStreams = 1000
+	// idleTimeout closes only connections with no open request. It outlasts client-go's own 90 s,
+	// so that the client closes first, and never sends into a closing connection.
+	idleTimeout = 2 * time.Minute
+)
+
+// newAPIServer has no read or write timeout, since either would end a watch. Requests end with ctx.
+func newAPIServer(ctx context.Context, o *config.Options, handler http.Handler, tlsConfig *tls.Config, log zerolog.Logger) *http.Server {
+	return &http.Server{
+		Handler:           handler,
+		TLSConfig:         tlsConfig,
+		BaseContext:       func(net.Listener) context.Context { return ctx },
+		ErrorLog:          logging.Standard(log),
+		ReadHeaderTimeout: o.ReadHeaderTimeout,
+		MaxHeaderBytes:    int(o.MaxHeaderBytes),
+		IdleTimeout:       idleTimeout,
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams: maxConcurrentStreams,
+			SendPingTimeout:      o.DeadConnectionTimeout / 2,
+			PingTimeout:          o.DeadConnectionTimeout / 2,
+			WriteByteTimeout:     o.Proxy.StalledConsumerTimeout,
+		},
+	}
+}

@@ -1,0 +1,76 @@
+package server
+
+import (
+	"encoding/pem"
+	"errors"
+	"net"
+	"slices"
+	"strings"
+
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/client-go/util/cert"
+
+	"github.com/watchproxy/watchproxy/internal/config"
+	"github.com/watchproxy/watchproxy/internal/consumer"
+	"github.com/watchproxy/watchproxy/internal/statedir"
+	"github.com/watchproxy/watchproxy/tls"
+)
+
+// certificate is what the API presents, and what a consumer on this host should trust.
+type certificate struct {
+	*tls.Serving
+	ca func() ([]byte, error)
+}
+
+func openCertificate(o *config.Options, api *listener) (certificate, error) {
+	switch {
+	case (o.TLSCertFile == "") != (o.TLSKeyFile == ""):
+		return certificate{}, errors.New("tls-cert-file and tls-private-key-file go together; give both")
+	case o.TLSCertFile != "":
+		return givenCertificate(o)
+	case o.TLSCAFile != "":
+		return certificate{}, errors.New("tls-ca-file names the CA of tls-cert-file; give both, or neither")
+	}
+	authority, err := statedir.Dir(o.StateDir).Authority()
+	if err != nil {
+		return certificate{}, err
+	}
+	names := slices.Clone(o.TLSSANs)
+	if !api.ip.IsUnspecified() {
+		names = append(names, api.host, api.ip.String())
+	}
+	serving, err := authority.Issue(names)
+	return certificate{serving, func() ([]byte, error) { return authority.CertificatePEM(), nil }}, err
+}
+
+func givenCertificate(o *config.Options) (certificate, error) {
+	serving, err := tls.Load(o.TLSCertFile, o.TLSKeyFile)
+	if err != nil {
+		return certificate{}, err
+	}
+	c := certificate{serving, func() ([]byte, error) {
+		if o.TLSCAFile != "" {
+			return consumer.ReadCA(o.TLSCAFile)
+		}
+		// With no CA to name, a consumer can still trust the certificate itself.
+		return pem.EncodeToMemory(&pem.Block{Type: cert.CertificateBlockType, Bytes: serving.Leaf().Raw}), nil
+	}}
+	_, err = c.ca()
+	return c, err
+}
+
+// localEndpoint is how a consumer on this host reaches the root of the API.
+func (c certificate) localEndpoint(api *listener) (clientcmdapi.Cluster, error) {
+	address := consumer.LocalAddress(api.Addr().String())
+	ca, err := c.ca()
+	endpoint := clientcmdapi.Cluster{Server: "https://" + address, CertificateAuthorityData: ca}
+	host, _, _ := net.SplitHostPort(address)
+	switch leaf := c.Leaf(); {
+	case leaf.VerifyHostname(host) == nil:
+	case len(leaf.DNSNames) > 0:
+		endpoint.TLSServerName = strings.Replace(leaf.DNSNames[0], "*", "watchproxy", 1)
+	case len(leaf.IPAddresses) > 0:
+		endpoint.TLSServerName = leaf.IPAddresses[0].String()
+	}
+	return endpoint, err
+}

@@ -1,0 +1,110 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+
+	"github.com/rs/zerolog"
+
+	"github.com/watchproxy/watchproxy/internal/cluster"
+	"github.com/watchproxy/watchproxy/internal/config"
+	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/proxy"
+)
+
+// fleet keeps the proxy's clusters in step with the files that name them. One goroutine uses it at a time.
+type fleet struct {
+	process Process
+	api     *listener
+	loader  *cluster.Loader
+
+	// options are the last good ones; only their choice of clusters and per-cluster settings are read.
+	options *config.Options
+	entries []cluster.Entry
+	open    map[string]*cluster.Cluster
+}
+
+func loadFleet(process Process, api *listener) (*fleet, error) {
+	o := process.Options
+	f := &fleet{process: process, api: api, loader: cluster.NewLoader(o.Sources()), options: o}
+	// With entries, an error is about one file of several: the rest are served, and the first reload logs it.
+	if err := f.load(); err != nil && len(f.entries) == 0 {
+		return nil, err
+	}
+	if len(f.entries) == 1 && o.KubeconfigDir == "" && f.entries[0].Err != nil {
+		return nil, fmt.Errorf("cluster %q: %w", f.entries[0].Name, f.entries[0].Err)
+	}
+	return f, o.CheckServed(f.names())
+}
+
+func (f *fleet) load() (err error) {
+	f.loader.SetSources(f.options.Sources())
+	f.entries, err = f.loader.Load()
+	for i, entry := range f.entries {
+		if entry.Err == nil && f.api.isAt(entry.Config.Host) {
+			f.entries[i].Config, f.entries[i].Err = nil, &diagnosis.Problem{
+				Kind:  diagnosis.Loop,
+				Cause: fmt.Sprintf("its server is this proxy's own address, %s", f.api.Addr()),
+				Cure:  "give the proxy a kubeconfig that points at the cluster itself",
+			}
+		}
+	}
+	return err
+}
+
+func (f *fleet) names() []string {
+	var names []string
+	for _, entry := range f.entries {
+		names = append(names, entry.Name)
+	}
+	return names
+}
+
+func (f *fleet) atRoot() string { return f.options.AtRoot(f.names()) }
+
+// apply hands the entries to the proxy. A cluster whose server is unchanged keeps its connections and streams.
+func (f *fleet) apply(p *proxy.Proxy) error {
+	var members []proxy.Member
+	var errs []error
+	open := map[string]*cluster.Cluster{}
+	for _, entry := range f.entries {
+		member := proxy.Member{Name: entry.Name, Settings: f.options.Cluster(entry.Name)}
+		c, err := f.connect(entry)
+		if c == nil {
+			member.Err = err
+		} else {
+			member.Cluster, open[entry.Name] = c, c
+			errs = append(errs, err)
+		}
+		members = append(members, member)
+	}
+	p.SetClusters(members, f.atRoot())
+	maps.DeleteFunc(f.open, func(name string, c *cluster.Cluster) bool { return open[name] == c })
+	f.close()
+	f.open = open
+	return errors.Join(errs...)
+}
+
+// connect returns both a cluster and an error if the cluster goes on with its last good credential.
+func (f *fleet) connect(entry cluster.Entry) (*cluster.Cluster, error) {
+	if entry.Err != nil {
+		return nil, entry.Err
+	}
+	if c := f.open[entry.Name]; c != nil {
+		if sameServer, err := c.Update(entry); sameServer {
+			return c, err
+		}
+	}
+	return cluster.New(entry, f.process.Options.ClusterOptions(f.process.Version, f.log(entry.Name)))
+}
+
+func (f *fleet) log(name string) zerolog.Logger {
+	return f.process.Log.With().Str("cluster", name).Logger()
+}
+
+func (f *fleet) close() {
+	for _, c := range f.open {
+		c.Close()
+	}
+}

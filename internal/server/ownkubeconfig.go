@@ -1,0 +1,94 @@
+package server
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/watchproxy/watchproxy/internal/atomicfile"
+	"github.com/watchproxy/watchproxy/internal/consumer"
+	"github.com/watchproxy/watchproxy/internal/statedir"
+	"github.com/watchproxy/watchproxy/internal/token"
+)
+
+// ownTokenLifetime is renewed at half, so a program that read the file once has days left.
+const ownTokenLifetime = 7 * 24 * time.Hour
+
+// ownKubeconfig lets the user who started a proxy on loopback try it, whatever their credential is.
+// Its token acts as the proxy, so it is only ever in a private file, beside the key that signed it.
+type ownKubeconfig struct {
+	path   string
+	bearer string
+	// resource is one that the user can probably list.
+	resource string
+}
+
+func (s *server) writeOwnKubeconfig() (err error) {
+	names := s.fleet.names()
+	if s.tokens == nil || !s.listeners.api.onLoopback() || len(names) == 0 {
+		return nil
+	}
+	if s.own.path, err = statedir.Dir(s.Options.StateDir).KubeconfigFile(s.listeners.api.port); err != nil {
+		return err
+	}
+	grant, err := s.tokens.Verify(s.own.bearer, names[0])
+	if err != nil || !slices.Equal(grant.Clusters, names) || time.Until(grant.Expires) < ownTokenLifetime/2 {
+		if s.own.bearer, _, err = s.tokens.Issue(token.Grant{Clusters: names, Expires: time.Now().Add(ownTokenLifetime)}); err != nil {
+			return err
+		}
+	}
+	endpoint, err := s.certificate.localEndpoint(s.listeners.api)
+	if err != nil {
+		return err
+	}
+	var targets []consumer.Target
+	root := s.fleet.atRoot()
+	for _, entry := range s.fleet.entries {
+		target := consumer.Target{Name: entry.Name, Endpoint: endpoint, Namespace: entry.Namespace}
+		target.User.Token = s.own.bearer
+		if entry.Name == root { // without a prefix, `kubectl get --raw` works too
+			targets = slices.Insert(targets, 0, target)
+		} else {
+			target.Endpoint.Server = consumer.ClusterURL(endpoint.Server, entry.Name)
+			targets = append(targets, target)
+		}
+	}
+	if s.own.resource = "namespaces"; targets[0].Namespace != "" {
+		s.own.resource = "pods"
+	}
+	content, err := consumer.Kubeconfig(targets...)
+	if err != nil {
+		return err
+	}
+	return atomicfile.Replace(s.own.path, content, 0o600)
+}
+
+func (k *ownKubeconfig) printCommand(out io.Writer) {
+	if k.path != "" {
+		_, _ = fmt.Fprintf(out, "\nTry it:\n  kubectl --kubeconfig %s get %s\n\n", shellWord(k.path), k.resource)
+	}
+}
+
+// remove must come while the port is still ours: after that, the file may be the next proxy's.
+func (k *ownKubeconfig) remove() {
+	if k.path != "" {
+		_ = os.Remove(k.path)
+	}
+}
+
+var plainWord = regexp.MustCompile(`^[\w/.:@+=-]+$`)
+
+func shellWord(word string) string {
+	switch {
+	case plainWord.MatchString(word):
+		return word
+	case runtime.GOOS == "windows":
+		return `"` + word + `"`
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}

@@ -1,0 +1,51 @@
+package server
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/watchproxy/watchproxy/internal/atomicfile"
+	"github.com/watchproxy/watchproxy/internal/consumer"
+)
+
+// podKubeconfigHeader marks a file as ours to replace.
+const podKubeconfigHeader = "# Written by watchproxy serve --write-kubeconfig.\n"
+
+// writePodKubeconfig points another container of the pod at the proxy, with that container's own token.
+// It names only the cluster at the root: a pod's token must not be sent to any other.
+func (s *server) writePodKubeconfig() error {
+	path := s.Options.WriteKubeconfig
+	if path == "" {
+		return nil
+	}
+	target := consumer.Target{Name: s.fleet.atRoot()}
+	if target.Name == "" {
+		return errors.New("write-kubeconfig needs to know the pod's own cluster; name it with default-cluster")
+	}
+	if old, _ := os.ReadFile(path); len(old) > 0 && !bytes.HasPrefix(old, []byte(podKubeconfigHeader)) {
+		return fmt.Errorf("write-kubeconfig won't replace %s, which it did not write; name a new file", path)
+	}
+	var err error
+	if target.Endpoint, err = s.certificate.localEndpoint(s.listeners.api); err != nil {
+		return err
+	}
+	if target.User.TokenFile, err = filepath.Abs(s.Options.PodTokenFile); err != nil {
+		return err
+	}
+	namespace, _ := os.ReadFile(filepath.Join(filepath.Dir(target.User.TokenFile), "namespace")) // optional
+	target.Namespace = strings.TrimSpace(string(namespace))
+	content, err := consumer.Kubeconfig(target)
+	if err != nil {
+		return err
+	}
+	// Neither file holds a secret, and the other container may run as any user.
+	// The CA also stands alone, for clients that read no kubeconfig, or no tokenFile in one.
+	if err := atomicfile.Replace(path+".ca.crt", target.Endpoint.CertificateAuthorityData, 0o644); err != nil {
+		return err
+	}
+	return atomicfile.Replace(path, append([]byte(podKubeconfigHeader), content...), 0o644)
+}

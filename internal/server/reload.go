@@ -1,0 +1,85 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+
+	"github.com/rs/zerolog"
+	"k8s.io/apimachinery/pkg/util/wait"
+)
+
+// Files are polled, because a mounted Secret changes by a swap of symbolic links, which notifications miss.
+
+// followClusters reloads the config file and the kubeconfigs, and rewrites the kubeconfigs that we keep.
+func (s *server) followClusters(ctx context.Context) {
+	configFile, restart, unserved := s.subject("config file"), s.subject("restart"), s.subject("cluster settings")
+	kubeconfigs, written := s.subject("kubeconfig"), s.subject("written kubeconfig")
+	wait.UntilWithContext(ctx, func(context.Context) {
+		options, needRestart, err := s.CommandLine.Reload(s.Options)
+		if err != nil {
+			configFile.report(false, keepsLastGood(err))
+		} else {
+			configFile.report(!reflect.DeepEqual(options, s.fleet.options), nil)
+			restart.report(false, restartFor(needRestart))
+			s.fleet.options = options
+		}
+		err = s.fleet.load()
+		kubeconfigs.report(false, errors.Join(err, s.fleet.apply(s.proxy)))
+		unserved.report(false, s.fleet.options.CheckServed(s.fleet.names()))
+		written.report(false, errors.Join(s.writePodKubeconfig(), s.writeOwnKubeconfig()))
+	}, s.Options.ReloadInterval)
+}
+
+// followSecrets reloads the certificate, the signing keys and the deny list. No cluster can hold it up.
+func (s *server) followSecrets(ctx context.Context) {
+	certificate, tokens := s.subject("serving certificate"), s.subject("signing keys and deny list")
+	wait.UntilWithContext(ctx, func(context.Context) {
+		changed, err := s.certificate.Refresh()
+		certificate.report(changed, keepsLastGood(err))
+		if s.tokens != nil {
+			changed, err = s.tokens.Reload()
+			tokens.report(changed, keepsLastGood(err))
+		}
+	}, s.Options.ReloadInterval)
+}
+
+func keepsLastGood(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w; its last good state stays in use", err)
+}
+
+func restartFor(keys []string) error {
+	if len(keys) == 0 {
+		return nil
+	}
+	return fmt.Errorf("these keys of the config file take effect only at a restart: %s", strings.Join(keys, ", "))
+}
+
+// subject logs how the reloads of one thing go: each change, and each fault once.
+type subject struct {
+	log   zerolog.Logger
+	fault string
+}
+
+func (s *server) subject(name string) *subject {
+	return &subject{log: s.Log.With().Str("subject", name).Logger()}
+}
+
+func (s *subject) report(changed bool, err error) {
+	fault := ""
+	if err != nil {
+		fault = err.Error()
+	}
+	if changed || fault == "" && s.fault != "" {
+		s.log.Info().Msg("reloaded")
+	}
+	if fault != "" && fault != s.fault {
+		s.log.Warn().Err(err).Msg("not reloaded")
+	}
+	s.fault = fault
+}

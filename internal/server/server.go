@@ -1,0 +1,163 @@
+// Package server runs the proxy as a process: it listens, follows its files, and drains.
+package server
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/rs/zerolog"
+
+	"github.com/watchproxy/watchproxy/internal/admin"
+	"github.com/watchproxy/watchproxy/internal/config"
+	"github.com/watchproxy/watchproxy/internal/logging"
+	"github.com/watchproxy/watchproxy/internal/metrics"
+	"github.com/watchproxy/watchproxy/internal/status"
+	"github.com/watchproxy/watchproxy/internal/token"
+	"github.com/watchproxy/watchproxy/proxy"
+)
+
+// Process is what a server starts from.
+type Process struct {
+	// Options are the ones in force at the start, and CommandLine reads them again.
+	Options     *config.Options
+	CommandLine *config.CommandLine
+	Version     string
+	Log         zerolog.Logger
+	// Stdout gets the kubectl command to try.
+	Stdout io.Writer
+}
+
+type server struct {
+	Process
+	started  time.Time
+	draining atomic.Bool
+	registry *prometheus.Registry
+
+	listeners   listeners
+	certificate certificate
+	tokens      *token.Keyring
+	proxy       *proxy.Proxy
+	fleet       *fleet
+	own         ownKubeconfig
+}
+
+// Run serves until ctx ends, and then drains. An error at the start comes before anything is served.
+func Run(ctx context.Context, process Process) error {
+	s := &server{Process: process, started: time.Now(), registry: prometheus.NewRegistry()}
+	defer s.close()
+	if err := s.open(); err != nil {
+		return err
+	}
+	return s.serve(ctx)
+}
+
+func (s *server) open() (err error) {
+	o := s.Options
+	if s.listeners, err = listen(o); err != nil {
+		return err
+	}
+	if s.fleet, err = loadFleet(s.Process, s.listeners.api); err != nil {
+		return err
+	}
+	if s.certificate, err = openCertificate(o, s.listeners.api); err != nil {
+		return err
+	}
+	if s.tokens, err = o.Keyring(); err != nil {
+		return err
+	}
+	if err = s.writePodKubeconfig(); err != nil {
+		return err
+	}
+	if s.proxy, err = proxy.New(proxy.Options{Settings: o.Proxy, Tokens: s.tokens, Log: s.Log, Metrics: metrics.New(s.registry)}); err != nil {
+		return err
+	}
+	return s.fleet.apply(s.proxy)
+}
+
+func (s *server) close() {
+	if s.proxy != nil {
+		s.proxy.Close()
+	}
+	if s.fleet != nil {
+		s.fleet.close()
+	}
+	s.listeners.close()
+}
+
+func (s *server) serve(ctx context.Context) error {
+	var tasks sync.WaitGroup
+	defer tasks.Wait()
+	// Requests outlive ctx, while they drain.
+	requests, endRequests := context.WithCancel(context.WithoutCancel(ctx))
+	defer endRequests()
+	running, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+
+	api := newAPIServer(requests, s.Options, s.proxy, s.certificate.Config(), s.Log)
+	defer func() { _ = api.Close() }()
+	tasks.Go(func() { fail(api.ServeTLS(s.listeners.api, "", "")) })
+	for listener, handler := range s.adminHandlers() {
+		plain := &http.Server{Handler: handler, ReadHeaderTimeout: s.Options.ReadHeaderTimeout, IdleTimeout: idleTimeout, ErrorLog: logging.Standard(s.Log)}
+		defer func() { _ = plain.Close() }()
+		tasks.Go(func() { fail(plain.Serve(listener)) })
+	}
+	s.announce()
+
+	var followers sync.WaitGroup
+	following, stopFollowing := context.WithCancel(requests)
+	followers.Go(func() { s.followClusters(following) })
+	// Keys and the deny list count for as long as any request runs.
+	tasks.Go(func() { s.followSecrets(requests) })
+
+	<-running.Done()
+	s.goUnready()
+	stopFollowing()
+	followers.Wait()
+	s.own.remove()
+	s.drain(requests, api)
+	if err := context.Cause(running); !errors.Is(err, context.Cause(ctx)) {
+		return err
+	}
+	return nil
+}
+
+func (s *server) adminHandlers() map[*listener]http.Handler {
+	handlers := admin.New(admin.Options{
+		Report:            s.report,
+		Ready:             func() bool { return !s.draining.Load() },
+		CertificateExpiry: func() time.Time { return s.certificate.Leaf().NotAfter },
+		Registry:          s.registry,
+		Profiling:         s.Options.Profiling,
+		LoopbackOnly:      s.listeners.admin.onLoopback(),
+	})
+	byListener := map[*listener]http.Handler{s.listeners.admin: handlers.All}
+	if s.listeners.probe != nil {
+		byListener[s.listeners.probe] = handlers.Probes
+	}
+	return byListener
+}
+
+func (s *server) report() status.Report {
+	report := s.proxy.Report()
+	report.Version, report.Started = s.Version, s.started
+	return report
+}
+
+// announce logs "serving" once every file that a consumer may wait for is written.
+func (s *server) announce() {
+	err := s.writeOwnKubeconfig()
+	event := s.Log.Info().Stringer("listen", s.listeners.api.Addr()).Stringer("admin", s.listeners.admin.Addr())
+	if s.listeners.probe != nil {
+		event.Stringer("probe", s.listeners.probe.Addr())
+	}
+	event.Int("clusters", len(s.fleet.entries)).Str("version", s.Version).Msg("serving")
+	if err == nil { // else the first reload logs it
+		s.own.printCommand(s.Stdout)
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"regexp"
+	"strings"
 
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -67,8 +68,11 @@ func (f *file) adopt(data []byte) error {
 	if err != nil {
 		return withoutContent(err)
 	}
-	if f.config != nil && f.isTruncated(data, config) {
-		return errors.New("it is empty or half-written")
+	delete(config.Contexts, "") // no path could reach it
+	if f.config != nil {
+		if err := f.checkWhole(data, config); err != nil {
+			return err
+		}
 	}
 	for _, cluster := range config.Clusters {
 		cluster.LocationOfOrigin = f.path
@@ -86,31 +90,39 @@ func (f *file) adopt(data []byte) error {
 	return nil
 }
 
-// isTruncated spots a write that is under way, since most beginnings of a YAML file are valid YAML:
-// a section is gone that the rest still needs, or the old content stops in mid-line.
-func (f *file) isTruncated(data []byte, config *clientcmdapi.Config) bool {
-	lostContexts := len(config.Contexts) == 0 && len(f.config.Contexts) > 0
-	lostClusters := len(config.Clusters) == 0 && len(f.config.Clusters) > 0
-	lostUsers := len(config.AuthInfos) == 0 && len(f.config.AuthInfos) > 0
-	// kubectl writes a section that was emptied on purpose as null or [].
-	if lostContexts && !bytes.Contains(data, []byte("contexts: ")) || lostClusters && !bytes.Contains(data, []byte("clusters: ")) ||
-		lostUsers && !bytes.Contains(data, []byte("users: ")) && needsUser(config) {
-		return true
-	}
-	rest, isPrefix := bytes.CutPrefix(f.good, data)
-	return isPrefix && len(bytes.TrimSpace(rest)) > 0 && !bytes.HasSuffix(data, []byte("\n"))
-}
-
-func needsUser(config *clientcmdapi.Config) bool {
-	for _, context := range config.Contexts {
-		if context.AuthInfo != "" {
-			return true
+// checkWhole spots a write that is under way, since most beginnings of a YAML file are valid YAML:
+// a section or a user's content is gone, or the old content stops in mid-line.
+func (f *file) checkWhole(data []byte, config *clientcmdapi.Config) error {
+	for _, section := range []struct {
+		name        string
+		before, now int
+	}{
+		{"clusters", len(f.config.Clusters), len(config.Clusters)},
+		{"contexts", len(f.config.Contexts), len(config.Contexts)},
+		{"users", len(f.config.AuthInfos), len(config.AuthInfos)},
+	} {
+		// kubectl writes a section that was emptied on purpose as null or [].
+		if section.before > 0 && section.now == 0 && !regexp.MustCompile(section.name+`"?:\s*(null|\[)`).Match(data) {
+			return fmt.Errorf("it is empty or half-written (to have no %s, write `%[1]s: []`)", section.name)
 		}
 	}
-	return len(config.Contexts) == 0
+	for name, user := range config.AuthInfos {
+		if before := f.config.AuthInfos[name]; isEmpty(user) && before != nil && !isEmpty(before) && !bracedUser.Match(data) {
+			return fmt.Errorf("it is half-written (for user %q to have no credential, write `user: {}`)", name)
+		}
+	}
+	if rest, isPrefix := bytes.CutPrefix(f.good, data); isPrefix && len(bytes.TrimSpace(rest)) > 0 && !bytes.HasSuffix(data, []byte("\n")) {
+		return errors.New("it is half-written")
+	}
+	return nil
+}
+
+func isEmpty(user *clientcmdapi.AuthInfo) bool {
+	return user.Token+user.TokenFile+user.ClientCertificate+user.Username == "" && len(user.ClientCertificateData) == 0 && user.Exec == nil
 }
 
 var (
+	bracedUser = regexp.MustCompile(`user"?:\s*\{`)
 	// harmless matches the parts of a parser's error that can't quote a value from the file.
 	harmless = regexp.MustCompile(`yaml: line \d+: [^\n]*|yaml: (?:control characters|invalid \w+ UTF-8|mapping values|found character|did not find)[^\n]*|` +
 		`duplicate name "[^"]*"|illegal base64 data|into Go struct field \S+ of type \S+|no kind "\w+" is registered for version "[\w./]+"`)
@@ -124,8 +136,8 @@ func withoutContent(err error) error {
 	switch {
 	case detail == "":
 		return errors.New("it is not a kubeconfig in YAML or JSON")
-	case detail[0] == 'i' && detail[1] == 'n':
-		return errors.New("a value has the wrong type to go " + detail)
+	case strings.HasPrefix(detail, "into"):
+		return errors.New("a value has the wrong type: it does not fit " + strings.TrimPrefix(detail, "into Go struct "))
 	}
 	return errors.New("it can't be parsed: " + detail)
 }

@@ -4,14 +4,18 @@ package doctor
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"net/http"
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/validation"
+
 	"github.com/watchproxy/watchproxy/internal/cluster"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
-	"github.com/watchproxy/watchproxy/internal/metrics"
 	"github.com/watchproxy/watchproxy/internal/settings"
-	"github.com/watchproxy/watchproxy/shim"
+	"github.com/watchproxy/watchproxy/internal/status"
 )
 
 // The consumers whose needs can be checked.
@@ -36,6 +40,26 @@ type Options struct {
 
 	Cluster  cluster.Options
 	Settings func(cluster string) settings.Cluster
+	NewShim  func(*cluster.Cluster, settings.Cluster) Shim
+}
+
+// Shim fills in and filters a cluster's non-resource endpoints.
+type Shim interface {
+	Wrap(consumer http.RoundTripper) http.RoundTripper
+	Report() []status.Shim
+}
+
+// Validate names the first flag whose value makes no sense.
+func (o Options) Validate() error {
+	switch {
+	case o.Timeout <= 0:
+		return errors.New("--timeout must be positive")
+	case o.As == "" && len(o.AsGroups) > 0:
+		return errors.New("--as-group needs --as")
+	case o.Namespace != "" && len(validation.IsDNS1123Label(o.Namespace)) > 0:
+		return fmt.Errorf("--namespace %q is not the name of a namespace", o.Namespace)
+	}
+	return o.Resources.Validate()
 }
 
 // Run checks all clusters side by side.
@@ -95,10 +119,7 @@ func (e *exam) run(ctx context.Context) {
 	}
 
 	// Through the shim, the checks see what a consumer would: endpoints filled in, and kinds hidden.
-	filler := shim.New(shim.Options{
-		Cluster: upstream.Name(), Identity: upstream.Identity(), Settings: e.settings,
-		Own: upstream.Own(), Log: e.Cluster.Log, Metrics: metrics.New(nil),
-	})
+	filler := e.NewShim(upstream, e.settings)
 	shimmed := subject
 	shimmed.transport = filler.Wrap(subject.transport)
 	e.checkEndpoints(ctx, shimmed)

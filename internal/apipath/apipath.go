@@ -68,10 +68,15 @@ type Target struct {
 	Plain bool
 }
 
+// prefixEscapes undoes what clients do to a kcp prefix: client-go sends * as %2A.
+var prefixEscapes = strings.NewReplacer("%2A", "*", "%2a", "*", "%3A", ":", "%3a", ":")
+
 // Parse reads an escaped path as the API server does. It reports false for a non-resource path.
 func Parse(path string) (Target, bool) {
-	t := Target{Plain: isPlain(path)}
+	var t Target
 	t.Prefix, path = SplitPrefix(path)
+	t.Prefix = prefixEscapes.Replace(t.Prefix)
+	t.Plain = isPlain(t.Prefix + path)
 	parts := strings.Split(strings.Trim(path, "/"), "/")
 	switch {
 	case parts[0] == "api" && len(parts) > 2:

@@ -1,0 +1,137 @@
+// Package query reads the parameters of a list or a watch.
+package query
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+var (
+	// ErrUnknown is a parameter that may change the answer in a way that we don't know.
+	ErrUnknown = errors.New("unknown parameter")
+	// ErrInvalid is a query that the cluster may refuse, in words of its own.
+	ErrInvalid = errors.New("invalid query")
+)
+
+// maxTimeout keeps a number of seconds from overflowing a time.Duration.
+const maxTimeout = 100 * 365 * 24 * time.Hour
+
+// Options are the parameters of a list or a watch.
+type Options struct {
+	Watch           bool
+	Selector        Selector
+	ResourceVersion string
+	Match           metav1.ResourceVersionMatch
+	Limit           int64
+	Continue        string
+	Bookmarks       bool
+	// SendInitialEvents is nil unless the consumer said.
+	SendInitialEvents *bool
+	// Timeout is timeoutSeconds, or zero.
+	Timeout time.Duration
+	// IncludeObject is what a Table's rows hold.
+	IncludeObject metav1.IncludeObjectPolicy
+}
+
+// IsTrue reads a boolean parameter as the API server does: the empty string is true.
+func IsTrue(values []string) bool {
+	return len(values) > 0 && values[0] != "0" && !strings.EqualFold(values[0], "false")
+}
+
+// Parse reads a query. It accepts only what every API server reads as we do.
+func Parse(values url.Values) (Options, error) {
+	var o Options
+	for name, all := range values {
+		if len(all) != 1 {
+			return o, fmt.Errorf("%w: %q is repeated", ErrInvalid, name)
+		}
+		if err := o.set(name, all); err != nil {
+			return o, err
+		}
+	}
+	var err error
+	if o.Selector, err = ParseSelector(values.Get("labelSelector"), values.Get("fieldSelector")); err != nil {
+		return o, fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	if !o.consistent() {
+		return o, fmt.Errorf("%w: its parameters don't go together", ErrInvalid)
+	}
+	return o, nil
+}
+
+func (o *Options) set(name string, values []string) error {
+	valid := true
+	switch value := values[0]; name {
+	case "labelSelector", "fieldSelector":
+	case "watch":
+		o.Watch = IsTrue(values)
+	case "allowWatchBookmarks":
+		o.Bookmarks = IsTrue(values)
+	case "sendInitialEvents":
+		o.SendInitialEvents = new(IsTrue(values))
+	case "resourceVersion":
+		o.ResourceVersion = value
+	case "resourceVersionMatch":
+		o.Match = metav1.ResourceVersionMatch(value)
+	case "continue":
+		o.Continue = value
+	case "includeObject":
+		o.IncludeObject = metav1.IncludeObjectPolicy(value)
+		valid = o.IncludeObject == metav1.IncludeMetadata || o.IncludeObject == metav1.IncludeObject
+	case "limit":
+		limit, err := strconv.ParseInt(value, 10, 64)
+		o.Limit, valid = limit, err == nil && limit >= 0
+	case "timeoutSeconds":
+		seconds, err := strconv.ParseInt(value, 10, 64)
+		o.Timeout, valid = time.Duration(seconds)*time.Second, err == nil && seconds >= 0 && seconds < int64(maxTimeout/time.Second)
+	case "timeout":
+		// client-go sends this beside timeoutSeconds. The API server ignores it on a watch.
+		timeout, err := time.ParseDuration(value)
+		valid = err == nil && timeout >= 0
+	default:
+		return fmt.Errorf("%w %q", ErrUnknown, name)
+	}
+	if !valid {
+		return fmt.Errorf("%w: the value of %q", ErrInvalid, name)
+	}
+	return nil
+}
+
+func (o *Options) consistent() bool {
+	switch {
+	case o.Watch && o.SendInitialEvents != nil:
+		return o.Continue == "" && o.Match == metav1.ResourceVersionMatchNotOlderThan
+	case o.Watch:
+		return o.Continue == "" && o.Match == ""
+	case o.SendInitialEvents != nil:
+		return false
+	case o.Continue != "":
+		return o.Match == "" && o.ResourceVersion == ""
+	case o.Match == metav1.ResourceVersionMatchNotOlderThan, o.Match == metav1.ResourceVersionMatchExact:
+		return o.ResourceVersion != ""
+	default:
+		return o.Match == ""
+	}
+}
+
+// HasVersion reports whether the query names a particular version: neither none nor "0".
+func (o *Options) HasVersion() bool { return o.ResourceVersion != "" && o.ResourceVersion != "0" }
+
+// Exact reports whether a list asks for the state at one version, as a version with a limit does.
+func (o *Options) Exact() bool {
+	return o.Match == metav1.ResourceVersionMatchExact || o.Match == "" && o.Limit > 0 && o.HasVersion()
+}
+
+// WantsState reports whether a watch begins with the objects that exist.
+func (o *Options) WantsState() bool {
+	if o.SendInitialEvents != nil {
+		return *o.SendInitialEvents
+	}
+	return !o.HasVersion()
+}

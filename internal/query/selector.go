@@ -1,0 +1,103 @@
+package query
+
+import (
+	"net/url"
+
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+
+	"github.com/watchproxy/watchproxy/internal/wire"
+)
+
+// The fields that every object has, and so the only ones that we evaluate.
+const (
+	NameField      = "metadata.name"
+	NamespaceField = "metadata.namespace"
+)
+
+// Selector picks objects by labels and fields. The zero value picks all.
+type Selector struct {
+	// Labels and Fields are the consumer's own words.
+	Labels, Fields string
+
+	labels labels.Selector
+	fields fields.Requirements
+}
+
+// ParseSelector reads a label selector and a field selector.
+func ParseSelector(labelSelector, fieldSelector string) (Selector, error) {
+	s := Selector{Labels: labelSelector, Fields: fieldSelector}
+	parsedLabels, err := labels.Parse(labelSelector)
+	if err != nil {
+		return s, err
+	}
+	if !parsedLabels.Empty() {
+		s.labels = parsedLabels
+	}
+	parsedFields, err := fields.ParseSelector(fieldSelector)
+	if err != nil {
+		return s, err
+	}
+	s.fields = parsedFields.Requirements()
+	return s, nil
+}
+
+// Values returns the selectors as query parameters.
+func (s *Selector) Values() url.Values {
+	values := url.Values{}
+	if s.Labels != "" {
+		values.Set("labelSelector", s.Labels)
+	}
+	if s.Fields != "" {
+		values.Set("fieldSelector", s.Fields)
+	}
+	return values
+}
+
+// Empty reports whether the selector picks every object.
+func (s *Selector) Empty() bool { return s.labels == nil && len(s.fields) == 0 }
+
+// Evaluable reports whether Matches knows every field that the selector uses.
+func (s *Selector) Evaluable() bool {
+	for _, requirement := range s.fields {
+		if requirement.Field != NameField && requirement.Field != NamespaceField {
+			return false
+		}
+	}
+	return true
+}
+
+// Uses reports whether the selector mentions a field.
+func (s *Selector) Uses(field string) bool {
+	for _, requirement := range s.fields {
+		if requirement.Field == field {
+			return true
+		}
+	}
+	return false
+}
+
+// Pinned returns the one value that the selector allows a field, or "".
+func (s *Selector) Pinned(field string) string {
+	for _, requirement := range s.fields {
+		if requirement.Field == field && requirement.Operator != selection.NotEquals {
+			return requirement.Value
+		}
+	}
+	return ""
+}
+
+// Matches reports whether an evaluable selector picks the object.
+func (s *Selector) Matches(o *wire.Object) bool {
+	for _, requirement := range s.fields {
+		value := o.Name
+		if requirement.Field == NamespaceField {
+			value = o.Namespace
+		}
+		if (value == requirement.Value) == (requirement.Operator == selection.NotEquals) {
+			return false
+		}
+	}
+	return s.labels == nil || s.labels.Matches(&o.Labels)
+}

@@ -1,0 +1,92 @@
+package source
+
+// Reason says why a request was answered as it was. The set is closed, so it can be a metric's label.
+type Reason string
+
+// Why the cache answered.
+const (
+	Shared Reason = "shared"
+	// OldData is a read that accepts old data, served while the cluster is out of contact.
+	OldData Reason = "old-data"
+)
+
+// Why a request went to the cluster, as its kind or its parameters decide.
+const (
+	Write            Reason = "write"
+	NonResource      Reason = "non-resource"
+	SingleObject     Reason = "single-object"
+	Upgrade          Reason = "upgrade"
+	UnusualPath      Reason = "unusual-path"
+	UnknownParameter Reason = "unknown-parameter"
+	InvalidQuery     Reason = "invalid-query"
+	UnknownFormat    Reason = "unknown-format"
+	ForwardMode      Reason = "forward-mode"
+	NoCache          Reason = "no-cache"
+	Polled           Reason = "polled"
+	FieldSelector    Reason = "field-selector"
+	OpaqueVersion    Reason = "opaque-version"
+	ExactVersion     Reason = "exact-version"
+	TableList        Reason = "table-list"
+	NoCredential     Reason = "no-proxy-credential"
+)
+
+// Why a request that might have been shared went to the cluster.
+const (
+	NotAllowed      Reason = "not-allowed"
+	AccessUnknown   Reason = "access-unknown"
+	UnknownResource Reason = "unknown-resource"
+	Unwatchable     Reason = "unwatchable"
+	Aggregated      Reason = "aggregated-api"
+	ProxyNotAllowed Reason = "proxy-not-allowed"
+	CacheFull       Reason = "cache-full"
+	TooManyStreams  Reason = "too-many-streams"
+	StreamDown      Reason = "stream-down"
+	NotCurrent      Reason = "not-current"
+	ForeignPage     Reason = "foreign-page"
+	BeforeHistory   Reason = "before-history"
+)
+
+// Why the proxy answered with an error of its own.
+const (
+	Unauthenticated Reason = "unauthenticated"
+	Forbidden       Reason = "forbidden"
+	BadRequest      Reason = "bad-request"
+	UnknownCluster  Reason = "unknown-cluster"
+	Unavailable     Reason = "unavailable"
+	OverLimit       Reason = "over-limit"
+	WriteLoop       Reason = "write-loop"
+	Loop            Reason = "loop"
+	Panic           Reason = "panic"
+	Preflight       Reason = "preflight"
+)
+
+var details = map[Reason]string{
+	Upgrade:          "it asks for a protocol other than a WebSocket watch",
+	UnusualPath:      "the path has escapes, dot segments or the old /watch/ form",
+	UnknownParameter: "it has a parameter that the proxy doesn't know",
+	InvalidQuery:     "a parameter is malformed or repeated",
+	UnknownFormat:    "the format is not one that is shared for this resource",
+	ForwardMode:      "the cluster's mode is forward",
+	NoCache:          "--no-cache names the resource",
+	Polled:           "--poll names the resource",
+	FieldSelector:    "only the cluster can evaluate the field selector",
+	OpaqueVersion:    "the versions are not numbers",
+	ExactVersion:     "it asks for the state at one exact version",
+	TableList:        "cells such as Age would be stale",
+	NoCredential:     "the proxy has no credential of its own for this cluster",
+	NotAllowed:       "the access check refused the consumer",
+	AccessUnknown:    "the access check failed",
+	UnknownResource:  "discovery doesn't list the resource at this scope",
+	Unwatchable:      "the resource can't be both listed and watched",
+	Aggregated:       "an aggregated API may answer each caller differently; if this is none, let the proxy list apiservices",
+	ProxyNotAllowed:  "the cluster refuses the proxy's own credential; run watchproxy doctor",
+	CacheFull:        "it doesn't fit in --max-cache-bytes",
+	TooManyStreams:   "--max-streams is reached",
+	StreamDown:       "the shared stream is out of contact",
+	NotCurrent:       "asking the cluster was quicker than proving the cache current",
+	ForeignPage:      "this replica holds no snapshot for the page",
+	BeforeHistory:    "the version is outside the stream's history; the watch joins the stream once it catches up",
+}
+
+// Detail says in words why a list or watch was not shared.
+func (r Reason) Detail() string { return details[r] }

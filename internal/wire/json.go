@@ -1,0 +1,231 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+// jsonHead is how a built-in object begins in a watch event. As a list item it begins with the brace alone.
+func jsonHead(apiVersion, kind string) []byte {
+	head := appendQuoted([]byte(`{"kind":`), kind)
+	head = appendQuoted(append(head, `,"apiVersion":`...), apiVersion)
+	return append(head, ',')
+}
+
+func jsonMetadata(object []byte) metadata {
+	var m metadata
+	for key, value := range members(member(object, "metadata")) {
+		switch string(key) {
+		case `"name"`:
+			m.name = text(value)
+		case `"namespace"`:
+			m.namespace = text(value)
+		case `"uid"`:
+			m.uid = text(value)
+		case `"resourceVersion"`:
+			m.resourceVersion = text(value)
+		case `"annotations"`:
+			m.logicalCluster = text(member(value, logicalClusterAnnotation))
+		case `"labels"`:
+			for labelKey, labelValue := range members(value) {
+				m.labels = append(m.labels, Label{text(labelKey), text(labelValue)})
+			}
+		}
+	}
+	return m
+}
+
+// jsonObject copies an object out of a list or an event, in one form for both.
+func (d *Decoder) jsonObject(t *Type, item []byte) (*Object, error) {
+	if len(item) <= len("{}") || item[0] != '{' {
+		return nil, fmt.Errorf("%w: an item is not an object", ErrMalformed)
+	}
+	if t.Shape == Table {
+		return d.object(t, jsonMetadata(member(item, "object")), bytes.Clone(item)), nil
+	}
+	if rest, ok := bytes.CutPrefix(item, t.head); ok {
+		return d.object(t, jsonMetadata(item), slices.Concat([]byte("{"), rest)), nil
+	}
+	o := d.object(t, jsonMetadata(item), bytes.Clone(item))
+	o.typed = member(item, "kind") != nil
+	return o, nil
+}
+
+func (d *Decoder) jsonList(document []byte) (*List, error) {
+	document, err := compactJSON(document)
+	if err != nil {
+		return nil, err
+	}
+	var apiVersion, listKind string
+	var items, columns []byte
+	list := &List{}
+	for key, value := range members(document) {
+		switch string(key) {
+		case `"apiVersion"`:
+			apiVersion = text(value)
+		case `"kind"`:
+			listKind = text(value)
+		case `"metadata"`:
+			list.ResourceVersion, list.Continue = text(member(value, "resourceVersion")), text(member(value, "continue"))
+		case `"items"`, `"rows"`:
+			items = value
+		case `"columnDefinitions"`:
+			columns = value
+		}
+	}
+	// Without this, any other document with status 200 would pass for an empty list.
+	if listKind == "" || items == nil || items[0] != '[' && string(items) != "null" {
+		return nil, fmt.Errorf("%w: not a list", ErrMalformed)
+	}
+
+	t := newType(JSON, apiVersion, strings.TrimSuffix(listKind, "List"))
+	for first := range elements(items) {
+		if kind := text(member(first, "kind")); kind != "" {
+			t = t.WithKind(kind)
+			t.typedItems = true
+		}
+		break
+	}
+	t.listKind, t.columns = listKind, bytes.Clone(columns)
+	t.unstructured = bytes.HasPrefix(document, []byte(`{"apiVersion"`))
+	t.typedItems = t.typedItems || t.Shape == Metadata
+	list.Type = t
+	for item := range elements(items) {
+		o, err := d.jsonObject(t, item)
+		if err != nil {
+			return nil, err
+		}
+		list.Items = append(list.Items, o)
+	}
+	return list, nil
+}
+
+func (d *Decoder) jsonEvent(frame []byte) (Event, error) {
+	frame, err := compactJSON(frame)
+	if err != nil {
+		return Event{}, err
+	}
+	event := Event{Type: watch.EventType(text(member(frame, "type")))}
+	object := member(frame, "object")
+	if event.Type == watch.Error {
+		event.Status = &metav1.Status{}
+		if json.Unmarshal(object, event.Status) != nil {
+			return event, fmt.Errorf("%w: an ERROR event holds no Status", ErrMalformed)
+		}
+		return event, nil
+	}
+	t := d.typeFor(text(member(object, "apiVersion")), text(member(object, "kind")))
+	if t.Shape == Table {
+		event.Object, err = d.tableRow(t, object)
+	} else {
+		event.Object, err = d.jsonObject(t, object)
+	}
+	return event, err
+}
+
+// tableRow reads the Table in an event. Only a watch's first has the columns.
+func (d *Decoder) tableRow(t *Type, table []byte) (*Object, error) {
+	if columns := member(table, "columnDefinitions"); len(columns) > len("null") && !bytes.Equal(columns, t.columns) {
+		t = newType(JSON, t.APIVersion, t.Kind)
+		t.columns = bytes.Clone(columns)
+		d.last = t
+	}
+	rows := slices.Collect(elements(member(table, "rows")))
+	switch len(rows) {
+	case 0:
+		return d.object(t, jsonMetadata(table), nil), nil
+	case 1:
+		return d.jsonObject(t, rows[0])
+	default:
+		return nil, fmt.Errorf("%w: an event's Table has %d rows", ErrMalformed, len(rows))
+	}
+}
+
+func restampJSON(body []byte, resourceVersion string, path ...string) []byte {
+	old := member(body, path...)
+	if old == nil {
+		return body
+	}
+	at := cap(body) - cap(old)
+	return slices.Concat(body[:at], appendQuoted(nil, resourceVersion), body[at+len(old):])
+}
+
+func jsonBookmark(resourceVersion string, endsInitialEvents bool) []byte {
+	body := appendQuoted([]byte(`{"metadata":{"resourceVersion":`), resourceVersion)
+	if endsInitialEvents {
+		body = append(body, `,"annotations":{"`+metav1.InitialEventsAnnotationKey+`":"true"}`...)
+	}
+	return append(body, "}}"...)
+}
+
+// blankRow is the row of a Table's bookmark: an empty cell for each column, and the metadata.
+func blankRow(t *Type, object []byte) []byte {
+	cells := strings.Repeat(",null", len(slices.Collect(elements(t.columns))))
+	row := []byte(`{"cells":[` + strings.TrimPrefix(cells, ",") + `],"object":`)
+	return slices.Concat(row, jsonHead(t.APIVersion, string(Metadata)), object[1:], []byte("}"))
+}
+
+func appendTypedJSON(dst []byte, o *Object) []byte {
+	if o.typed {
+		return append(dst, o.body...)
+	}
+	return append(append(dst, o.typ.head...), o.body[1:]...)
+}
+
+func appendJSONEvent(dst []byte, eventType watch.EventType, o *Object, withColumns bool) []byte {
+	dst = append(dst, `{"type":"`...)
+	dst = append(dst, eventType...)
+	dst = append(dst, `","object":`...)
+	if o.typ.Shape == Table {
+		dst = appendTable(dst, o, withColumns)
+	} else {
+		dst = appendTypedJSON(dst, o)
+	}
+	return append(dst, "}\n"...)
+}
+
+func appendTable(dst []byte, row *Object, withColumns bool) []byte {
+	dst = append(append(dst, row.typ.head...), `"metadata":{"resourceVersion":`...)
+	dst = append(appendQuoted(dst, row.ResourceVersion), `},"columnDefinitions":`...)
+	if withColumns && row.typ.columns != nil {
+		dst = append(dst, row.typ.columns...)
+	} else {
+		dst = append(dst, "null"...)
+	}
+	return append(append(append(dst, `,"rows":[`...), row.body...), "]}"...)
+}
+
+// jsonEnvelope returns what stands before and after the items of a list.
+func jsonEnvelope(l *List) (before, after []byte) {
+	t := l.Type
+	if t.unstructured {
+		before = append(appendQuoted([]byte(`{"apiVersion":`), t.APIVersion), `,"items":[`...)
+		after = appendQuoted([]byte(`],"kind":`), t.listKind)
+		after = appendQuoted(append(after, `,"metadata":{"continue":`...), l.Continue)
+		after = appendQuoted(append(appendRemaining(after, l), `,"resourceVersion":`...), l.ResourceVersion)
+		return before, append(after, "}}\n"...)
+	}
+	before = appendQuoted(append(t.headFor(t.listKind), `"metadata":{"resourceVersion":`...), l.ResourceVersion)
+	if l.Continue != "" {
+		before = appendQuoted(append(before, `,"continue":`...), l.Continue)
+	}
+	before = append(appendRemaining(before, l), `},"items":`...)
+	if t.Shape == Metadata && len(l.Items) == 0 {
+		return before, []byte("null}\n")
+	}
+	return append(before, '['), []byte("]}\n")
+}
+
+func appendRemaining(dst []byte, l *List) []byte {
+	if l.Remaining == 0 {
+		return dst
+	}
+	return strconv.AppendInt(append(dst, `,"remainingItemCount":`...), l.Remaining, 10)
+}

@@ -69,7 +69,7 @@ func (s *APIServer) Metrics() Metrics {
 // The server watches many built-in resources itself, so compare with an earlier count or use a CRD.
 func (s *APIServer) OpenWatches(resource string) int {
 	s.t.Helper()
-	return int(s.Metrics().Sum("apiserver_longrunning_requests", "verb=WATCH", "resource="+resource))
+	return s.Metrics().OpenWatches(resource)
 }
 
 // Requests counts the finished requests for a resource. The verb is LIST, WATCH, GET, POST, PUT, PATCH, APPLY or DELETE.

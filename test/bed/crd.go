@@ -16,6 +16,8 @@ type CRD struct {
 	ClusterScoped bool
 	// Schema is the openAPIV3Schema. The default keeps every field.
 	Schema Map
+	// Columns are the additionalPrinterColumns.
+	Columns []Map
 }
 
 // APIVersion is GROUP/v1.
@@ -51,7 +53,9 @@ func (c *Client) PostCRD(d CRD) CRD {
 		"metadata": Map{"name": d.Plural + "." + d.Group},
 		"spec": Map{
 			"group": d.Group, "scope": scope, "names": Map{"kind": d.Kind, "plural": d.Plural},
-			"versions": []Map{{"name": "v1", "served": true, "storage": true, "schema": Map{"openAPIV3Schema": d.Schema}}},
+			"versions": []Map{{
+				"name": "v1", "served": true, "storage": true, "schema": Map{"openAPIV3Schema": d.Schema}, "additionalPrinterColumns": d.Columns,
+			}},
 		},
 	})
 	return d

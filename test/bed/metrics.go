@@ -29,3 +29,8 @@ func (m Metrics) Sum(name string, labels ...string) float64 {
 	}
 	return sum
 }
+
+// OpenWatches counts the open watches of a resource in an API server's metrics.
+func (m Metrics) OpenWatches(resource string) int {
+	return int(m.Sum("apiserver_longrunning_requests", "verb=WATCH", "resource="+resource))
+}

@@ -1,0 +1,81 @@
+VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
+DIST      ?= dist
+FUZZTIME  ?= 1m
+# ARGS goes to the demo, the benchmark and the soak test: make bench ARGS='-rows list -scale 0.1'
+ARGS      ?=
+
+STAMP := -X main.version=$(VERSION)
+
+# Argo CD's module holds a second copy of Kubernetes, too big to build with the race detector.
+PLAIN_MODULES := $(patsubst %/go.mod,%,$(wildcard test/argocd/go.mod))
+RACE_MODULES  := . test $(filter-out test/tools $(PLAIN_MODULES),$(patsubst %/go.mod,%,$(wildcard test/*/go.mod)))
+
+# each runs a command in every module, and fails at the end if any did.
+# The race flag is in GOFLAGS so that tests, vet and lint share one build.
+define each
+failed=; flags=$$(go env GOFLAGS); \
+for module in $(RACE_MODULES) $(PLAIN_MODULES); do \
+	case " $(PLAIN_MODULES) " in *" $$module "*) race=false;; *) race=true;; esac; \
+	echo "== $@ $$module"; \
+	(cd $$module && export GOFLAGS="$$flags -race=$$race" && $(1)) || failed="$$failed $$module"; \
+done; \
+[ -z "$$failed" ] || { echo "$@ failed in:$$failed" >&2; exit 1; }
+endef
+
+.DEFAULT_GOAL := help
+.PHONY: help build install test test-old lint vet fuzz demo bench soak dist
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-9s %s\n", $$1, $$2}' Makefile
+
+build: ## Build bin/watchproxy
+	go build -ldflags '$(STAMP)' -o bin/watchproxy ./cmd/watchproxy
+
+install: ## Install watchproxy into Go's bin directory
+	go install -ldflags '$(STAMP)' ./cmd/watchproxy
+
+test: ## Run all tests, against a real kube-apiserver that they fetch
+	go build -race -o bin/race/watchproxy ./cmd/watchproxy
+	@export WATCHPROXY_TEST_BINARY='$(CURDIR)/bin/race/watchproxy'; $(call each,go test -count=1 -timeout=20m ./...)
+
+test-old: ## Compare answers with kube-apiserver 1.29.4 and 1.25.3
+	WATCHPROXY_TEST_KUBE_VERSION=1.29.4 go -C test test -race -count=1 ./differential/...
+	WATCHPROXY_TEST_KUBE_VERSION=1.25.3 go -C test test -race -count=1 ./differential/...
+
+lint: ## Run golangci-lint on every module
+	@linter=$$(go -C test run ./bed/fetch golangci-lint) || exit; $(call each,"$$linter" run ./...)
+
+vet: ## Run go vet on every module
+	@$(call each,go vet ./...)
+
+fuzz: ## Run each fuzz target for FUZZTIME
+	@set -e; for dir in $$(go list -f '{{.Dir}}' ./...); do \
+		for target in $$(sed -n 's/^func \(Fuzz[A-Za-z0-9_]*\)(.*/\1/p' $$dir/*.go); do \
+			echo "== $$target in $$dir"; \
+			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $$dir; \
+		done; \
+	done
+
+demo: ## Show watchers riding out a restart of a throwaway control plane
+	@go -C test build -o ../bin/demo ./demo
+	@exec bin/demo $(ARGS)
+
+bench: ## Measure against kube-apiserver and kubectl proxy (8 minutes at most)
+	@go -C test build -race=false -o ../bin/bench ./bench
+	@exec bin/bench $(ARGS)
+
+soak: ## Run the chaos test
+	go -C test run ./soak $(ARGS)
+
+dist: ## Write static archives for PLATFORMS, and their checksums, to DIST
+	@set -e; mkdir -p '$(DIST)'; stage=$$(mktemp -d); trap 'rm -rf "$$stage"' EXIT; archives=; \
+	for platform in $(PLATFORMS); do \
+		os=$${platform%/*}; arch=$${platform#*/}; name=watchproxy_$(VERSION)_$${os}_$$arch; \
+		echo '$(DIST)'/$$name.tar.gz; \
+		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -race=false -trimpath -ldflags '-s -w $(STAMP)' -o "$$stage/$$name/" ./cmd/watchproxy; \
+		cp LICENSE $(wildcard README.md) "$$stage/$$name"; \
+		tar -czf '$(DIST)'/$$name.tar.gz -C "$$stage/$$name" $$(ls "$$stage/$$name"); \
+		archives="$$archives $$name.tar.gz"; \
+	done; \
+	cd '$(DIST)'; $$(command -v sha256sum || echo shasum -a 256) $$archives > checksums.txt

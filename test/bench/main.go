@@ -1,0 +1,137 @@
+// Bench measures kube-apiserver, kubectl proxy, a bare copier and watchproxy on the same work, and prints a table.
+//
+// All of it runs on loopback, beside the load. CPU is the serving process's own; for kubectl proxy, which
+// speaks only plain HTTP/1.1 to its clients, the API server's is added. Consumers are an ordinary user under RBAC.
+// Each measurement gets a new proxy, with access checks and metrics on.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/watchproxy/watchproxy/test/bed"
+	"github.com/watchproxy/watchproxy/test/bed/assets"
+)
+
+// row is one piece of work, which adds lines to the table.
+type row struct {
+	name string
+	run  func(*bench) []line
+}
+
+// rows are in order of the objects that they need, so that none runs beside more than it has to.
+var rows = []row{
+	{"http2", (*bench).watchHTTP2},
+	{"http1", (*bench).watchHTTP1},
+	{"busy", (*bench).watchBusy},
+	{"protobuf", (*bench).watchProtobuf},
+	{"get", (*bench).forwardedGet},
+	{"reviews", (*bench).accessReviews},
+	{"held", (*bench).heldWatchers},
+	{"list", (*bench).lists},
+	{"recent", (*bench).recentLists},
+	{"informers", (*bench).informers},
+	{"argocd", (*bench).relist},
+	{"names", (*bench).watchNames},
+	{"namespaces", (*bench).watchNamespaces},
+	{"heap", (*bench).heap},
+	{"growth", (*bench).growth},
+}
+
+type options struct {
+	rows              []row
+	scale             float64
+	limit             time.Duration
+	chart, profileDir string
+}
+
+func main() {
+	if len(os.Args) > 1 && os.Args[1] == copierCommand {
+		fail(runCopier(os.Args[2:]))
+	}
+	o, err := parseFlags()
+	if err != nil {
+		fail(err)
+	}
+	debug.SetGCPercent(400) // The load leaves the CPU to the servers.
+	os.Exit(bed.Main(func(t bed.T) { run(t, o) }))
+}
+
+func fail(err error) {
+	fmt.Fprintln(os.Stderr, "bench:", err)
+	os.Exit(2)
+}
+
+func parseFlags() (o options, err error) {
+	var names []string
+	for _, r := range rows {
+		names = append(names, r.name)
+	}
+	picked := flag.String("rows", strings.Join(names, ","), "the rows to run")
+	flag.Float64Var(&o.scale, "scale", 1, "multiplies the numbers of objects, watchers and users; below 1 it also shortens each measurement")
+	flag.DurationVar(&o.limit, "limit", 7*time.Minute+45*time.Second, "stop measuring after this long, and print what there is")
+	flag.StringVar(&o.chart, "svg", "", "write a chart to this `file`")
+	flag.StringVar(&o.profileDir, "cpuprofile-dir", "", "write the proxy's profile of each measurement to this `directory`; profiling costs it a little CPU")
+	flag.Parse()
+
+	wanted := strings.Split(*picked, ",")
+	for _, name := range wanted {
+		if !slices.Contains(names, name) {
+			return o, fmt.Errorf("there is no row %q; there are %s", name, strings.Join(names, ", "))
+		}
+	}
+	o.rows = slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return !slices.Contains(wanted, r.name) })
+	switch {
+	case o.scale <= 0 || o.scale > 10:
+		return o, fmt.Errorf("-scale must be above 0 and at most 10, not %v", o.scale)
+	case bed.Race:
+		return o, fmt.Errorf("built with -race, which would be measured too")
+	case o.profileDir != "":
+		return o, os.MkdirAll(o.profileDir, 0o755)
+	}
+	return o, nil
+}
+
+// limited is a T whose context has a deadline.
+type limited struct {
+	bed.T
+	ctx context.Context
+}
+
+func (l limited) Context() context.Context { return l.ctx }
+
+func run(t bed.T, o options) {
+	bed.Binary(t)
+	bed.Tool(t, assets.Kubectl)
+	b := newBench(t, o)
+	start := time.Now()
+	ctx, cancel := context.WithTimeout(t.Context(), o.limit)
+	defer cancel()
+
+	var lines []line
+	for _, r := range o.rows {
+		var measured []line
+		if ctx.Err() == nil {
+			t.Logf("%4.0f s  %s", time.Since(start).Seconds(), r.name)
+			bed.Scope(limited{t, ctx}, func(t bed.T) { measured = r.run(b.in(t, r.name)) })
+		}
+		if measured == nil {
+			t.Errorf("row %s failed, or ran out of time", r.name)
+			measured = []line{{work: r.name + ": not measured"}}
+		}
+		lines = append(lines, measured...)
+	}
+
+	fmt.Printf("\nkube-apiserver %s, %s/%s, %d cores, %s, scale %v, %.0f s. Ratios are to kube-apiserver.\n\n%s",
+		assets.KubeVersion(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), runtime.Version(), o.scale, time.Since(start).Seconds(), table(lines))
+	if o.chart != "" {
+		bed.Check(t, os.WriteFile(o.chart, []byte(chart(lines)), 0o644))
+	}
+}

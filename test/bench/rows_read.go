@@ -1,0 +1,111 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/watchproxy/watchproxy/test/bed"
+)
+
+// listing is what one list costs.
+type listing struct{ cpu, bytes float64 }
+
+// listAtZero lists over and over, once the first list has filled any cache.
+func (b *bench) listAtZero(s *server, client *bed.Client, d dataset) listing {
+	var size int64
+	list := func() {
+		var err error
+		size, err = drain(openCached(b.t.Context(), client, d.path()+"?resourceVersion=0"))
+		bed.Check(b.t, err)
+	}
+	list()
+	span := b.span(2 * time.Second)
+	defer b.profile(s, span)()
+	cpu := b.cpuMeter(s.pids...)
+	lists := b.repeat(span, list)
+	return listing{cpu() / float64(lists), float64(size)}
+}
+
+func (b *bench) lists() []line {
+	d := b.dataset(b.count(5000))
+	measure := func(work string, subjects []subject, header, value string) []line {
+		results := each(b, subjects, func(b *bench, s *server) listing { return b.listAtZero(s, b.client(s).With(header, value), d) })
+		cpu := newLine(fmt.Sprintf("%s list of %s objects at version 0: CPU", work, commas(d.size)), seconds, results, func(l listing) float64 { return l.cpu })
+		cpu.charted = true
+		return []line{cpu, newLine(sub+"size", bytesUnit, results, func(l listing) float64 { return l.bytes })}
+	}
+	lines := measure("JSON", everybody, "Accept", jsonFormat.accept)
+	lines[0].require("5× less", lines[0].gain() >= 5)
+	lines = append(lines, measure("protobuf", everybody, "Accept", protobufFormat.accept)...)
+	// The copier compresses nothing.
+	return append(lines, measure("gzipped JSON", []subject{direct, kubectlProxy, watchproxy}, "Accept-Encoding", "gzip")...)
+}
+
+// timed returns how long a GET takes to its last byte.
+func (b *bench) timed(client *bed.Client, path string) time.Duration {
+	start := time.Now()
+	_, err := drain(open(b.t.Context(), client, path))
+	bed.Check(b.t, err)
+	return time.Since(start)
+}
+
+// forwardedGet takes turns between the subjects, so that all meet the same noise.
+func (b *bench) forwardedGet() []line {
+	path := b.dataset(100).path() + "/" + objectName(0)
+	span := b.span(5 * time.Second)
+	subjects := []subject{direct, kubectlProxy, watchproxy}
+	clients := map[subject]*bed.Client{}
+	for _, subject := range subjects {
+		s := b.start(subject, b.cluster.Endpoint)
+		clients[subject] = b.client(s)
+		b.timed(clients[subject], path)
+		defer b.profile(s, span)()
+	}
+	times := map[subject][]time.Duration{}
+	b.repeat(span, func() {
+		for _, subject := range subjects {
+			times[subject] = append(times[subject], b.timed(clients[subject], path))
+		}
+	})
+	l := newLine("a forwarded GET: median time", seconds, times, median)
+	l.require("under 1 ms added, and no slower than kubectl proxy", l.ours()-l.values[direct] < 0.001 && l.ours() <= l.values[kubectlProxy])
+	return []line{l}
+}
+
+func median(samples []time.Duration) float64 { return percentile(samples, 0.5) }
+
+// recentLists times most-recent lists on a warm cache, after a write to the collection and after one elsewhere in turn.
+func (b *bench) recentLists() []line {
+	measure := func(d dataset, limit time.Duration) line {
+		results := each(b, withAndWithout, func(b *bench, s *server) (times []time.Duration) {
+			client := b.client(s)
+			b.timed(client, d.path()+"?resourceVersion=0")
+			defer b.profile(s, 3*time.Second)()
+			for range 3 {
+				bed.Check(b.t, b.update(d.targets(1)[0]))
+				times = append(times, b.firstByte(client, d.path()+"?limit=500"))
+				b.touch()
+				times = append(times, b.firstByte(client, d.path()+"?limit=500"))
+			}
+			return times
+		})
+		l := newLine(fmt.Sprintf("most-recent list of %s objects: first byte, worst of 6", commas(d.size)), seconds, results,
+			func(times []time.Duration) float64 { return percentile(times, 1) })
+		l.require("within "+seconds.format(limit.Seconds()), l.ours() <= limit.Seconds())
+		return l
+	}
+	return []line{measure(b.dataset(b.count(5000)), 2*time.Second), measure(b.dataset(10), 300*time.Millisecond)}
+}
+
+func (b *bench) firstByte(client *bed.Client, path string) time.Duration {
+	start := time.Now()
+	response, err := open(b.t.Context(), client, path)
+	bed.Check(b.t, err)
+	_, err = io.ReadFull(response.Body, make([]byte, 1))
+	took := time.Since(start)
+	bed.Check(b.t, err)
+	_, err = drain(response, nil)
+	bed.Check(b.t, err)
+	return took
+}

@@ -1,0 +1,135 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"time"
+
+	"github.com/watchproxy/watchproxy/test/bed"
+)
+
+// subject is a way to serve the work, and a column of the table.
+type subject string
+
+const (
+	direct       subject = "kube-apiserver"
+	kubectlProxy subject = "kubectl proxy"
+	copier       subject = "bare copier"
+	watchproxy   subject = "watchproxy"
+)
+
+var (
+	everybody      = []subject{direct, kubectlProxy, copier, watchproxy}
+	withAndWithout = []subject{direct, watchproxy}
+)
+
+// server is a running subject.
+type server struct {
+	bed.Endpoint
+	subject subject
+	// pids are the processes whose CPU counts.
+	pids []int
+	// debug reaches /metrics and /debug/pprof, where there are any.
+	debug *bed.Client
+}
+
+func (b *bench) start(subject subject, upstream bed.Endpoint) *server {
+	t := b.t
+	s := &server{subject: subject}
+	switch subject {
+	case direct:
+		s.Endpoint, s.pids, s.debug = upstream, []int{b.cluster.Pid()}, b.admin
+	case kubectlProxy:
+		s.URL = "http://" + bed.FreeAddress(t)
+		_, port, _ := net.SplitHostPort(s.Address())
+		process := bed.Start(t, bed.NewKubectl(t, upstream, b.consumer).Command("proxy", "--port="+port))
+		process.WaitLog("Starting to serve")
+		s.pids = []int{process.Pid(), b.cluster.Pid()}
+	case copier:
+		self, err := os.Executable()
+		bed.Check(t, err)
+		pair := b.cluster.ServingCA.Serving(t)
+		s.Endpoint = bed.Endpoint{URL: "https://" + bed.FreeAddress(t), CA: upstream.CA}
+		process := bed.Start(t, exec.Command(self, copierCommand, s.Address(), upstream.URL,
+			bed.WriteFile(t, "ca.crt", upstream.CA), bed.WriteFile(t, "tls.crt", pair.Cert), bed.WriteFile(t, "tls.key", pair.Key)))
+		process.WaitLog("listening")
+		s.pids = []int{process.Pid()}
+	case watchproxy:
+		proxy := bed.StartProxy(t, upstream, "--profiling", "--max-watches=1000000", "--max-watches-per-identity=1000000")
+		s.Endpoint, s.pids, s.debug = proxy.Endpoint, []int{proxy.Pid()}, proxy.Admin
+	}
+	return s
+}
+
+// cpuMeter returns a function that reads the seconds of CPU that the processes have used since now.
+func (b *bench) cpuMeter(pids ...int) func() float64 {
+	read := func() (sum time.Duration) {
+		for _, pid := range pids {
+			used, err := cpuTime(pid)
+			bed.Check(b.t, err)
+			sum += used
+		}
+		return sum
+	}
+	before := read()
+	return func() float64 { return (read() - before).Seconds() }
+}
+
+// memory is what a Go process holds after a collection, in bytes.
+type memory struct{ heap, stacks float64 }
+
+func (b *bench) memory(s *server) memory {
+	// The first collection only moves what sync.Pools hold to their victim caches.
+	s.debug.Get("/debug/pprof/heap?gc=1")
+	b.saveProfile(s, "heap", s.debug.Get("/debug/pprof/heap?gc=1").Body)
+	page := bed.Metrics(s.debug.Get("/metrics").Body)
+	m := memory{page.Sum("go_memstats_heap_alloc_bytes"), page.Sum("go_memstats_stack_inuse_bytes")}
+	if m.heap == 0 {
+		b.t.Fatalf("%s has no go_memstats_heap_alloc_bytes in its metrics", s.subject)
+	}
+	return m
+}
+
+func (b *bench) client(s *server) *bed.Client { return bed.NewClient(b.t, s.Endpoint, b.consumer) }
+
+// open sends a GET that must succeed, and retries a 429 as client-go does.
+func open(ctx context.Context, client *bed.Client, path string) (*http.Response, error) {
+	for attempt := 0; ; attempt++ {
+		response, err := client.Open(ctx, http.MethodGet, path, nil)
+		if err != nil || response.StatusCode == http.StatusOK {
+			return response, err
+		}
+		body, _ := io.ReadAll(io.LimitReader(response.Body, 1000))
+		response.Body.Close()
+		if response.StatusCode != http.StatusTooManyRequests || attempt == 10 || !bed.Sleep(ctx, time.Second) {
+			return nil, fmt.Errorf("GET %s: %s: %s", path, response.Status, body)
+		}
+	}
+}
+
+// openCached is open for what the proxy must answer from its cache, lest forwarding be measured in its place.
+func openCached(ctx context.Context, client *bed.Client, path string) (*http.Response, error) {
+	response, err := open(ctx, client, path)
+	if err != nil {
+		return nil, err
+	}
+	if head := (bed.Response{Header: response.Header}); head.Source() != "" && head.Source() != "cache" {
+		response.Body.Close()
+		return nil, fmt.Errorf("GET %s: not from the cache, but %s (%s)", path, head.Source(), head.Reason())
+	}
+	return response, nil
+}
+
+// drain reads an answer and returns its size. It takes the results of open.
+func drain(response *http.Response, err error) (int64, error) {
+	if err != nil {
+		return 0, err
+	}
+	defer response.Body.Close()
+	return io.Copy(io.Discard, response.Body)
+}

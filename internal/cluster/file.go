@@ -106,13 +106,15 @@ func (f *file) checkWhole(data []byte, config *clientcmdapi.Config) error {
 			return fmt.Errorf("it is empty or half-written (to have no %s, write `%[1]s: []`)", section.name)
 		}
 	}
-	for name, user := range config.AuthInfos {
-		if before := f.config.AuthInfos[name]; isEmpty(user) && before != nil && !isEmpty(before) && !bracedUser.Match(data) {
-			return fmt.Errorf("it is half-written (for user %q to have no credential, write `user: {}`)", name)
-		}
-	}
-	if rest, isPrefix := bytes.CutPrefix(f.good, data); isPrefix && len(bytes.TrimSpace(rest)) > 0 && !bytes.HasSuffix(data, []byte("\n")) {
+	rest, isPrefix := bytes.CutPrefix(f.good, data)
+	if isPrefix && len(bytes.TrimSpace(rest)) > 0 && !bytes.HasSuffix(data, []byte("\n")) {
 		return errors.New("it is half-written")
+	}
+	for _, context := range config.Contexts {
+		before, now := f.config.AuthInfos[context.AuthInfo], config.AuthInfos[context.AuthInfo]
+		if before != nil && !isEmpty(before) && (now == nil && isPrefix || now != nil && isEmpty(now) && !bracedUser.Match(data)) {
+			return fmt.Errorf("it is half-written (for user %q to have no credential, write `user: {}`)", context.AuthInfo)
+		}
 	}
 	return nil
 }

@@ -1,0 +1,88 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/spf13/cobra"
+
+	"github.com/watchproxy/watchproxy/internal/cluster"
+	"github.com/watchproxy/watchproxy/internal/config"
+	"github.com/watchproxy/watchproxy/internal/doctor"
+	"github.com/watchproxy/watchproxy/internal/logging"
+	"github.com/watchproxy/watchproxy/internal/metrics"
+	"github.com/watchproxy/watchproxy/internal/settings"
+	"github.com/watchproxy/watchproxy/shim"
+)
+
+func newDoctorCommand(flags *config.CommandLine) *cobra.Command {
+	checks := doctor.Options{NewShim: newShim}
+	output := "text"
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check each cluster, and say what is wrong and how to mend it",
+		Long: `Check each cluster with the proxy's own credential, and say what is wrong and how to mend it.
+It needs no running proxy and changes nothing. The exit code is 1 if there is a fault.`,
+		Example: `  watchproxy doctor --all-contexts
+
+  # What would Argo CD's service account run into?
+  watchproxy doctor --for argocd --as system:serviceaccount:kube-system:argocd-manager
+
+  # Let the proxy share the watches of two resources, and no others
+  watchproxy doctor --resource pods,deployments.apps`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			report, err := runDoctor(cmd, flags, checks)
+			if err != nil {
+				return err
+			}
+			if output == "json" {
+				encoder := json.NewEncoder(cmd.OutOrStdout())
+				encoder.SetIndent("", "  ")
+				err = encoder.Encode(report)
+			} else {
+				err = report.WriteText(cmd.OutOrStdout())
+			}
+			if err == nil && !report.OK {
+				err = fmt.Errorf("doctor found a fault in %d of %d clusters", report.Faulty(), len(report.Clusters))
+			}
+			return err
+		},
+	}
+	set := cmd.Flags()
+	set.SortFlags = false
+	set.Var(config.Choice(&checks.For, doctor.ArgoCD, doctor.Flux), "for", "check what this consumer needs, in place of what the proxy needs")
+	set.StringVar(&checks.As, "as", "", "check that the proxy may act as this `USER`, and check --for as that user")
+	set.StringArrayVar(&checks.AsGroups, "as-group", nil, "a `GROUP` of that user; repeatable")
+	set.StringSliceVar((*[]string)(&checks.Resources), "resource", nil, "check only this `RESOURCE[.GROUP]`, which must then be usable; repeatable globs")
+	set.StringVarP(&checks.Namespace, "namespace", "n", "", "check rights in this `NAMESPACE`, not cluster-wide")
+	set.DurationVar(&checks.Timeout, "timeout", 30*time.Second, "how long all the checks may take")
+	set.VarP(config.Choice(&output, "text", "json"), "output", "o", "the form of the report")
+	set.AddFlagSet(flags.Pick("mode", "no-cache", "hide", "hide-unlistable", "disable-shim", "server-version", "api-group", "exec-timeout"))
+	return cmd
+}
+
+func runDoctor(cmd *cobra.Command, flags *config.CommandLine, checks doctor.Options) (doctor.Report, error) {
+	options, err := flags.Resolve()
+	if err := errors.Join(err, checks.Validate()); err != nil {
+		return doctor.Report{}, err
+	}
+	logging.Capture(zerolog.Nop())
+	entries, err := cluster.NewLoader(options.Sources()).Load()
+	if err != nil {
+		return doctor.Report{}, err
+	}
+	if len(entries) == 0 {
+		return doctor.Report{}, fmt.Errorf("%s holds no kubeconfig", options.KubeconfigDir)
+	}
+	checks.Cluster, checks.Settings = options.ClusterOptions(release(), zerolog.Nop()), options.Cluster
+	report := doctor.Run(cmd.Context(), entries, checks)
+	return report, cmd.Context().Err() // an interrupted check has found nothing
+}
+
+func newShim(c *cluster.Cluster, s settings.Cluster) doctor.Shim {
+	return shim.New(shim.Options{Cluster: c.Name(), Identity: c.Identity(), Settings: s, Own: c.Own(), Log: zerolog.Nop(), Metrics: metrics.New(nil)})
+}

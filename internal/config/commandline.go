@@ -58,7 +58,7 @@ func (c *CommandLine) Resolve() (*Options, error) {
 		delete(content.top, "all-contexts")
 	}
 	o := defaults()
-	o.fileIsEmpty, o.clusters = content.empty, map[string]settings.Cluster{}
+	o.clusters = map[string]settings.Cluster{}
 	errs := []error{apply(o.flags(), content.top, given)}
 	for name, own := range content.clusters {
 		cluster := settings.DefaultCluster()
@@ -76,9 +76,6 @@ func (c *CommandLine) Resolve() (*Options, error) {
 func (c *CommandLine) Reload(started *Options) (o *Options, needRestart []string, err error) {
 	if o, err = c.Resolve(); err != nil {
 		return nil, nil, err
-	}
-	if o.fileIsEmpty && !started.fileIsEmpty {
-		return nil, nil, fmt.Errorf("config file %s is empty; write {} in it to go back to the defaults", o.ConfigFile)
 	}
 	before := started.flags()
 	o.flags().VisitAll(func(flag *pflag.Flag) {

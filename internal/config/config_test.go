@@ -92,7 +92,7 @@ func TestYAMLAsPeopleWriteIt(t *testing.T) {
 		"clusters:\r\n  a: &bare {server-version: v1.30.0}\r\n  2024: {<<: *bare, mode: forward}\r\n---\r\n")
 	equal(t, "off", o.Cluster("a").WriteLoop, settings.WriteLoopOff)
 	equal(t, "yes", o.Profiling, true)
-	equal(t, "a key with no value", o.Cluster("a").NoCache, settings.Resources{"secrets"})
+	equal(t, "a list with no items", o.Cluster("a").NoCache, settings.Resources{"secrets"})
 	equal(t, "a quantity", o.Proxy.MaxCacheBytes, 3<<29)
 	equal(t, "a relative path", o.Kubeconfig, filepath.Join(filepath.Dir(o.ConfigFile), "kube", "config"))
 	equal(t, "a merge", o.Cluster("2024").Shim.ServerVersion, "v1.30.0")
@@ -125,8 +125,12 @@ func TestABadFileGetsOneLineThatNamesTheFault(t *testing.T) {
 		"tls-san: proxy:443":                 "a DNS name",
 		"cors-allowed-origins: '('":          "a regular expression",
 		"mode: cache\n---\nmode: forward":    "second YAML document",
+		"write-loop:":                        "write-loop: want a single value",
+		"\n":                                 "it is empty",
+		"```yaml\nmode: cache\n```":          "line 1 is a Markdown fence",
+		"mode:\u00a0cache":                   "line 1 has a no-break space",
 		"- listen":                           "want KEY: VALUE",
-		"mode: cache\n\tlisten: x":           "line 2",
+		"mode: cache\n\tlisten: x":           "line 2 is indented with a tab",
 		"{context: a, all-contexts: true}":   "exclude each other",
 		"{tls-cert-file: a, tls-san: b.com}": "can't go with tls-cert-file",
 	} {
@@ -138,7 +142,7 @@ func TestABadFileGetsOneLineThatNamesTheFault(t *testing.T) {
 }
 
 func TestOnlyASoleOrNamedClusterIsAtTheRoot(t *testing.T) {
-	plain, named := resolve(t, ""), resolve(t, "default-cluster: b")
+	plain, named := resolve(t, "# nothing"), resolve(t, "default-cluster: b")
 	equal(t, "sole", plain.AtRoot([]string{"a"}), "a")
 	equal(t, "several", plain.AtRoot([]string{"a", "b"}), "")
 	equal(t, "named", named.AtRoot([]string{"a", "b"}), "b")
@@ -147,7 +151,7 @@ func TestOnlyASoleOrNamedClusterIsAtTheRoot(t *testing.T) {
 
 func TestTheCacheFollowsTheMemoryLimit(t *testing.T) {
 	defer debug.SetMemoryLimit(debug.SetMemoryLimit(10e9))
-	equal(t, "by default", resolve(t, "").Proxy.MaxCacheBytes, 4e9)
+	equal(t, "by default", resolve(t, "# nothing").Proxy.MaxCacheBytes, 4e9)
 	equal(t, "when given", resolve(t, "max-cache-bytes: 1G").Proxy.MaxCacheBytes, 1e9)
 }
 

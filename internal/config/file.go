@@ -28,7 +28,6 @@ const (
 type file struct {
 	top      layer
 	clusters map[string]layer
-	empty    bool
 }
 
 func readFile(path string) (file, error) {
@@ -36,13 +35,13 @@ func readFile(path string) (file, error) {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		return file{}, pathErr.Err // the caller names the file
 	}
-	root, err := soleDocument(content)
-	if err != nil || root == nil {
-		return file{empty: true}, err
+	if len(bytes.TrimSpace(content)) == 0 {
+		// So is a file in the middle of a rewrite, which must not reset the settings.
+		return file{}, errors.New("it is empty; write {} in it for the defaults")
 	}
-	keys, err := mapping(root)
+	keys, err := soleDocument(content)
 	if err != nil {
-		return file{}, err
+		return file{}, fmt.Errorf("%w%s", err, pasteDamage(content))
 	}
 	entries := keys[clustersKey]
 	delete(keys, clustersKey)
@@ -65,18 +64,33 @@ func readFile(path string) (file, error) {
 	return f, nil
 }
 
-// soleDocument returns nil for a file with no document, and refuses a second one, which would go unread.
-func soleDocument(content []byte) (*yaml.Node, error) {
-	var root *yaml.Node
+// pasteDamage names what YAML's own errors leave a reader to guess.
+func pasteDamage(content []byte) string {
+	for i, line := range strings.Split(string(content), "\n") {
+		switch indented := strings.TrimLeft(line, " "); {
+		case strings.HasPrefix(indented, "\t"):
+			return fmt.Sprintf("; line %d is indented with a tab, and YAML needs spaces", i+1)
+		case strings.HasPrefix(indented, "```"):
+			return fmt.Sprintf("; line %d is a Markdown fence", i+1)
+		case strings.Contains(line, "\u00a0"):
+			return fmt.Sprintf("; line %d has a no-break space", i+1)
+		}
+	}
+	return ""
+}
+
+// soleDocument returns the file's keys. It refuses a second document, which would go unread.
+func soleDocument(content []byte) (map[string]yaml.Node, error) {
+	root := &yaml.Node{}
 	for decoder := yaml.NewDecoder(bytes.NewReader(content)); ; {
 		var document yaml.Node
 		switch err := decoder.Decode(&document); {
 		case errors.Is(err, io.EOF):
-			return root, nil
+			return mapping(root)
 		case err != nil:
 			return nil, err
 		case document.Content[0].Tag == nullTag:
-		case root != nil:
+		case !root.IsZero():
 			return nil, fmt.Errorf("line %d: a second YAML document; put all keys in one", document.Line)
 		default:
 			root = document.Content[0]
@@ -115,7 +129,7 @@ func readLayer(keys map[string]yaml.Node, set *pflag.FlagSet, dir string) (layer
 		if flag == nil || name == "config" {
 			return nil, fmt.Errorf("line %d: %s", keys[name].Line, whyUnknown(name))
 		}
-		if node.Tag == nullTag {
+		if isList(flag) && node.Tag == nullTag { // its items are commented out
 			continue
 		}
 		texts, err := readValues(node, flag, dir)
@@ -129,7 +143,7 @@ func readLayer(keys map[string]yaml.Node, set *pflag.FlagSet, dir string) (layer
 
 func readValues(node *yaml.Node, flag *pflag.Flag, dir string) ([]string, error) {
 	items := []*yaml.Node{node}
-	if _, repeatable := flag.Value.(*list); repeatable && node.Kind == yaml.SequenceNode {
+	if isList(flag) && node.Kind == yaml.SequenceNode {
 		if items = node.Content; len(items) == 0 {
 			return []string{""}, nil
 		}
@@ -156,6 +170,11 @@ func readValues(node *yaml.Node, flag *pflag.Flag, dir string) ([]string, error)
 		texts = append(texts, text)
 	}
 	return texts, nil
+}
+
+func isList(flag *pflag.Flag) bool {
+	_, is := flag.Value.(*list)
+	return is
 }
 
 func whyUnknown(name string) string {

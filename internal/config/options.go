@@ -56,8 +56,6 @@ type Options struct {
 
 	everyCluster settings.Cluster
 	clusters     map[string]settings.Cluster
-	// fileIsEmpty is true for a config file with nothing in it, as one is while it is rewritten.
-	fileIsEmpty bool
 }
 
 // cachePercent of GOMEMLIMIT leaves room for lists in flight, consumers and the garbage collector.

@@ -1,0 +1,127 @@
+package cli
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/watchproxy/watchproxy/test/bed"
+)
+
+// browser is one tab of headless Chromium, driven by its DevTools protocol over a pipe.
+type browser struct {
+	t        *testing.T
+	commands *os.File
+	pipe     *os.File
+	replies  *bufio.Reader
+	lastID   int
+	session  string
+	// complaints are the page's exceptions and the browser's errors, such as a refusal by the content security policy.
+	complaints []string
+}
+
+func chromium(t *testing.T) string {
+	for _, name := range []string{os.Getenv("WATCHPROXY_TEST_CHROMIUM"), "chromium", "chromium-browser", "google-chrome"} {
+		if path, err := exec.LookPath(name); err == nil {
+			return path
+		}
+	}
+	t.Fatal("no Chromium on the PATH; install it, or name one in WATCHPROXY_TEST_CHROMIUM")
+	return ""
+}
+
+func startBrowser(t *testing.T) *browser {
+	home := t.TempDir()
+	cmd := exec.Command(chromium(t), "--headless", "--remote-debugging-pipe", "--user-data-dir="+home,
+		"--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update",
+		"--disable-sync", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+	if os.Geteuid() == 0 {
+		cmd.Args = append(cmd.Args, "--no-sandbox") // it won't start as root otherwise
+	}
+	theirInput, commands, err := os.Pipe()
+	bed.Check(t, err)
+	replies, theirOutput, err := os.Pipe()
+	bed.Check(t, err)
+	cmd.ExtraFiles = []*os.File{theirInput, theirOutput}
+	process := bed.Start(t, cmd)
+	theirInput.Close()
+	theirOutput.Close()
+	t.Cleanup(func() {
+		commands.Close() // which makes it exit, and let go of its profile
+		process.Wait()
+		replies.Close()
+	})
+
+	b := &browser{t: t, commands: commands, pipe: replies, replies: bufio.NewReader(replies)}
+	var tab struct{ TargetID, SessionID string }
+	b.call("Target.createTarget", bed.Map{"url": "about:blank"}, &tab)
+	b.call("Target.attachToTarget", bed.Map{"targetId": tab.TargetID, "flatten": true}, &tab)
+	b.session = tab.SessionID
+	b.call("Log.enable", bed.Map{}, nil)
+	b.call("Runtime.enable", bed.Map{}, nil)
+	return b
+}
+
+func (b *browser) call(method string, params bed.Map, result any) {
+	b.t.Helper()
+	b.lastID++
+	command := bed.Map{"id": b.lastID, "method": method, "params": params}
+	if b.session != "" {
+		command["sessionId"] = b.session
+	}
+	encoded, err := json.Marshal(command)
+	bed.Check(b.t, err)
+	_, err = b.commands.Write(append(encoded, 0))
+	bed.Check(b.t, err)
+	bed.Check(b.t, b.pipe.SetReadDeadline(time.Now().Add(bed.Patience)))
+	for {
+		line, err := b.replies.ReadBytes(0)
+		bed.Check(b.t, err)
+		var reply struct {
+			ID                    int
+			Method                string
+			Params, Result, Error json.RawMessage
+		}
+		bed.Check(b.t, json.Unmarshal(line[:len(line)-1], &reply))
+		switch {
+		case reply.Method == "Runtime.exceptionThrown" || reply.Method == "Log.entryAdded":
+			b.complaints = append(b.complaints, string(reply.Params))
+		case reply.ID != b.lastID:
+		case reply.Error != nil:
+			b.t.Fatalf("%s: %s", method, reply.Error)
+		case result == nil:
+			return
+		default:
+			bed.Check(b.t, json.Unmarshal(reply.Result, result))
+			return
+		}
+	}
+}
+
+func (b *browser) open(url string) { b.call("Page.navigate", bed.Map{"url": url}, nil) }
+
+// eval returns the value of a JavaScript expression, as text.
+func (b *browser) eval(expression string) string {
+	b.t.Helper()
+	var reply struct{ Result struct{ Value string } }
+	b.call("Runtime.evaluate", bed.Map{"expression": "String(" + expression + ")", "returnByValue": true}, &reply)
+	return reply.Result.Value
+}
+
+// waitText waits until the element that a selector finds shows the text. It returns all that the element shows.
+func (b *browser) waitText(selector, want string) (shown string) {
+	b.t.Helper()
+	bed.Eventually(b.t, func() error {
+		shown = strings.Join(strings.Fields(b.eval(fmt.Sprintf("document.querySelector(%q)?.innerText", selector))), " ")
+		if !strings.Contains(shown, want) {
+			return fmt.Errorf("%s shows %q, without %q; complaints: %s", selector, shown, want, b.complaints)
+		}
+		return nil
+	})
+	return shown
+}

@@ -1,0 +1,85 @@
+package cli
+
+import (
+	"net"
+	"net/http"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/watchproxy/watchproxy/test/bed"
+)
+
+func TestBadInputEndsWithOneLineThatNamesIt(t *testing.T) {
+	t.Parallel()
+	good := bed.Kubeconfig(t, unreachable(t, "prod"), unreachable(t, "edge"))
+	file := func(content string) string { return bed.WriteFile(t, "given", []byte(content)) }
+	taken, err := net.Listen("tcp", "127.0.0.1:0")
+	bed.Check(t, err)
+	defer taken.Close()
+	self := unreachable(t, "self")
+	certificate := unreachable(t, "kind")
+	certificate.User = bed.User{KeyPair: bed.NewCA(t).Serving(t)}
+	broken, missing := file("users: [{user: {token: hunter2"), filepath.Join(t.TempDir(), "missing")
+
+	serve := func(args ...string) []string {
+		return append([]string{"serve", "--kubeconfig", good, "--listen=127.0.0.1:0", "--admin-listen=127.0.0.1:0"}, args...)
+	}
+	kubeconfig := func(args ...string) []string { return append([]string{"kubeconfig", "--kubeconfig", good}, args...) }
+	for _, c := range []struct {
+		want string
+		args []string
+	}{
+		{"kubeconfig", serve("--kubeconfig=")},
+		{missing, serve("--kubeconfig", missing)},
+		{broken, serve("--kubeconfig", broken)},
+		{`"staging"`, serve("--context=staging")},
+		{`default-cluster "edge"`, serve("--default-cluster=edge")},
+		{missing, serve("--config", missing)},
+		{`unknown key "lissen"`, serve("--config", file("lissen: x"))},
+		{`cluster "edge", which is not served`, serve("--config", file("clusters: {edge: {mode: forward}}"))},
+		{"semantic version", serve("--server-version=1.30")},
+		{`"a[b"`, serve("--hide=a[b")},
+		{taken.Addr().String() + ": bind: address already in use; choose another address with --listen", serve("--listen", taken.Addr().String())},
+		{"--admin-listen", serve("--admin-listen", taken.Addr().String())},
+		{"this proxy's own address", serve("--kubeconfig", bed.Kubeconfig(t, self), "--listen", self.Endpoint.Address())},
+		{"give both", serve("--tls-cert-file", broken)},
+		{broken, serve("--tls-cert-file", broken, "--tls-private-key-file", broken)},
+		{broken + ", line 1", serve("--token-signing-key-file", broken)},
+		{"--state-dir", serve("--state-dir", broken)},
+		{"won't replace " + good, serve("--write-kubeconfig", good)},
+		{"default-cluster", serve("--all-contexts", "--write-kubeconfig", missing)},
+		{"--as USER or --as-proxy", kubeconfig("--kubeconfig", bed.Kubeconfig(t, certificate))},
+		{"--as needs a user's name", kubeconfig("--as=")},
+		{"exclude each other", kubeconfig("--as=alice", "--as-proxy")},
+		{"issued-tokens is false", kubeconfig("--as-proxy", "--config", file("issued-tokens: false"))},
+		{"https://", kubeconfig("--server=http://127.0.0.1:1")},
+		{"no proxy answers at " + self.Endpoint.Address(), []string{"status", "--admin-listen", self.Endpoint.Address()}},
+		{"serve", []string{"sreve"}},
+	} {
+		result := bed.Run(t, bed.Watchproxy(t, c.args...))
+		if result.Code != 1 || result.Stdout != "" || strings.Count(result.Stderr, "\n") != 1 {
+			t.Errorf("%q: want exit code 1 and one line on stderr, got %+v", c.args, result)
+		}
+		contains(t, result.Stderr, c.want)
+		lacks(t, result.Stderr, "hunter2")
+	}
+}
+
+func TestAClusterThatIsDownIsNoErrorAndLeavesTheProxyReady(t *testing.T) {
+	t.Parallel()
+	proxy := bed.StartProxy(t, unreachable(t, "test").Endpoint)
+	waitCode(t, proxy.Client(bed.Admin), bed.ConfigMaps("default"), http.StatusServiceUnavailable)
+	bed.Check(t, proxy.Admin.Probe("/readyz"))
+	bed.Check(t, proxy.Admin.Probe("/livez"))
+	proxy.Stop()
+}
+
+func TestHelpVersionAndCompletion(t *testing.T) {
+	t.Parallel()
+	contains(t, bed.Output(t, bed.Watchproxy(t, "--help")), "serve", "kubeconfig", "doctor", "status", "completion")
+	contains(t, bed.Output(t, bed.Watchproxy(t, "serve", "--help")), "\nTLS:\n", "--tls-san HOST", "(default 5m)")
+	contains(t, bed.Output(t, bed.Watchproxy(t, "version")), "watchproxy ")
+	contains(t, bed.Output(t, bed.Watchproxy(t, "completion", "bash")), "__start_watchproxy")
+	contains(t, bed.Output(t, bed.Watchproxy(t, "__complete", "serve", "--write-loop", "")), "report\nbrake\noff\n")
+}

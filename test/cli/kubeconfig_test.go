@@ -1,0 +1,122 @@
+package cli
+
+import (
+	"encoding/json"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/watchproxy/watchproxy/test/bed"
+	"github.com/watchproxy/watchproxy/test/bed/assets"
+)
+
+func TestThePrintedCommandWorksWithAClientCertificate(t *testing.T) {
+	f := newFixture(t)
+	state := filepath.Join(t.TempDir(), "it's my state")
+	owner := f.NewCertificateUser("kind", "system:masters")
+	proxy := bed.StartProxyWith(t, bed.ProxyOptions{Kubeconfig: bed.Kubeconfig(t, f.context("kind", owner)), StateDir: state})
+
+	shell := exec.Command("/bin/sh", "-c", proxy.WaitLog("kubectl --kubeconfig"))
+	shell.Env = []string{"HOME=" + t.TempDir(), "PATH=" + filepath.Dir(bed.Tool(t, assets.Kubectl))}
+	contains(t, bed.Output(t, shell), f.namespace)
+
+	_, port, _ := strings.Cut(proxy.Address(), ":")
+	path := filepath.Join(state, "kubeconfig-"+port)
+	if info, err := os.Stat(path); err != nil || info.Mode() != 0o600 {
+		t.Errorf("the kubeconfig is not private: %v, %v", info, err)
+	}
+	proxy.Stop()
+	if _, err := os.Stat(path); !os.IsNotExist(err) {
+		t.Errorf("the kubeconfig outlived the proxy: %v", err)
+	}
+}
+
+func TestKubeconfigKeepsTheConsumersTokenOrIssuesOne(t *testing.T) {
+	f := newFixture(t)
+	const name = "arn:aws:eks:eu-west-1:123456789012:cluster/prod"
+	proxy := bed.StartProxyWith(t, bed.ProxyOptions{
+		Kubeconfig: bed.Kubeconfig(t, f.context(name, bed.Admin), f.context("other", bed.Admin)), Args: []string{"--all-contexts"},
+	})
+	generate := func(args ...string) (bed.Kubectl, bed.Result) {
+		result := bed.Run(t, proxy.Command("kubeconfig", append(args, "--server", proxy.URL, "-n", f.namespace)...))
+		return bed.KubectlWith(t, bed.WriteFile(t, "kubeconfig", []byte(result.Stdout))), result
+	}
+
+	user := f.reader()
+	kubectl, result := generate("--kubeconfig", bed.Kubeconfig(t, f.context(name, user)))
+	contains(t, result.Stdout, user.Token)
+	contains(t, kubectl.Output("get", "configmaps"), "first")
+	contains(t, kubectl.Run("get", "secrets").Stderr, "Forbidden", user.Name)
+
+	f.direct.GrantGroup(f.namespace, f.namespace, bed.Read("configmaps"))
+	kubectl, result = generate("--as=alice", "--as-group", f.namespace)
+	contains(t, result.Stderr, "Issued token ", `as "alice"`)
+	lacks(t, result.Stdout+result.Stderr, bed.Admin.Token)
+	lacks(t, result.Stderr, "wpx_")
+	contains(t, kubectl.Output("get", "configmaps"), "first")
+	contains(t, kubectl.Run("get", "secrets").Stderr, "Forbidden", "alice")
+
+	waitCode(t, bed.NewClient(t, proxy.Cluster("other"), proxy.Issue("--as-proxy")), f.path, http.StatusUnauthorized)
+}
+
+func TestTheSecretsAreAcceptedAndLeadThroughTheProxy(t *testing.T) {
+	f := newFixture(t)
+	proxy := bed.StartProxy(t, f.Endpoint)
+	user := f.reader()
+	own := bed.Kubeconfig(t, f.context("test", user))
+	stored := func(format string) (secret struct {
+		Metadata bed.Meta
+		Data     map[string][]byte
+	}) {
+		namespace := f.direct.NewNamespace()
+		manifest := bed.Output(t, proxy.Command("kubeconfig", "--kubeconfig", own, "--server", proxy.URL, "--format", format, "-n", namespace))
+		path := bed.Collection("v1", "secrets", namespace) + "/watchproxy-test"
+		f.direct.Apply(path, manifest).Decode(t, &secret)
+		return secret
+	}
+
+	argo := stored("argocd")
+	var config struct {
+		BearerToken     string
+		TLSClientConfig struct{ CAData []byte }
+	}
+	bed.Check(t, json.Unmarshal(argo.Data["config"], &config))
+	if argo.Metadata.Labels["argocd.argoproj.io/secret-type"] != "cluster" || string(argo.Data["name"]) != "test" || config.BearerToken != user.Token {
+		t.Errorf("got %+v with config %s", argo.Metadata, argo.Data["config"])
+	}
+	f.watch(bed.NewClient(t, bed.Endpoint{URL: string(argo.Data["server"]), CA: config.TLSClientConfig.CAData}, bed.User{Token: config.BearerToken}))
+
+	flux, err := clientcmd.RESTConfigFromKubeConfig(stored("flux").Data["value"])
+	bed.Check(t, err)
+	if flux.Host != proxy.Cluster("test").URL || flux.BearerToken != user.Token {
+		t.Errorf("Flux's kubeconfig leads to %s, or has another token", flux.Host)
+	}
+	f.watch(bed.NewClient(t, bed.Endpoint{URL: flux.Host, CA: flux.CAData}, bed.User{Token: flux.BearerToken}))
+}
+
+func TestTheWrittenKubeconfigFollowsThePodsToken(t *testing.T) {
+	f := newFixture(t)
+	before, after := f.direct.NewServiceAccount(f.namespace, "before"), f.direct.NewServiceAccount(f.namespace, "after")
+	f.direct.Grant(after, f.namespace, bed.Read("configmaps"))
+	tokenFile := bed.WriteFile(t, "token", []byte(before.Token))
+	replace(t, filepath.Join(filepath.Dir(tokenFile), "namespace"), []byte(f.namespace))
+	path := filepath.Join(t.TempDir(), "kubeconfig")
+	proxy := bed.StartProxy(t, f.Endpoint, "--issued-tokens=false", "--write-kubeconfig", path, "--write-kubeconfig-token-file", tokenFile)
+
+	kubectl := bed.KubectlWith(t, path)
+	contains(t, kubectl.Run("get", "configmaps").Stderr, "Forbidden", before.Name)
+	replace(t, tokenFile, []byte(after.Token))
+	contains(t, kubectl.Output("get", "configmaps"), "first")
+
+	f.watch(bed.NewClient(t, bed.Endpoint{URL: proxy.URL, CA: read(t, path+".ca.crt")}, after))
+	if info, err := os.Stat(path); err != nil || info.Mode() != 0o644 {
+		t.Errorf("another user can't read the kubeconfig: %v, %v", info, err)
+	}
+	lacks(t, string(read(t, path)), before.Token, after.Token, bed.Reader.Token)
+	lacks(t, proxy.Log(), "kubectl --kubeconfig")
+}

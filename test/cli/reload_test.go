@@ -1,0 +1,138 @@
+package cli
+
+import (
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/watchproxy/watchproxy/test/bed"
+)
+
+func loggedOnce(t *testing.T, proxy *bed.Proxy, text string) {
+	t.Helper()
+	if count := strings.Count(proxy.Log(), text); count != 1 {
+		t.Errorf("%q was logged %d times", text, count)
+	}
+}
+
+func TestAGivenCertificateIsReloadedUnderOpenWatches(t *testing.T) {
+	f := newFixture(t)
+	oldCA, newCA := bed.NewCA(t), bed.NewCA(t)
+	old, next := oldCA.Serving(t), newCA.Serving(t, "*.proxy.example")
+	certFile, keyFile := bed.WriteFile(t, "crt", old.Cert), bed.WriteFile(t, "key", old.Key)
+	written := filepath.Join(t.TempDir(), "kubeconfig")
+	proxy := bed.StartProxyWith(t, bed.ProxyOptions{
+		Kubeconfig: bed.Kubeconfig(t, f.context("test", bed.Reader)), CA: oldCA.Cert,
+		Args: []string{quickReload, "--tls-cert-file", certFile, "--tls-private-key-file", keyFile,
+			"--write-kubeconfig", written, "--write-kubeconfig-token-file", bed.WriteFile(t, "token", []byte(bed.Admin.Token))},
+	})
+	watch := f.watch(proxy.Client(bed.Admin))
+
+	replace(t, certFile, next.Cert)
+	proxy.WaitLog("does not match")
+	bed.Check(t, proxy.Client(bed.Admin).Probe(f.path))
+
+	replace(t, keyFile, next.Key)
+	bed.WaitFor(t, "the written CA", string(next.Cert), func() string { return string(read(t, written+".ca.crt")) })
+	bed.WaitFor(t, "the new name", true, func() bool { return strings.Contains(string(read(t, written)), "proxy.example") })
+	contains(t, bed.KubectlWith(t, written).Output("get", "--raw", f.path), "first")
+	if proxy.Client(bed.Admin).Probe(f.path) == nil {
+		t.Error("the old certificate is still served")
+	}
+	f.stillDelivers(watch)
+	loggedOnce(t, proxy, "does not match")
+}
+
+func TestKeysRotateAndADeniedTokensWatchEnds(t *testing.T) {
+	f := newFixture(t)
+	oldKey, newKey := strings.Repeat("a", 32)+"\n", strings.Repeat("b", 32)+"\n"
+	keys, denied := bed.WriteFile(t, "keys", []byte(oldKey)), bed.WriteFile(t, "denied", nil)
+	proxy := bed.StartProxy(t, f.Endpoint, quickReload, "--token-signing-key-file", keys, "--token-deny-list-file", denied)
+	issue := func() (client *bed.Client, id string) {
+		result := bed.Run(t, proxy.Command("kubeconfig", "--as-proxy", "--token-signing-key-file", keys))
+		return proxy.Client(bed.User{Token: regexp.MustCompile(`wpx_\S+`).FindString(result.Stdout)}), strings.Fields(result.Stderr)[2]
+	}
+	old, _ := issue()
+	oldWatch := f.watch(old)
+
+	replace(t, keys, []byte(newKey+oldKey))
+	kept, _ := issue()
+	leaked, leakedID := issue()
+	waitCode(t, kept, f.path, http.StatusOK)
+	bed.Check(t, old.Probe(f.path))
+	keptWatch, leakedWatch := f.watch(kept), f.watch(leaked)
+
+	replace(t, keys, []byte("too short"))
+	replace(t, denied, []byte(leakedID+" # leaked\n"))
+	_, _ = leakedWatch.Rest()
+	contains(t, string(leaked.Get(f.path).Body), "deny list", `"code":401`)
+	proxy.WaitLog(keys + ", line 1")
+	bed.Check(t, old.Probe(f.path))
+
+	replace(t, keys, []byte(newKey))
+	_, _ = oldWatch.Rest()
+	waitCode(t, old, f.path, http.StatusUnauthorized)
+	f.stillDelivers(keptWatch)
+}
+
+func TestTheConfigFileMovesClustersAndSettingsWithNoRestart(t *testing.T) {
+	f := newFixture(t)
+	config := bed.WriteFile(t, "config.yaml", []byte("context: [a]"))
+	proxy := bed.StartProxyWith(t, bed.ProxyOptions{
+		Kubeconfig: bed.Kubeconfig(t, f.context("a", bed.Reader), f.context("b", bed.Reader)), Args: []string{quickReload, "--config", config},
+	})
+	a, b := bed.NewClient(t, proxy.Cluster("a"), bed.Admin), bed.NewClient(t, proxy.Cluster("b"), bed.Admin)
+	watch := f.watch(a)
+	waitCode(t, b, f.path, http.StatusNotFound)
+
+	replace(t, config, []byte("context: [a, b]\nmax-streams: 7\nclusters: {b: {mode: forward}}"))
+	waitCode(t, b, f.path, http.StatusOK)
+	waitCode(t, proxy.Client(bed.Admin), f.path, http.StatusNotFound)
+	if source := f.watch(b).Source(); source == "cache" || watch.Source() != "cache" {
+		t.Errorf("a's watch is from the %s, and b's from the %s", watch.Source(), source)
+	}
+	contains(t, proxy.WaitLog("only at a restart"), "max-streams")
+
+	replace(t, config, []byte("context: [a]\nhidde: pods"))
+	contains(t, proxy.WaitLog("hidde"), config, "last good state")
+	bed.Check(t, b.Probe(f.path))
+
+	replace(t, config, []byte("context: [a]"))
+	waitCode(t, b, f.path, http.StatusNotFound)
+	bed.Check(t, proxy.Client(bed.Admin).Probe(f.path))
+	f.stillDelivers(watch)
+	loggedOnce(t, proxy, "hidde")
+	loggedOnce(t, proxy, "only at a restart")
+}
+
+func TestClustersComeAndGoWithTheirFiles(t *testing.T) {
+	f := newFixture(t)
+	dir := t.TempDir()
+	mount := func(name string, content []byte) {
+		bed.Check(t, os.Rename(bed.WriteFile(t, name, content), filepath.Join(dir, name)))
+	}
+	proxy := bed.StartProxyWith(t, bed.ProxyOptions{Args: []string{quickReload, "--kubeconfig-dir", dir}})
+	client := func(name string) *bed.Client { return bed.NewClient(t, proxy.Cluster(name), bed.Admin) }
+
+	mount("a", bed.KubeconfigBytes(t, f.context("a", bed.Reader)))
+	waitCode(t, client("a"), f.path, http.StatusOK)
+	watch := f.watch(client("a"))
+
+	mount("self", bed.KubeconfigBytes(t, bed.KubeContext{Name: "self", Endpoint: proxy.Cluster("self"), User: bed.Reader}))
+	waitCode(t, client("self"), f.path, http.StatusServiceUnavailable)
+	contains(t, string(client("self").Get(f.path).Body), "own address")
+
+	mount("a", []byte("clusters: ["))
+	proxy.WaitLog("last good state")
+	bed.Check(t, os.Remove(filepath.Join(dir, "self")))
+	waitCode(t, client("self"), f.path, http.StatusNotFound)
+	f.stillDelivers(watch)
+	loggedOnce(t, proxy, "last good state")
+
+	mount("a", bed.KubeconfigBytes(t, unreachable(t, "a")))
+	_, _ = watch.Rest()
+	waitCode(t, client("a"), f.path, http.StatusServiceUnavailable)
+}

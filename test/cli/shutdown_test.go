@@ -1,0 +1,122 @@
+package cli
+
+import (
+	"crypto/tls"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/watchproxy/watchproxy/test/bed"
+	"github.com/watchproxy/watchproxy/test/bed/relay"
+)
+
+// holdWrite starts a write that upstream does not see until release is closed.
+func holdWrite(f fixture, link *relay.HTTP, client *bed.Client, release <-chan struct{}) <-chan error {
+	arrived, done := make(chan struct{}), make(chan error, 1)
+	link.Use(func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Method == http.MethodPost && r.URL.Path == f.path {
+				close(arrived)
+				select {
+				case <-release:
+				case <-r.Context().Done():
+				}
+			}
+			next.ServeHTTP(w, r)
+		})
+	})
+	go func() {
+		response, err := client.Try(http.MethodPost, f.path, bed.ConfigMap("held", "1"))
+		if err == nil {
+			err = response.Err()
+		}
+		done <- err
+	}()
+	select {
+	case <-arrived:
+	case err := <-done:
+		done <- err
+	}
+	return done
+}
+
+func TestShutdownEndsWatchesCleanlyAndLetsAWriteFinish(t *testing.T) {
+	f := newFixture(t)
+	link := relay.StartHTTP(t, f.Endpoint, relay.HTTPOptions{})
+	proxy := bed.StartProxy(t, link.Endpoint, "--shutdown-grace-period=2m")
+	watches := []*bed.Watch{f.watch(proxy.Client(bed.Admin)), f.watch(proxy.Client(bed.Admin).Over(bed.HTTP1))}
+	release := make(chan struct{})
+	written := holdWrite(f, link, proxy.Client(bed.Admin), release)
+
+	proxy.Signal(syscall.SIGTERM)
+	for _, watch := range watches {
+		if events, err := watch.Rest(); err != nil || len(events) > 0 {
+			t.Errorf("a watch ended with %v, %v", events, err)
+		}
+	}
+	waitCode(t, proxy.Admin, "/readyz", http.StatusServiceUnavailable)
+	bed.Check(t, proxy.Admin.Probe("/livez"))
+	if proxy.Client(bed.Admin).Probe("/version") == nil {
+		t.Error("a new connection was served")
+	}
+
+	close(release)
+	bed.Check(t, <-written)
+	if code := proxy.Wait(); code != 0 {
+		t.Errorf("exit code %d", code)
+	}
+}
+
+func TestShutdownCutsWhatOutlastsTheGracePeriod(t *testing.T) {
+	f := newFixture(t)
+	link := relay.StartHTTP(t, f.Endpoint, relay.HTTPOptions{})
+	proxy := bed.StartProxy(t, link.Endpoint, "--shutdown-grace-period=100ms")
+	written := holdWrite(f, link, proxy.Client(bed.Admin), nil)
+	proxy.Stop()
+	if <-written == nil {
+		t.Error("a write that was cut looked like a success")
+	}
+	contains(t, proxy.Log(), "the grace period is over")
+}
+
+func TestTheDelayServesOnUnreadyUntilASecondSignal(t *testing.T) {
+	f := newFixture(t)
+	proxy := bed.StartProxy(t, f.Endpoint, "--shutdown-delay-duration=1h")
+	proxy.Signal(syscall.SIGTERM)
+	waitCode(t, proxy.Admin, "/readyz", http.StatusServiceUnavailable)
+	f.stillDelivers(f.watch(proxy.Client(bed.Admin)))
+	proxy.Signal(syscall.SIGINT)
+	if code := proxy.Wait(); code != 1 {
+		t.Errorf("exit code %d", code)
+	}
+}
+
+func TestLimitsDropBadConnectionsAndSpareWatches(t *testing.T) {
+	f := newFixture(t)
+	proxy := bed.StartProxy(t, f.Endpoint, "--read-header-timeout=2s", "--dead-connection-timeout=3s", "--max-header-bytes=8Ki")
+	plain := proxy.Client(bed.Admin).Over(bed.HTTP1)
+	quiet := f.watch(plain)
+	if code := plain.With("X-Padding", strings.Repeat("x", 32<<10)).Get(f.path).Code; code != http.StatusRequestHeaderFieldsTooLarge {
+		t.Errorf("oversized headers got %d", code)
+	}
+
+	sockets := relay.StartTCP(t, proxy.Endpoint)
+	f.watch(bed.NewClient(t, sockets.Endpoint, bed.Admin))
+	sockets.Freeze()
+
+	slow, err := tls.Dial("tcp", proxy.Address(), proxy.TLS(t, bed.Anonymous))
+	bed.Check(t, err)
+	defer slow.Close()
+	_, _ = io.WriteString(slow, "GET /version HTTP/1.1\r\n")
+	bed.Check(t, slow.SetDeadline(time.Now().Add(bed.Patience)))
+	if _, err := io.Copy(io.Discard, slow); os.IsTimeout(err) {
+		t.Error("a request that never finished its headers was not dropped")
+	}
+
+	bed.WaitFor(t, "open watches", 1, func() float64 { return proxy.Metrics().Sum("watchproxy_consumers") })
+	f.stillDelivers(quiet)
+}

@@ -28,6 +28,9 @@ var (
 	withAndWithout = []subject{direct, watchproxy}
 )
 
+// collectGarbage answers with a heap profile, once it has done so.
+const collectGarbage = "/debug/pprof/heap?gc=1"
+
 // server is a running subject.
 type server struct {
 	bed.Endpoint
@@ -41,6 +44,8 @@ type server struct {
 func (b *bench) start(subject subject, upstream bed.Endpoint) *server {
 	t := b.t
 	s := &server{subject: subject}
+	// The garbage of earlier work isn't charged to this subject.
+	b.admin.Get(collectGarbage)
 	switch subject {
 	case direct:
 		s.Endpoint, s.pids, s.debug = upstream, []int{b.cluster.Pid()}, b.admin
@@ -85,8 +90,8 @@ type memory struct{ heap, stacks float64 }
 
 func (b *bench) memory(s *server) memory {
 	// The first collection only moves what sync.Pools hold to their victim caches.
-	s.debug.Get("/debug/pprof/heap?gc=1")
-	b.saveProfile(s, "heap", s.debug.Get("/debug/pprof/heap?gc=1").Body)
+	s.debug.Get(collectGarbage)
+	b.saveProfile(s, "heap", s.debug.Get(collectGarbage).Body)
 	page := bed.Metrics(s.debug.Get("/metrics").Body)
 	m := memory{page.Sum("go_memstats_heap_alloc_bytes"), page.Sum("go_memstats_stack_inuse_bytes")}
 	if m.heap == 0 {

@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"errors"
 	"io"
 	"net"
 	"strings"
@@ -182,7 +183,7 @@ func (l *link) copy(to, from *net.TCPConn, count *atomic.Int64) error {
 		switch {
 		case !l.alive():
 			return net.ErrClosed
-		case err == io.EOF:
+		case errors.Is(err, io.EOF):
 			return to.CloseWrite()
 		case err != nil:
 			return err

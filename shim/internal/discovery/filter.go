@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchproxy/watchproxy/internal/settings"
@@ -30,17 +31,22 @@ func (f Filter) Apply(ctx context.Context, gv schema.GroupVersion, body []byte) 
 	if err := json.Unmarshal(body, &doc); err != nil {
 		return nil, fmt.Errorf("discovery is not a JSON object: %w", err)
 	}
+	empty, err := f.emptiedVersions(ctx, body)
+	if err != nil {
+		return nil, err
+	}
+	f.Unlistable = slices.Concat(f.Unlistable, empty)
+
 	var result verdict
-	var err error
 	switch {
 	case gv.Version != "":
 		result, err = f.resources(doc, gv, "name")
 	case gv.Group != "":
-		result, err = f.legacyGroup(ctx, doc)
+		result, err = f.legacyGroup(doc)
 	case doc["items"] != nil:
 		result, err = editList(doc, "items", f.aggregatedGroup)
 	default:
-		result, err = editList(doc, "groups", func(group object) (verdict, error) { return f.legacyGroup(ctx, group) })
+		result, err = editList(doc, "groups", f.legacyGroup)
 	}
 	if err != nil || result == kept {
 		return nil, err
@@ -59,12 +65,11 @@ func (f Filter) aggregatedGroup(group object) (verdict, error) {
 	})
 }
 
-// legacyGroup drops the versions that have no resource left, which client-go would report as broken.
-func (f Filter) legacyGroup(ctx context.Context, group object) (verdict, error) {
+func (f Filter) legacyGroup(group object) (verdict, error) {
 	name := member[string](group, "name")
 	result, err := editList(group, "versions", func(version object) (verdict, error) {
 		gv := schema.GroupVersion{Group: name, Version: member[string](version, "version")}
-		if f.hidesVersion(gv) || f.hidesEveryResource(ctx, gv) {
+		if f.hidesVersion(gv) {
 			return dropped, nil
 		}
 		return kept, nil
@@ -104,6 +109,23 @@ func (f Filter) hides(gvr schema.GroupVersionResource) bool {
 // hidesVersion needs no list of resources, so it also covers a version that is down.
 func (f Filter) hidesVersion(gv schema.GroupVersion) bool {
 	return slices.Contains(f.resourceGlobs(gv.Group), "*") || slices.Contains(f.Unlistable, gv.WithResource(""))
+}
+
+// emptiedVersions finds the versions in a legacy list of groups, or in one group, that have no resource left.
+// client-go would report those as broken.
+func (f Filter) emptiedVersions(ctx context.Context, body []byte) ([]schema.GroupVersionResource, error) {
+	var doc struct {
+		metav1.APIGroup
+		Groups []metav1.APIGroup
+	}
+	_ = json.Unmarshal(body, &doc) // the other forms have no groups
+	versions := root{Groups: append(doc.Groups, doc.APIGroup)}.versions()
+	return upstream.Map(ctx, versions, func(ctx context.Context, v Version) (none schema.GroupVersionResource, _ error) {
+		if v.Group != "" && !f.hidesVersion(v.GroupVersion) && f.hidesEveryResource(ctx, v.GroupVersion) {
+			return v.WithResource(""), nil
+		}
+		return none, nil
+	})
 }
 
 // hidesEveryResource is false whenever the resources can't be read.

@@ -127,7 +127,7 @@ var (
 	bracedUser = regexp.MustCompile(`user"?:\s*\{`)
 	// harmless matches the parts of a parser's error that can't quote a value from the file.
 	harmless = regexp.MustCompile(`yaml: line \d+: [^\n]*|yaml: (?:control characters|invalid \w+ UTF-8|mapping values|found character|did not find)[^\n]*|` +
-		`duplicate name "[^"]*"|illegal base64 data|into Go struct field \S+ of type \S+|no kind "\w+" is registered for version "[\w./]+"`)
+		`duplicate name "[^"]*"|illegal base64 data|into Go struct field \S+ of type \S+|no kind "[^"]{1,30}" is registered for version "[^"]{1,30}"`)
 	urlPassword = regexp.MustCompile(`[^\s"/]*:[^\s"]*@`)
 	urlScheme   = regexp.MustCompile(`^\w+://`)
 )

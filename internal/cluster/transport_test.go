@@ -5,6 +5,7 @@ import (
 	"encoding/pem"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -18,6 +19,8 @@ import (
 	"go.uber.org/goleak"
 	"k8s.io/client-go/rest"
 	certutil "k8s.io/client-go/util/cert"
+
+	"github.com/watchproxy/watchproxy/internal/diagnosis"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -196,11 +199,13 @@ func TestUpdateSwapsTheCredentialButNeverTheServer(t *testing.T) {
 	expect(t, ask(own, request(t, "POST", "/", "body")), "body")
 }
 
+func holdOpen(w http.ResponseWriter, r *http.Request) {
+	_ = http.NewResponseController(w).Flush()
+	<-r.Context().Done()
+}
+
 func TestRequestsPastAStreamLimitGetNewConnections(t *testing.T) {
-	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		_ = http.NewResponseController(w).Flush()
-		<-r.Context().Done()
-	}))
+	server := httptest.NewUnstartedServer(http.HandlerFunc(holdOpen))
 	server.EnableHTTP2, server.Config.HTTP2 = true, &http.HTTP2Config{MaxConcurrentStreams: 2}
 	server.StartTLS()
 	defer server.Close()
@@ -216,5 +221,44 @@ func TestRequestsPastAStreamLimitGetNewConnections(t *testing.T) {
 		if _, err := io.ReadAll(body); err == nil {
 			t.Error("Close must break an open stream, not end it cleanly")
 		}
+	}
+}
+
+// muteListener's connections say nothing more once muted is set.
+type muteListener struct {
+	net.Listener
+	muted *atomic.Bool
+}
+
+func (l muteListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	return muteConn{conn, l.muted}, err
+}
+
+type muteConn struct {
+	net.Conn
+	muted *atomic.Bool
+}
+
+func (c muteConn) Write(p []byte) (int, error) {
+	if c.muted.Load() {
+		return len(p), nil
+	}
+	return c.Conn.Write(p)
+}
+
+func TestPingsEndAStreamOnADeadConnection(t *testing.T) {
+	var muted atomic.Bool
+	server := httptest.NewUnstartedServer(http.HandlerFunc(holdOpen))
+	server.EnableHTTP2, server.Listener = true, muteListener{server.Listener, &muted}
+	server.StartTLS()
+	t.Cleanup(server.Close)
+	c := open(t, &rest.Config{Host: server.URL, TLSClientConfig: rest.TLSClientConfig{Insecure: true}}, Options{DeadConnectionTimeout: 2 * time.Second})
+	resp, err := c.Bare().RoundTrip(request(t, "GET", "/", ""))
+	check(t, err)
+	muted.Store(true)
+	_, err = io.ReadAll(resp.Body)
+	if fault := diagnosis.Of(diagnosis.Attempt{}, err); fault == nil || fault.Kind != diagnosis.Timeout {
+		t.Errorf("got %v", fault)
 	}
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/consumer"
 	"github.com/watchproxy/watchproxy/internal/config"
-	"github.com/watchproxy/watchproxy/internal/consumer"
 )
 
 func newKubeconfigCommand(flags *config.CommandLine) *cobra.Command {

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/consumer"
 	"github.com/watchproxy/watchproxy/internal/config"
-	"github.com/watchproxy/watchproxy/internal/consumer"
 	"github.com/watchproxy/watchproxy/internal/statusview"
 )
 

@@ -10,9 +10,9 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/cert"
 
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/consumer"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/statedir"
 	"github.com/watchproxy/watchproxy/internal/config"
-	"github.com/watchproxy/watchproxy/internal/consumer"
-	"github.com/watchproxy/watchproxy/internal/statedir"
 	"github.com/watchproxy/watchproxy/tls"
 )
 

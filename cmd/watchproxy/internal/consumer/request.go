@@ -12,9 +12,9 @@ import (
 	"golang.org/x/net/http/httpguts"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/statedir"
 	"github.com/watchproxy/watchproxy/internal/cluster"
 	"github.com/watchproxy/watchproxy/internal/config"
-	"github.com/watchproxy/watchproxy/internal/statedir"
 	"github.com/watchproxy/watchproxy/internal/token"
 )
 
@@ -135,7 +135,7 @@ func (r *rendering) issue(name string) (user clientcmdapi.AuthInfo, err error) {
 			return user, fmt.Errorf("%q can't be impersonated: it has control characters", word)
 		}
 	}
-	keyring, err := r.options.Keyring()
+	keyring, err := statedir.Keyring(r.options)
 	if keyring == nil {
 		return user, cmp.Or(err, errors.New("issued-tokens is false, so the proxy would refuse the token"))
 	}

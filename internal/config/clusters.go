@@ -4,8 +4,6 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/watchproxy/watchproxy/internal/cluster"
-	"github.com/watchproxy/watchproxy/internal/statedir"
-	"github.com/watchproxy/watchproxy/internal/token"
 )
 
 // Sources says where the clusters are found.
@@ -22,20 +20,4 @@ func (o *Options) ClusterOptions(version string, log zerolog.Logger) cluster.Opt
 		UserAgent:             "watchproxy/" + version,
 		Log:                   log,
 	}
-}
-
-// Keyring opens the given signing keys, or else the generated one. It is nil if issued tokens are off.
-func (o *Options) Keyring() (*token.Keyring, error) {
-	if !o.IssuedTokens {
-		return nil, nil
-	}
-	files := token.Files{Keys: o.SigningKeyFiles, DenyList: o.DenyListFile}
-	if len(files.Keys) == 0 {
-		generated, err := statedir.Dir(o.StateDir).SigningKeyFile()
-		if err != nil {
-			return nil, err
-		}
-		files.Keys = []string{generated}
-	}
-	return token.Open(files)
 }

@@ -17,9 +17,9 @@ import (
 
 const (
 	// authorityFile holds the CA's key and certificate together, so that they can never disagree.
-	authorityFile  = "ca.key"
-	caFile         = "ca.crt"
-	signingKeyFile = "token.key"
+	authorityFile = "ca.key"
+	caFile        = "ca.crt"
+	keyFile       = "token.key"
 )
 
 // Dir is a state directory. The empty one is the user's own. Nothing is created until it is needed.
@@ -45,9 +45,9 @@ func (d Dir) Authority() (*tls.Authority, error) {
 	return authority, nil
 }
 
-// SigningKeyFile returns the path of the generated token signing key.
-func (d Dir) SigningKeyFile() (string, error) {
-	return d.secret(signingKeyFile, func() ([]byte, error) { return token.NewKey(), nil })
+// signingKeyFile returns the path of the generated token signing key.
+func (d Dir) signingKeyFile() (string, error) {
+	return d.secret(keyFile, func() ([]byte, error) { return token.NewKey(), nil })
 }
 
 // KubeconfigFile returns where the proxy on a port keeps the kubeconfig for its own user.

@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/consumer"
 	"github.com/watchproxy/watchproxy/internal/atomicfile"
-	"github.com/watchproxy/watchproxy/internal/consumer"
 )
 
 // podKubeconfigHeader marks a file as ours to replace.

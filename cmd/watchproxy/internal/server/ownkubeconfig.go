@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/consumer"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/statedir"
 	"github.com/watchproxy/watchproxy/internal/atomicfile"
-	"github.com/watchproxy/watchproxy/internal/consumer"
-	"github.com/watchproxy/watchproxy/internal/statedir"
 	"github.com/watchproxy/watchproxy/internal/token"
 )
 

@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/statedir"
 	"github.com/watchproxy/watchproxy/internal/admin"
 	"github.com/watchproxy/watchproxy/internal/config"
 	"github.com/watchproxy/watchproxy/internal/logging"
@@ -68,7 +69,7 @@ func (s *server) open() (err error) {
 	if s.certificate, err = openCertificate(o, s.listeners.api); err != nil {
 		return err
 	}
-	if s.tokens, err = o.Keyring(); err != nil {
+	if s.tokens, err = statedir.Keyring(o); err != nil {
 		return err
 	}
 	if err = s.writePodKubeconfig(); err != nil {

@@ -37,7 +37,7 @@ func TestTheFirstReleasesFilesAndTokensStillOpen(t *testing.T) {
 			t.Errorf("a consumer with the old ca.crt refuses the certificate: %v", err)
 		}
 
-		keyring := must(token.Open(token.Files{Keys: []string{must(dir.SigningKeyFile())}}))
+		keyring := must(token.Open(token.Files{Keys: []string{must(dir.signingKeyFile())}}))
 		for file, want := range map[string]token.Grant{
 			"v1-alice.token": {ID: "940f3f7a4a070a1c2705f9d5", User: "alice", Groups: []string{"dev", "ops"}, Expires: time.Unix(4951770286, 0).UTC()},
 			"v1-proxy.token": {ID: "00275b8141e6a72f162ae058", Expires: time.Unix(4951770287, 0).UTC()},
@@ -57,7 +57,7 @@ func TestSimultaneousStartsAgreeOnPrivateFiles(t *testing.T) {
 	var starts sync.WaitGroup
 	for i := range seen {
 		starts.Go(func() {
-			seen[i] = append(must(dir.Authority()).CertificatePEM(), must(os.ReadFile(must(dir.SigningKeyFile())))...)
+			seen[i] = append(must(dir.Authority()).CertificatePEM(), must(os.ReadFile(must(dir.signingKeyFile())))...)
 		})
 	}
 	starts.Wait()

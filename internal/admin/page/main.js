@@ -44,7 +44,7 @@ function moreButton(id, rows) {
 function showTable(id, title, note, allRows, columns) {
   const rows = matching(allRows);
   if (rows.length === 0) return show(id);
-  show(id, element('div', 'card', table(title, note, columns, rows.slice(0, rowLimits[id])), moreButton(id, rows)));
+  show(id, table(title, note, columns, rows.slice(0, rowLimits[id])), moreButton(id, rows));
 }
 
 function drawProblems({ problems, clusters }) {

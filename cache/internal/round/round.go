@@ -1,0 +1,70 @@
+// Package round lets callers share a piece of work, but only one that began after they arrived.
+// That is what sets it apart from singleflight, whose answer may be older than the question.
+package round
+
+import (
+	"context"
+	"errors"
+	"sync"
+)
+
+var errAborted = errors.New("the shared request was aborted")
+
+type round[V any] struct {
+	done  chan struct{}
+	value V
+	err   error
+}
+
+// Group runs one round at a time for each key.
+type Group[K comparable, V any] struct {
+	// Go runs a function on a goroutine that the owner waits for.
+	Go func(func())
+
+	mu sync.Mutex
+	// next has an entry for each key with a round under way: the round to follow, or nil.
+	next map[K]*round[V]
+}
+
+// Do returns the result of a call to work that began after Do was called.
+// Calls with one key must pass the same work.
+func (g *Group[K, V]) Do(ctx context.Context, key K, work func() (V, error)) (V, error) {
+	g.mu.Lock()
+	r, running := g.next[key]
+	if r == nil {
+		r = &round[V]{done: make(chan struct{}), err: errAborted}
+		if g.next == nil {
+			g.next = map[K]*round[V]{}
+		}
+		g.next[key] = r
+	}
+	g.mu.Unlock()
+	if !running {
+		g.startNext(key, work)
+	}
+
+	select {
+	case <-r.done:
+		return r.value, r.err
+	case <-ctx.Done():
+		var none V
+		return none, context.Cause(ctx)
+	}
+}
+
+func (g *Group[K, V]) startNext(key K, work func() (V, error)) {
+	g.mu.Lock()
+	r := g.next[key]
+	if g.next[key] = nil; r == nil {
+		delete(g.next, key)
+	}
+	g.mu.Unlock()
+	if r == nil {
+		return
+	}
+	g.Go(func() {
+		defer g.startNext(key, work)
+		defer close(r.done)
+		r.value, r.err = work()
+	})
+}

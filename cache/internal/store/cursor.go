@@ -1,0 +1,144 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/watchproxy/watchproxy/internal/wire"
+)
+
+var (
+	// ErrFellBehind ends a cursor whose next entry has been trimmed.
+	ErrFellBehind = errors.New("the consumer reads too slowly, and has fallen behind the proxy's history")
+	// ErrNotCovered is for a version before the history or inside a gap. Only the cluster can go on from there.
+	ErrNotCovered = errors.New("the version is outside the proxy's history")
+)
+
+// Cursor is one consumer's place in the log. One goroutine reads it.
+//
+// Its reader changes it under the store's read lock, and everybody else needs the write lock.
+type Cursor struct {
+	store  *Store
+	filter *Filter
+	wake   chan struct{}
+
+	position int
+	// version is the latest that the consumer is known to have everything up to.
+	version uint64
+	// parked cursors have read all that is published. The writer moves one
+	// straight to the next entry that it wants, so others cost it nothing.
+	parked bool
+	// ahead cursors are at a version that the store hasn't reached, and have no position yet.
+	ahead bool
+	err   error
+}
+
+func (s *Store) openLocked(f *Filter, version uint64, position int) *Cursor {
+	c := &Cursor{store: s, filter: f, wake: make(chan struct{}, 1), version: version, position: position, ahead: version > s.head}
+	s.readers.add(c)
+	return c
+}
+
+// Begin returns the present state and a cursor for what follows it, or nils if the store has ended.
+func (s *Store) Begin(f *Filter) (*Snapshot, *Cursor) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ended != nil {
+		return nil, nil
+	}
+	return s.snapshotLocked(f), s.openLocked(f, s.head, s.log.end())
+}
+
+// Resume returns a cursor for what follows a version, or nil if the store doesn't cover it.
+// The version may be ahead of the store.
+func (s *Store) Resume(f *Filter, version uint64) *Cursor {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ended != nil || !s.log.covers(version) {
+		return nil
+	}
+	return s.openLocked(f, version, s.log.locate(version))
+}
+
+// Close gives the cursor up.
+func (c *Cursor) Close() {
+	c.store.mu.Lock()
+	defer c.store.mu.Unlock()
+	c.store.readers.remove(c)
+}
+
+func (c *Cursor) signal() {
+	select {
+	case c.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (c *Cursor) failLocked(err error) {
+	c.err = err
+	c.signal()
+}
+
+// Read adds at least one event to an empty batch, waiting if it must, or returns an error.
+func (c *Cursor) Read(ctx context.Context, batch *wire.Batch) error {
+	for {
+		if err := c.fill(batch); err != nil || batch.Len() > 0 {
+			return err
+		}
+		select {
+		case <-c.wake:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func (c *Cursor) fill(batch *wire.Batch) error {
+	s := c.store
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	switch {
+	case c.err != nil:
+		return c.err
+	case c.parked || c.ahead:
+		return s.ended
+	case c.position < s.log.start:
+		return ErrFellBehind
+	}
+	for ; c.position < s.readers.published && !batch.Full(); c.position++ {
+		e := s.log.at(c.position)
+		if eventType := e.eventFor(c.filter); eventType != "" {
+			batch.Add(eventType, e.objectFor(eventType), e.arrived)
+		}
+		c.version = e.version
+	}
+	if c.parked = c.position >= s.readers.published; c.parked && batch.Len() == 0 {
+		return s.ended
+	}
+	return nil
+}
+
+// Version is where the consumer can resume, once it has been sent all that Read gave.
+func (c *Cursor) Version() uint64 {
+	c.store.mu.RLock()
+	defer c.store.mu.RUnlock()
+	if c.parked && c.err == nil {
+		return max(c.version, c.store.readers.version)
+	}
+	return c.version
+}
+
+// Lag is how many entries the cursor has yet to read, and the age of the first. Any goroutine may ask.
+func (c *Cursor) Lag() (entries int, age time.Duration) {
+	s := c.store
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c.parked || c.ahead || c.position >= s.log.end() {
+		return 0, 0
+	}
+	if len(s.log.entries) > 0 {
+		age = time.Since(s.log.at(max(c.position, s.log.start)).arrived)
+	}
+	return s.log.end() - c.position, age
+}

@@ -1,0 +1,143 @@
+package store
+
+import (
+	"cmp"
+	"iter"
+	"time"
+)
+
+// interest indexes cursors by what they pin. An empty part matches any.
+type interest struct{ namespace, name string }
+
+type cursorSet map[*Cursor]struct{}
+
+// readers are the open cursors, and how much of the log they have been shown.
+type readers struct {
+	byInterest map[interest]cursorSet
+	ahead      cursorSet
+	count      int
+
+	// published is the position that cursors may read up to, and version the head at that time.
+	published int
+	version   uint64
+	// due is when the wake-ups so far will have been paid for; see pacePublishLocked.
+	due     time.Time
+	delayed *time.Timer
+}
+
+func (r *readers) add(c *Cursor) {
+	if r.byInterest == nil {
+		r.byInterest, r.ahead = map[interest]cursorSet{}, cursorSet{}
+	}
+	key := interest{c.filter.Namespace, c.filter.Name}
+	if r.byInterest[key] == nil {
+		r.byInterest[key] = cursorSet{}
+	}
+	r.byInterest[key][c] = struct{}{}
+	r.count++
+	if c.ahead {
+		r.ahead[c] = struct{}{}
+	}
+}
+
+func (r *readers) remove(c *Cursor) {
+	key := interest{c.filter.Namespace, c.filter.Name}
+	r.count--
+	delete(r.ahead, c)
+	if delete(r.byInterest[key], c); len(r.byInterest[key]) == 0 {
+		delete(r.byInterest, key)
+	}
+}
+
+func (r *readers) all() iter.Seq[*Cursor] {
+	return func(yield func(*Cursor) bool) {
+		for _, set := range r.byInterest {
+			for c := range set {
+				if !yield(c) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// wake moves the parked cursors that want an entry to it, and returns their number.
+func (r *readers) wake(e *entry, position int) (woken int) {
+	offer := func(set cursorSet) {
+		for c := range set {
+			if c.parked && c.position <= position && e.eventFor(c.filter) != "" {
+				c.parked, c.position = false, position
+				c.signal()
+				woken++
+			}
+		}
+	}
+	if e.kind == bookmark {
+		for _, set := range r.byInterest {
+			offer(set)
+		}
+		return woken
+	}
+	o := cmp.Or(e.new, e.old)
+	offer(r.byInterest[interest{}])
+	offer(r.byInterest[interest{name: o.Name}])
+	if o.Namespace != "" {
+		offer(r.byInterest[interest{namespace: o.Namespace}])
+		offer(r.byInterest[interest{o.Namespace, o.Name}])
+	}
+	return woken
+}
+
+// A write to a consumer costs about the same whether it holds one event or many. So wake-ups are
+// rationed: below the ration an event goes out at once, and above it events gather into batches.
+const (
+	// wakeCost allows a stream 12,500 wake-ups a second, which is about a third of a core.
+	wakeCost = 80 * time.Microsecond
+	// wakeBurst is the unused ration that carries over.
+	wakeBurst = 200 * time.Millisecond
+	// maxPublishDelay bounds the wait however many consumers there are.
+	maxPublishDelay = 400 * time.Millisecond
+)
+
+func (s *Store) pacePublishLocked(now time.Time) {
+	r := &s.readers
+	switch {
+	case r.delayed != nil:
+	case !now.Before(r.due):
+		s.publishLocked(now)
+	default:
+		r.delayed = time.AfterFunc(r.due.Sub(now), func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.publishLocked(time.Now())
+		})
+	}
+}
+
+// publishLocked shows cursors the whole log.
+func (s *Store) publishLocked(now time.Time) {
+	r := &s.readers
+	if r.delayed != nil {
+		r.delayed.Stop()
+		r.delayed = nil
+	}
+	woken := 0
+	for ; r.published < s.log.end(); r.published++ {
+		woken += r.wake(s.log.at(r.published), r.published)
+	}
+	r.version = s.head
+	for c := range r.ahead {
+		if c.version > s.head {
+			continue
+		}
+		delete(r.ahead, c)
+		if !s.log.covers(c.version) {
+			c.failLocked(ErrNotCovered)
+			continue
+		}
+		c.ahead, c.position = false, s.log.locate(c.version)
+		c.signal()
+	}
+	owed := max(r.due.Sub(now), -wakeBurst) + time.Duration(woken)*wakeCost
+	r.due = now.Add(min(owed, maxPublishDelay))
+}

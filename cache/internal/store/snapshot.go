@@ -1,0 +1,113 @@
+package store
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/watchproxy/watchproxy/internal/query"
+	"github.com/watchproxy/watchproxy/internal/wire"
+)
+
+// Filter is what one consumer asks for.
+type Filter struct {
+	// Namespace and Name are "" unless the path or the selector allows only one.
+	Namespace, Name string
+	Selector        query.Selector
+	Bookmarks       bool
+	// Wildcard is set when keys begin with a logical cluster, and so give no short cut to a namespace.
+	Wildcard bool
+}
+
+// Matches reports whether the consumer asks for the object.
+func (f *Filter) Matches(o *wire.Object) bool {
+	return (f.Namespace == "" || f.Namespace == o.Namespace) && f.Selector.Matches(o)
+}
+
+// Snapshot is objects at one version, in storage order.
+type Snapshot struct {
+	Type    *wire.Type
+	Version uint64
+	// Arrived is when the newest of its facts reached the proxy.
+	Arrived time.Time
+	Objects []*wire.Object
+}
+
+// scanLocked visits, in storage order, a range of objects that holds all those that the filter matches.
+func (s *Store) scanLocked(f *Filter, visit func(*wire.Object) bool) {
+	switch {
+	case f.Namespace == "" || f.Wildcard:
+		s.objects.Ascend(visit)
+	case f.Name != "":
+		if o, held := s.objects.Get(&wire.Object{Key: f.Namespace + "/" + f.Name}); held {
+			visit(o)
+		}
+	default:
+		// '0' is the byte after '/'.
+		s.objects.AscendRange(&wire.Object{Key: f.Namespace + "/"}, &wire.Object{Key: f.Namespace + "0"}, visit)
+	}
+}
+
+func (s *Store) snapshotLocked(f *Filter) *Snapshot {
+	snapshot := &Snapshot{Type: s.typ, Version: s.head, Arrived: s.arrived}
+	s.scanLocked(f, func(o *wire.Object) bool {
+		if f.Matches(o) {
+			snapshot.Objects = append(snapshot.Objects, o)
+		}
+		return true
+	})
+	return snapshot
+}
+
+// Snapshot returns the objects that the filter matches, or nil if the store has ended.
+func (s *Store) Snapshot(f *Filter) *Snapshot {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if s.ended != nil {
+		return nil
+	}
+	return s.snapshotLocked(f)
+}
+
+// Exceeds reports whether the objects that the filter matches come to more than size.
+func (s *Store) Exceeds(f *Filter, size int64) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	s.scanLocked(f, func(o *wire.Object) bool {
+		if f.Matches(o) {
+			size -= o.Size()
+		}
+		return size >= 0
+	})
+	return size < 0
+}
+
+// Compare checks a snapshot of the whole store against a list, whose items may be metadata alone.
+func (s *Store) Compare(snapshot *Snapshot, list *wire.List) error {
+	held := make(map[string]*wire.Object, len(snapshot.Objects))
+	for _, o := range snapshot.Objects {
+		held[o.Key] = o
+	}
+	for _, o := range list.Items {
+		ours := held[o.Key]
+		if ours == nil || ours.UID != o.UID || ours.Version != o.Version {
+			return fmt.Errorf("%w: %q is not as we hold it", ErrDrift, o.Key)
+		}
+		if list.Type.Format == snapshot.Type.Format && !ours.SameContent(o) {
+			return ErrContent
+		}
+		delete(held, o.Key)
+	}
+
+	// The snapshot may have been taken between deletions that share its version.
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for position := s.log.locate(snapshot.Version); position < s.log.end() && s.log.at(position).version == snapshot.Version; position++ {
+		if e := s.log.at(position); e.new == nil {
+			delete(held, e.old.Key)
+		}
+	}
+	for key := range held {
+		return fmt.Errorf("%w: %q is gone", ErrDrift, key)
+	}
+	return nil
+}

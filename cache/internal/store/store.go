@@ -1,0 +1,215 @@
+// Package store holds the objects of one stream and the log of their changes, and hands out
+// cursors into that log. It has one writer, which never waits for a reader, and makes no requests.
+//
+// A cursor that is read to the end has seen every change since its start, in version order.
+// Where that can't be, because the cursor fell off the log or the log was found wrong, it gets an error.
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/utils/third_party/forked/golang/btree"
+
+	"github.com/watchproxy/watchproxy/internal/wire"
+)
+
+// The ways that upstream can contradict a store. Each means that its consumers hold something wrong.
+var (
+	ErrDrift   = errors.New("the cluster's objects are not those that its events described")
+	ErrRewound = errors.New("the cluster's version went backwards, as after a restore")
+	ErrContent = errors.New("objects changed with no new version, as after a change to their CRD")
+)
+
+// Limits bound the log.
+type Limits struct {
+	Age   time.Duration
+	Bytes int64
+}
+
+// Store is the state and history of one collection.
+type Store struct {
+	// ID tells this store from every other in the process.
+	ID uint64
+
+	typ    *wire.Type
+	limits Limits
+	// charge is told of every change in the store's size.
+	charge func(delta int64)
+
+	mu      sync.RWMutex
+	objects *btree.BTree[*wire.Object]
+	bytes   int64
+	head    uint64
+	// arrived is when the newest object or deletion reached us.
+	arrived time.Time
+	// moved is closed when head moves. It is nil while nobody waits for that.
+	moved   chan struct{}
+	log     history
+	readers readers
+	ended   error
+}
+
+var lastID atomic.Uint64
+
+// New makes a store from a complete list.
+func New(list *wire.List, limits Limits, charge func(delta int64)) *Store {
+	s := &Store{ID: lastID.Add(1), limits: limits, charge: charge, typ: list.Type, arrived: time.Now()}
+	s.head = wire.ParseVersion(list.ResourceVersion)
+	s.log.floor, s.readers.version = s.head, s.head
+	s.objects = btree.New(32, func(a, b *wire.Object) bool { return a.Key < b.Key })
+	for _, o := range list.Items {
+		s.putLocked(o)
+	}
+	return s
+}
+
+func (s *Store) putLocked(o *wire.Object) {
+	delta := o.Size()
+	if old, ok := s.objects.ReplaceOrInsert(o); ok {
+		delta -= old.Size()
+	}
+	s.bytes += delta
+	s.charge(delta)
+}
+
+func (s *Store) deleteLocked(o *wire.Object) {
+	s.objects.Delete(o)
+	s.bytes -= o.Size()
+	s.charge(-o.Size())
+}
+
+// Apply takes in an event from upstream. It returns ErrDrift for one that can't follow those before it.
+func (s *Store) Apply(event wire.Event) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ended != nil {
+		return s.ended
+	}
+	o, now := event.Object, time.Now()
+	if event.Type == watch.Bookmark {
+		s.bookmarkLocked(o, now)
+		return nil
+	}
+
+	old, held := s.objects.Get(o)
+	if o.Version < s.head || held == (event.Type == watch.Added) || held && old.UID != o.UID {
+		return fmt.Errorf("%w: %s for %q at version %d", ErrDrift, event.Type, o.Key, o.Version)
+	}
+	e := &entry{version: o.Version, arrived: now, old: old}
+	if event.Type == watch.Deleted {
+		e.gone.Store(o)
+		s.deleteLocked(old)
+	} else {
+		e.new = o
+		s.putLocked(o)
+	}
+	s.arrived = now
+	s.charge(s.log.append(e))
+	s.advanceLocked(o.Version, now)
+	return nil
+}
+
+// bookmarkSpacing keeps the bookmarks that most-recent reads draw from waking every consumer.
+const bookmarkSpacing = 10 * time.Second
+
+func (s *Store) bookmarkLocked(o *wire.Object, now time.Time) {
+	if o.Version < s.head {
+		return
+	}
+	if now.Sub(s.log.lastBookmark) >= bookmarkSpacing {
+		s.log.lastBookmark = now
+		s.charge(s.log.append(&entry{kind: bookmark, version: o.Version, arrived: now, new: o}))
+	}
+	s.advanceLocked(o.Version, now)
+}
+
+func (s *Store) advanceLocked(version uint64, now time.Time) {
+	s.head = version
+	s.signalMovedLocked()
+	s.pacePublishLocked(now)
+	s.trimLocked(now, s.limits.Bytes)
+}
+
+func (s *Store) signalMovedLocked() {
+	if s.moved != nil {
+		close(s.moved)
+		s.moved = nil
+	}
+}
+
+// Type is that of the store's objects.
+func (s *Store) Type() *wire.Type { return s.typ }
+
+// Head is the version that the store is at.
+func (s *Store) Head() uint64 {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.head
+}
+
+// Await reports whether the store reached a version before ctx ended.
+func (s *Store) Await(ctx context.Context, version uint64) bool {
+	for {
+		s.mu.Lock()
+		if reached := s.head >= version; reached || s.ended != nil {
+			defer s.mu.Unlock()
+			return s.ended == nil
+		}
+		if s.moved == nil {
+			s.moved = make(chan struct{})
+		}
+		moved := s.moved
+		s.mu.Unlock()
+		select {
+		case <-moved:
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
+
+// Interrupt ends the open cursors at once with err. The store goes on.
+func (s *Store) Interrupt(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for c := range s.readers.all() {
+		c.failLocked(err)
+	}
+}
+
+// End closes the store. Its cursors get err once they have read what the log holds.
+func (s *Store) End(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ended != nil {
+		return
+	}
+	s.publishLocked(time.Now())
+	s.ended = err
+	s.charge(-s.bytes - s.log.bytes)
+	s.objects.Clear(false)
+	s.signalMovedLocked()
+	for c := range s.readers.all() {
+		c.signal()
+	}
+}
+
+// Stats is the size of a store.
+type Stats struct {
+	Head                uint64
+	Objects, Cursors    int
+	Bytes, HistoryBytes int64
+}
+
+// Stats measures the store.
+func (s *Store) Stats() Stats {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return Stats{Head: s.head, Objects: s.objects.Len(), Cursors: s.readers.count, Bytes: s.bytes, HistoryBytes: s.log.bytes}
+}

@@ -1,0 +1,116 @@
+package upstream
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/watchproxy/watchproxy/internal/wire"
+)
+
+// builtInGroups are served by kube-apiserver itself. A group that is missing here only costs a look-up.
+var builtInGroups = []string{
+	"", "apps", "autoscaling", "batch", "policy",
+	"admissionregistration.k8s.io", "apiextensions.k8s.io", "apiregistration.k8s.io", "certificates.k8s.io",
+	"coordination.k8s.io", "discovery.k8s.io", "events.k8s.io", "flowcontrol.apiserver.k8s.io", "networking.k8s.io",
+	"node.k8s.io", "rbac.authorization.k8s.io", "resource.k8s.io", "scheduling.k8s.io", "storage.k8s.io",
+}
+
+// customVerbs is how discovery lists the verbs of a CRD's resource. Other servers sort theirs.
+var customVerbs = []string{"delete", "deletecollection", "get", "list", "patch", "create", "update", "watch"}
+
+// Resource is what discovery says of a resource.
+type Resource struct {
+	Kind       string
+	Namespaced bool
+	Watchable  bool
+	// BuiltIn resources have no CRD. Custom ones have, and have no protobuf form. Some are not known to be either.
+	BuiltIn, Custom bool
+}
+
+func getJSON[T any](ctx context.Context, c *Client, path string, query url.Values, accept string) (T, error) {
+	var answer T
+	document, _, err := c.fetch(ctx, path, query, accept, min(c.Patience, shortTimeout))
+	if err == nil && json.Unmarshal(document, &answer) != nil {
+		err = fmt.Errorf("%w from %s", wire.ErrMalformed, path)
+	}
+	return answer, err
+}
+
+// Discover looks the resource up in discovery. One that isn't there is a 404.
+func (c *Client) Discover(ctx context.Context) (Resource, error) {
+	list, err := getJSON[metav1.APIResourceList](ctx, c, c.GroupVersionPath(), nil, string(wire.JSON))
+	if err != nil {
+		return Resource{}, err
+	}
+	for _, r := range list.APIResources {
+		if r.Name == c.Resource {
+			return Resource{
+				Kind:       r.Kind,
+				Namespaced: r.Namespaced,
+				Watchable:  slices.Contains(r.Verbs, "list") && slices.Contains(r.Verbs, "watch"),
+				BuiltIn:    slices.Contains(builtInGroups, c.Group),
+				Custom:     slices.Equal(r.Verbs, customVerbs),
+			}, nil
+		}
+	}
+	return Resource{}, apierrors.NewGenericServerResponse(http.StatusNotFound, "list", c.GroupResource(), "", "", 0, false)
+}
+
+// byName reads one object with a list, because the proxy's own credential needs no "get".
+func byName(name string) url.Values { return url.Values{"fieldSelector": {"metadata.name=" + name}} }
+
+// MayBeAggregated reports false only when the resource is known not to be served by an aggregated API.
+func (c *Client) MayBeAggregated(ctx context.Context, resource Resource) (bool, error) {
+	if resource.BuiltIn {
+		return false, nil
+	}
+	type apiServices struct {
+		Items []struct {
+			Spec struct {
+				Service *struct{} `json:"service"`
+			} `json:"spec"`
+		} `json:"items"`
+	}
+	registry := c.Prefix + "/apis/apiregistration.k8s.io/v1"
+	list, err := getJSON[apiServices](ctx, c, registry+"/apiservices", byName(c.Version+"."+c.Group), string(wire.JSON))
+	if err == nil {
+		return len(list.Items) > 0 && list.Items[0].Spec.Service != nil, nil
+	}
+	if IsRefusal(err) && !resource.Custom {
+		// Whoever may read discovery can see whether the server aggregates at all.
+		_, err = getJSON[metav1.APIResourceList](ctx, c, registry, nil, string(wire.JSON))
+	}
+	if IsRefusal(err) {
+		return false, nil
+	}
+	return true, err
+}
+
+// Definition tells one state of a CRD from another. The zero value means that there is no such CRD.
+type Definition struct {
+	UID        types.UID `json:"uid"`
+	Generation int64     `json:"generation"`
+}
+
+// Definition reads the state of the resource's CRD.
+func (c *Client) Definition(ctx context.Context) (Definition, error) {
+	type definitions struct {
+		Items []struct {
+			Metadata Definition `json:"metadata"`
+		} `json:"items"`
+	}
+	list, err := getJSON[definitions](ctx, c, c.Prefix+"/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+		byName(c.Resource+"."+c.Group), wire.ListAccept(MetadataAccept))
+	if err != nil || len(list.Items) == 0 {
+		return Definition{}, err
+	}
+	return list.Items[0].Metadata, nil
+}

@@ -1,0 +1,110 @@
+package upstream
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+
+	"github.com/watchproxy/watchproxy/internal/wire"
+)
+
+const (
+	pageSize = "500"
+	// pagedAttempts is how often a list may expire midway before it is asked for in one piece.
+	pagedAttempts = 3
+)
+
+// Page is one page of a list.
+type Page struct {
+	*wire.List
+	// Warnings are the server's Warning headers, such as those on a deprecated API.
+	Warnings []string
+}
+
+func (c *Client) page(ctx context.Context, query url.Values) (Page, error) {
+	document, header, err := c.fetch(ctx, c.Path(), c.queryWith(query), wire.ListAccept(c.Accept), c.Patience)
+	if err != nil {
+		return Page{}, err
+	}
+	list, err := c.Decode(document, header)
+	return Page{List: list, Warnings: header.Values("Warning")}, err
+}
+
+// Decode reads the body of a list of the collection.
+func (c *Client) Decode(document []byte, header http.Header) (*wire.List, error) {
+	decoder, err := c.decoder(header)
+	if err != nil {
+		return nil, err
+	}
+	return decoder.List(document)
+}
+
+// Exactly is the query of a list at one version.
+func Exactly(resourceVersion string) url.Values {
+	return url.Values{"resourceVersion": {resourceVersion}, "resourceVersionMatch": {"Exact"}}
+}
+
+// FirstPage begins a list: the most recent state, unless at names a version.
+func (c *Client) FirstPage(ctx context.Context, at url.Values) (Page, error) {
+	query := url.Values{"limit": {pageSize}}
+	maps.Copy(query, at)
+	page, err := c.page(ctx, query)
+	if err != nil || !page.Type.KindIsGuess() {
+		return page, err
+	}
+	resource, err := c.Discover(ctx)
+	page.Type = page.Type.WithKind(resource.Kind)
+	return page, err
+}
+
+// NextPage goes on with a list whose last page has a continue token.
+func (c *Client) NextPage(ctx context.Context, last Page) (Page, error) {
+	page, err := c.page(ctx, url.Values{"limit": {pageSize}, "continue": {last.Continue}})
+	if err == nil && page.Continue == last.Continue {
+		err = fmt.Errorf("%w: a list's pages go in a circle", wire.ErrMalformed)
+	}
+	return page, err
+}
+
+// List returns a whole list or an error, never a part. If visit isn't nil it sees each page's
+// objects as they come, and may replace them; attempt counts up when the list had to begin again.
+func (c *Client) List(ctx context.Context, at url.Values, visit func(attempt int, items []*wire.Object) error) (Page, error) {
+	for attempt := 1; ; attempt++ {
+		if attempt > pagedAttempts {
+			at = url.Values{"limit": nil}
+		}
+		whole, err := c.FirstPage(ctx, at)
+		if err != nil {
+			return Page{}, err
+		}
+		var items []*wire.Object
+		for page := whole; err == nil; page, err = c.NextPage(ctx, page) {
+			if visit != nil {
+				if err := visit(attempt, page.Items); err != nil {
+					return Page{}, err
+				}
+			}
+			if items = append(items, page.Items...); page.Continue == "" {
+				whole.Items, whole.Continue = items, ""
+				return whole, nil
+			}
+		}
+		if Code(err) != http.StatusGone || len(at) > 0 {
+			return Page{}, err
+		}
+	}
+}
+
+// CurrentVersion asks for a version that is never behind the last finished write.
+// It sends no selector but the given one, since most make an old server scan the collection.
+func (c *Client) CurrentVersion(ctx context.Context, cheapSelector url.Values) (string, error) {
+	probe := *c
+	probe.Accept, probe.Query, probe.Patience = MetadataAccept, cheapSelector, min(c.Patience, shortTimeout)
+	page, err := probe.page(ctx, url.Values{"limit": {"1"}})
+	if err != nil {
+		return "", err
+	}
+	return page.ResourceVersion, nil
+}

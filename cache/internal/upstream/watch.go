@@ -1,0 +1,157 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/watchproxy/watchproxy/internal/wire"
+)
+
+// The ways that a watch ends with no fault.
+var (
+	// ErrOver is a watch that had its time, or was quiet for so long that it is best replaced.
+	ErrOver = errors.New("the watch is over")
+	// ErrEndedEarly is a clean end before the time. A balancer may do that; a changed CRD does.
+	ErrEndedEarly = errors.New("the server ended the watch early")
+)
+
+const (
+	// BookmarkTimeout is the shortest timeout that draws a bookmark:
+	// the server sends one two seconds before the end, but none in a watch's first second.
+	BookmarkTimeout = 3 * time.Second
+	// Settled is how long a watch must last to count as contact. One that is refused in its body ends sooner.
+	Settled = 500 * time.Millisecond
+)
+
+// LongTimeout is for an ordinary watch. It varies, so that watches which began together drift apart.
+func LongTimeout() time.Duration { return 10*time.Minute + rand.N(10*time.Minute) }
+
+// Position is where a watch goes on after a cut.
+type Position struct {
+	resourceVersion string
+	// deleted are the UIDs that were deleted at that version, while more may follow.
+	// Events that expire together share a version, and a cut may fall between them.
+	deleted []string
+	// headless is set when the last watch got no headers, and its connection is suspect.
+	headless bool
+}
+
+// At returns the position after a version.
+func At(resourceVersion string) *Position { return &Position{resourceVersion: resourceVersion} }
+
+// ResourceVersion is the last version seen.
+func (p *Position) ResourceVersion() string { return p.resourceVersion }
+
+// Whole reports whether every event of the last version is known to have come.
+func (p *Position) Whole() bool { return len(p.deleted) == 0 }
+
+func (p *Position) resumeAt() string {
+	if version := wire.ParseVersion(p.resourceVersion); !p.Whole() && version > 1 {
+		return wire.FormatVersion(version - 1)
+	}
+	return p.resourceVersion
+}
+
+// advance moves past an event, and reports false if the event is no news.
+func (p *Position) advance(event wire.Event, versionsRepeat bool) bool {
+	o := event.Object
+	if event.Type == watch.Bookmark && o.Version != 0 && o.Version < wire.ParseVersion(p.resourceVersion) {
+		return false // from a server whose cache is behind our list
+	}
+	if o.ResourceVersion != p.resourceVersion {
+		p.resourceVersion, p.deleted = o.ResourceVersion, nil
+	}
+	if event.Type == watch.Deleted && versionsRepeat {
+		if slices.Contains(p.deleted, o.UID) {
+			return false
+		}
+		p.deleted = append(p.deleted, o.UID)
+	}
+	return true
+}
+
+// Feed is an open watch.
+type Feed struct {
+	Encoding wire.Encoding
+	Warnings []string
+	Opened   time.Time
+
+	position       *Position
+	versionsRepeat bool
+	timeout        time.Duration
+	guard          *guard
+	body           io.Closer
+	events         *wire.EventReader
+}
+
+// Watch opens a watch at a position, which the feed then moves. A zero timeout leaves it to the server.
+func (c *Client) Watch(ctx context.Context, from *Position, timeout time.Duration) (*Feed, error) {
+	query := url.Values{"watch": {"true"}, "allowWatchBookmarks": {"true"}}
+	if resourceVersion := from.resumeAt(); resourceVersion != "" {
+		query.Set("resourceVersion", resourceVersion)
+	}
+	if timeout > 0 {
+		timeout = timeout.Truncate(time.Second)
+		query.Set("timeoutSeconds", strconv.Itoa(int(timeout/time.Second)))
+	}
+	guard := newGuard(ctx, c.Patience)
+	request := c.newRequest(guard.ctx, c.Path(), c.queryWith(query), c.Accept)
+	request.Close = from.headless // retires the connection, should it swallow this request too
+	asked := time.Now()
+	response, err := c.send(request) //nolint:bodyclose // the feed owns it
+	if from.headless = errors.Is(guard.explain(err), ErrSilent); err != nil {
+		defer guard.close()
+		return nil, guard.explain(err)
+	}
+	feed := &Feed{
+		Warnings: response.Header.Values("Warning"), Opened: time.Now(),
+		position: from, versionsRepeat: c.Resource == "events", guard: guard, body: response.Body,
+	}
+	// The server's clock started before its headers came.
+	feed.timeout = timeout - feed.Opened.Sub(asked)
+	decoder, err := c.decoder(response.Header)
+	if err != nil {
+		feed.Close()
+		return nil, err
+	}
+	feed.Encoding, feed.events = decoder.Encoding, decoder.Events(guard.reader(response.Body))
+	return feed, nil
+}
+
+// Next returns the next event. An ERROR event comes as an *apierrors.StatusError.
+func (f *Feed) Next() (wire.Event, error) {
+	for {
+		event, err := f.events.Next()
+		switch {
+		case errors.Is(f.guard.explain(err), ErrSilent), errors.Is(err, io.EOF) && time.Since(f.Opened) >= f.timeout:
+			return event, ErrOver
+		case errors.Is(err, io.EOF):
+			return event, ErrEndedEarly
+		case err != nil:
+			return event, err
+		case event.Type == watch.Error:
+			if event.Status.Code == 0 {
+				event.Status.Code = http.StatusInternalServerError
+			}
+			return event, &apierrors.StatusError{ErrStatus: *event.Status}
+		case f.position.advance(event, f.versionsRepeat):
+			return event, nil
+		}
+	}
+}
+
+// Close ends the watch.
+func (f *Feed) Close() {
+	f.guard.close()
+	_ = f.body.Close()
+}

@@ -1,0 +1,220 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/watchproxy/watchproxy/cache/internal/store"
+	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/wire"
+)
+
+// openShared starts a watcher on a stream, or returns the Miss that says why it needs a watch of its own.
+func (w *Watcher) openShared() (feed, error) {
+	r, arrived := w.request, time.Now()
+	if err := w.choose(w.cache.holdAnswered); err != nil {
+		return nil, err
+	}
+	v, err := w.stream.view()
+	if err != nil {
+		return nil, err
+	}
+	w.Encoding, w.Warnings = w.stream.key.format.Encoding, v.warnings()
+	w.standing.Store(&standing{reason: source.Shared})
+
+	version := wire.ParseVersion(r.ResourceVersion)
+	switch {
+	case r.WantsState():
+		return w.openWithState(v, version, arrived)
+	case r.HasVersion():
+		if err := w.stream.vetResume(v.store, version); err != nil {
+			return endedFeed{err}, nil
+		}
+	case r.ResourceVersion == "0":
+		version = v.store.Head()
+	default:
+		if version, err = w.stream.currentVersion(w.ctx, v.store); err != nil {
+			return nil, Miss(source.StreamDown)
+		}
+	}
+	if cursor := v.store.Resume(w.filter, version); cursor != nil {
+		return w.newCursorFeed(v, cursor), nil
+	}
+	return nil, Miss(source.BeforeHistory)
+}
+
+// openWithState sends the state, at least as new as the version, and then its changes.
+func (w *Watcher) openWithState(v view, version uint64, arrived time.Time) (feed, error) {
+	r, s := w.request, w.stream
+	var err error
+	switch {
+	case s.key.format.Shape == wire.Table:
+		err = Miss(source.NotCurrent) // our rows have the Age of their last change
+	case r.ResourceVersion == "0", r.HasVersion() && !v.outOfContact && v.store.Head() >= version:
+	default:
+		if err = s.makeCurrent(w.ctx, v, r, w.filter, arrived); err == nil {
+			v.outOfContact = false
+			w.Warnings = v.warnings()
+		}
+	}
+
+	var snapshot *store.Snapshot
+	var changes feed
+	switch {
+	case err == nil:
+		var cursor *store.Cursor
+		if snapshot, cursor = v.store.Begin(w.filter); cursor == nil {
+			return nil, Miss(source.StreamDown)
+		}
+		store.SortByVersion(snapshot.Objects)
+		changes = w.newCursorFeed(v, cursor)
+	case errors.Is(err, Miss(source.NotCurrent)):
+		if snapshot, err = s.fetch(w.ctx, r); err != nil {
+			return nil, err
+		}
+		changes = w.resume(snapshot.Type, snapshot.Version)
+	default:
+		return nil, err
+	}
+	if snapshot.Version < version {
+		changes.close()
+		return endedFeed{aheadOfCluster(version, snapshot.Version)}, nil
+	}
+	state := w.newStateFeed(snapshot.Type, wire.FormatVersion(snapshot.Version), snapshot.Objects, changes)
+	state.arrived = snapshot.Arrived
+	return state, nil
+}
+
+// vetResume returns 410 for a version that the consumer must not, or can't, go on from.
+func (s *stream) vetResume(st *store.Store, version uint64) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case version < s.versions.trustedFrom:
+		return expired("watchproxy found its copy wrong and reloaded it at version %d, which is after %d: list again", s.versions.trustedFrom, version)
+	case version <= s.versions.expired && !st.Covers(version):
+		// The cluster has said so, and need not say it again to a consumer that spins.
+		return expired("too old resource version: %d (%d)", version, s.versions.expired+1)
+	default:
+		return nil
+	}
+}
+
+// rechoosePause spaces out a dedicated watch's attempts to find a stream.
+const rechoosePause = 2 * time.Second
+
+// choose holds the stream that suits the request now, in place of any other.
+func (w *Watcher) choose(hold func(context.Context, *Request) (*stream, error)) error {
+	s, err := hold(w.ctx, w.request)
+	w.releaseStream()
+	w.stream, w.rechoose = s, time.Now().Add(rechoosePause)
+	switch miss, _ := errors.AsType[Miss](err); source.Reason(miss) {
+	case source.Aggregated, source.Unwatchable, source.FieldSelector, source.UnknownFormat:
+		w.shareable = false
+	}
+	return err
+}
+
+// join returns a cursor's feed from a version that the cluster has given, or nil if no live stream covers it.
+func (w *Watcher) join(version uint64) feed {
+	if !w.shareable || version == 0 {
+		return nil
+	}
+	if (w.stream == nil || !w.stream.isLive()) && !time.Now().Before(w.rechoose) {
+		_ = w.choose(w.cache.hold) // without a stream the watch stays dedicated
+	}
+	if w.stream == nil || w.stream.key.format.Encoding != w.Encoding {
+		return nil
+	}
+	v, err := w.stream.view()
+	if err != nil || v.outOfContact {
+		return nil
+	}
+	cursor := v.store.Resume(w.filter, version)
+	if cursor == nil {
+		return nil
+	}
+	w.stream.noteVersion(v.store, version)
+	return w.newCursorFeed(v, cursor)
+}
+
+// resume goes on from a version that the cluster has given: on a stream if it can, and else on a watch of its own.
+func (w *Watcher) resume(t *wire.Type, version uint64) feed {
+	w.rechoose = time.Time{}
+	if joined := w.join(version); joined != nil {
+		return joined
+	}
+	why := error(Miss(source.StreamDown))
+	if w.stream != nil {
+		if v, err := w.stream.view(); err != nil {
+			why = err
+		} else if !v.outOfContact {
+			why = Miss(source.BeforeHistory)
+		}
+	}
+	miss, _ := errors.AsType[Miss](why)
+	w.standing.Store(&standing{reason: source.Reason(miss)})
+	dedicated := w.newDedicatedFeed(wire.FormatVersion(version), miss)
+	dedicated.typ = t
+	return dedicated
+}
+
+// cursorFeed reads a stream's log.
+type cursorFeed struct {
+	watcher *Watcher
+	store   *store.Store
+	cursor  *store.Cursor
+	// unproven is set while the cursor's version may be one that the cluster never had, or no longer has.
+	unproven bool
+}
+
+func (w *Watcher) newCursorFeed(v view, cursor *store.Cursor) feed {
+	now := &standing{reason: source.Shared, cursor: cursor}
+	if v.outOfContact {
+		now.reason = source.OldData
+	}
+	w.standing.Store(now)
+	w.stream.mu.Lock()
+	defer w.stream.mu.Unlock()
+	return &cursorFeed{watcher: w, store: v.store, cursor: cursor, unproven: cursor.Version() > w.stream.knownVersionLocked()}
+}
+
+var errAskAgain = errors.New("it is time to ask for the cluster's version again")
+
+func (f *cursorFeed) read(batch *wire.Batch) (feed, error) {
+	w, ctx := f.watcher, f.watcher.ctx
+	if f.unproven && f.cursor.Version() > f.store.Head() {
+		current, err := w.stream.currentVersion(ctx, f.store)
+		if err == nil && current < f.cursor.Version() {
+			return nil, aheadOfCluster(f.cursor.Version(), current)
+		}
+		if f.unproven = err != nil; f.unproven {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeoutCause(ctx, w.cache.tuning.MaxBackoff, errAskAgain)
+			defer cancel()
+		}
+	}
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	switch err := f.cursor.Read(ctx, batch); {
+	case err == nil, errors.Is(err, errAskAgain):
+		return nil, nil
+	case errors.Is(err, errMoved), errors.Is(err, store.ErrNotCovered):
+		return w.resume(f.store.Type(), f.cursor.Version()), nil
+	case errors.Is(err, errGone):
+		return nil, io.EOF
+	case errors.Is(err, store.ErrFellBehind):
+		return nil, expired("too old resource version: %d: %v", f.cursor.Version(), err)
+	default:
+		return nil, err
+	}
+}
+
+func (f *cursorFeed) farewell() (*wire.Object, error) {
+	return f.store.Type().Bookmark(wire.FormatVersion(f.cursor.Version()), false), nil
+}
+
+func (f *cursorFeed) close() { f.cursor.Close() }

@@ -199,7 +199,7 @@ func (s *stream) audit(st *store.Store, silent bool) (contradiction error) {
 	}
 	// Only a CRD can change objects under their versions while the server runs.
 	if s.resource.BuiltIn || s.key.format.Shape != wire.Full {
-		client.Accept, client.Query = upstream.MetadataAccept, nil
+		client.Accept, client.Query = wire.MetadataAccept, nil
 	}
 	page, err := client.List(s.ctx, at, func(_ int, items []*wire.Object) error {
 		slot.noteProgress()

@@ -19,7 +19,7 @@ import (
 // and while the proxy may not watch the collection it says nothing.
 func (c *Cache) Notify(ctx context.Context, collection apipath.Collection, changed func(namespace string)) {
 	n := notifier{
-		client: c.client(c.opts.Own, collection, upstream.MetadataAccept), changed: changed,
+		client: c.client(c.opts.Own, collection, wire.MetadataAccept), changed: changed,
 		retry: backoff.Backoff{Max: c.tuning.MaxBackoff},
 	}
 	var refused refusals

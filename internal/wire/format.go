@@ -84,6 +84,9 @@ func (f Format) Accept() string {
 	return fmt.Sprintf("%s;as=%s;g=%s;v=v1", f.Encoding, f.Shape, metaGroup)
 }
 
+// MetadataAccept asks a watch for metadata alone, where the server can give it.
+var MetadataAccept = Format{JSON, Metadata}.Accept() + "," + string(JSON)
+
 // ListAccept turns a watch's Accept header into that of the matching list.
 func ListAccept(watchAccept string) string {
 	watchAccept = strings.ReplaceAll(watchAccept, ";stream=watch", "")

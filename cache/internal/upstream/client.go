@@ -22,9 +22,6 @@ import (
 // shortTimeout bounds the requests whose answer is small.
 const shortTimeout = 10 * time.Second
 
-// MetadataAccept asks for metadata alone, where the server can give it.
-var MetadataAccept = wire.Format{Encoding: wire.JSON, Shape: wire.Metadata}.Accept() + "," + string(wire.JSON)
-
 // Client reads one collection, as one identity and in one format.
 type Client struct {
 	Transport http.RoundTripper
@@ -59,15 +56,6 @@ func IsPassing(err error) bool {
 	return code == 0 && !errors.Is(err, wire.ErrMalformed) || code == http.StatusTooManyRequests || code >= http.StatusInternalServerError
 }
 
-func (c *Client) newRequest(ctx context.Context, path string, query url.Values, accept string) *http.Request {
-	request := &http.Request{
-		Method: http.MethodGet,
-		URL:    &url.URL{Path: path, RawPath: path, RawQuery: query.Encode()},
-		Header: http.Header{"Accept": {accept}},
-	}
-	return request.WithContext(ctx)
-}
-
 func (c *Client) queryWith(extra url.Values) url.Values {
 	query := url.Values{}
 	maps.Copy(query, c.Query)
@@ -91,7 +79,7 @@ func (c *Client) send(request *http.Request) (*http.Response, error) {
 func (c *Client) fetch(ctx context.Context, path string, query url.Values, accept string, patience time.Duration) ([]byte, http.Header, error) {
 	guard := newGuard(ctx, patience)
 	defer guard.close()
-	request := c.newRequest(guard.ctx, path, query, accept)
+	request := apipath.NewGet(guard.ctx, path, query, accept)
 	request.Header.Set("Accept-Encoding", "gzip")
 	response, err := c.send(request)
 	if err != nil {

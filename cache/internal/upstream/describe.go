@@ -108,7 +108,7 @@ func (c *Client) Definition(ctx context.Context) (Definition, error) {
 		} `json:"items"`
 	}
 	list, err := getJSON[definitions](ctx, c, c.Prefix+"/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
-		byName(c.Resource+"."+c.Group), wire.ListAccept(MetadataAccept))
+		byName(c.Resource+"."+c.Group), wire.ListAccept(wire.MetadataAccept))
 	if err != nil || len(list.Items) == 0 {
 		return Definition{}, err
 	}

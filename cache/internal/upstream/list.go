@@ -101,7 +101,7 @@ func (c *Client) List(ctx context.Context, at url.Values, visit func(attempt int
 // It sends no selector but the given one, since most make an old server scan the collection.
 func (c *Client) CurrentVersion(ctx context.Context, cheapSelector url.Values) (string, error) {
 	probe := *c
-	probe.Accept, probe.Query, probe.Patience = MetadataAccept, cheapSelector, min(c.Patience, shortTimeout)
+	probe.Accept, probe.Query, probe.Patience = wire.MetadataAccept, cheapSelector, min(c.Patience, shortTimeout)
 	page, err := probe.page(ctx, url.Values{"limit": {"1"}})
 	if err != nil {
 		return "", err

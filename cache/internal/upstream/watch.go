@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -105,7 +106,7 @@ func (c *Client) Watch(ctx context.Context, from *Position, timeout time.Duratio
 		query.Set("timeoutSeconds", strconv.Itoa(int(timeout/time.Second)))
 	}
 	guard := newGuard(ctx, c.Patience)
-	request := c.newRequest(guard.ctx, c.Path(), c.queryWith(query), c.Accept)
+	request := apipath.NewGet(guard.ctx, c.Path(), c.queryWith(query), c.Accept)
 	request.Close = from.headless // retires the connection, should it swallow this request too
 	asked := time.Now()
 	response, err := c.send(request) //nolint:bodyclose // the feed owns it

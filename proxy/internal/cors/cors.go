@@ -1,0 +1,76 @@
+// Package cors lets browsers on allowed origins call the API.
+package cors
+
+import (
+	"fmt"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/watchproxy/watchproxy/internal/source"
+)
+
+// Origins are the patterns of --cors-allowed-origins.
+type Origins []*regexp.Regexp
+
+// Compile reads regular expressions, each of which must match a whole origin, with or without its scheme.
+// Otherwise example.com would let in example.com.evil.test.
+func Compile(patterns []string) (Origins, error) {
+	var origins Origins
+	for _, pattern := range patterns {
+		if _, err := regexp.Compile(pattern); err != nil {
+			return nil, fmt.Errorf("cors-allowed-origins: %w", err)
+		}
+		origins = append(origins, regexp.MustCompile(`^(?:[a-z][a-z0-9+.-]*:(?://)?)?(?:`+pattern+`)$`))
+	}
+	return origins, nil
+}
+
+func (o Origins) allow(origin string) bool {
+	return origin != "" && slices.ContainsFunc(o, func(pattern *regexp.Regexp) bool { return pattern.MatchString(origin) })
+}
+
+// Apply sets the headers that an allowed origin needs, and reports whether the request is a preflight that they answer.
+func (o Origins) Apply(header http.Header, r *http.Request) (preflight bool) {
+	origin := r.Header.Get("Origin")
+	if !o.allow(origin) {
+		return false
+	}
+	header.Add("Vary", "Origin")
+	header.Set("Access-Control-Allow-Origin", origin)
+	header.Set("Access-Control-Allow-Credentials", "true")
+	header.Set("Access-Control-Expose-Headers", "Date, Retry-After, Warning, "+source.Header+", "+source.ReasonHeader)
+	if r.Method != http.MethodOptions || r.Header.Get("Access-Control-Request-Method") == "" {
+		return false
+	}
+	header.Set("Access-Control-Allow-Methods", "GET, HEAD, POST, PUT, PATCH, DELETE")
+	header["Access-Control-Allow-Headers"] = r.Header["Access-Control-Request-Headers"]
+	header.Set("Access-Control-Max-Age", "600")
+	return true
+}
+
+// AllowUpgrade decides on a WebSocket, which no browser holds to the headers above. With no patterns
+// a token is enough, as it is for the cluster: a page can't borrow one, as it could a cookie.
+func (o Origins) AllowUpgrade(r *http.Request, anonymous bool) bool {
+	origin := r.Header.Get("Origin")
+	if origin == "" || o.allow(origin) || len(o) == 0 && !anonymous {
+		return true
+	}
+	// Clients that are no browsers send the server's own address.
+	parsed, err := url.Parse(origin)
+	return err == nil && strings.EqualFold(parsed.Host, r.Host)
+}
+
+// Strip takes the cluster's own CORS headers out of an answer that gets ours.
+func (o Origins) Strip(upstream http.Header) {
+	if len(o) == 0 {
+		return
+	}
+	for name := range upstream {
+		if strings.HasPrefix(name, "Access-Control-") {
+			delete(upstream, name)
+		}
+	}
+}

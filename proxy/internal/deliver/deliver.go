@@ -1,0 +1,85 @@
+// Package deliver writes lists and watch events to a consumer.
+package deliver
+
+import (
+	"net/http"
+	"strings"
+	"sync"
+
+	"github.com/klauspost/compress/gzip"
+
+	"github.com/watchproxy/watchproxy/internal/wire"
+)
+
+// gzipThreshold is the API server's.
+const gzipThreshold = 128 << 10
+
+var gzipWriters = sync.Pool{New: func() any {
+	writer, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed) // fails only for an unknown level
+	return writer
+}}
+
+func setHeaders(header http.Header, contentType string, warnings []string) {
+	header.Set("Content-Type", contentType)
+	header.Set("Cache-Control", "no-cache, private")
+	for _, warning := range warnings {
+		header.Add("Warning", warning)
+	}
+}
+
+// List writes a list, gzipped if it is large and the consumer takes that.
+func List(w http.ResponseWriter, r *http.Request, list *wire.List, warnings []string) error {
+	setHeaders(w.Header(), string(list.Type.Encoding), warnings)
+	if !acceptsGzip(r) || list.Size() <= gzipThreshold {
+		_, err := list.WriteTo(w)
+		return err
+	}
+	w.Header().Set("Content-Encoding", "gzip")
+	w.Header().Add("Vary", "Accept-Encoding")
+	compressed := gzipWriters.Get().(*gzip.Writer)
+	defer gzipWriters.Put(compressed)
+	defer compressed.Reset(nil)
+	compressed.Reset(w)
+	if _, err := list.WriteTo(compressed); err != nil {
+		return err
+	}
+	return compressed.Close()
+}
+
+func acceptsGzip(r *http.Request) bool {
+	for coding := range strings.SplitSeq(r.Header.Get("Accept-Encoding"), ",") {
+		if strings.TrimSpace(coding) == "gzip" {
+			return true
+		}
+	}
+	return false
+}
+
+// Events is the consumer's end of a watch.
+type Events interface {
+	// Send writes a batch that has events, and flushes it.
+	Send(*wire.Batch) error
+	Close()
+}
+
+type httpEvents struct {
+	writer     http.ResponseWriter
+	controller *http.ResponseController
+}
+
+// OpenHTTP sends the headers of a watch.
+func OpenHTTP(w http.ResponseWriter, encoding wire.Encoding, warnings []string) (Events, error) {
+	setHeaders(w.Header(), encoding.WatchContentType(), warnings)
+	w.WriteHeader(http.StatusOK)
+	events := &httpEvents{w, http.NewResponseController(w)}
+	return events, events.controller.Flush()
+}
+
+func (e *httpEvents) Send(batch *wire.Batch) error {
+	if _, err := e.writer.Write(batch.Bytes()); err != nil {
+		return err
+	}
+	return e.controller.Flush()
+}
+
+func (*httpEvents) Close() {}

@@ -1,0 +1,124 @@
+// Package forward sends a request to the cluster as it came, and the answer back as it comes.
+package forward
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"sync"
+
+	"github.com/watchproxy/watchproxy/internal/apipath"
+)
+
+// maxReplayBytes is above the 3 MiB that the API server accepts in a write.
+const maxReplayBytes = 4 << 20
+
+var (
+	// ErrBody is a request whose own body could not be read.
+	ErrBody = errors.New("reading the request's body")
+	// ErrEnd, as the cause for which a request's context ends, gives its answer a clean end.
+	ErrEnd = errors.New("connect again")
+)
+
+// Request is how one request is forwarded.
+type Request struct {
+	Transport http.RoundTripper
+	// Path is the escaped path within the cluster, and Root what stood before it.
+	Root, Path string
+	// Server is the cluster's URL.
+	Server string
+	// Streams is set when the body may be one side of a conversation, and can't be read ahead.
+	Streams bool
+	// Inspect sees the answer first. It may change it, or return an error to have Fail answer instead.
+	Inspect func(*http.Response) error
+	Fail    func(error)
+}
+
+// Serve forwards the request.
+func (f *Request) Serve(w http.ResponseWriter, r *http.Request) {
+	if err := f.makeReplayable(r); err != nil {
+		f.Fail(fmt.Errorf("%w: %w", ErrBody, err))
+		return
+	}
+	proxy := httputil.ReverseProxy{
+		Transport:      f.Transport,
+		Rewrite:        f.rewrite,
+		ModifyResponse: func(response *http.Response) error { return f.modify(r.Context(), response) },
+		ErrorHandler:   func(_ http.ResponseWriter, _ *http.Request, err error) { f.Fail(err) },
+		ErrorLog:       quiet,
+		BufferPool:     buffers{},
+	}
+	proxy.ServeHTTP(w, r)
+}
+
+// quiet drops what ReverseProxy says of a cut answer. The consumer sees the cut, and a lasting fault is logged elsewhere.
+var quiet = log.New(io.Discard, "", 0)
+
+// makeReplayable reads a write's body ahead, so that the transport can send it again after a GOAWAY that refused it.
+func (f *Request) makeReplayable(r *http.Request) error {
+	if f.Streams || r.ContentLength == 0 || r.ContentLength > maxReplayBytes {
+		return nil
+	}
+	body, err := io.ReadAll(io.LimitReader(r.Body, maxReplayBytes+1))
+	if len(body) > maxReplayBytes {
+		r.Body = io.NopCloser(io.MultiReader(bytes.NewReader(body), r.Body))
+	} else {
+		apipath.SetBody(r, body)
+	}
+	return err
+}
+
+func (f *Request) rewrite(r *httputil.ProxyRequest) {
+	path, _ := url.PathUnescape(f.Path) // the server has parsed it once already
+	// ReverseProxy drops the parameters that it can't parse, but that is for the cluster to decide.
+	r.Out.URL = &url.URL{Path: path, RawPath: f.Path, RawQuery: r.In.URL.RawQuery, ForceQuery: r.In.URL.ForceQuery}
+	r.Out.Host = ""
+	if client, _, err := net.SplitHostPort(r.In.RemoteAddr); err == nil {
+		hops := append(r.In.Header.Values("X-Forwarded-For"), client)
+		r.Out.Header.Set("X-Forwarded-For", strings.Join(hops, ", "))
+	}
+}
+
+func (f *Request) modify(ctx context.Context, response *http.Response) error {
+	if location := response.Header.Get("Location"); strings.HasPrefix(location, "/") && !strings.HasPrefix(location, "//") {
+		if server, err := url.Parse(f.Server); err == nil {
+			base := strings.TrimSuffix(server.EscapedPath(), "/") + "/"
+			response.Header.Set("Location", f.Root+"/"+strings.TrimPrefix(strings.TrimPrefix(location, base), "/"))
+		}
+	}
+	if response.ContentLength < 0 && response.StatusCode == http.StatusOK {
+		response.Body = endable{response.Body, ctx}
+	}
+	return f.Inspect(response)
+}
+
+// endable lets a watch be ended cleanly. Clients resume after that, but list again after a reset.
+type endable struct {
+	io.ReadCloser
+	ctx context.Context
+}
+
+func (e endable) Read(p []byte) (int, error) {
+	n, err := e.ReadCloser.Read(p)
+	if err != nil && errors.Is(context.Cause(e.ctx), ErrEnd) {
+		err = io.EOF
+	}
+	return n, err
+}
+
+const bufferSize = 32 << 10
+
+var bufferPool = sync.Pool{New: func() any { return new([bufferSize]byte) }}
+
+type buffers struct{}
+
+func (buffers) Get() []byte  { return bufferPool.Get().(*[bufferSize]byte)[:] }
+func (buffers) Put(b []byte) { bufferPool.Put((*[bufferSize]byte)(b)) }

@@ -33,6 +33,7 @@ func (e *exam) checkEndpoints(ctx context.Context, c client) {
 	if e.For == ArgoCD {
 		openAPI := get("/openapi/v2")
 		openAPI.accept = "application/com.github.proto-openapi.spec.v2@v1.0+protobuf, "
+		c.timeout *= 2 // it may have to be built first
 		e.needs("openapi", c.do(ctx, openAPI, nil))
 	}
 }

@@ -2,6 +2,8 @@
 package cli
 
 import (
+	"fmt"
+	"net/http"
 	"os"
 	"strings"
 	"testing"
@@ -94,5 +96,15 @@ func unreachable(t *testing.T, name string) bed.KubeContext {
 
 func waitCode(t *testing.T, client *bed.Client, path string, want int) {
 	t.Helper()
-	bed.WaitFor(t, "the status of "+path, want, func() int { return client.Get(path).Code })
+	bed.WaitFor(t, "the status of "+path, want, func() int { return client.Do(http.MethodGet, path, nil).Code })
+}
+
+func waitBody(t *testing.T, client *bed.Client, path, want string) {
+	t.Helper()
+	bed.Eventually(t, func() error {
+		if body := string(client.Do(http.MethodGet, path, nil).Body); !strings.Contains(body, want) {
+			return fmt.Errorf("no %q in %s", want, body)
+		}
+		return nil
+	})
 }

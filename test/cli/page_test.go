@@ -18,7 +18,7 @@ func TestThePageIsLiveSafeAndReadable(t *testing.T) {
 	proxy, user := startBusy(t, f)
 	b := startBrowser(t)
 	b.open(proxy.AdminURL)
-	contains(t, b.waitText("main > :first-child", "Cluster edge is down"), "refused")
+	contains(t, b.waitText("main > section:first-of-type", "Cluster edge is down"), "refused")
 	b.waitText("#clusters tbody tr", "edge down")
 	b.waitText("#tiles", "Watches saved 2 3 watches on 1 stream")
 	b.waitText("#consumers", user.Name+" configmaps 3 0")

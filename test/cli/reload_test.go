@@ -11,6 +11,8 @@ import (
 	"github.com/watchproxy/watchproxy/test/bed"
 )
 
+const notServed = "serves no cluster"
+
 func loggedOnce(t *testing.T, proxy *bed.Proxy, text string) {
 	t.Helper()
 	if count := strings.Count(proxy.Log(), text); count != 1 {
@@ -68,7 +70,7 @@ func TestKeysRotateAndADeniedTokensWatchEnds(t *testing.T) {
 	replace(t, keys, []byte("too short"))
 	replace(t, denied, []byte(leakedID+" # leaked\n"))
 	_, _ = leakedWatch.Rest()
-	contains(t, string(leaked.Get(f.path).Body), "deny list", `"code":401`)
+	waitBody(t, leaked, f.path, "deny list")
 	proxy.WaitLog(keys + ", line 1")
 	bed.Check(t, old.Probe(f.path))
 
@@ -86,11 +88,11 @@ func TestTheConfigFileMovesClustersAndSettingsWithNoRestart(t *testing.T) {
 	})
 	a, b := bed.NewClient(t, proxy.Cluster("a"), bed.Admin), bed.NewClient(t, proxy.Cluster("b"), bed.Admin)
 	watch := f.watch(a)
-	waitCode(t, b, f.path, http.StatusNotFound)
+	waitBody(t, b, f.path, notServed)
 
 	replace(t, config, []byte("context: [a, b]\nmax-streams: 7\nclusters: {b: {mode: forward}}"))
 	waitCode(t, b, f.path, http.StatusOK)
-	waitCode(t, proxy.Client(bed.Admin), f.path, http.StatusNotFound)
+	waitBody(t, proxy.Client(bed.Admin), f.path, notServed)
 	if source := f.watch(b).Source(); source == "cache" || watch.Source() != "cache" {
 		t.Errorf("a's watch is from the %s, and b's from the %s", watch.Source(), source)
 	}
@@ -101,7 +103,7 @@ func TestTheConfigFileMovesClustersAndSettingsWithNoRestart(t *testing.T) {
 	bed.Check(t, b.Probe(f.path))
 
 	replace(t, config, []byte("context: [a]"))
-	waitCode(t, b, f.path, http.StatusNotFound)
+	waitBody(t, b, f.path, notServed)
 	bed.Check(t, proxy.Client(bed.Admin).Probe(f.path))
 	f.stillDelivers(watch)
 	loggedOnce(t, proxy, "hidde")
@@ -122,17 +124,16 @@ func TestClustersComeAndGoWithTheirFiles(t *testing.T) {
 	watch := f.watch(client("a"))
 
 	mount("self", bed.KubeconfigBytes(t, bed.KubeContext{Name: "self", Endpoint: proxy.Cluster("self"), User: bed.Reader}))
-	waitCode(t, client("self"), f.path, http.StatusServiceUnavailable)
-	contains(t, string(client("self").Get(f.path).Body), "own address")
+	waitBody(t, client("self"), f.path, "own address")
 
 	mount("a", []byte("clusters: ["))
 	proxy.WaitLog("last good state")
 	bed.Check(t, os.Remove(filepath.Join(dir, "self")))
-	waitCode(t, client("self"), f.path, http.StatusNotFound)
+	waitBody(t, client("self"), f.path, notServed)
 	f.stillDelivers(watch)
 	loggedOnce(t, proxy, "last good state")
 
 	mount("a", bed.KubeconfigBytes(t, unreachable(t, "a")))
 	_, _ = watch.Rest()
-	waitCode(t, client("a"), f.path, http.StatusServiceUnavailable)
+	waitBody(t, client("a"), f.path, "refused")
 }

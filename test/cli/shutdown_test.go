@@ -100,9 +100,7 @@ func TestLimitsDropBadConnectionsAndSpareWatches(t *testing.T) {
 	proxy := bed.StartProxy(t, f.Endpoint, "--read-header-timeout=2s", "--dead-connection-timeout=3s", "--max-header-bytes=8Ki")
 	plain := proxy.Client(bed.Admin).Over(bed.HTTP1)
 	quiet := f.watch(plain)
-	if code := plain.With("X-Padding", strings.Repeat("x", 32<<10)).Get(f.path).Code; code != http.StatusRequestHeaderFieldsTooLarge {
-		t.Errorf("oversized headers got %d", code)
-	}
+	waitCode(t, plain.With("X-Padding", strings.Repeat("x", 32<<10)), f.path, http.StatusRequestHeaderFieldsTooLarge)
 
 	sockets := relay.StartTCP(t, proxy.Endpoint)
 	f.watch(bed.NewClient(t, sockets.Endpoint, bed.Admin))

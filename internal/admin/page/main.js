@@ -50,8 +50,8 @@ function showTable(id, title, note, allRows, columns) {
 function drawProblems({ problems, clusters }) {
   const card = (p) => element('div', `card problem ${tone(p.state)}`,
     element('h2', '', p.title),
-    p.cause && element('p', '', p.cause),
-    p.cure && element('p', 'quiet', `To mend it: ${p.cure}`),
+    p.cause && element('p', '', p.identity && `As ${p.identity}: `, p.cause),
+    p.cure && element('p', 'quiet', p.cure),
     p.manifest && element('pre', '', p.manifest));
   const calm = clusters.length > 0
     ? { state: 'ready', title: `All is well: ${counted(clusters.length, 'cluster')} ready` }
@@ -80,7 +80,7 @@ function draw() {
     count('Streams', 'streamCount'), count('Watches', 'watches'), count('Saved', 'saved'), count('In/s', 'rateIn'), count('Out/s', 'rateOut'),
   ]);
   showTable('streams', 'Streams', counted(summary.streams.length, 'shared upstream watch', 'shared upstream watches'), summary.streams, [
-    cluster, ['Resource', (s) => s.resource], ['Scope', (s) => [s.prefix, s.namespace || 'all', s.format].filter(Boolean).join(' · '), 'quiet'], state,
+    cluster, ['Resource', (s) => s.resource], ['Scope', (s) => [s.prefix, s.namespace || 'all namespaces', s.format].filter(Boolean).join(' · '), 'quiet'], state,
     count('Watches', 'consumers'), count('Objects', 'objects'), ['Size', (s) => bytes(s.bytes), 'number'],
     count('Events/s', 'rate'), ['Last contact', (s) => ago(s.lastContact), 'number'], count('Reconnects', 'reconnects'),
   ]);

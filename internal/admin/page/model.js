@@ -74,7 +74,7 @@ function byUser(consumers) {
 
 // clusterProblems tells an outage once, and not again for each stream that it stops.
 function clusterProblems(c) {
-  const problem = (state, title, fault) => ({ state, title, cause: fault?.cause, cure: fault?.cure, manifest: fault?.manifest });
+  const problem = (state, title, fault) => ({ state, title, cause: fault?.cause, identity: fault?.identity, cure: fault?.cure, manifest: fault?.manifest });
   const failing = c.state === 'down' ? [] : (c.streams ?? []).filter((s) => s.state === 'stale' || (s.state !== 'live' && s.lastError));
   const problems = failing.map((s) => problem(s.state, `Stream of ${s.resource} in ${c.name} is ${s.state}`, s.lastError));
   if (c.state !== 'ready' && !problems.some((p) => p.cause === c.lastError?.cause)) {

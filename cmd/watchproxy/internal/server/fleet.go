@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
+	"slices"
 
 	"github.com/rs/zerolog"
 
@@ -23,6 +25,9 @@ type fleet struct {
 	options *config.Options
 	entries []cluster.Entry
 	open    map[string]*cluster.Cluster
+	// members and root are what the proxy was last given.
+	members []proxy.Member
+	root    string
 }
 
 func loadFleet(process Process, api *listener) (*fleet, error) {
@@ -79,11 +84,18 @@ func (f *fleet) apply(p *proxy.Proxy) error {
 		}
 		members = append(members, member)
 	}
-	p.SetClusters(members, f.atRoot())
+	if root := f.atRoot(); root != f.root || !slices.EqualFunc(members, f.members, sameMember) {
+		p.SetClusters(members, root)
+		f.members, f.root = members, root
+	}
 	maps.DeleteFunc(f.open, func(name string, c *cluster.Cluster) bool { return open[name] == c })
 	f.close()
 	f.open = open
 	return errors.Join(errs...)
+}
+
+func sameMember(a, b proxy.Member) bool {
+	return a.Name == b.Name && a.Cluster == b.Cluster && fmt.Sprint(a.Err) == fmt.Sprint(b.Err) && reflect.DeepEqual(a.Settings, b.Settings)
 }
 
 // connect returns both a cluster and an error if the cluster goes on with its last good credential.

@@ -11,8 +11,9 @@ import (
 )
 
 const (
-	v2Path    = "/openapi/v2"
-	v3Widgets = "/openapi/v3/apis/example.com/v1"
+	v2Path     = "/openapi/v2"
+	v2Protobuf = "application/com.github.proto-openapi.spec.v2@v1.0+protobuf"
+	v3Widgets  = "/openapi/v3/apis/example.com/v1"
 )
 
 func withV3() *fake {
@@ -57,9 +58,19 @@ func TestV3IsFilledInOnlyWhereClientsHaveNoV2(t *testing.T) {
 
 func TestProtobufKeepsAnyTextOfACRD(t *testing.T) {
 	cluster := bareAPI().with(crdsPath, crds("1", `a: \"b\" \u007f\u0085\u2028\uffff 😀 </>`))
-	got := get(t, newShim(nil, nil), cluster, v2Path, "Accept", "application/com.github.proto-openapi.spec.v2@v1.0+protobuf").is(200, source.Shim)
+	got := get(t, newShim(nil, nil), cluster, v2Path, "Accept", v2Protobuf).is(200, source.Shim)
 	if err := proto.Unmarshal([]byte(got.body), &openapiv2.Document{}); err != nil {
 		t.Fatal(err)
 	}
 	got.has("a: \"b\" \u007f\u0085\u2028\uffff 😀 </>")
+}
+
+func TestOneUnusualV3DocumentCostsTheOthersNothing(t *testing.T) {
+	for _, unusual := range []string{
+		`{"components":{"schemas":{"Odd":{"type":["string","null"]}}}}`,
+		`{"paths":{"/odd":{"patch":{"parameters":[{"$ref":"#/components/parameters/p"}]}}}}`,
+	} {
+		cluster := withV3().with("/openapi/v3/apis/apiextensions.k8s.io/v1", unusual)
+		get(t, newShim(nil, nil), cluster, v2Path, "Accept", v2Protobuf).is(200, source.Shim).has("A widget.")
+	}
 }

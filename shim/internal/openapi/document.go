@@ -56,6 +56,8 @@ type response struct {
 	Description string `json:"description"`
 }
 
+func responseOK() map[string]response { return map[string]response{"200": {"OK"}} }
+
 type requestBody struct {
 	Content map[string]struct{} `json:"content"`
 }
@@ -97,7 +99,7 @@ func (d *document) add(r discovery.Resource, crdSchema json.RawMessage) {
 	item.Patch = &operation{
 		Kind:      kind,
 		Action:    "patch",
-		Responses: map[string]response{"200": {"OK"}},
+		Responses: responseOK(),
 		// Strategic merge is left out, so that kubectl computes such a patch from its own types and not from an empty model.
 		RequestBody: &requestBody{map[string]struct{}{"application/json-patch+json": {}, "application/merge-patch+json": {}, "application/apply-patch+yaml": {}}},
 	}

@@ -131,7 +131,11 @@ func (inv inventory) build(ctx context.Context, c upstream.Client) (*document, e
 		}
 	}
 	parts, err := upstream.Map(ctx, inv.Published, func(ctx context.Context, p published) (document, error) {
-		return upstream.Get[document](ctx, c, v3Root+"/"+p.Key, upstream.JSON)
+		part, err := upstream.Get[document](ctx, c, v3Root+"/"+p.Key, upstream.JSON)
+		if _, odd := errors.AsType[*json.UnmarshalTypeError](err); odd {
+			return document{}, nil // one API's unusual schema must not cost the others theirs
+		}
+		return part, err
 	})
 	for _, part := range parts {
 		d.merge(&part)

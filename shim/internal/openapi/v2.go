@@ -31,9 +31,9 @@ func (d *document) toV2(protobuf bool) (*reply.Document, error) {
 	for _, m := range d.Components.Schemas {
 		m.visit((*model).downgrade)
 	}
-	for _, item := range d.Paths {
-		downgradeParameters(item.Parameters)
-		downgradeParameters(item.Patch.Parameters)
+	for path, item := range d.Paths {
+		d.Paths[path] = pathItem{downgradeParameters(item.Parameters), item.Patch}
+		item.Patch.Parameters, item.Patch.Responses = downgradeParameters(item.Patch.Parameters), responseOK()
 		if body := item.Patch.RequestBody; body != nil {
 			item.Patch.Consumes, item.Patch.RequestBody = slices.Sorted(maps.Keys(body.Content)), nil
 		}
@@ -57,11 +57,16 @@ func (d *document) toV2(protobuf bool) (*reply.Document, error) {
 	return reply.New(v2Protobuf, body), err
 }
 
-func downgradeParameters(parameters []parameter) {
-	for i, p := range parameters {
-		parameters[i].Type, parameters[i].Schema = "string", nil
+// downgradeParameters keeps those of the path and the query, which are all that clients read.
+func downgradeParameters(v3 []parameter) (v2 []parameter) {
+	for _, p := range v3 {
+		downgraded := parameter{Name: p.Name, In: p.In, Required: p.Required || p.In == "path", Type: "string"}
 		if p.Schema != nil && (p.Schema.Type == "boolean" || p.Schema.Type == "integer") {
-			parameters[i].Type = p.Schema.Type
+			downgraded.Type = p.Schema.Type
+		}
+		if p.In == "path" || p.In == "query" {
+			v2 = append(v2, downgraded)
 		}
 	}
+	return v2
 }

@@ -73,12 +73,10 @@ func (b *Budget) evictIdle(enough func() bool) bool {
 	}
 	var idle []candidate
 	for _, s := range b.allStreams() {
-		s.cache.mu.Lock()
 		// A refused stream holds nothing, and is what remembers the refusal.
 		if s.holders.Load() == 0 && (s.refusal() == nil || b.streams.Load() >= b.maxStreams) {
-			idle = append(idle, candidate{s, s.used.UnixNano()})
+			idle = append(idle, candidate{s, s.used.Load().UnixNano()})
 		}
-		s.cache.mu.Unlock()
 	}
 	slices.SortFunc(idle, func(a, b candidate) int { return cmp.Compare(a.used, b.used) })
 	for _, s := range idle {

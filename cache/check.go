@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/watchproxy/watchproxy/cache/internal/store"
 	"github.com/watchproxy/watchproxy/cache/internal/upstream"
@@ -118,9 +116,9 @@ func (s *stream) reset(st *store.Store, contradiction error) error {
 }
 
 func (s *stream) resetLocked(contradiction error) {
-	cause := "drift"
+	cause, trustedFrom := "drift", s.store.Head()+1
 	if errors.Is(contradiction, store.ErrRewound) {
-		cause = "rewind"
+		cause, trustedFrom = "rewind", 0 // the head is now in the future
 	} else if errors.Is(contradiction, store.ErrContent) {
 		cause = "content"
 	}
@@ -131,84 +129,6 @@ func (s *stream) resetLocked(contradiction error) {
 	expired := apierrors.NewResourceExpired("watchproxy: list again: " + contradiction.Error())
 	s.store.Interrupt(expired)
 	s.dropStoreLocked(expired, cause)
-	s.versions.wasReset = true
+	s.versions = versions{trustedFrom: trustedFrom, wasReset: true}
 	s.answered = make(chan struct{})
-}
-
-// audits schedules the comparisons of a store with a list.
-type audits struct {
-	due     time.Time
-	running bool
-	// version is the store's head at the last one.
-	version uint64
-}
-
-// suspectOutage is long enough for etcd to have been restored, and written past our version.
-const suspectOutage = 3 * time.Second
-
-func (a *audits) postpone(now time.Time, interval time.Duration) {
-	a.due = now.Add(wait.Jitter(interval*3/4, 1.0/3))
-}
-
-func (a *audits) noteOutage(now time.Time, length time.Duration) {
-	if length >= suspectOutage {
-		a.due, a.version = now, 0
-	}
-}
-
-func (s *stream) startAuditLocked(now time.Time) {
-	interval := s.cache.tuning.DriftCheckInterval
-	if interval == 0 || s.audits.running || now.Before(s.audits.due) || !s.contact.lost.IsZero() {
-		return
-	}
-	st := s.store
-	silent := s.audits.version == st.Head()
-	s.audits.running, s.audits.version = true, st.Head()
-	s.cache.spawn(func() {
-		contradiction := s.audit(st, silent)
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.audits.running = false
-		s.audits.postpone(time.Now(), interval)
-		switch {
-		case contradiction == nil || s.store != st:
-		case !silent:
-			s.resetLocked(contradiction)
-		case st.Head() == s.audits.version:
-			s.relistLocked("silence")
-		}
-	})
-}
-
-// audit compares the store with a list at its own version. A list that fails proves nothing.
-// If nothing has come since the last audit, it compares with the present: the watch may be deaf.
-func (s *stream) audit(st *store.Store, silent bool) (contradiction error) {
-	slot, err := s.cache.takeListSlot(s.ctx)
-	if err != nil {
-		return nil
-	}
-	defer slot.release()
-	snapshot := st.Snapshot(&store.Filter{})
-	if snapshot == nil {
-		return nil
-	}
-	version := wire.FormatVersion(snapshot.Version)
-	at, client := upstream.Exactly(version), *s.client
-	if silent {
-		at = nil
-	}
-	// Only a CRD can change objects under their versions while the server runs.
-	if s.resource.BuiltIn || s.key.format.Shape != wire.Full {
-		client.Accept, client.Query = wire.MetadataAccept, nil
-	}
-	page, err := client.List(s.ctx, at, func(_ int, items []*wire.Object) error {
-		slot.noteProgress()
-		st.Reuse(items)
-		return nil
-	})
-	if err != nil || !silent && page.ResourceVersion != version {
-		return nil
-	}
-	s.cache.opts.Metrics.UpstreamLists.WithLabelValues(s.cache.opts.Cluster, "audit").Inc()
-	return st.Compare(snapshot, page.List)
 }

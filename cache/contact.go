@@ -24,6 +24,8 @@ type contact struct {
 	last time.Time
 	// lost is when that stopped, or zero. A watch that is merely accepted doesn't clear it.
 	lost time.Time
+	// wentDead is set if that was noticed only by a time-out, and so is longer ago.
+	wentDead bool
 	// failure ended the last attempt, and is nil once a watch is accepted. fault explains the latest.
 	failure  error
 	fault    *diagnosis.Fault
@@ -76,16 +78,16 @@ func (s *stream) noteEvent(event wire.Event) {
 
 func (s *stream) regainLocked(now time.Time) {
 	c := &s.contact
-	if !c.lost.IsZero() {
-		s.audits.noteOutage(now, now.Sub(c.lost))
+	if c.wentDead || !c.lost.IsZero() && now.Sub(c.lost) >= suspectOutage {
+		s.audits.hasten(now)
 	}
-	c.last, c.lost, c.relisted, c.breaks = now, time.Time{}, false, 0
+	c.last, c.lost, c.wentDead, c.relisted, c.breaks = now, time.Time{}, false, false, 0
 	s.faults.Heal()
 }
 
 func (s *stream) noteListedLocked() {
 	c := &s.contact
-	c.last, c.lost, c.failure, c.refusal, c.relisted = time.Now(), time.Time{}, nil, nil, true
+	c.last, c.lost, c.wentDead, c.failure, c.refusal, c.relisted = time.Now(), time.Time{}, false, nil, nil, true
 	s.audits.postpone(c.last, s.cache.tuning.DriftCheckInterval)
 }
 
@@ -120,6 +122,7 @@ func (s *stream) noteFailure(verb string, err error) (pause time.Duration, verdi
 	}
 	refused := c.refusals.note(err, now)
 	c.failure, c.fault, pause = err, s.explain(verb, err), s.retry.Next(err)
+	c.wentDead = c.wentDead || accepted && upstream.Code(err) == 0 && c.fault.Kind == diagnosis.Timeout
 
 	switch code := upstream.Code(err); {
 	case errors.Is(err, errReset):
@@ -140,12 +143,13 @@ func (s *stream) noteFailure(verb string, err error) (pause time.Duration, verdi
 	}
 
 	if verdict = s.verdictLocked(err, refused); verdict != nil {
-		if pause = cheapRefusalPause; s.store != nil && !c.watched || !upstream.IsRefusal(err) || !s.demanded.Load() {
+		if pause = cheapRefusalPause; !upstream.IsRefusal(err) || !s.demanded.Load() {
 			pause = costlyRefusalPause
 		}
 		if !errors.Is(verdict, errGone) {
 			s.refuseLocked(verdict)
 		}
+		s.tryWatchFirst = verb == "watch"
 	}
 	// A cluster that can't be reached is reported once, and not by each of its streams.
 	isAnswer := upstream.Code(err) != 0 || errors.Is(err, wire.ErrMalformed)

@@ -207,7 +207,7 @@ func (d *dedicatedFeed) getOver(err error) error {
 		return context.Cause(d.watcher.ctx)
 	case upstream.Code(err) == http.StatusGone:
 		return d.noteExpired(err)
-	case d.delivered && !d.resumable():
+	case !d.resumable() && (d.delivered || !d.watcher.request.WantsState()):
 		return errPartialState
 	case errors.Is(err, upstream.ErrOver):
 		return nil
@@ -233,7 +233,7 @@ func (d *dedicatedFeed) farewell() (*wire.Object, error) {
 	switch {
 	case d.initial && d.delivered:
 		return nil, errPartialState
-	case d.resumable() && d.typ != nil:
+	case d.resumable() && d.position.Whole() && d.typ != nil:
 		return d.typ.Bookmark(d.position.ResourceVersion(), false), nil
 	default:
 		return nil, nil

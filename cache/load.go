@@ -107,9 +107,12 @@ func (s *stream) installLocked(list *wire.List, known uint64, result loaded) err
 		s.versions.renew(version)
 	}
 	s.position = upstream.At(list.ResourceVersion)
+	redefined := s.counts.lists > 0 && s.loaded.definition != result.definition
 	s.loaded, s.mustList = result, ""
 	s.counts.lists++
-	s.noteListedLocked()
+	if s.noteListedLocked(); redefined {
+		s.audits.hasten(time.Now().Add(definitionLag))
+	}
 	s.answerLocked()
 	return nil
 }

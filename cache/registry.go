@@ -135,7 +135,7 @@ func (c *Cache) holdIn(res *resource, r *Request, key streamKey) (*stream, error
 	}
 	key = c.chooseLocked(res, key)
 	if s := res.streams[key]; s != nil && r.Preference.OrJSON && key.format.Shape == wire.Full && s.refusal() == Miss(source.UnknownFormat) {
-		s.touchLocked()
+		s.touch()
 		key = c.chooseLocked(res, streamKey{namespace: r.Namespace, format: wire.Format{Encoding: wire.JSON}})
 	}
 	s := res.streams[key]
@@ -151,7 +151,7 @@ func (c *Cache) holdIn(res *resource, r *Request, key streamKey) (*stream, error
 		s.demanded.Store(true)
 	}
 	s.holders.Add(1)
-	s.touchLocked()
+	s.touch()
 	return s, nil
 }
 
@@ -162,7 +162,7 @@ func (c *Cache) chooseLocked(res *resource, key streamKey) streamKey {
 	case key.namespace == "" || wide != nil && wide.isLive():
 		return key.wide()
 	case wide != nil && wide.hasFailed():
-		wide.touchLocked() // so that it is tried again, and not started anew for each request
+		wide.touch() // so that it is tried again, and not started anew for each request
 		return key
 	case res.streams[key] != nil:
 		return key
@@ -239,20 +239,25 @@ func (c *Cache) streams() []*stream {
 func (c *Cache) tend(now time.Time) {
 	c.pages.expire(now)
 	c.baselines.expire(now)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for collection, res := range c.resources {
-		for key, s := range res.streams {
-			if wide := res.streams[key.wide()]; s.isExpiredLocked(now) || wide != nil && wide != s && s.canMergeInto(wide) {
-				c.retireLocked(s, errMoved)
-			} else {
-				s.tend(now)
-			}
-		}
-		if len(res.streams) == 0 && now.Sub(res.described) > briefly {
-			delete(c.resources, collection)
+	// Cache.mu isn't held meanwhile: a stream that is busy with a large list must hold up no other.
+	for _, s := range c.streams() {
+		if wide := c.wideFor(s); s.isExpired(now) || wide != nil && wide != s && s.canMergeInto(wide) {
+			c.retire(s, errMoved)
+		} else {
+			s.tend(now)
 		}
 	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	maps.DeleteFunc(c.resources, func(_ apipath.Collection, res *resource) bool {
+		return len(res.streams) == 0 && now.Sub(res.described) > briefly
+	})
+}
+
+func (c *Cache) wideFor(s *stream) *stream {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return s.resource.streams[s.key.wide()]
 }
 
 // Doubts returns a fault if the cluster's 401, 403 or 404 for a list or watch

@@ -17,24 +17,26 @@ func (w *Watcher) openShared() (feed, error) {
 	if err := w.choose(w.cache.holdAnswered); err != nil {
 		return nil, err
 	}
+	w.Encoding = w.stream.key.format.Encoding
+	w.standing.Store(&standing{reason: source.Shared})
+	version := wire.ParseVersion(r.ResourceVersion)
+	if r.HasVersion() && !r.WantsState() {
+		if err := w.stream.vetResume(version); err != nil {
+			return endedFeed{err}, nil
+		}
+	}
 	v, err := w.stream.view()
 	if err != nil {
 		return nil, err
 	}
-	w.Encoding, w.Warnings = w.stream.key.format.Encoding, v.warnings()
-	w.standing.Store(&standing{reason: source.Shared})
 
-	version := wire.ParseVersion(r.ResourceVersion)
+	w.Warnings = v.warnings()
 	switch {
 	case r.WantsState():
 		return w.openWithState(v, version, arrived)
-	case r.HasVersion():
-		if err := w.stream.vetResume(v.store, version); err != nil {
-			return endedFeed{err}, nil
-		}
 	case r.ResourceVersion == "0":
 		version = v.store.Head()
-	default:
+	case r.ResourceVersion == "":
 		if version, err = w.stream.currentVersion(w.ctx, v.store); err != nil {
 			return nil, Miss(source.StreamDown)
 		}
@@ -88,13 +90,13 @@ func (w *Watcher) openWithState(v view, version uint64, arrived time.Time) (feed
 }
 
 // vetResume returns 410 for a version that the consumer must not, or can't, go on from.
-func (s *stream) vetResume(st *store.Store, version uint64) error {
+func (s *stream) vetResume(version uint64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
 	case version < s.versions.trustedFrom:
-		return expired("watchproxy found its copy wrong and reloaded it at version %d, which is after %d: list again", s.versions.trustedFrom, version)
-	case version <= s.versions.expired && !st.Covers(version):
+		return expired("watchproxy found its copy wrong, and has reloaded it since version %d: list again", version)
+	case version <= s.versions.expired && s.store != nil && !s.store.Covers(version):
 		// The cluster has said so, and need not say it again to a consumer that spins.
 		return expired("too old resource version: %d (%d)", version, s.versions.expired+1)
 	default:
@@ -136,7 +138,6 @@ func (w *Watcher) join(version uint64) feed {
 	if cursor == nil {
 		return nil
 	}
-	w.stream.noteVersion(v.store, version)
 	return w.newCursorFeed(v, cursor)
 }
 

@@ -3,6 +3,7 @@ package cache
 import (
 	"context"
 	"errors"
+	"net/http"
 	"net/url"
 	"sync"
 	"sync/atomic"
@@ -39,8 +40,8 @@ type stream struct {
 	faults   *diagnosis.Latch
 
 	holders atomic.Int64
-	// used, which Cache.mu guards, is when the stream was last held. wanted is signalled then.
-	used   time.Time
+	// used is when the stream was last held. wanted is signalled then.
+	used   atomic.Pointer[time.Time]
 	wanted chan struct{}
 	// demanded is false for a cluster-wide stream that only a merge asked for. A refusal of that is no fault.
 	demanded atomic.Bool
@@ -51,6 +52,8 @@ type stream struct {
 	// Only run's goroutine uses these.
 	position *upstream.Position
 	retry    backoff.Backoff
+	// tryWatchFirst is set after a watch was refused, so that no list is made in vain.
+	tryWatchFirst bool
 
 	mu sync.Mutex
 	// store is nil until a list has succeeded, and after a reset or a refusal.
@@ -86,6 +89,7 @@ func newStream(c *Cache, res *resource, collection apipath.Collection, key strea
 	}
 	s.ctx, s.cancel = context.WithCancel(c.ctx)
 	s.checks.Go, s.fetches.Go = c.spawn, c.spawn
+	s.touch()
 	return s
 }
 
@@ -93,7 +97,10 @@ func newStream(c *Cache, res *resource, collection apipath.Collection, key strea
 func (s *stream) run() {
 	defer s.cache.retire(s, errMoved)
 	for s.ctx.Err() == nil {
-		verb, err := "list", s.synchronize()
+		verb, err := "watch", s.tryWatch()
+		if err == nil {
+			verb, err = "list", s.synchronize()
+		}
 		if err == nil {
 			verb, err = "watch", s.follow()
 		}
@@ -101,6 +108,20 @@ func (s *stream) run() {
 			s.getOver(verb, err)
 		}
 	}
+}
+
+func (s *stream) tryWatch() error {
+	if !s.tryWatchFirst {
+		return nil
+	}
+	feed, err := s.client.Watch(s.ctx, upstream.At("1"), 0) // long expired, so the server prepares no events
+	if err == nil {
+		feed.Close()
+	}
+	if s.tryWatchFirst = err != nil && upstream.Code(err) != http.StatusGone; s.tryWatchFirst {
+		return err
+	}
+	return nil
 }
 
 // synchronize makes sure that the store is one to resume from, and lists if it isn't.
@@ -240,8 +261,8 @@ func (s *stream) awaitAnswer(ctx context.Context) bool {
 	return s.store != nil || s.ctx.Err() != nil
 }
 
-func (s *stream) touchLocked() {
-	s.used = time.Now()
+func (s *stream) touch() {
+	s.used.Store(new(time.Now()))
 	select {
 	case s.wanted <- struct{}{}:
 	default:
@@ -249,17 +270,15 @@ func (s *stream) touchLocked() {
 }
 
 func (s *stream) release() {
-	s.cache.mu.Lock()
-	defer s.cache.mu.Unlock()
+	s.used.Store(new(time.Now()))
 	s.holders.Add(-1)
-	s.used = time.Now()
 }
 
-func (s *stream) isExpiredLocked(now time.Time) bool {
+func (s *stream) isExpired(now time.Time) bool {
 	if s.holders.Load() > 0 {
 		return false
 	}
-	idle := now.Sub(s.used)
+	idle := now.Sub(*s.used.Load())
 	if idle > briefly && (s.hasFailed() || s.key.namespace != "" && s.stats().Objects == 0) {
 		return true // which is all that a made-up namespace gets
 	}

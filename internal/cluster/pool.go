@@ -57,7 +57,12 @@ func (p *pool) roundTrip(req *http.Request) (*http.Response, error) {
 	if len(req.Header["Upgrade"]) > 0 {
 		return p.upgrades.RoundTrip(req)
 	}
-	return p.requests.RoundTrip(req)
+	resp, err := p.requests.RoundTrip(req)
+	if err != nil && errors.Is(context.Cause(req.Context()), context.DeadlineExceeded) {
+		// If that connection was dead, so are the idle ones, and each would cost as long to find out.
+		p.requests.CloseIdleConnections()
+	}
+	return resp, err
 }
 
 // retireFor closes the idle connections of a pool that next replaces. Busy ones get

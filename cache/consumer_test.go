@@ -1,0 +1,226 @@
+package cache
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"net/url"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/backoff"
+	"github.com/watchproxy/watchproxy/internal/query"
+	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/wire"
+)
+
+// consumer applies its events and checks them. It reads slowly, drops at any event,
+// and comes back on either replica, or with a watch straight at the cluster.
+type consumer struct {
+	*simulation
+	id        uint64
+	rand      *rand.Rand
+	selector  string
+	bookmarks bool
+	dropRate  int
+
+	// given are the UIDs that it has been given since it last started.
+	given map[string]bool
+	// torn is set when it resumed with a state that the cluster never had, from the midst of
+	// initial events or of a difference. The cluster's own events then don't fit either.
+	torn bool
+	// pinned is the replica that it must come back to, or -1.
+	pinned int
+
+	// heldMu is for the simulation's reads.
+	heldMu sync.Mutex
+	// version is where it resumes; zero means that it must start again.
+	version uint64
+	held    map[string]item
+}
+
+func newConsumer(s *simulation, id uint64) *consumer {
+	r := rand.New(rand.NewPCG(s.seed, 1+id))
+	return &consumer{
+		simulation: s, id: id, rand: r, pinned: -1,
+		selector: pick(r, "", "colour=red"), bookmarks: r.IntN(2) == 0, dropRate: pick(r, 0, 10, 40),
+	}
+}
+
+func (c *consumer) holding() map[string]item {
+	c.heldMu.Lock()
+	defer c.heldMu.Unlock()
+	return maps.Clone(c.held)
+}
+
+func (c *consumer) startAgain() {
+	c.heldMu.Lock()
+	defer c.heldMu.Unlock()
+	c.version, c.held, c.given, c.torn = 0, map[string]item{}, map[string]bool{}, false
+}
+
+func (c *consumer) run(ctx context.Context) {
+	c.startAgain()
+	for backoff.Sleep(ctx, pick(c.rand, time.Millisecond, 20*time.Millisecond, 600*time.Millisecond)) {
+		index := c.pinned
+		if index < 0 {
+			index = c.rand.IntN(len(c.replicas))
+		}
+		values := url.Values{"watch": {"1"}, "resourceVersion": {wire.FormatVersion(c.version)}}
+		if c.version == 0 {
+			values.Set("resourceVersion", pick(c.rand, "", "0"))
+			if c.rand.IntN(2) == 0 {
+				c.list(ctx, values.Get("resourceVersion"))
+				continue
+			}
+		}
+		c.watch(ctx, index, values)
+	}
+}
+
+func (c *consumer) request(values url.Values) *Request {
+	values.Set("labelSelector", c.selector)
+	options, err := query.Parse(values)
+	if err != nil {
+		c.fail("%v", err)
+	}
+	options.Bookmarks = c.bookmarks
+	r := &Request{Options: options, Accept: string(wire.JSON), Consumer: c.direct}
+	r.Version, r.Resource, r.Preference.Encoding = "v1", c.model.resource, wire.JSON
+	return r
+}
+
+// list takes each page from any replica, and from the cluster when that declines.
+func (c *consumer) list(ctx context.Context, resourceVersion string) {
+	began, values := c.model.current(), url.Values{"limit": {"2"}, "resourceVersion": {resourceVersion}}
+	listed := map[string]item{}
+	var list *wire.List
+	for list == nil || list.Continue != "" {
+		r, from := c.request(values), pick(c.rand, c.replicas...).cache
+		if page, err := from.List(ctx, r); err == nil {
+			list = &page.List
+		} else if page, err := from.consumerClient(r).FirstPage(ctx, url.Values{"continue": {r.Continue}}); err == nil {
+			list = page.List
+		} else {
+			return
+		}
+		for _, o := range list.Items {
+			listed[o.Name], c.given[o.UID] = itemOf(o), true
+		}
+		values = url.Values{"limit": {"2"}, "continue": {list.Continue}}
+	}
+
+	c.heldMu.Lock()
+	defer c.heldMu.Unlock()
+	c.version, c.held = wire.ParseVersion(list.ResourceVersion), listed
+	c.note("  consumer %d lists %q: %v at %d", c.id, resourceVersion, listed, c.version)
+	// After a rewind the model has forgotten the versions that it would be compared at.
+	if c.isFaulty() && resourceVersion == "" && c.version < began {
+		c.fail("consumer %d got a most-recent list at %d, after a write at %d", c.id, c.version, began)
+	}
+	if c.isFaulty() && !c.model.isShared(c.version) && !maps.Equal(listed, c.model.state(c.version, c.selector)) {
+		c.fail("consumer %d got a list that the cluster never had", c.id)
+	}
+}
+
+func itemOf(o *wire.Object) item { return item{o.Name, o.UID, o.Labels.Get("colour"), o.Version} }
+
+func (c *consumer) watch(ctx context.Context, index int, values url.Values) {
+	r := c.request(values)
+	if c.pinned < 0 && c.rand.IntN(5) == 0 {
+		r.Unshared = source.NoCache
+	}
+	watcher, err := c.replicas[index].cache.Watch(ctx, r)
+	if err != nil {
+		return
+	}
+	defer watcher.Close()
+	from, reason := watcher.Source()
+	c.note("  consumer %d (%q) watches replica %d from %q: %s, %s", c.id, c.selector, index, r.ResourceVersion, from, reason)
+	c.torn, c.pinned = c.isTorn(), -1
+	// A dedicated watch's initial events are in key order, as the cluster's are.
+	unordered := c.version == 0 && from == source.Dedicated
+
+	for err == nil {
+		var batch *wire.Batch
+		if batch, err = watcher.Next(); err != nil {
+			break
+		}
+		events := (&wire.Decoder{Encoding: wire.JSON}).Events(bytes.NewReader(batch.Bytes()))
+		for event, end := events.Next(); end == nil; event, end = events.Next() {
+			unordered = unordered && event.Type == watch.Added
+			c.apply(event, unordered, wire.ParseVersion(r.ResourceVersion))
+			if c.isFaulty() && c.rand.IntN(100) < c.dropRate && c.drop(watcher, index, unordered) {
+				return
+			}
+		}
+		watcher.Sent()
+		if c.isFaulty() && c.rand.IntN(10) == 0 {
+			backoff.Sleep(ctx, 2*time.Second)
+		}
+	}
+	c.note("  consumer %d is told: %v", c.id, err)
+	if unordered || apierrors.IsResourceExpired(err) {
+		c.startAgain()
+	} else if !errors.Is(err, context.Canceled) && upstream.Code(err) == 0 {
+		c.fail("consumer %d's watch ended with %v", c.id, err)
+	}
+}
+
+func (c *consumer) isTorn() bool {
+	c.heldMu.Lock()
+	defer c.heldMu.Unlock()
+	return c.version != 0 && !maps.Equal(c.held, c.model.state(c.version, c.selector))
+}
+
+// drop reports whether the consumer drops here.
+func (c *consumer) drop(watcher *Watcher, index int, unordered bool) bool {
+	if unordered {
+		c.startAgain()
+	} else if c.model.isShared(c.version) && c.isTorn() {
+		// The cluster can't resume among events of one version. Only a replica that has them all can.
+		if from, _ := watcher.Source(); from != source.Cache {
+			return false
+		}
+		c.pinned = index
+	}
+	c.note("  consumer %d drops", c.id)
+	return true
+}
+
+func (c *consumer) apply(event wire.Event, unordered bool, resumedAt uint64) {
+	it := itemOf(event.Object)
+	c.note("  consumer %d gets %s %v", c.id, event.Type, it)
+	if it.version < c.version && !unordered {
+		c.fail("consumer %d's version went back from %d", c.id, c.version)
+	}
+
+	c.heldMu.Lock()
+	defer c.heldMu.Unlock()
+	c.version = it.version
+	old, held := c.held[it.name]
+	var fits bool
+	switch event.Type {
+	case watch.Added:
+		fits = !held
+		c.held[it.name], c.given[it.uid] = it, true
+	case watch.Modified:
+		fits = held && old.uid == it.uid
+		c.held[it.name], c.given[it.uid] = it, true
+	case watch.Deleted:
+		replayed := it.version == resumedAt && (c.given[it.uid] || c.model.isShared(it.version))
+		fits = held && old.uid == it.uid || replayed
+		delete(c.held, it.name)
+	default:
+		fits = c.bookmarks
+	}
+	if !fits && !c.torn {
+		c.fail("consumer %d got %s %v while it held %v", c.id, event.Type, it, c.held)
+	}
+}

@@ -1,0 +1,59 @@
+//go:build mutants
+
+package cache
+
+import (
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+// TestSimulationCatchesEachBrokenRule builds the cache with one rule broken at a time. `make mutants` runs it.
+func TestSimulationCatchesEachBrokenRule(t *testing.T) {
+	const gap, history = "internal/store/gap.go", "internal/store/history.go"
+	for _, mutant := range []struct{ rule, file, right, wrong string }{
+		{"deletions are stamped with the old head", gap, "log(gapDeletion, s.head, old, nil)", "log(gapDeletion, version, old, nil)"},
+		{"deletions come first", history, "e.kind != gapChange:", "(e.kind != gapDeletion || e.new == nil):"},
+		{"selector exits are deletions", gap, "held && !slices.Equal(old.Labels, o.Labels)", "held && false"},
+		{"an old UID is deleted", gap, "!listed || uid != old.UID", "!listed || uid == \"\""},
+		{"changes come in version order", gap, "\tSortByVersion(changed)\n", ""},
+		{"unchanged objects send nothing", gap, "case o.Version > s.head:", "case true:"},
+		{"a resume at the old head replays the difference", history, " && h.entries[next].kind != gapDeletion", ""},
+		{"an arriving version inside a gap isn't served", history, "gap.from < version && version < gap.to", "gap.from > gap.to"},
+		{"a waiting version inside a gap isn't served", "internal/store/readers.go", "!s.log.covers(c.version)", "false"},
+		{"a resume at a shared version replays it", history, "changes > 1", "changes < 0"},
+		{"a cut among deletions of one version loses none", "internal/upstream/watch.go", "!p.Whole() && version > 1", "false"},
+		{"a rewind ends the stream", "check.go", "current < known", "current < known && false"},
+	} {
+		t.Run(mutant.rule, func(t *testing.T) {
+			t.Parallel()
+			overlay := overlayFor(t, mutant.file, mutant.right, mutant.wrong)
+			output, _ := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet=off", "-run", "ConvergesOrIsTold", ".").CombinedOutput()
+			caught := regexp.MustCompile(`seed \d+: .*`).Find(output)
+			if caught == nil {
+				t.Fatalf("the simulation didn't notice:\n%s", output)
+			}
+			t.Logf("%s", caught)
+		})
+	}
+}
+
+func overlayFor(t *testing.T, file, right, wrong string) string {
+	t.Helper()
+	code, err := os.ReadFile(file)
+	if err != nil || strings.Count(string(code), right) != 1 {
+		t.Fatalf("%s must have %q once: %v", file, right, err)
+	}
+	broken, overlay := filepath.Join(t.TempDir(), "broken.go"), filepath.Join(t.TempDir(), "overlay.json")
+	description, _ := json.Marshal(struct{ Replace map[string]string }{map[string]string{file: broken}})
+	for path, content := range map[string][]byte{broken: []byte(strings.Replace(string(code), right, wrong, 1)), overlay: description} {
+		if err := os.WriteFile(path, content, 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return overlay
+}

@@ -24,7 +24,7 @@ done; \
 endef
 
 .DEFAULT_GOAL := help
-.PHONY: help build install test test-old lint vet fuzz demo bench soak dist
+.PHONY: help build install test test-old mutants lint vet fuzz demo bench soak dist manifests
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-9s %s\n", $$1, $$2}' Makefile
@@ -36,12 +36,16 @@ install: ## Install watchproxy into Go's bin directory
 	go install -ldflags '$(STAMP)' ./cmd/watchproxy
 
 test: ## Run all tests, against a real kube-apiserver that they fetch
+	CGO_ENABLED=0 go test -count=1 -race=false -trimpath -run ConvergesOrIsTold ./cache
 	go build -race -o bin/race/watchproxy ./cmd/watchproxy
 	@export WATCHPROXY_TEST_BINARY='$(CURDIR)/bin/race/watchproxy'; $(call each,go test -count=1 -timeout=20m ./...)
 
 test-old: ## Compare answers with kube-apiserver 1.29.4 and 1.25.3
 	WATCHPROXY_TEST_KUBE_VERSION=1.29.4 go -C test test -race -count=1 ./differential/...
 	WATCHPROXY_TEST_KUBE_VERSION=1.25.3 go -C test test -race -count=1 ./differential/...
+
+mutants: ## Break each rule of the cache in turn, and see the simulation catch it
+	go test -count=1 -tags mutants -run CatchesEachBrokenRule -v ./cache
 
 lint: ## Run golangci-lint on every module
 	@linter=$$(go -C test run ./bed/fetch golangci-lint) || exit; $(call each,"$$linter" run ./...)
@@ -79,3 +83,8 @@ dist: ## Write static archives for PLATFORMS, and their checksums, to DIST
 		archives="$$archives $$name.tar.gz"; \
 	done; \
 	cd '$(DIST)'; $$(command -v sha256sum || echo shasum -a 256) $$archives > checksums.txt
+
+manifests: ## Render deploy/kustomize/watchproxy.yaml from the chart
+	@helm=$$(go -C test run ./bed/fetch helm) && \
+	yaml=$$("$$helm" template watchproxy deploy/chart --namespace watchproxy --values deploy/kustomize/values.yaml) && \
+	printf '%s\n' "$$yaml" > deploy/kustomize/watchproxy.yaml

@@ -6,13 +6,15 @@ import (
 	"time"
 
 	"github.com/watchproxy/watchproxy/cache/internal/store"
+	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
 const (
-	// catchUpLimit is how long a most-recent read waits for the stream. A bookmark takes up to 1.9 s.
-	catchUpLimit = 2 * time.Second
+	// catchUpLimit is how long a most-recent read waits for the stream: the life of the watch that draws a bookmark.
+	// That is due within a second, and leaves at the next tick of a server timer which takes up to 1.25 s.
+	catchUpLimit = upstream.BookmarkTimeout
 	// inFlight is how long an event that is already on its way takes to arrive.
 	inFlight = 20 * time.Millisecond
 	// recheck is how soon a waiting read notices that the bookmark which came was too old for it.

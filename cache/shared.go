@@ -197,9 +197,6 @@ func (f *cursorFeed) read(batch *wire.Batch) (feed, error) {
 			defer cancel()
 		}
 	}
-	if ctx.Err() != nil {
-		return nil, context.Cause(ctx)
-	}
 	switch err := f.cursor.Read(ctx, batch); {
 	case err == nil, errors.Is(err, errAskAgain):
 		return nil, nil

@@ -55,7 +55,9 @@ func (s *Serving) Leaf() *x509.Certificate { return s.current.Load().Leaf }
 // Config returns a server configuration that always presents the current certificate.
 func (s *Serving) Config() *tls.Config {
 	return &tls.Config{
-		MinVersion:     tls.VersionTLS12,
-		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.current.Load(), nil },
+		MinVersion: tls.VersionTLS12,
+		// Small first records suit a web page. Here they would split each event into several writes.
+		DynamicRecordSizingDisabled: true,
+		GetCertificate:              func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.current.Load(), nil },
 	}
 }

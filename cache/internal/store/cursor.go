@@ -22,6 +22,9 @@ type Cursor struct {
 	store  *Store
 	filter *Filter
 	wake   chan struct{}
+	// bound is the context whose end signals wake.
+	bound  context.Context
+	unbind func() bool
 
 	position int
 	// version is the latest that the consumer is known to have everything up to.
@@ -36,6 +39,7 @@ type Cursor struct {
 
 func (s *Store) openLocked(f *Filter, version uint64, position int) *Cursor {
 	c := &Cursor{store: s, filter: f, wake: make(chan struct{}, 1), version: version, position: position, ahead: version > s.head}
+	c.unbind = func() bool { return false }
 	s.readers.add(c)
 	return c
 }
@@ -63,6 +67,7 @@ func (s *Store) Resume(f *Filter, version uint64) *Cursor {
 
 // Close gives the cursor up.
 func (c *Cursor) Close() {
+	c.unbind()
 	c.store.mu.Lock()
 	defer c.store.mu.Unlock()
 	c.store.readers.remove(c)
@@ -82,16 +87,17 @@ func (c *Cursor) failLocked(err error) {
 
 // Read adds at least one event to an empty batch, waiting if it must, or returns an error.
 func (c *Cursor) Read(ctx context.Context, batch *wire.Batch) error {
-	for {
+	// Waiting on one channel costs a fraction of a select, and is done for every consumer and event.
+	if ctx != c.bound {
+		c.unbind()
+		c.bound, c.unbind = ctx, context.AfterFunc(ctx, c.signal)
+	}
+	for ; ctx.Err() == nil; <-c.wake {
 		if err := c.fill(batch); err != nil || batch.Len() > 0 {
 			return err
 		}
-		select {
-		case <-c.wake:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
 	}
+	return context.Cause(ctx)
 }
 
 func (c *Cursor) fill(batch *wire.Batch) error {

@@ -31,11 +31,11 @@ func newAPIServer(ctx context.Context, o *config.Options, handler http.Handler, 
 		ReadHeaderTimeout: o.ReadHeaderTimeout,
 		MaxHeaderBytes:    int(o.MaxHeaderBytes),
 		IdleTimeout:       idleTimeout,
+		// Pings find a peer that has stopped reading its socket, without the cost of a deadline on every write.
 		HTTP2: &http.HTTP2Config{
 			MaxConcurrentStreams: maxConcurrentStreams,
 			SendPingTimeout:      o.DeadConnectionTimeout / 2,
 			PingTimeout:          o.DeadConnectionTimeout / 2,
-			WriteByteTimeout:     o.Proxy.StalledConsumerTimeout,
 		},
 	}
 }

@@ -64,7 +64,7 @@ func (w *Watcher) openDedicated(why Miss) (feed, error) {
 	case code == http.StatusGone:
 		w.Encoding = r.Preference.Encoding
 		return endedFeed{d.noteExpired(err)}, nil
-	case err != nil && upstream.IsPassing(err):
+	case err != nil && upstream.IsPassing(err) && code != http.StatusInternalServerError: // which a malformed version gets
 		return nil, err
 	case err != nil:
 		return nil, why

@@ -225,11 +225,18 @@ func FreeAddress(t T) string {
 			continue
 		}
 		t.Cleanup(func() { claim.Close() })
-		if listener, err := net.Listen("tcp", address); err == nil {
-			listener.Close()
+		if canListen(address) {
 			return address
 		}
 	}
 	Check(t, errors.New("found no free port on loopback"))
 	return ""
+}
+
+func canListen(address string) bool {
+	// A process that is forked meanwhile would hold a copy of the listener until its exec.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	listener, err := net.Listen("tcp", address)
+	return err == nil && listener.Close() == nil
 }

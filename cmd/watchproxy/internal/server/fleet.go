@@ -51,7 +51,7 @@ func (f *fleet) load() (err error) {
 			f.entries[i].Config, f.entries[i].Err = nil, &diagnosis.Problem{
 				Kind:  diagnosis.Loop,
 				Cause: fmt.Sprintf("its server is this proxy's own address, %s", f.api.Addr()),
-				Cure:  "give the proxy a kubeconfig that points at the cluster itself",
+				Cure:  "Give the proxy a kubeconfig that points at the cluster itself.",
 			}
 		}
 	}

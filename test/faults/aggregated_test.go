@@ -1,0 +1,99 @@
+package faults_test
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/watchproxy/watchproxy/test/bed"
+	"github.com/watchproxy/watchproxy/test/bed/relay"
+)
+
+const oddGroup = "odd.example.com"
+
+// oddAPI is an API that kube-apiserver can't be made to imitate. It has three resources: "gauges" can only
+// be listed, "blanks" have no versions, and those of "fractions" are no numbers. It ends each watch at once.
+func oddAPI(w http.ResponseWriter, request *http.Request) {
+	r := relay.Describe(request)
+	item := func(name, version string) string {
+		return fmt.Sprintf(`{"apiVersion":"%s/v1","kind":"Odd","metadata":{"name":%q,"resourceVersion":%q}}`, oddGroup, name, version)
+	}
+	version := map[string]string{"fractions": "12/34"}[r.Resource]
+	w.Header().Set("Content-Type", "application/json")
+	switch asked := r.Query.Get("resourceVersion"); {
+	case r.Resource == "":
+		fmt.Fprintf(w, `{"kind":"APIResourceList","groupVersion":"%s/v1","resources":[{"name":"gauges","kind":"Odd","verbs":["get","list"]},
+			{"name":"blanks","kind":"Odd","verbs":["list","watch"]},{"name":"fractions","kind":"Odd","verbs":["list","watch"]}]}`, oddGroup)
+	case r.Verb == "list":
+		fmt.Fprintf(w, `{"apiVersion":"%s/v1","kind":"OddList","metadata":{"resourceVersion":%q},"items":[%s]}`, oddGroup, version, item("a", version))
+	case r.Resource == "gauges":
+		relay.Status{Code: http.StatusMethodNotAllowed}.ServeHTTP(w, request)
+	case asked == "":
+		fmt.Fprintf(w, `{"type":"ADDED","object":%s}`+"\n", item("a", version))
+	case asked == "12/34":
+		fmt.Fprintf(w, `{"type":"ADDED","object":%s}`+"\n", item("b", "12/35"))
+	case asked == "12/35":
+		fmt.Fprintf(w, `{"type":"ADDED","object":%s}`+"\n", item("c", "9/1"))
+	}
+}
+
+func TestAPIsWithNoWatchOrWithOddVersionsPassUnchangedAndCauseNoSpin(t *testing.T) {
+	r := newRig(t)
+	odd := relay.Match(func(r relay.Request) bool { return strings.HasPrefix(r.Path, "/apis/"+oddGroup+"/") })
+	r.requests.Use(relay.Handle(odd, http.HandlerFunc(oddAPI)))
+	upstream := bed.NewClient(t, r.requests.Endpoint, bed.Admin)
+	path := func(resource string) string { return bed.Collection(oddGroup+"/v1", resource, "") }
+
+	for _, resource := range []string{"gauges", "blanks", "fractions"} {
+		for _, query := range []string{"", "?resourceVersion=0", "?resourceVersion=12%2F34"} {
+			list := path(resource) + query
+			expect(t, list, string(r.client.Get(list).Body), string(upstream.Get(list).Body))
+		}
+	}
+	expect(t, "the answer to a watch of gauges", ask(t, r.client, from(path("gauges"), "")).Code, http.StatusMethodNotAllowed)
+	expect(t, "the events of blanks", outline(expectError(t, r.client.Watch(path("blanks")), http.StatusGone)), "ADDED a")
+
+	fractions := r.client.Watch(path("fractions"))
+	for _, version := range []string{"12/34", "12/35", "9/1"} {
+		expect(t, "the next version", fractions.Next().Object.ResourceVersion, version)
+	}
+	resumed := r.client.Watch(from(path("fractions"), "12%2F35"))
+	resumed.Expect(bed.Added, "c")
+
+	// Both watches are still open, and each of their upstream watches ends at once. A retry waits 50 ms at least.
+	began, before := time.Now(), r.requests.Count(odd)
+	throughout(t, 2*time.Second, func() error {
+		if count, most := r.requests.Count(odd)-before, 10+int(4*time.Since(began)/(50*time.Millisecond)); count > most {
+			return fmt.Errorf("%d requests in %v", count, time.Since(began))
+		}
+		return nil
+	})
+	expect(t, "open watches", watchers(r.proxy, "dedicated"), 2)
+	expect(t, "panics", r.proxy.Metrics().Sum("watchproxy_panics_total"), 0)
+}
+
+func TestAnAPIServiceWithNoBackendFailsOnlyItsGroupAndIsNamed(t *testing.T) {
+	r := newRig(t)
+	const services, name = "/apis/apiregistration.k8s.io/v1/apiservices", "v1.backendless.example.com"
+	cursor, own := r.watchBoth()
+	r.direct.Create(services, bed.Map{"metadata": bed.Map{"name": name}, "spec": bed.Map{
+		"group": "backendless.example.com", "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 100,
+		"service": bed.Map{"namespace": r.namespace, "name": "missing"}, "insecureSkipTLSVerify": true,
+	}})
+	defer r.direct.Delete(services + "/" + name)
+	path := bed.Collection("backendless.example.com/v1", "things", "")
+	bed.WaitFor(t, "the server's answer", http.StatusServiceUnavailable, func() int { return ask(t, r.direct, path).Code })
+
+	for _, path := range []string{path, path + "?resourceVersion=0", from(path, ""), from(path, "1")} {
+		expect(t, path, ask(t, r.client, path).Code, http.StatusServiceUnavailable)
+	}
+	r.expectSame(cursor, own)
+	r.cached(r.path("services"))
+	bed.Check(t, r.client.Probe("/apis"))
+	expect(t, "the cluster's state", reportOf(r.proxy).State, "ready")
+	if doctor := bed.Run(t, r.proxy.Command("doctor")); !strings.Contains(doctor.Stdout, name) {
+		t.Errorf("doctor does not name %s: %+v", name, doctor)
+	}
+}

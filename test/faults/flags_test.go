@@ -1,0 +1,90 @@
+package faults_test
+
+import (
+	"fmt"
+	"net/http"
+	"sync"
+	"testing"
+
+	"github.com/watchproxy/watchproxy/test/bed"
+	"github.com/watchproxy/watchproxy/test/bed/relay"
+)
+
+// One server has the flags of both tests, and the writes fill the wait for the Events to expire.
+func TestOnAServerWithFlags(t *testing.T) {
+	t.Parallel()
+	// The server gives one lease to the Events of a twentieth of their time to live, in whole seconds.
+	cluster := bed.StartCluster(t, "--goaway-chance=0.02", "--event-ttl=20s")
+	together(t, func() {}, map[string]scenario{
+		"GOAWAY fails no write and repeats none": func(t *testing.T, _ func()) { writesSurviveGoaway(t, cluster) },
+		"Events that expire together all arrive": func(t *testing.T, _ func()) { eventsExpireTogether(t, cluster) },
+	})
+}
+
+func writesSurviveGoaway(t *testing.T, cluster *bed.Cluster) {
+	const writers, each = 8, 250
+	sockets := relay.StartTCP(t, cluster.Endpoint)
+	proxy := startProxy(t, sockets.Endpoint, "--write-loop=off")
+	direct, client := bed.NewClient(t, cluster.Endpoint, bed.Admin), proxy.Client(bed.Admin)
+	path := bed.ConfigMaps(direct.NewNamespace())
+	consumer := client.Consume(path)
+
+	// A create that was applied twice would answer 409.
+	var writing sync.WaitGroup
+	for writer := range writers {
+		writing.Go(func() {
+			for i := range each {
+				response, err := client.Try(http.MethodPost, path, bed.Map{"metadata": bed.Map{"name": fmt.Sprint(writer, "-", i)}})
+				if err == nil {
+					err = response.Err()
+				}
+				if err != nil {
+					t.Error(err)
+					return
+				}
+			}
+		})
+	}
+	writing.Wait()
+	bed.WaitFor(t, "changes", writers*each, func() int { return consumer.Stats().Changes })
+	consumer.WaitConverged(direct)
+	if _, accepted := sockets.Connections(); accepted < 10 {
+		t.Errorf("only %d connections were made, so the server sent few GOAWAYs", accepted)
+	}
+}
+
+func eventsExpireTogether(t *testing.T, cluster *bed.Cluster) {
+	const count = 12
+	r := newRigOn(t, cluster, relay.HTTPOptions{})
+	path := r.path("events")
+	list := r.cached(path)
+	watch := from(path, list.Metadata.ResourceVersion)
+	direct, cursor, own := r.direct.Watch(watch), r.client.Watch(watch), r.client.Watch(watch+"&fieldSelector=reason%3DTested")
+	expect(t, "the sources", cursor.Source()+" "+own.Source(), "cache dedicated")
+
+	// Each upstream watch is cut halfway through each deletion, the first time that it comes.
+	var cut sync.Map
+	r.requests.Filter(func(e *relay.Event) {
+		relay.Truncate(func(request relay.Request) bool {
+			_, again := cut.LoadOrStore(request.Query.Get("fieldSelector")+e.Type+e.Object.UID, true)
+			return e.Type == bed.Deleted && !again
+		})(e)
+	})
+	for i := range count {
+		r.direct.Create(path, bed.Map{"metadata": bed.Map{"name": fmt.Sprint("event-", i)}, "reason": "Tested", "involvedObject": bed.Map{"namespace": r.namespace}})
+	}
+	want := direct.Take(2 * count)
+	expectSameEvents(t, cursor.Take(2*count), want)
+	expectSameEvents(t, own.Take(2*count), want)
+	expect(t, "Events in the cache", len(r.cached(path).Items), 0)
+	expect(t, "resets", r.resets(), 0)
+
+	// A consumer that resumes at a version may have seen any part of its deletions, and so gets them all.
+	for i := count; i+1 < len(want); i++ {
+		if version := want[i].Object.ResourceVersion; version == want[i+1].Object.ResourceVersion {
+			expectSameEvents(t, r.client.Watch(from(path, version)).Take(len(want)-i), want[i:])
+			return
+		}
+	}
+	t.Errorf("no two Events expired at one version: %v", want[count:])
+}

@@ -1,0 +1,186 @@
+package faults_test
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/watchproxy/watchproxy/test/bed"
+	"github.com/watchproxy/watchproxy/test/bed/relay"
+)
+
+// scenario is a subtest that prepares, calls happen, and then checks.
+type scenario func(t *testing.T, happen func())
+
+// together runs scenarios side by side, and has one costly event serve them all.
+func together(t *testing.T, event func(), scenarios map[string]scenario) {
+	var preparing, running sync.WaitGroup
+	over := make(chan struct{})
+	defer running.Wait()
+	defer close(over)
+	for name, run := range scenarios {
+		preparing.Add(1)
+		prepared := sync.OnceFunc(preparing.Done)
+		running.Go(func() {
+			defer prepared()
+			t.Run(name, func(t *testing.T) { run(t, func() { prepared(); <-over }) })
+		})
+	}
+	preparing.Wait()
+	event()
+}
+
+func TestWhenTheAPIServerRestarts(t *testing.T) {
+	t.Parallel()
+	cluster := bed.StartCluster(t)
+	together(t, cluster.Restart, map[string]scenario{
+		"a consumer that never reconnects stays correct": func(t *testing.T, restart func()) { staysCorrect(t, cluster, restart) },
+		"no reader is told 401 403 or 404":               func(t *testing.T, restart func()) { isNeverRefused(t, cluster, restart) },
+		"a crowd costs one list for each stream":         func(t *testing.T, restart func()) { crowdListsLittle(t, cluster, restart) },
+	})
+}
+
+func staysCorrect(t *testing.T, cluster *bed.Cluster, restart func()) {
+	r := newRigOn(t, cluster, relay.HTTPOptions{})
+	for _, name := range []string{"changed", "deleted", "leaves", "recreated", "untouched"} {
+		r.create(name, "picked=yes")
+	}
+	consumers := []*bed.Consumer{r.consume(r.path(shared)), r.consume(r.path(shared) + "?labelSelector=picked%3Dyes")}
+	own := r.watch(dedicated, "")
+
+	r.takeDown()
+	r.remove("deleted")
+	r.change("changed")
+	r.change("leaves", "picked=no")
+	r.remove("recreated")
+	r.create("recreated", "picked=yes")
+	r.create("created", "picked=yes")
+	restart()
+	r.sockets.Heal()
+
+	r.mark()
+	for _, consumer := range consumers {
+		consumer.WaitConverged(r.direct)
+	}
+	expect(t, "lists after a 410", r.proxy.Metrics().Sum("watchproxy_upstream_lists_total", "cause=expired"), 1)
+	expect(t, "resets", r.resets(), 0)
+	expectError(t, own.Watch, http.StatusGone)
+}
+
+// A server that is starting refuses those whose RBAC rules it has yet to read, and knows no custom resource.
+func isNeverRefused(t *testing.T, cluster *bed.Cluster, restart func()) {
+	direct, user := bed.NewClient(t, cluster.Endpoint, bed.Admin), cluster.NewUser()
+	namespace, crd := direct.NewNamespace(), direct.CreateCRD(bed.CRD{})
+	direct.Grant(user, namespace, bed.Read(shared), bed.Read(dedicated), bed.Read(crd.Plural+"."+crd.Group))
+	client := startProxy(t, cluster.Endpoint).Client(user)
+	paths := []string{bed.ConfigMaps(namespace), bed.Collection("v1", dedicated, namespace), crd.Path(namespace)}
+
+	ctx, stop := context.WithCancel(t.Context())
+	var asking sync.WaitGroup
+	defer asking.Wait()
+	defer stop()
+	var outages atomic.Int64
+	var consumers []*bed.Consumer
+	for _, path := range paths {
+		consumers = append(consumers, client.Reflect(path))
+		asking.Go(func() {
+			for bed.Sleep(ctx, 100*time.Millisecond) {
+				switch response, err := client.Try(http.MethodGet, path, nil); {
+				case err != nil: // the server died in the middle of its answer
+				case response.Code == http.StatusServiceUnavailable:
+					outages.Add(1)
+				case response.Code != http.StatusOK && response.Code != http.StatusTooManyRequests:
+					t.Errorf("%v, from %s (%s)", response.Err(), response.Source(), response.Reason())
+				}
+			}
+		})
+	}
+	restart()
+	for i, path := range paths {
+		bed.Eventually(t, func() error { return client.Probe(path) })
+		consumers[i].WaitConverged(direct)
+	}
+	if outages.Load() == 0 {
+		t.Error("no request met the outage")
+	}
+}
+
+// limitLoads is middleware that fails the test if too many of the streams' lists are under way at once.
+func limitLoads(t *testing.T, limit int64) relay.Middleware {
+	// A list that stalls for this long no longer holds up the others, and on a busy machine one may.
+	const patience = 5 * time.Second
+	began, underWay := time.Now(), new(atomic.Int64)
+	return func(next http.Handler) http.Handler {
+		return relay.Handle(loads(""), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if count := underWay.Add(1); count > limit*int64(1+time.Since(began)/patience) {
+				t.Errorf("%d lists were under way at once, after %v", count, time.Since(began))
+			}
+			bed.Sleep(r.Context(), 100*time.Millisecond) // long enough for lists that nothing holds back to overlap
+			underWay.Add(-1)
+			next.ServeHTTP(w, r)
+		}))(next)
+	}
+}
+
+func crowdListsLittle(t *testing.T, cluster *bed.Cluster, restart func()) {
+	const kinds, perKind, atOnce = 20, 10, 4
+	r := newRigOn(t, cluster, relay.HTTPOptions{}, fmt.Sprint("--max-concurrent-lists=", atOnce), "--max-backoff=2s", "--shutdown-grace-period=2s")
+	crds := make([]bed.CRD, kinds)
+	for i := range crds {
+		crds[i] = r.direct.PostCRD(bed.CRD{Group: r.namespace + ".example.com"})
+	}
+	for _, crd := range crds {
+		ask(t, r.direct, crd.Path("") + "?resourceVersion=0") // so that their watch caches start side by side
+	}
+	consumers := map[string][]*bed.Consumer{}
+	for _, crd := range crds {
+		r.direct.WaitServed(crd)
+		r.cached(crd.Path(""))
+		for range perKind {
+			consumers[crd.Plural] = append(consumers[crd.Plural], r.client.Reflect(crd.Path("")))
+		}
+	}
+	converge := func() {
+		t.Helper()
+		name := bed.UniqueName("mark")
+		for _, crd := range crds {
+			r.direct.Create(crd.Path(r.namespace), crd.Object(name, "first"))
+		}
+		for _, crd := range crds {
+			list := r.direct.List(crd.Path(""))
+			for _, consumer := range consumers[crd.Plural] {
+				bed.Eventually(t, func() error { return consumer.Diff(list) })
+			}
+		}
+	}
+	converge()
+
+	for _, outage := range []struct{ begin, end func() }{
+		{func() { r.takeDown(); restart() }, r.sockets.Heal},
+		{r.proxy.Stop, r.proxy.Start},
+	} {
+		outage.begin()
+		r.requests.Forget()
+		r.requests.Use(limitLoads(t, atOnce))
+		outage.end()
+		converge()
+		bed.WaitFor(t, "watchers on the cache", kinds*perKind, func() int { return watchers(r.proxy, "cache") })
+		for _, crd := range crds {
+			bed.WaitFor(t, "upstream watches of "+crd.Plural, 1, func() int { return r.requests.OpenWatches(crd.Plural) })
+			// A stream that can resume lists nothing, but compares itself with a list after an outage.
+			served := relay.FullLists(crd.Plural).And(func(r relay.Request) bool { return r.Code == http.StatusOK })
+			if count := r.requests.Count(served); count < 1 || count > 2 {
+				t.Errorf("%s were listed %d times", crd.Plural, count)
+			}
+		}
+	}
+	for plural, group := range consumers {
+		for _, consumer := range group {
+			expect(t, "the lists of a consumer of "+plural, consumer.Stats().Lists, 1)
+		}
+	}
+}

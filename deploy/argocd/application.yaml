@@ -1,0 +1,42 @@
+# Argo CD installs its own gateway, directly and not through it.
+# To move the other Applications behind it, see docs/gitops.md.
+apiVersion: argoproj.io/v1alpha1
+kind: Application
+metadata:
+  name: watchproxy
+  namespace: argocd
+spec:
+  project: default
+  destination:
+    server: https://kubernetes.default.svc
+    namespace: watchproxy
+  syncPolicy:
+    syncOptions: [CreateNamespace=true]
+  source:
+    repoURL: https://git.example/watchproxy.git # your copy of this repository
+    targetRevision: main
+    path: deploy/chart
+    helm:
+      valuesObject:
+        image:
+          repository: registry.example/watchproxy
+        replicas: 2
+        inCluster: false
+        # Argo CD watches every kind, so let this credential list and watch all that should be shared.
+        kubeconfigSecrets:
+          prod: prod-kubeconfig
+        config:
+          # One kind that can't be listed would fail the whole cluster.
+          hide-unlistable: true
+        resources:
+          limits:
+            memory: 4Gi
+        tls:
+          certManager:
+            enabled: true
+        networkPolicy:
+          enabled: true
+          consumers:
+            - namespaceSelector:
+                matchLabels:
+                  kubernetes.io/metadata.name: argocd

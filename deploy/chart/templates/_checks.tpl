@@ -1,0 +1,36 @@
+{{/* What the schema can't say in words that name the cure. */}}
+{{- define "watchproxy.checks" -}}
+{{- $v := .Values -}}
+{{- if gt (int (include "watchproxy.maxReplicas" .)) 1 -}}
+  {{- if not (include "watchproxy.tlsSecret" .) -}}
+    {{- fail "several replicas need one certificate: set tls.secretName or tls.certManager.enabled" -}}
+  {{- else if not (include "watchproxy.interchangeable" .) -}}
+    {{- fail "several replicas need the same signing keys: set issuedTokens.secretName" -}}
+  {{- end -}}
+{{- end -}}
+{{- if and $v.tls.secretName $v.tls.certManager.enabled -}}
+  {{- fail "tls.secretName and tls.certManager.enabled exclude each other: set one" -}}
+{{- end -}}
+{{- if not (or $v.inCluster $v.kubeconfigSecrets) -}}
+  {{- fail "there is no cluster to serve: set inCluster or kubeconfigSecrets" -}}
+{{- end -}}
+{{- if not (or $v.serviceAccount.create $v.serviceAccount.name) -}}
+  {{- fail "serviceAccount.create is false: set serviceAccount.name" -}}
+{{- end -}}
+{{- if and $v.networkPolicy.enabled (not $v.networkPolicy.consumers) -}}
+  {{- fail "the NetworkPolicy would let no consumer in: set networkPolicy.consumers" -}}
+{{- end -}}
+{{- if and $v.networkPolicy.enabled $v.serviceMonitor.enabled (not $v.networkPolicy.scrapers) -}}
+  {{- fail "the NetworkPolicy would keep Prometheus out: set networkPolicy.scrapers" -}}
+{{- end -}}
+{{- with get $v.config "max-cache-bytes" -}}
+  {{- if ge (int64 (include "watchproxy.bytes" .)) (int64 (include "watchproxy.goMemoryLimit" $)) -}}
+    {{- fail "config.max-cache-bytes doesn't fit in GOMEMLIMIT: lower it, or raise resources.limits.memory" -}}
+  {{- end -}}
+{{- end -}}
+{{- range concat $v.rbac.rules $v.rbac.extraRules -}}
+  {{- if and (not $v.rbac.allowSecrets) (or (has "" .apiGroups) (has "*" .apiGroups)) (or (has "secrets" .resources) (has "*" .resources)) -}}
+    {{- fail (printf "the rule %s lets the proxy read Secrets: narrow it, or set rbac.allowSecrets" (toJson .)) -}}
+  {{- end -}}
+{{- end -}}
+{{- end }}

@@ -1,0 +1,39 @@
+{{/* Everything is in the file, so that `watchproxy doctor --config` in the pod sees what `serve` does. */}}
+{{- define "watchproxy.config" -}}
+{{- $config := include "watchproxy.defaults" . | fromYaml -}}
+{{- range $key, $value := .Values.config }}{{ $_ := set $config $key $value }}{{ end -}}
+{{- toYaml $config -}}
+{{- end }}
+
+{{- define "watchproxy.defaults" -}}
+listen: ":7443"
+admin-listen: 127.0.0.1:7444
+probe-listen: ":7445"
+state-dir: /var/lib/watchproxy/state
+shutdown-delay-duration: {{ int .Values.shutdown.delaySeconds }}s
+shutdown-grace-period: {{ int .Values.shutdown.graceSeconds }}s
+{{- if .Values.inCluster }}
+context: [in-cluster]
+{{- if .Values.rbac.namespaces }}
+{{- /* A merged stream is cluster-wide, which Roles don't allow. */}}
+merge-namespaces: 0
+{{- end }}
+{{- end }}
+{{- if .Values.kubeconfigSecrets }}
+kubeconfig-dir: /etc/watchproxy/clusters
+{{- end }}
+{{- if include "watchproxy.tlsSecret" . }}
+tls-cert-file: /etc/watchproxy/tls/tls.crt
+tls-private-key-file: /etc/watchproxy/tls/tls.key
+{{- else }}
+tls-san:
+{{ include "watchproxy.serviceNames" . }}
+{{- end }}
+issued-tokens: {{ .Values.issuedTokens.enabled }}
+{{- if .Values.issuedTokens.enabled }}
+token-deny-list-file: /etc/watchproxy/config/denied-tokens
+{{- if .Values.issuedTokens.secretName }}
+token-signing-key-file: [/etc/watchproxy/tokens/keys]
+{{- end }}
+{{- end }}
+{{- end }}

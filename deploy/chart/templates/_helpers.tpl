@@ -1,0 +1,54 @@
+{{/* Short enough for the longest suffix, "-metrics", in a Service's name. */}}
+{{- define "watchproxy.name" -}}
+{{- ternary .Release.Name (print .Release.Name "-watchproxy") (contains "watchproxy" .Release.Name) | trunc 55 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "watchproxy.labels" -}}
+app.kubernetes.io/name: watchproxy
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{/* Takes the root, a suffix for the name and, optionally, more labels. */}}
+{{- define "watchproxy.metadata" -}}
+{{- $root := first . -}}
+metadata:
+  name: {{ include "watchproxy.name" $root }}{{ index . 1 }}
+  namespace: {{ $root.Release.Namespace | quote }}
+  labels:
+    {{- merge (include "watchproxy.labels" $root | fromYaml) (slice . 2 | first | default dict) | toYaml | nindent 4 }}
+{{- end }}
+
+{{- define "watchproxy.serviceAccount" -}}
+{{- .Values.serviceAccount.name | default (include "watchproxy.name" .) | quote -}}
+{{- end }}
+
+{{/* Empty if each pod generates its certificate. */}}
+{{- define "watchproxy.tlsSecret" -}}
+{{- ternary (print (include "watchproxy.name" .) "-tls") .Values.tls.secretName .Values.tls.certManager.enabled -}}
+{{- end }}
+
+{{/* Not empty if any pod can stand in for any other. */}}
+{{- define "watchproxy.interchangeable" -}}
+{{- if and (include "watchproxy.tlsSecret" .) (or .Values.issuedTokens.secretName (not .Values.issuedTokens.enabled)) }}true{{ end -}}
+{{- end }}
+
+{{- define "watchproxy.maxReplicas" -}}
+{{- ternary .Values.autoscaling.maxReplicas .Values.replicas .Values.autoscaling.enabled | int -}}
+{{- end }}
+
+{{- define "watchproxy.serviceNames" -}}
+{{- $name := include "watchproxy.name" . -}}
+{{- $qualified := printf "%s.%s" $name .Release.Namespace -}}
+{{- list (print $qualified ".svc") (print $qualified ".svc.cluster.local") $qualified $name | toYaml -}}
+{{- end }}
+
+{{/* Takes a quantity that the schema has checked. */}}
+{{- define "watchproxy.bytes" -}}
+{{- $unit := regexFind "[MG]i?$" . -}}
+{{- mulf (trimSuffix $unit .) (get (dict "M" 1000000 "G" 1000000000 "Mi" 1048576 "Gi" 1073741824) $unit) | int64 -}}
+{{- end }}
+
+{{/* The rest is for what Go doesn't count: the binary, sockets and exec plugins. */}}
+{{- define "watchproxy.goMemoryLimit" -}}
+{{- div (mul (include "watchproxy.bytes" .Values.resources.limits.memory) 80) 100 -}}
+{{- end }}

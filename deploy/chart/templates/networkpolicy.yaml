@@ -1,0 +1,20 @@
+{{- if .Values.networkPolicy.enabled -}}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+{{ include "watchproxy.metadata" (list . "") }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "watchproxy.labels" . | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    {{- range $port, $peers := dict "https" .Values.networkPolicy.consumers "probes" .Values.networkPolicy.scrapers }}
+    {{- /* A rule with no peers would let everybody in. */}}
+    {{- if $peers }}
+    - ports:
+        - port: {{ $port }}
+      from:
+        {{- toYaml $peers | nindent 8 }}
+    {{- end }}
+    {{- end }}
+{{- end }}

@@ -1,0 +1,26 @@
+{{- if and .Values.rbac.create .Values.inCluster -}}
+{{- $read := list "list" "watch" -}}
+{{- $rules := list -}}
+{{- range concat .Values.rbac.rules .Values.rbac.extraRules -}}
+  {{- $rules = append $rules (merge (dict "verbs" $read) .) -}}
+{{- end -}}
+
+{{- $clusterRules := ternary $rules list (empty .Values.rbac.namespaces) -}}
+{{- if .Values.rbac.introspection -}}
+  {{- range $group, $resources := dict
+      "rbac.authorization.k8s.io" (list "clusterrolebindings" "clusterroles" "rolebindings" "roles")
+      "apiextensions.k8s.io" (list "customresourcedefinitions")
+      "apiregistration.k8s.io" (list "apiservices") -}}
+    {{- $clusterRules = append $clusterRules (dict "verbs" $read "apiGroups" (list $group) "resources" $resources) -}}
+  {{- end -}}
+{{- end -}}
+{{- range $resource, $names := .Values.issuedTokens.impersonate -}}
+  {{- /* A rule with no names would cover everybody. */ -}}
+  {{- if and $.Values.issuedTokens.enabled $names -}}
+    {{- $clusterRules = append $clusterRules (dict "verbs" (list "impersonate") "apiGroups" (list "") "resources" (list $resource) "resourceNames" $names) -}}
+  {{- end -}}
+{{- end -}}
+
+{{- if $clusterRules }}{{ include "watchproxy.role" (list . $clusterRules "") }}{{ end -}}
+{{- range .Values.rbac.namespaces }}{{ include "watchproxy.role" (list $ $rules .) }}{{ end -}}
+{{- end }}

@@ -1,0 +1,146 @@
+# No image is published yet. Build deploy/image/Dockerfile, push it, and name it here.
+image:
+  repository: registry.example/watchproxy
+  tag: devel
+  # sha256:..., which wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# More than one needs a certificate from tls and, with issued tokens, issuedTokens.secretName.
+replicas: 1
+
+# Serve the cluster that the proxy runs in, as "in-cluster", with the ServiceAccount's token.
+inCluster: true
+# Other clusters: NAME: a Secret that holds a kubeconfig with the proxy's own credential.
+kubeconfigSecrets: {}
+
+# The config file; see docs/configuration.md. Addresses, files and shutdown times come from the other values.
+config: {}
+
+# With neither source, each pod makes its own CA, which consumers lose when the pod is replaced.
+tls:
+  # A kubernetes.io/tls Secret.
+  secretName: ""
+  certManager:
+    enabled: false
+    # name, kind and group of an issuer. Without one, the chart makes a CA that lasts ten years.
+    issuerRef: {}
+    # Names besides the Service's.
+    dnsNames: []
+
+issuedTokens:
+  enabled: false
+  # A Secret whose entry "keys" has one signing key a line. Without it, tokens die with the pod.
+  secretName: ""
+  # IDs of revoked tokens. A change restarts nothing.
+  denyList: []
+  # Whom a token for in-cluster may name. ServiceAccounts need a rule of your own.
+  impersonate:
+    users: []
+    groups: []
+
+serviceAccount:
+  create: true
+  # The default is the name of the Deployment.
+  name: ""
+  annotations: {}
+
+# What the proxy may list and watch in its own cluster. It gets no other verb on these.
+# A watch of anything else still works, unshared, on the consumer's credential.
+rbac:
+  create: true
+  rules:
+    # Named one by one, since "*" would include Secrets.
+    - apiGroups: [""]
+      resources:
+        - configmaps
+        - endpoints
+        - events
+        - limitranges
+        - namespaces
+        - nodes
+        - persistentvolumeclaims
+        - persistentvolumes
+        - pods
+        - podtemplates
+        - replicationcontrollers
+        - resourcequotas
+        - serviceaccounts
+        - services
+    - apiGroups:
+        - admissionregistration.k8s.io
+        - apps
+        - autoscaling
+        - batch
+        - certificates.k8s.io
+        - coordination.k8s.io
+        - discovery.k8s.io
+        - events.k8s.io
+        - flowcontrol.apiserver.k8s.io
+        - networking.k8s.io
+        - node.k8s.io
+        - policy
+        - resource.k8s.io
+        - scheduling.k8s.io
+        - storage.k8s.io
+      resources: ["*"]
+  # Added to rules, for your custom resources.
+  extraRules: []
+  # Grant the rules in these namespaces only.
+  namespaces: []
+  # Accept a rule that covers Secrets, as apiGroups ["*"] with resources ["*"] does.
+  allowSecrets: false
+  # Across the cluster, whatever the rules: RBAC objects, so that a revoked right ends its watches at once
+  # and not within a minute; CRDs, to notice a changed schema; APIServices, to know aggregated APIs.
+  introspection: true
+
+# GOMEMLIMIT is 80% of the memory limit, and the cache's default size follows from that.
+resources:
+  requests:
+    cpu: 250m
+  limits:
+    memory: 1Gi
+
+# The pod's grace period is both, and five seconds more.
+shutdown:
+  # Unready and still serving, while the Service's endpoints catch up.
+  delaySeconds: 5
+  # For requests to finish. Watches end within the first half.
+  graceSeconds: 20
+
+service:
+  type: ClusterIP
+  port: 443
+  annotations: {}
+
+# Made only for several replicas.
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 4
+  cpuUtilization: 80
+
+# Limits ingress only. Both lists hold NetworkPolicy peers.
+networkPolicy:
+  enabled: false
+  consumers: []
+  # Who may read /metrics.
+  scrapers: []
+
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+env: []
+podLabels: {}
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}

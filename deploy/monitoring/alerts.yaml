@@ -1,0 +1,47 @@
+# A Prometheus rule file. It is also the spec of a PrometheusRule, as it stands.
+groups:
+  - name: watchproxy
+    rules:
+      - alert: WatchproxyClusterDown
+        expr: watchproxy_cluster_state{state="down"} == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} can't reach cluster {{ $labels.cluster }}."
+          description: Its consumers get 503. `watchproxy status errors` gives the cause and the cure.
+      - alert: WatchproxyClusterDegraded
+        expr: watchproxy_cluster_state{state="degraded"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Cluster {{ $labels.cluster }} refuses the proxy's credential, or fails a stream."
+          description: "`watchproxy status errors` gives the cause and the cure."
+      - alert: WatchproxyStreamStale
+        # A cluster that is down has its own alert, in place of one for each resource.
+        expr: watchproxy_streams{state="stale"} > 0 and on (job, instance, cluster) watchproxy_cluster_up == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.resource }} of cluster {{ $labels.cluster }} is out of contact past --max-staleness."
+          description: Its watches were ended, and new ones get 503. `watchproxy status --unhealthy` says why.
+      - alert: WatchproxyWriteLoop
+        expr: watchproxy_write_loops_active > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A consumer writes to cluster {{ $labels.cluster }} in a loop."
+          description: "`watchproxy status write-loops` names it, and --write-loop=brake slows it."
+      - alert: WatchproxyCertificateExpiring
+        expr: watchproxy_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} has {{ $value | humanizeDuration }} left."
+          description: Renew it. The proxy reads the new one with no restart.
+      - alert: WatchproxyCacheNearlyFull
+        expr: watchproxy_cache_bytes / watchproxy_cache_limit_bytes > 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The cache of {{ $labels.instance }} is {{ $value | humanizePercentage }} full."
+          description: Raise the memory limit, or give the largest resources to --no-cache.

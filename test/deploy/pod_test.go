@@ -1,0 +1,179 @@
+package deploy
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"testing"
+
+	"github.com/watchproxy/watchproxy/test/bed"
+)
+
+const accountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
+
+type podSpec struct {
+	ServiceAccountName            string
+	TerminationGracePeriodSeconds int
+	InitContainers, Containers    []container
+	Volumes                       []volume
+}
+
+type container struct {
+	Args  []string
+	Env   []struct{ Name, Value string }
+	Ports []struct {
+		Name          string
+		ContainerPort int
+	}
+	VolumeMounts                                []struct{ Name, MountPath string }
+	StartupProbe, ReadinessProbe, LivenessProbe *probe
+}
+
+type probe struct{ HTTPGet struct{ Path, Port string } }
+
+func (c container) env(name string) string {
+	for _, variable := range c.Env {
+		if variable.Name == name {
+			return variable.Value
+		}
+	}
+	return ""
+}
+
+type volume struct {
+	Name      string
+	ConfigMap *struct{ Name string }
+	Secret    *struct{ SecretName string }
+	Projected struct {
+		Sources []struct {
+			ServiceAccountToken *struct{ Path string }
+			Secret              *struct {
+				Name  string
+				Items []struct{ Key, Path string }
+			}
+		}
+	}
+}
+
+// secrets holds the entries of Secrets, by name.
+type secrets map[string]map[string][]byte
+
+func tlsSecret(pair bed.KeyPair) map[string][]byte {
+	return map[string][]byte{"tls.crt": pair.Cert, "tls.key": pair.Key}
+}
+
+// pod stands in for a kubelet: each volume is a directory, and mounted paths are rewritten to lead there.
+type pod struct {
+	podSpec
+	t       *testing.T
+	dir     string
+	account bed.User
+}
+
+func specOfPod(t *testing.T, all manifests) podSpec {
+	t.Helper()
+	return decode[struct{ Spec podSpec }](t, []byte(podTemplate(t, all))).Spec
+}
+
+// newPod takes a token for the pod's ServiceAccount, which must be installed.
+func newPod(t *testing.T, namespace string, all manifests) *pod {
+	t.Helper()
+	p := &pod{podSpec: specOfPod(t, all), t: t, dir: t.TempDir()}
+	var request struct{ Status struct{ Token string } }
+	accounts := bed.Collection("v1", "serviceaccounts", namespace)
+	bed.Shared(t).Client(bed.Admin).Create(accounts+"/"+p.ServiceAccountName+"/token", bed.Map{"spec": bed.Map{}}).Decode(t, &request)
+	p.account = bed.User{Name: "system:serviceaccount:" + namespace + ":" + p.ServiceAccountName, Token: request.Status.Token}
+	write(t, p.tokenFile(), []byte(p.account.Token))
+	return p
+}
+
+func (p *pod) tokenFile() string { return filepath.Join(p.dir, ".account", "token") }
+
+// mount fills the volumes, or brings them up to date.
+func (p *pod) mount(all manifests, secrets secrets) {
+	p.t.Helper()
+	for _, v := range p.Volumes {
+		bed.Check(p.t, os.MkdirAll(filepath.Join(p.dir, v.Name), 0o700))
+		files := map[string][]byte{}
+		if v.Secret != nil {
+			if files = secrets[v.Secret.SecretName]; files == nil {
+				p.t.Fatalf("the pod needs the Secret %s", v.Secret.SecretName)
+			}
+		}
+		for _, m := range all.ofKind("ConfigMap") {
+			if v.ConfigMap != nil && v.ConfigMap.Name == m.Metadata.Name {
+				for name, text := range decode[struct{ Data map[string]string }](p.t, m.raw).Data {
+					files[name] = []byte(p.localize(p.Containers[0], text))
+				}
+			}
+		}
+		for _, source := range v.Projected.Sources {
+			if source.ServiceAccountToken != nil {
+				files[source.ServiceAccountToken.Path] = []byte(p.account.Token)
+			} else if source.Secret != nil {
+				for _, item := range source.Secret.Items {
+					files[item.Path] = secrets[source.Secret.Name][item.Key]
+				}
+			}
+		}
+		for name, content := range files {
+			write(p.t, filepath.Join(p.dir, v.Name, name), content)
+		}
+	}
+}
+
+var containerPath = regexp.MustCompile(`/(etc|var)/[\w./-]+`)
+
+// localize rewrites a container's paths. One that is on no volume, nor above one, fails the test.
+func (p *pod) localize(c container, text string) string {
+	p.t.Helper()
+	return containerPath.ReplaceAllStringFunc(text, func(path string) string {
+		for _, m := range c.VolumeMounts {
+			if rest, _ := filepath.Rel(m.MountPath, path); filepath.IsLocal(rest) {
+				return filepath.Join(p.dir, m.Name, rest)
+			}
+		}
+		parent := p.t.TempDir()
+		for _, m := range c.VolumeMounts {
+			if filepath.Dir(m.MountPath) == path {
+				bed.Check(p.t, os.Symlink(filepath.Join(p.dir, m.Name), filepath.Join(parent, filepath.Base(m.MountPath))))
+			}
+		}
+		if links, _ := os.ReadDir(parent); len(links) == 0 {
+			p.t.Fatalf("%s is on none of the container's volumes", path)
+		}
+		return parent
+	})
+}
+
+// run starts a container's arguments, with addresses on loopback. A test can't write to the fixed paths
+// of the in-cluster configuration, so a kubeconfig names the ServiceAccount's token instead.
+func (p *pod) run(c container, upstream bed.Endpoint, ca []byte, more ...string) *bed.Proxy {
+	p.t.Helper()
+	if c.Args[0] != "serve" {
+		p.t.Fatalf("the container runs %q", c.Args)
+	}
+	options := bed.ProxyOptions{CA: ca, StateDir: p.localize(c, "/var/lib/watchproxy/state"), Kubeconfig: bed.Kubeconfig(p.t, bed.KubeContext{
+		Name: "in-cluster", Endpoint: upstream, UserFields: bed.Map{"tokenFile": p.tokenFile()},
+	})}
+	for _, arg := range c.Args[1:] {
+		options.Args = append(options.Args, p.localize(c, arg))
+	}
+	options.Args = append(append(options.Args, more...), "--listen=127.0.0.1:0", "--probe-listen=127.0.0.1:0")
+	for _, variable := range c.Env {
+		options.Env = append(options.Env, variable.Name+"="+p.localize(c, variable.Value))
+	}
+	proxy := bed.StartProxyWith(p.t, options)
+
+	probes := bed.NewClient(p.t, bed.Endpoint{URL: proxy.ProbeURL}, bed.Anonymous)
+	for _, probe := range []*probe{c.StartupProbe, c.ReadinessProbe, c.LivenessProbe} {
+		if probe != nil {
+			probes.Get(probe.HTTPGet.Path)
+		}
+	}
+	probes.Get("/metrics")
+	if probes.Probe("/status") == nil {
+		p.t.Error("/status is open to the pod network")
+	}
+	return proxy
+}

@@ -122,7 +122,7 @@ func Negotiate(accept string, watch bool) (Preference, bool) {
 func formatOf(clause goautoneg.Accept, watch bool) (Format, bool) {
 	var format Format
 	switch mediaType := clause.Type + "/" + clause.SubType; mediaType {
-	case string(JSON), "application/*", "*/*":
+	case string(JSON), "*/*": // the server refuses "application/*"
 		format.Encoding = JSON
 	case string(Protobuf):
 		format.Encoding = Protobuf

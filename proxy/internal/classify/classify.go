@@ -129,9 +129,15 @@ func (p *Plan) whyNotUnderstood(r *http.Request, err error) source.Reason {
 		return source.InvalidQuery
 	case !known:
 		return source.UnknownFormat
+	case p.hasOpaqueVersion() && p.Options.Watch && p.Options.WantsState():
+		return source.OpaqueVersion // no list of ours can be shown to be as new as that
 	default:
 		return ""
 	}
+}
+
+func (p *Plan) hasOpaqueVersion() bool {
+	return p.Options.HasVersion() && wire.ParseVersion(p.Options.ResourceVersion) == 0
 }
 
 func (p *Plan) whyNotShared(cluster Cluster) source.Reason {
@@ -145,7 +151,7 @@ func (p *Plan) whyNotShared(cluster Cluster) source.Reason {
 		return source.NoCredential
 	case !o.Selector.Evaluable():
 		return source.FieldSelector
-	case o.HasVersion() && wire.ParseVersion(o.ResourceVersion) == 0:
+	case p.hasOpaqueVersion():
 		return source.OpaqueVersion
 	case !o.Watch && o.Exact():
 		return source.ExactVersion

@@ -1,0 +1,82 @@
+package classify_test
+
+import (
+	"net/http"
+	"net/url"
+	"strings"
+	"testing"
+
+	"github.com/watchproxy/watchproxy/internal/settings"
+	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/proxy/internal/classify"
+)
+
+const (
+	pods    = "/api/v1/namespaces/n/pods"
+	asTable = "application/json;as=Table;g=meta.k8s.io;v=v1"
+)
+
+var requests = []struct{ method, target, accept, upgrade, want string }{
+	{"GET", pods, "", "", "list cache shared"},
+	{"GET", "/clusters/%2A/apis/apps/v1/deployments?watch=", "", "", "watch cache shared"},
+	{"GET", pods + "?watch=1", asTable, "websocket", "watch cache shared"},
+	{"GET", pods, asTable, "", "list forward table-list"},
+	{"GET", pods, "application/yaml", "", "list forward unknown-format"},
+	{"GET", pods + "?watch=1", "", "SPDY/3.1", "watch forward upgrade"},
+	{"GET", pods + "/a?watch=1", "", "", "get forward single-object"},
+	{"GET", "/api/v1/namespaces/n/status", "", "", "get forward single-object"},
+	{"GET", "/apis/apps/v1", "", "", "get forward non-resource"},
+	{"POST", pods, "", "", "create forward write"},
+	{"DELETE", pods + "?watch=1", "", "", "deletecollection forward write"},
+	{"GET", "/api/v1/watch/pods", "", "", "watch forward unusual-path"},
+	{"GET", "/api/v1/namespaces/../pods", "", "", "list forward unusual-path"},
+	{"GET", "/api/v1/namespaces/a%2Fb/pods", "", "", "list forward unusual-path"},
+	{"GET", pods + "?pretty=1", "", "", "list forward unknown-parameter"},
+	{"GET", pods + "?limit=%zz", "", "", "list forward invalid-query"},
+	{"GET", pods + "?limit=1&resourceVersion=7", "", "", "list forward exact-version"},
+	{"GET", pods + "?fieldSelector=spec.nodeName=a", "", "", "list forward field-selector"},
+	{"GET", pods + "?fieldSelector=spec.nodeName=a&watch=1", "", "", "watch dedicated field-selector"},
+	{"GET", pods + "?watch=1&resourceVersion=12/34", "", "", "watch dedicated opaque-version"},
+	{"GET", "/api/v1/secrets?watch=1", "", "", "watch dedicated no-cache"},
+	{"GET", "/api/v1/secrets?watch=1&resourceVersion=x&sendInitialEvents=1&resourceVersionMatch=NotOlderThan", "", "", "watch forward opaque-version"},
+	{"GET", pods + "?labelSelector=" + strings.Repeat("a", 101), "", "", "list proxy over-limit"},
+}
+
+func plan(method, target, accept, upgrade string) classify.Plan {
+	path, query, _ := strings.Cut(target, "?")
+	r := &http.Request{Method: method, URL: &url.URL{RawQuery: query}, Header: http.Header{"Accept": {accept}, "Upgrade": {upgrade}, "Connection": {"Upgrade"}}}
+	return classify.Request(r, path, classify.Cluster{Settings: new(settings.DefaultCluster()), HasCredential: true, MaxSelectorBytes: 100})
+}
+
+func TestEachRequestGetsItsVerbSourceAndReason(t *testing.T) {
+	for _, c := range requests {
+		p := plan(c.method, c.target, c.accept, c.upgrade)
+		if got := p.Verb + " " + string(p.Source) + " " + string(p.Reason); got != c.want {
+			t.Errorf("%s %s: got %q, want %q", c.method, c.target, got, c.want)
+		}
+	}
+}
+
+func FuzzRequest(f *testing.F) {
+	for _, c := range requests {
+		f.Add(c.method, c.target, c.accept, c.upgrade)
+	}
+	f.Fuzz(func(t *testing.T, method, target, accept, upgrade string) {
+		p := plan(method, target, accept, upgrade)
+		if p.Reason == "" {
+			t.Fatalf("no reason: %+v", p)
+		}
+		if p.Source != source.Cache && p.Source != source.Dedicated {
+			return
+		}
+		// What the proxy asks the cluster in the consumer's place must be what the consumer asked.
+		rawPath, _, _ := strings.Cut(target, "?")
+		path, err := url.PathUnescape(rawPath)
+		if err != nil || path != p.Target.Path() || method != http.MethodGet || p.Options.Watch != (p.Verb == "watch") {
+			t.Errorf("it is answered as a %s of %s", p.Verb, p.Target.Path())
+		}
+		if p.Source == source.Cache && (p.Target.Resource == "secrets" || !p.Options.Selector.Evaluable()) {
+			t.Errorf("it is shared: %+v", p)
+		}
+	})
+}

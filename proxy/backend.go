@@ -60,14 +60,14 @@ func (p *Proxy) startBackend(member Member, predecessor *backend) *backend {
 	}
 
 	c, metrics, label := member.Cluster, p.opts.Metrics, prometheus.Labels{"cluster": member.Name}
-	b.health = health.NewMonitor(c, b.Settings.Streams.MaxBackoff, b.faults)
+	b.health = health.NewMonitor(c, b.Settings.Streams, b.faults)
 	own := b.health.Observe(c.Own())
 	b.identifier = identity.Identifier{
 		Cluster: b.Name, Bare: b.health.Observe(c.Bare()), Own: own, OwnImpersonates: c.Impersonates,
 		Tokens: p.opts.Tokens, AllowAnonymous: p.opts.Settings.AnonymousAuth,
 	}
 	b.names, b.unshared = identity.NewNames(), newUnshared()
-	b.access = access.NewChecker(&b.Settings, metrics.AccessReviews.MustCurryWith(label))
+	b.access = access.NewChecker(&b.Settings, metrics.AccessReviews.MustCurryWith(label), func(cause any) { p.notePanic(b.Name, cause) })
 	b.writes = writeloop.NewTracker(&b.Settings, log, metrics.WriteLoops.MustCurryWith(label), metrics.WritesBraked.MustCurryWith(label))
 	b.cache = cache.New(cache.Options{
 		Cluster: b.Name, Server: c.Server(), Own: own, Identity: c.Identity,

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"runtime/debug"
@@ -160,12 +161,19 @@ func (x *exchange) finish() {
 		return
 	}
 	if err, _ := cause.(error); !errors.Is(err, http.ErrAbortHandler) {
-		x.proxy.opts.Metrics.Panics.WithLabelValues(x.clusterName()).Inc()
-		x.proxy.opts.Log.Error().Str("cluster", x.clusterName()).Interface("panic", cause).Bytes("stack", debug.Stack()).Msg("a request panicked")
+		x.proxy.notePanic(x.clusterName(), cause)
 		if x.code == 0 {
+			x.Header().Del("Content-Encoding")
+			x.Header().Del("Content-Length")
 			x.refuse(source.Panic, newStatus(http.StatusInternalServerError, "watchproxy failed on this request; its log has the details"))
 			return
 		}
 	}
 	panic(http.ErrAbortHandler) // a cut answer must not look whole
+}
+
+// notePanic is called on the goroutine that panicked, for its stack.
+func (p *Proxy) notePanic(cluster string, cause any) {
+	p.opts.Metrics.Panics.WithLabelValues(cluster).Inc()
+	p.opts.Log.Error().Str("cluster", cluster).Str("panic", fmt.Sprint(cause)).Bytes("stack", debug.Stack()).Msg("a request panicked")
 }

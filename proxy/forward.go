@@ -3,15 +3,12 @@ package proxy
 import (
 	"errors"
 	"net/http"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
-	"github.com/watchproxy/watchproxy/internal/settings"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/proxy/internal/forward"
-	"github.com/watchproxy/watchproxy/proxy/internal/writeloop"
 )
 
 // forward has the cluster answer, as the consumer.
@@ -26,11 +23,19 @@ func (x *exchange) forwardWith(reason source.Reason, observe func(*http.Response
 	case reason == source.Polled && x.plan.Verb == "list":
 		transport = x.backend.cache.Remember(x.cacheRequest())
 	}
+	var starting error
+	if x.request.Method == http.MethodGet {
+		starting = x.backend.health.Starting(x.request.Context())
+	}
 	request := forward.Request{
 		Transport: transport, Root: x.root, Path: x.path, Server: x.backend.Cluster.Server(),
-		Streams: reason == source.Upgrade || x.plan.Target.Subresource == "proxy",
-		Fail:    x.forwardFailed,
+		Streams:   reason == source.Upgrade || x.plan.Target.Subresource == "proxy",
+		ReadAhead: x.proxy.readAhead,
+		Fail:      x.forwardFailed,
 		Inspect: func(response *http.Response) error {
+			if starting != nil && isRefusal(response.StatusCode) {
+				return starting
+			}
 			if observe != nil {
 				observe(response)
 			}
@@ -68,7 +73,7 @@ func (x *exchange) inspect(response *http.Response, reason source.Reason) error 
 		return diagnosis.FromResponse(response) // the fault is the proxy's, not the consumer's
 	case code == http.StatusForbidden && isDiscovery(x.path):
 		x.explainInText(response)
-	case x.plan.IsRead() && x.plan.Target.Plain && (code == http.StatusUnauthorized || code == http.StatusForbidden || code == http.StatusNotFound):
+	case x.plan.IsRead() && x.plan.Target.Plain && isRefusal(code):
 		if fault := x.backend.cache.Doubts(x.plan.Target.Collection, code); fault != nil {
 			return fault
 		}
@@ -79,6 +84,11 @@ func (x *exchange) inspect(response *http.Response, reason source.Reason) error 
 	return nil
 }
 
+// isRefusal reports the codes that a server which is starting gives falsely.
+func isRefusal(code int) bool {
+	return code == http.StatusUnauthorized || code == http.StatusForbidden || code == http.StatusNotFound
+}
+
 func (x *exchange) forwardFailed(err error) {
 	switch {
 	case x.code != 0: // an upgraded connection has no way to say it
@@ -87,28 +97,4 @@ func (x *exchange) forwardFailed(err error) {
 	default:
 		x.unavailable(err)
 	}
-}
-
-// write forwards a write, and watches out for a loop of them.
-func (x *exchange) write() {
-	b := x.backend
-	if b.Settings.WriteLoop == settings.WriteLoopOff || !writeloop.Counts(x.plan.Target) || x.plan.Values.Has("dryRun") {
-		x.forward(source.Write)
-		return
-	}
-	write := writeloop.Write{Consumer: x.consumer.Key, Target: x.plan.Target}
-	if why := b.writes.Brake(write); why != "" {
-		x.Header().Add("Warning", warning(why))
-		x.refuse(source.WriteLoop, apierrors.NewTooManyRequests("watchproxy brakes this write: "+why, int(writeloop.RetryAfter/time.Second)))
-		return
-	}
-	x.forwardWith(source.Write, func(response *http.Response) {
-		// Other answers come for bad tokens and made-up resources too, which must leave nothing behind.
-		if code := response.StatusCode; code >= http.StatusMultipleChoices && code != http.StatusConflict && code != http.StatusUnprocessableEntity {
-			return
-		}
-		if why := b.writes.Record(write, x.user); why != "" {
-			response.Header.Add("Warning", warning(why))
-		}
-	})
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/watchproxy/watchproxy/cache"
 	"github.com/watchproxy/watchproxy/internal/cluster"
@@ -18,6 +19,7 @@ import (
 	"github.com/watchproxy/watchproxy/internal/settings"
 	"github.com/watchproxy/watchproxy/internal/token"
 	"github.com/watchproxy/watchproxy/proxy/internal/cors"
+	"github.com/watchproxy/watchproxy/proxy/internal/forward"
 	"github.com/watchproxy/watchproxy/shim"
 )
 
@@ -46,6 +48,8 @@ type Proxy struct {
 	budget  *cache.Budget
 	handler http.Handler
 	watches *watches
+	// readAhead is the memory for bodies that are held so that they can be sent again.
+	readAhead *semaphore.Weighted
 
 	// changing is held while the fleet is replaced.
 	changing sync.Mutex
@@ -60,8 +64,9 @@ func New(opts Options) (*Proxy, error) {
 	}
 	p := &Proxy{
 		opts: opts, origins: origins,
-		budget:  cache.NewBudget(opts.Settings.MaxCacheBytes, opts.Settings.MaxStreams),
-		watches: newWatches(opts.Settings),
+		budget:    cache.NewBudget(opts.Settings.MaxCacheBytes, opts.Settings.MaxStreams),
+		watches:   newWatches(opts.Settings),
+		readAhead: semaphore.NewWeighted(forward.MaxReadAheadBytes),
 	}
 	p.fleet.Store(&fleet{})
 	p.handler = shim.WithPing(p.newRouter())

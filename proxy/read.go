@@ -111,7 +111,9 @@ func (x *exchange) watch() {
 		defer time.AfterFunc(timeout, func() { end(errTimeUp) }).Stop()
 	}
 	cause := x.stream(ctx, watcher, permit, events)
-	x.proxy.opts.Metrics.WatchesEnded.WithLabelValues(x.backend.Name, x.nameOfEnd(cause)).Inc()
+	if x.proxy.fleet.Load().byName[x.backend.Name] != nil { // a cluster that was removed has no series
+		x.proxy.opts.Metrics.WatchesEnded.WithLabelValues(x.backend.Name, x.nameOfEnd(cause)).Inc()
+	}
 	if last := watcher.Last(cause); last.Len() > 0 {
 		_ = events.Send(last) // the watch is over either way
 	}
@@ -176,7 +178,7 @@ func (x *exchange) nameOfEnd(cause error) string {
 		return "upstream"
 	case apierrors.IsResourceExpired(cause), apierrors.IsGone(cause):
 		return "expired"
-	case apierrors.IsForbidden(cause):
+	case apierrors.IsForbidden(cause), errors.Is(cause, errTokenOver):
 		return "revoked"
 	case apierrors.IsServiceUnavailable(cause):
 		return "stale"

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"net/http"
 	"net/url"
 	"slices"
@@ -27,14 +28,20 @@ type route struct {
 
 func (p *Proxy) newRouter() http.Handler {
 	router := mux.NewRouter().SkipClean(true).UseEncodedPath()
-	router.PathPrefix(apipath.ClustersRoot).HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		p.serve(w, r, p.fleet.Load().named(r.URL.EscapedPath()))
+	namesCluster := func(r *http.Request, _ *mux.RouteMatch) bool {
+		return strings.HasPrefix(pathAsSent(r), apipath.ClustersRoot)
+	}
+	router.MatcherFunc(namesCluster).HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		p.serve(w, r, p.fleet.Load().named(pathAsSent(r)))
 	})
 	router.NotFoundHandler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		p.serve(w, r, route{backend: p.fleet.Load().atRoot, path: r.URL.EscapedPath()})
+		p.serve(w, r, route{backend: p.fleet.Load().atRoot, path: pathAsSent(r)})
 	})
 	return router
 }
+
+// pathAsSent differs from EscapedPath for a path with a character such as |, which that escapes anew, %2F undone.
+func pathAsSent(r *http.Request) string { return cmp.Or(r.URL.RawPath, r.URL.EscapedPath()) }
 
 // apiRoots are the first segments of the paths that a cluster serves.
 var apiRoots = []string{"api", "apis", "clusters", "services", "openapi", "version", "healthz", "livez", "readyz"}

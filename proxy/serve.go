@@ -20,6 +20,10 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request, to route) {
 	x.plan = classify.Request(r, to.path, classify.Cluster{
 		Settings: &b.Settings, HasCredential: b.Cluster.HasCredential(), MaxSelectorBytes: p.opts.Settings.MaxSelectorBytes,
 	})
+	// A write that is cut off might or might not be applied.
+	if x.consumer.Issued && x.plan.Reason != source.Write {
+		defer x.endWithToken()()
+	}
 	switch {
 	case x.plan.Source == source.Proxy:
 		x.refuse(x.plan.Reason, newStatus(http.StatusRequestURITooLong,

@@ -65,14 +65,12 @@ func (id *Identifier) Identify(r *http.Request) (*Consumer, *apierrors.StatusErr
 	if bearer := takeBearerProtocol(r.Header); authorization == "" && bearer != "" {
 		authorization = "Bearer " + bearer
 	}
-	c.Key = keyOf(authorization, c.header)
-
-	// However it is wrapped, a token of ours must not reach the cluster.
-	for word := range strings.FieldsSeq(authorization) {
-		if token.IsIssued(word) {
-			return c, id.acceptIssued(c, word)
-		}
+	user, password, _ := r.BasicAuth()
+	if issued := findIssued(authorization, user, password); issued != "" {
+		c.Key = keyOf(issued, c.header)
+		return c, id.acceptIssued(c, issued)
 	}
+	c.Key = keyOf(authorization, c.header)
 	if c.Anonymous = authorization == ""; !c.Anonymous {
 		c.header.Set("Authorization", authorization)
 	} else if !id.AllowAnonymous {
@@ -80,6 +78,20 @@ func (id *Identifier) Identify(r *http.Request) (*Consumer, *apierrors.StatusErr
 			"which is forwarded; or, since a client certificate can't be, one from `watchproxy kubeconfig --as USER`")
 	}
 	return c, nil
+}
+
+// findIssued returns a token of ours however it is wrapped, since none may reach the cluster.
+func findIssued(texts ...string) string {
+	// The prefix alone turns up by chance inside other tokens. With the start of a JWT it doesn't.
+	const unmistakable = token.Prefix + "eyJ"
+	for _, text := range texts {
+		for word := range strings.FieldsSeq(text) {
+			if token.IsIssued(word) || strings.Contains(word, unmistakable) {
+				return word
+			}
+		}
+	}
+	return ""
 }
 
 func (id *Identifier) acceptIssued(c *Consumer, bearer string) *apierrors.StatusError {

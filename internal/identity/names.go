@@ -25,6 +25,7 @@ const (
 
 // Names finds out what a cluster calls its consumers, for logs and status. Nothing is decided by a name.
 type Names struct {
+	// known has the credential's name alone: whom it impersonates is the consumer's own text, of any length.
 	known   *lru.Cache[string, string]
 	lookups singleflight.Group
 }
@@ -43,7 +44,7 @@ func (n *Names) Known(c *Consumer) string {
 
 func (n *Names) withoutAsking(c *Consumer) (name string, final bool) {
 	if name, ok := n.known.Get(c.Key); ok {
-		return name, true
+		return c.nameFor(name), true
 	}
 	user := c.header.Get(impersonateUser)
 	switch {
@@ -72,7 +73,7 @@ func (n *Names) Lookup(ctx context.Context, c *Consumer, prefix string) string {
 	}
 	_, _, _ = n.lookups.Do(c.Key, func() (any, error) {
 		if credential, accepted := c.askName(ctx, prefix); accepted {
-			n.known.Add(c.Key, c.nameFor(credential))
+			n.known.Add(c.Key, credential)
 		}
 		return nil, nil
 	})
@@ -94,10 +95,11 @@ func (c *Consumer) askName(ctx context.Context, prefix string) (name string, acc
 	var review authenticationv1.SelfSubjectReview
 	switch code := response.StatusCode; {
 	case code == http.StatusNotFound, code == http.StatusForbidden:
-		// Servers before 1.28 can't say. They have accepted the token, so what it says of itself will do.
+		// Servers before 1.28 can't say. They have accepted a bearer token, so what it says of itself will do.
+		// Any other Authorization header they ignore.
 		var claims jwt.RegisteredClaims
-		bearer := strings.TrimPrefix(c.header.Get("Authorization"), "Bearer ")
-		if _, _, err := jwt.NewParser().ParseUnverified(bearer, &claims); err == nil && claims.Subject != "" {
+		bearer, isBearer := strings.CutPrefix(c.header.Get("Authorization"), "Bearer ")
+		if _, _, err := jwt.NewParser().ParseUnverified(bearer, &claims); err == nil && isBearer && claims.Subject != "" {
 			return claims.Subject, true
 		}
 		return "token:" + c.Key[:8], true

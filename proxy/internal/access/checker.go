@@ -12,7 +12,6 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"github.com/prometheus/client_golang/prometheus"
-	"golang.org/x/sync/singleflight"
 
 	"github.com/watchproxy/watchproxy/internal/settings"
 )
@@ -54,11 +53,11 @@ func (d *decision) setUntilLocked(until time.Time) {
 type Checker struct {
 	settings *settings.Cluster
 	reviews  *prometheus.CounterVec
+	panicked func(cause any)
 
 	ctx      context.Context
 	stop     context.CancelFunc
 	tasks    sync.WaitGroup
-	asking   singleflight.Group
 	renewing chan struct{}
 	inUse    chan struct{}
 	markUsed func()
@@ -66,21 +65,22 @@ type Checker struct {
 	mu     sync.Mutex
 	recent *simplelru.LRU[key, *decision]
 	held   map[key]*decision
+	asking map[key]*inquiry
 	// changes has the time of the last RBAC change in each namespace, and under "" in any, until it has been acted on.
 	changes map[string]time.Time
 	// doubts counts the times that decisions were put in doubt, so that a review under way is too.
 	doubts int
 	down   bool
-	// upSince is when the last outage ended.
-	upSince time.Time
+	// downSince and upSince are when the last outage began and ended.
+	downSince, upSince time.Time
 }
 
-// NewChecker counts its reviews by verdict.
-func NewChecker(cluster *settings.Cluster, reviews *prometheus.CounterVec) *Checker {
+// NewChecker counts its reviews by verdict, and tells panicked of one that panics.
+func NewChecker(cluster *settings.Cluster, reviews *prometheus.CounterVec, panicked func(cause any)) *Checker {
 	recent, _ := simplelru.NewLRU[key, *decision](maxDecisions, nil) // fails only for a size below 1
 	c := &Checker{
-		settings: cluster, reviews: reviews, renewing: make(chan struct{}, maxRenewals), inUse: make(chan struct{}),
-		recent: recent, held: map[key]*decision{}, changes: map[string]time.Time{},
+		settings: cluster, reviews: reviews, panicked: panicked, renewing: make(chan struct{}, maxRenewals), inUse: make(chan struct{}),
+		recent: recent, held: map[key]*decision{}, asking: map[key]*inquiry{}, changes: map[string]time.Time{},
 	}
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.markUsed = sync.OnceFunc(func() { close(c.inUse) })
@@ -159,54 +159,6 @@ func (c *Checker) findLocked(k key) *decision {
 	return d
 }
 
-type answer struct {
-	verdict  Verdict
-	decision *decision
-}
-
-// ask sends one review for all who have the same question, and records the answer.
-func (c *Checker) ask(ctx context.Context, k key, q Question) answer {
-	result := c.asking.DoChan(string(k[:]), func() (any, error) {
-		c.mu.Lock()
-		began, doubts := time.Now(), c.doubts
-		c.mu.Unlock()
-		verdict := q.ask(c.ctx)
-		c.reviews.WithLabelValues(string(verdict)).Inc()
-		return c.record(k, q, verdict, began, doubts), nil
-	})
-	select {
-	case shared := <-result:
-		return shared.Val.(answer)
-	case <-ctx.Done():
-		return answer{verdict: Unknown}
-	}
-}
-
-func (c *Checker) record(k key, q Question, verdict Verdict, began time.Time, doubts int) answer {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	d := c.findLocked(k)
-	switch {
-	case verdict == Allowed:
-		if d == nil {
-			d = &decision{key: k, namespace: q.Namespace, impersonates: q.Consumer.Impersonates, changed: make(chan struct{})}
-		}
-		d.setUntilLocked(began.Add(c.settings.AuthorizationTTL))
-		if d.suspect = false; doubts != c.doubts {
-			d.doubtLocked()
-		}
-		c.recent.Add(k, d)
-		c.markUsed()
-	case verdict != Unknown && d != nil:
-		c.recent.Remove(k)
-		if !d.until.Load().IsZero() {
-			d.setUntilLocked(time.Time{})
-			d.doubtLocked()
-		}
-	}
-	return answer{verdict, d}
-}
-
 // doubtLocked has the decision reviewed before its next use, and at once if a watch depends on it.
 func (d *decision) doubtLocked() {
 	d.suspect = true
@@ -259,7 +211,12 @@ func (c *Checker) NoteReachable(reachable bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
-	c.down, c.upSince = !reachable, now
+	if c.down = !reachable; c.down {
+		c.downSince = now
+	} else {
+		c.upSince = now
+	}
+	c.doubts++
 	for _, d := range c.allLocked() {
 		if c.down && now.Before(*d.until.Load()) {
 			d.setUntilLocked(now)

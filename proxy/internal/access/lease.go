@@ -12,9 +12,6 @@ import (
 	"github.com/watchproxy/watchproxy/internal/backoff"
 )
 
-// revocationInterval is how often an issued token is checked against its expiry and the deny list.
-const revocationInterval = time.Second
-
 // renewal keeps a decision current for the watches that depend on it.
 type renewal struct {
 	// watches has the function that ends each. Checker.mu guards it.
@@ -102,7 +99,10 @@ func (c *Checker) renew(ctx context.Context, d *decision, r *renewal, q Question
 	retry := backoff.Backoff{Max: c.settings.Streams.MaxBackoff}
 	lapse := *d.until.Load()
 	for wait := c.untilRenewal(lapse); ; {
-		if !awaitTurn(ctx, r, q, wait) {
+		select {
+		case <-time.After(wait):
+		case <-r.hurried:
+		case <-ctx.Done():
 			return io.EOF
 		}
 		verdict := c.askInTurn(ctx, d.key, q)
@@ -128,28 +128,6 @@ func (c *Checker) renew(ctx context.Context, d *decision, r *renewal, q Question
 func (c *Checker) untilRenewal(lapse time.Time) time.Duration {
 	ttl := c.settings.AuthorizationTTL
 	return max(time.Until(lapse)-ttl/6-rand.N(ttl/4+1), ttl/10)
-}
-
-// awaitTurn reports false if the watches are over, or their issued token is.
-func awaitTurn(ctx context.Context, r *renewal, q Question, wait time.Duration) bool {
-	timer := time.NewTimer(wait)
-	defer timer.Stop()
-	var revocations <-chan time.Time
-	if q.Consumer.Issued {
-		revocations = time.Tick(revocationInterval)
-	}
-	for q.Consumer.Revoked() == nil {
-		select {
-		case <-revocations:
-		case <-timer.C:
-			return true
-		case <-r.hurried:
-			return true
-		case <-ctx.Done():
-			return false
-		}
-	}
-	return false
 }
 
 func (c *Checker) askInTurn(ctx context.Context, k key, q Question) Verdict {

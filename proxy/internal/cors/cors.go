@@ -2,6 +2,7 @@
 package cors
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -20,10 +21,13 @@ type Origins []*regexp.Regexp
 func Compile(patterns []string) (Origins, error) {
 	var origins Origins
 	for _, pattern := range patterns {
-		if _, err := regexp.Compile(pattern); err != nil {
+		// On its own too, so that a stray parenthesis can't escape the anchors.
+		_, err := regexp.Compile(pattern)
+		whole, wholeErr := regexp.Compile(`^(?:[a-z][a-z0-9+.-]*:(?://)?)?(?:` + pattern + `)$`)
+		if err := cmp.Or(err, wholeErr); err != nil {
 			return nil, fmt.Errorf("cors-allowed-origins: %w", err)
 		}
-		origins = append(origins, regexp.MustCompile(`^(?:[a-z][a-z0-9+.-]*:(?://)?)?(?:`+pattern+`)$`))
+		origins = append(origins, whole)
 	}
 	return origins, nil
 }

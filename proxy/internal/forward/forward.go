@@ -15,11 +15,17 @@ import (
 	"strings"
 	"sync"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/watchproxy/watchproxy/internal/apipath"
 )
 
-// maxReplayBytes is above the 3 MiB that the API server accepts in a write.
-const maxReplayBytes = 4 << 20
+const (
+	// maxReplayBytes is above the 3 MiB that the API server accepts in a write.
+	maxReplayBytes = 4 << 20
+	// MaxReadAheadBytes bounds all bodies together: they are read before the cluster has seen their tokens.
+	MaxReadAheadBytes = 32 * maxReplayBytes
+)
 
 var (
 	// ErrBody is a request whose own body could not be read.
@@ -37,6 +43,8 @@ type Request struct {
 	Server string
 	// Streams is set when the body may be one side of a conversation, and can't be read ahead.
 	Streams bool
+	// ReadAhead is what is left of MaxReadAheadBytes. A body that doesn't fit is sent as it comes.
+	ReadAhead *semaphore.Weighted
 	// Inspect sees the answer first. It may change it, or return an error to have Fail answer instead.
 	Inspect func(*http.Response) error
 	Fail    func(error)
@@ -44,9 +52,16 @@ type Request struct {
 
 // Serve forwards the request.
 func (f *Request) Serve(w http.ResponseWriter, r *http.Request) {
-	if err := f.makeReplayable(r); err != nil {
-		f.Fail(fmt.Errorf("%w: %w", ErrBody, err))
-		return
+	size := r.ContentLength
+	if size < 0 {
+		size = maxReplayBytes
+	}
+	if !f.Streams && size > 0 && size <= maxReplayBytes && f.ReadAhead.TryAcquire(size) {
+		defer f.ReadAhead.Release(size)
+		if err := makeReplayable(r); err != nil {
+			f.Fail(fmt.Errorf("%w: %w", ErrBody, err))
+			return
+		}
 	}
 	proxy := httputil.ReverseProxy{
 		Transport:      f.Transport,
@@ -63,11 +78,11 @@ func (f *Request) Serve(w http.ResponseWriter, r *http.Request) {
 var quiet = log.New(io.Discard, "", 0)
 
 // makeReplayable reads a write's body ahead, so that the transport can send it again after a GOAWAY that refused it.
-func (f *Request) makeReplayable(r *http.Request) error {
-	if f.Streams || r.ContentLength == 0 || r.ContentLength > maxReplayBytes {
-		return nil
-	}
+func makeReplayable(r *http.Request) error {
 	body, err := io.ReadAll(io.LimitReader(r.Body, maxReplayBytes+1))
+	if err == nil && int64(len(body)) < r.ContentLength {
+		err = io.ErrUnexpectedEOF
+	}
 	if len(body) > maxReplayBytes {
 		r.Body = io.NopCloser(io.MultiReader(bytes.NewReader(body), r.Body))
 	} else {

@@ -9,10 +9,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/cluster"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/settings"
 	"github.com/watchproxy/watchproxy/internal/status"
 )
 
@@ -29,16 +32,20 @@ const (
 
 // Monitor probes one cluster.
 type Monitor struct {
-	faults     *diagnosis.Latch
-	cluster    *cluster.Cluster
-	maxBackoff time.Duration
-	state      atomic.Pointer[status.ClusterState]
-	doubted    chan struct{}
+	faults  *diagnosis.Latch
+	cluster *cluster.Cluster
+	tuning  settings.Streams
+	state   atomic.Pointer[status.ClusterState]
+	doubted chan struct{}
+
+	// startingUntil is when refusals are believed again, whatever /readyz says. It is nil if they are now.
+	startingUntil atomic.Pointer[time.Time]
+	readiness     singleflight.Group
 }
 
 // NewMonitor starts nothing.
-func NewMonitor(c *cluster.Cluster, maxBackoff time.Duration, faults *diagnosis.Latch) *Monitor {
-	m := &Monitor{faults: faults, cluster: c, maxBackoff: maxBackoff, doubted: make(chan struct{}, 1)}
+func NewMonitor(c *cluster.Cluster, tuning settings.Streams, faults *diagnosis.Latch) *Monitor {
+	m := &Monitor{faults: faults, cluster: c, tuning: tuning, doubted: make(chan struct{}, 1)}
 	m.state.Store(new(status.ClusterLoading))
 	return m
 }
@@ -48,7 +55,7 @@ func (m *Monitor) State() status.ClusterState { return *m.state.Load() }
 
 // Run probes until ctx ends. It calls reachable when the cluster goes, and when it comes back.
 func (m *Monitor) Run(ctx context.Context, reachable func(bool)) {
-	retry := backoff.Backoff{Max: m.maxBackoff}
+	retry := backoff.Backoff{Max: m.tuning.MaxBackoff}
 	for {
 		state, err := m.probe(ctx)
 		if ctx.Err() != nil {
@@ -62,9 +69,12 @@ func (m *Monitor) Run(ctx context.Context, reachable func(bool)) {
 			m.faults.Fail(m.explain(err))
 			wait = retry.Next(err)
 		}
-		if before := *m.state.Swap(&state); (before == status.ClusterDown) != (state == status.ClusterDown) {
-			reachable(state != status.ClusterDown)
+		wasDown, down := m.State() == status.ClusterDown, state == status.ClusterDown
+		m.noteOutage(wasDown, down)
+		if wasDown != down {
+			reachable(!down)
 		}
+		m.state.Store(&state)
 
 		due := time.After(wait)
 		backoff.Sleep(ctx, min(wait, probeSpacing))
@@ -98,7 +108,7 @@ func (m *Monitor) probe(ctx context.Context) (status.ClusterState, error) {
 	switch code := response.StatusCode; {
 	case code > http.StatusNotImplemented:
 		return status.ClusterDown, err
-	case code == http.StatusUnauthorized && m.cluster.HasCredential(), m.explain(err).Kind == diagnosis.Impersonation:
+	case code == http.StatusUnauthorized && m.cluster.HasCredential(), code == http.StatusTooManyRequests, m.explain(err).Kind == diagnosis.Impersonation:
 		return status.ClusterDegraded, err
 	default:
 		return status.ClusterReady, nil

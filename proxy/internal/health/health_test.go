@@ -1,0 +1,67 @@
+package health
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/rs/zerolog"
+	"k8s.io/client-go/rest"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/watchproxy/watchproxy/internal/cluster"
+	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/settings"
+	"github.com/watchproxy/watchproxy/internal/status"
+)
+
+// monitorOf returns the monitor of a server that answers everything with the code.
+func monitorOf(t *testing.T, code *atomic.Int64) *Monitor {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(int(code.Load())) }))
+	t.Cleanup(server.Close)
+	c, err := cluster.New(cluster.Entry{Config: &rest.Config{Host: server.URL}, User: clientcmdapi.NewAuthInfo()}, cluster.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(c.Close)
+	return NewMonitor(c, settings.Streams{NotFoundTimeout: time.Hour}, diagnosis.NewLatch(zerolog.Nop()))
+}
+
+func TestAnyAnswerButAGatewaysShowsThatTheServerIsThere(t *testing.T) {
+	var code atomic.Int64
+	m := monitorOf(t, &code)
+	for answer, want := range map[int64]status.ClusterState{
+		200: status.ClusterReady, 401: status.ClusterReady, 403: status.ClusterReady, 404: status.ClusterReady,
+		429: status.ClusterDegraded, 502: status.ClusterDown, 503: status.ClusterDown,
+	} {
+		code.Store(answer)
+		if got, err := m.probe(t.Context()); got != want || (err == nil) != (want == status.ClusterReady) {
+			t.Errorf("%d makes it %s (%v), want %s", answer, got, err, want)
+		}
+	}
+}
+
+func TestAServerIsStartingFromAnOutageUntilItIsReadyOrTimeIsUp(t *testing.T) {
+	var code atomic.Int64
+	m := monitorOf(t, &code)
+	expect := func(when string, readiness int64, want bool) {
+		t.Helper()
+		if code.Store(readiness); (m.Starting(t.Context()) != nil) != want {
+			t.Errorf("%s: want starting=%v", when, want)
+		}
+	}
+	expect("with no outage", 500, false)
+	m.noteOutage(false, true)
+	expect("in an outage", 500, true)
+	m.noteOutage(true, false)
+	expect("while it refuses /readyz", 403, true)
+	expect("once it is ready", 200, false)
+	expect("from then on", 500, false)
+
+	m.tuning.NotFoundTimeout = 0
+	m.noteOutage(false, true)
+	m.noteOutage(true, false)
+	expect("when time is up", 403, false)
+}

@@ -63,9 +63,9 @@ func TestAPIsWithNoWatchOrWithOddVersionsPassUnchangedAndCauseNoSpin(t *testing.
 	resumed.Expect(bed.Added, "c")
 
 	// Both watches are still open, and each of their upstream watches ends at once. A retry waits 50 ms at least.
-	began, before := time.Now(), r.requests.Count(odd)
+	began, earlier := time.Now(), r.requests.Count(odd)
 	throughout(t, 2*time.Second, func() error {
-		if count, most := r.requests.Count(odd)-before, 10+int(4*time.Since(began)/(50*time.Millisecond)); count > most {
+		if count, most := r.requests.Count(odd)-earlier, 10+int(4*time.Since(began)/(50*time.Millisecond)); count > most {
 			return fmt.Errorf("%d requests in %v", count, time.Since(began))
 		}
 		return nil

@@ -55,7 +55,7 @@ func TestAQuietWatchIsNoFault(t *testing.T) {
 	}
 	r.expectSame(cursor, own)
 	r.expectLoads(1)
-	expect(t, "audits", r.requests.Count(audits(shared)), 0)
+	expect(t, "audits", r.requests.Count(audits), 0)
 }
 
 func TestAConsumersStreamIsUnbrokenByEndsCutsAnd503s(t *testing.T) {

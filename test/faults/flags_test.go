@@ -4,20 +4,22 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/watchproxy/watchproxy/test/bed"
 	"github.com/watchproxy/watchproxy/test/bed/relay"
 )
 
-// One server has the flags of both tests, and the writes fill the wait for the Events to expire.
+// One server has the flags of all these tests, and the writes fill the wait for the Events to expire.
 func TestOnAServerWithFlags(t *testing.T) {
 	t.Parallel()
 	// The server gives one lease to the Events of a twentieth of their time to live, in whole seconds.
 	cluster := bed.StartCluster(t, "--goaway-chance=0.02", "--event-ttl=20s")
 	together(t, func() {}, map[string]scenario{
-		"GOAWAY fails no write and repeats none": func(t *testing.T, _ func()) { writesSurviveGoaway(t, cluster) },
-		"Events that expire together all arrive": func(t *testing.T, _ func()) { eventsExpireTogether(t, cluster) },
+		"GOAWAY fails no write and repeats none":   func(t *testing.T, _ func()) { writesSurviveGoaway(t, cluster) },
+		"Events that expire together all arrive":   func(t *testing.T, _ func()) { eventsExpireTogether(t, cluster) },
+		"an audit amid such Events finds no drift": func(t *testing.T, _ func()) { auditAmidExpiries(t, cluster) },
 	})
 }
 
@@ -53,6 +55,35 @@ func writesSurviveGoaway(t *testing.T, cluster *bed.Cluster) {
 	}
 }
 
+func (r *rig) createEvents(count int) {
+	r.t.Helper()
+	for i := range count {
+		r.direct.Create(r.path("events"), bed.Map{
+			"metadata": bed.Map{"name": fmt.Sprint("event-", i)}, "reason": "Tested", "involvedObject": bed.Map{"namespace": r.namespace},
+		})
+	}
+}
+
+func auditAmidExpiries(t *testing.T, cluster *bed.Cluster) {
+	r := newRigOn(t, cluster, relay.HTTPOptions{}, "--drift-check-interval=2s")
+	path := r.path("events")
+	informer := r.client.Reflect(path)
+
+	// The stream gets the first deletion of a version, and then nothing: only an audit can move it on.
+	var versions sync.Map
+	var stuck atomic.Bool
+	r.requests.Filter(func(e *relay.Event) {
+		if _, repeated := versions.LoadOrStore(e.Object.ResourceVersion, true); repeated && e.Type == bed.Deleted {
+			stuck.Store(true)
+			<-e.Context.Done()
+		}
+	})
+	r.createEvents(12)
+	bed.WaitFor(t, "two Events have expired at one version", true, stuck.Load)
+	informer.WaitConverged(r.direct)
+	expect(t, "resets", r.resets(), 0)
+}
+
 func eventsExpireTogether(t *testing.T, cluster *bed.Cluster) {
 	const count = 12
 	r := newRigOn(t, cluster, relay.HTTPOptions{})
@@ -70,9 +101,7 @@ func eventsExpireTogether(t *testing.T, cluster *bed.Cluster) {
 			return e.Type == bed.Deleted && !again
 		})(e)
 	})
-	for i := range count {
-		r.direct.Create(path, bed.Map{"metadata": bed.Map{"name": fmt.Sprint("event-", i)}, "reason": "Tested", "involvedObject": bed.Map{"namespace": r.namespace}})
-	}
+	r.createEvents(count)
 	want := direct.Take(2 * count)
 	expectSameEvents(t, cursor.Take(2*count), want)
 	expectSameEvents(t, own.Take(2*count), want)

@@ -207,16 +207,13 @@ func TestTheAuditFindsCountsAndMendsALostDeletion(t *testing.T) {
 
 	// An audit that ran before the next event would take the watch for deaf, and mend that with no 410.
 	release, held := make(chan struct{}), new(atomic.Bool)
-	r.requests.Use(func(next http.Handler) http.Handler {
-		return relay.Handle(audits(shared), http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-			held.Store(true)
-			select {
-			case <-release:
-				next.ServeHTTP(w, request)
-			case <-request.Context().Done():
-			}
-		}))(next)
-	})
+	r.requests.Use(before(audits, func(request *http.Request) {
+		held.Store(true)
+		select {
+		case <-release:
+		case <-request.Context().Done():
+		}
+	}))
 	bed.WaitFor(t, "an audit is held", true, held.Load)
 	r.requests.Filter(relay.Swallow(relay.Watches(shared).And(asProxy).First(1), bed.Deleted))
 	r.remove("lost")

@@ -40,7 +40,7 @@ func TestInAnOutageOnlyReadsThatAcceptOldDataAreServed(t *testing.T) {
 	cursor, own := r.watchBoth()
 	path, began := r.path(shared), time.Now()
 	r.takeDown()
-	r.waitStream(shared, "reconnecting")
+	r.waitStream("reconnecting")
 	noticed := time.Now()
 	r.create("b")
 
@@ -76,7 +76,7 @@ func TestInAnOutageOnlyReadsThatAcceptOldDataAreServed(t *testing.T) {
 	r.sockets.Heal()
 	oldWatch.Expect(bed.Added, "b")
 	r.expectSame(cursor, own)
-	r.waitStream(shared, "live")
+	r.waitStream("live")
 	expect(t, "the warning after the outage", r.client.Get(path+"?resourceVersion=0").Header.Get("Warning"), "")
 	r.expectLoads(1)
 }
@@ -94,7 +94,7 @@ func TestPastMaxStalenessWatchesGetAnErrorAndNewReads503(t *testing.T) {
 			t.Errorf("the watch ended after only %v", lasted)
 		}
 	}
-	r.waitStream(shared, "stale")
+	r.waitStream("stale")
 	path := r.path(shared)
 	for _, path := range []string{path + "?resourceVersion=0", from(path, "0"), from(path, cursor.list.Metadata.ResourceVersion)} {
 		bed.Check(t, unavailable(ask(t, r.client, path)))
@@ -105,15 +105,16 @@ func TestPastMaxStalenessWatchesGetAnErrorAndNewReads503(t *testing.T) {
 		informer.WaitConverged(r.direct)
 		expect(t, "an informer's lists", informer.Stats().Lists, 1)
 	}
-	r.waitStream(shared, "live")
+	r.waitStream("live")
 	r.expectLoads(1)
 }
 
 func TestMaxStalenessAlsoHoldsWhenOnlyTheWatchesFail(t *testing.T) {
 	r := newRig(t, "--max-staleness=2s")
 	cursor, own := r.watchBoth()
-	// Each watch is accepted, and only its body says that it is no use.
-	r.requests.Use(relay.AnswerEvent(bothWatches, http.StatusTooManyRequests))
+	// Each watch is accepted, and only its body says that it is no use. A server in that state is slow too.
+	slow := before(relay.Lists("").And(bothKinds), func(request *http.Request) { bed.Sleep(request.Context(), time.Second) })
+	r.requests.Use(relay.AnswerEvent(bothWatches, http.StatusTooManyRequests), slow)
 	r.requests.CutWatches(bothWatches)
 	for _, p := range []pair{cursor, own} {
 		expectError(t, p.Watch, http.StatusServiceUnavailable, "--max-staleness", `cluster \"test\"`)
@@ -129,7 +130,7 @@ func TestWithNoMaxStalenessWatchesOutlastAnOutage(t *testing.T) {
 	r.sockets.Heal()
 	r.expectSame(cursor, own)
 	r.expectLoads(1)
-	waitAtLeast(t, "audits after a long outage", 1, func() int { return r.requests.Count(audits(shared)) })
+	waitAtLeast(t, "audits after a long outage", 1, func() int { return r.requests.Count(audits) })
 }
 
 func TestTheAuditAfterAnOutageIsRepeatedUntilItSucceeds(t *testing.T) {
@@ -137,9 +138,9 @@ func TestTheAuditAfterAnOutageIsRepeatedUntilItSucceeds(t *testing.T) {
 	r.watch(shared, "")
 	r.takeDown()
 	throughout(t, 4*time.Second, func() error { return unavailable(ask(t, r.client, r.path(shared))) })
-	r.requests.Use(relay.Answer(audits(shared).First(1), http.StatusTooManyRequests))
+	r.requests.Use(relay.Answer(audits.First(1), http.StatusTooManyRequests))
 	r.sockets.Heal()
-	waitAtLeast(t, "audits", 2, func() int { return r.requests.Count(audits(shared)) })
+	waitAtLeast(t, "audits", 2, func() int { return r.requests.Count(audits) })
 }
 
 func TestAPassing404DeletesNothingAndIsNotRemembered(t *testing.T) {
@@ -149,7 +150,7 @@ func TestAPassing404DeletesNothingAndIsNotRemembered(t *testing.T) {
 	unseen := r.path("services")
 	r.interrupt(http.StatusNotFound)
 	r.requests.Use(relay.Answer(bothKinds, http.StatusNotFound), relay.Answer(relay.Path("/api/v1", unseen), http.StatusNotFound))
-	r.waitStream(shared, "reconnecting")
+	r.waitStream("reconnecting")
 	r.change("a")
 
 	throughout(t, 5*time.Second, func() error {
@@ -186,7 +187,7 @@ func TestALastingRefusalOfTheProxyMovesWatchersToTheirOwnWatchesAndBack(t *testi
 			r.requests.CutWatches(asProxy)
 			r.change("a", "picked=yes")
 			r.expectSame(all, picked)
-			r.waitStream(shared, "refused")
+			r.waitStream("refused")
 			expect(t, "dedicated watchers", watchers(r.proxy, "dedicated"), 2)
 			list := r.client.Get(r.path(shared) + "?resourceVersion=0")
 			expect(t, "a list meanwhile", fmt.Sprint(list.Code, " ", list.Reason()), "200 proxy-not-allowed")

@@ -109,21 +109,19 @@ func isNeverRefused(t *testing.T, cluster *bed.Cluster, restart func()) {
 	}
 }
 
-// limitLoads is middleware that fails the test if too many of the streams' lists are under way at once.
-func limitLoads(t *testing.T, limit int64) relay.Middleware {
+// limitLoads is middleware that fails the test if too many lists of a group's streams are under way at once.
+func limitLoads(t *testing.T, group string, limit int64) relay.Middleware {
 	// A list that stalls for this long no longer holds up the others, and on a busy machine one may.
 	const patience = 5 * time.Second
+	inGroup := func(r relay.Request) bool { return r.Group == group }
 	began, underWay := time.Now(), new(atomic.Int64)
-	return func(next http.Handler) http.Handler {
-		return relay.Handle(loads(""), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if count := underWay.Add(1); count > limit*int64(1+time.Since(began)/patience) {
-				t.Errorf("%d lists were under way at once, after %v", count, time.Since(began))
-			}
-			bed.Sleep(r.Context(), 100*time.Millisecond) // long enough for lists that nothing holds back to overlap
-			underWay.Add(-1)
-			next.ServeHTTP(w, r)
-		}))(next)
-	}
+	return before(loads("").And(inGroup), func(r *http.Request) {
+		defer underWay.Add(-1)
+		if count := underWay.Add(1); count > limit*int64(1+time.Since(began)/patience) {
+			t.Errorf("%d lists were under way at once, after %v", count, time.Since(began))
+		}
+		bed.Sleep(r.Context(), 100*time.Millisecond) // long enough for lists that nothing holds back to overlap
+	})
 }
 
 func crowdListsLittle(t *testing.T, cluster *bed.Cluster, restart func()) {
@@ -134,7 +132,7 @@ func crowdListsLittle(t *testing.T, cluster *bed.Cluster, restart func()) {
 		crds[i] = r.direct.PostCRD(bed.CRD{Group: r.namespace + ".example.com"})
 	}
 	for _, crd := range crds {
-		ask(t, r.direct, crd.Path("") + "?resourceVersion=0") // so that their watch caches start side by side
+		ask(t, r.direct, crd.Path("")+"?resourceVersion=0") // so that their watch caches start side by side
 	}
 	consumers := map[string][]*bed.Consumer{}
 	for _, crd := range crds {
@@ -165,7 +163,7 @@ func crowdListsLittle(t *testing.T, cluster *bed.Cluster, restart func()) {
 	} {
 		outage.begin()
 		r.requests.Forget()
-		r.requests.Use(limitLoads(t, atOnce))
+		r.requests.Use(limitLoads(t, crds[0].Group, atOnce))
 		outage.end()
 		converge()
 		bed.WaitFor(t, "watchers on the cache", kinds*perKind, func() int { return watchers(r.proxy, "cache") })

@@ -2,7 +2,6 @@ package faults_test
 
 import (
 	"net/http"
-	"strings"
 	"testing"
 
 	"github.com/watchproxy/watchproxy/test/bed"
@@ -105,9 +104,9 @@ func TestADedicatedWatchThatIsCutAmongTheServersInitialEventsGets410(t *testing.
 	client := r.watchOnly()
 	r.requests.Filter(func(e *relay.Event) { e.Cut = e.Request.Resource == dedicated && e.Object.Name == "b" })
 	for _, query := range []string{"", "?sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true"} {
-		// A cut may take with it what was sent just before, and then there is nothing to be sorry for.
+		// A cut may take with it what was sent just before.
 		got := outline(expectError(t, client.Watch(r.path(dedicated)+query), http.StatusGone, "initial events"))
-		if !strings.HasPrefix("ADDED a, ADDED b", got) {
+		if got != "ADDED a" && got != "ADDED a, ADDED b" {
 			t.Errorf("before the 410 came %s", got)
 		}
 	}

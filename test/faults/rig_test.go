@@ -34,9 +34,17 @@ func loads(resource string) relay.Match {
 	return relay.FullLists(resource).And(asProxy).And(func(r relay.Request) bool { return !isMetadata(r) })
 }
 
-// audits matches the lists that a stream of a built-in resource compares itself with.
-func audits(resource string) relay.Match {
-	return relay.FullLists(resource).And(asProxy).And(isMetadata)
+// audits matches the lists that the shared stream compares itself with.
+var audits = relay.FullLists(shared).And(asProxy).And(isMetadata)
+
+// before is middleware that does something before it forwards a matching request.
+func before(match relay.Match, act func(*http.Request)) relay.Middleware {
+	return func(next http.Handler) http.Handler {
+		return relay.Handle(match, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			act(r)
+			next.ServeHTTP(w, r)
+		}))(next)
+	}
 }
 
 // rig is a namespace and a proxy: proxy → sockets → requests → API server.
@@ -222,11 +230,11 @@ func reportOf(proxy *bed.Proxy) report {
 	return status.Clusters[0]
 }
 
-func (r *rig) waitStream(resource, state string) {
+func (r *rig) waitStream(state string) {
 	r.t.Helper()
-	bed.WaitFor(r.t, "the state of the stream of "+resource, state, func() string {
+	bed.WaitFor(r.t, "the stream's state", state, func() string {
 		for _, stream := range reportOf(r.proxy).Streams {
-			if stream.Resource == resource {
+			if stream.Resource == shared {
 				return stream.State
 			}
 		}

@@ -112,7 +112,7 @@ func (x *exchange) unavailable(err error) {
 	status := newStatus(http.StatusServiceUnavailable, x.explain(err).Error())
 	// client-go sends a request again if told when to, and a write that was cut off may have been applied.
 	if x.plan.Reason != source.Write || neverSent(err) {
-		retryAfter(1, status)
+		status = retryAfter(1, status)
 	}
 	x.refuse(source.Unavailable, status)
 }

@@ -45,7 +45,8 @@ func TestAWriteLoopIsNamedAndBrakedIfAsked(t *testing.T) {
 		t.Run(action, func(t *testing.T) {
 			f := newFixture(t)
 			proxy := f.proxyForLoops(action)
-			copier, _ := f.userWith(bed.Allow("secrets", "*"), bed.Allow("configmaps", "create"))
+			copier := f.admin.NewServiceAccount(f.namespace, "copier") // which old servers can name too
+			f.admin.Grant(copier, f.namespace, bed.Allow("secrets", "*"), bed.Allow("configmaps", "create"))
 			client, brakes := proxy.Client(copier), action == "brake"
 
 			answers := f.copySecrets(client, resourceLimit+2)

@@ -30,7 +30,7 @@ const (
 var (
 	// ErrBody is a request whose own body could not be read.
 	ErrBody = errors.New("reading the request's body")
-	// ErrEnd, as the cause for which a request's context ends, gives its answer a clean end.
+	// ErrEnd gives an answer a clean end, if it is the cause for which the request's context ends.
 	ErrEnd = errors.New("connect again")
 )
 

@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"runtime/debug"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/watchproxy/watchproxy/internal/identity"
@@ -33,14 +32,14 @@ type exchange struct {
 	reason   source.Reason
 	code     int
 
-	stall *time.Timer
-	// writerMu keeps the stall timer off a writer whose request is over.
-	writerMu      sync.Mutex
-	over, stalled bool
+	stall stallGuard
 }
 
 func (p *Proxy) newExchange(w http.ResponseWriter, r *http.Request, to route) *exchange {
-	return &exchange{route: to, proxy: p, writer: w, request: r, began: time.Now()}
+	return &exchange{
+		route: to, proxy: p, writer: w, request: r, began: time.Now(),
+		stall: stallGuard{writer: w, timeout: p.opts.Settings.StalledConsumerTimeout},
+	}
 }
 
 func (x *exchange) clusterName() string {
@@ -66,16 +65,18 @@ func (x *exchange) WriteHeader(code int) {
 }
 
 func (x *exchange) Write(p []byte) (int, error) {
-	x.record(http.StatusOK)
-	x.startStallTimer()
-	defer x.stall.Stop()
+	if x.code == 0 {
+		x.record(http.StatusOK)
+	}
+	x.stall.beginWrite()
+	defer x.stall.endWrite()
 	return x.writer.Write(p)
 }
 
 // FlushError is for http.ResponseController.
 func (x *exchange) FlushError() error {
-	x.startStallTimer()
-	defer x.stall.Stop()
+	x.stall.beginWrite()
+	defer x.stall.endWrite()
 	return http.NewResponseController(x.writer).Flush()
 }
 
@@ -86,29 +87,6 @@ func (x *exchange) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 		x.record(http.StatusSwitchingProtocols)
 	}
 	return conn, buffered, err
-}
-
-// startStallTimer stands in for a write deadline, which on HTTP/2 costs a message to the connection's goroutine each time.
-func (x *exchange) startStallTimer() {
-	timeout := x.proxy.opts.Settings.StalledConsumerTimeout
-	if x.stall != nil {
-		x.stall.Reset(timeout)
-		return
-	}
-	x.stall = time.AfterFunc(timeout, func() {
-		x.writerMu.Lock()
-		defer x.writerMu.Unlock()
-		if !x.over {
-			x.stalled = true
-			_ = http.NewResponseController(x.writer).SetWriteDeadline(time.Unix(1, 0)) // the blocked write reports it
-		}
-	})
-}
-
-func (x *exchange) hasStalled() bool {
-	x.writerMu.Lock()
-	defer x.writerMu.Unlock()
-	return x.stalled
 }
 
 // record counts and logs the answer as its headers go out, so that a watch shows while it is open.
@@ -152,11 +130,7 @@ func (x *exchange) user() string {
 // finish is deferred. It confines a panic to its request.
 func (x *exchange) finish() {
 	cause := recover()
-	defer func() {
-		x.writerMu.Lock()
-		defer x.writerMu.Unlock()
-		x.over = true
-	}()
+	defer x.stall.stop()
 	if cause == nil {
 		return
 	}

@@ -168,7 +168,7 @@ func (x *exchange) stream(ctx context.Context, watcher *cache.Watcher, permit *a
 // nameOfEnd is the metric's word for why a watch ended.
 func (x *exchange) nameOfEnd(cause error) string {
 	switch {
-	case x.hasStalled():
+	case x.stall.hasStalled():
 		return "stalled"
 	case errors.Is(cause, errTimeUp):
 		return "timeout"

@@ -1,0 +1,67 @@
+package proxy
+
+import (
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// stallLooks is how many looks in a row must find the same write under way.
+const stallLooks = 4
+
+// stallGuard gives up on a consumer that stops reading. It stands in for a write deadline,
+// which would cost each event a timer, and on HTTP/2 a message to the connection's goroutine.
+type stallGuard struct {
+	writer  http.ResponseWriter
+	timeout time.Duration
+	// steps is odd while a write is under way.
+	steps atomic.Uint64
+
+	// mu keeps the timer off a writer whose request is over.
+	mu            sync.Mutex
+	timer         *time.Timer
+	seen          uint64
+	looks         int
+	over, stalled bool
+}
+
+func (g *stallGuard) beginWrite() {
+	if g.steps.Add(1) == 1 {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.timer = time.AfterFunc(g.timeout/stallLooks, g.look)
+	}
+}
+
+func (g *stallGuard) endWrite() { g.steps.Add(1) }
+
+func (g *stallGuard) look() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.over {
+		return
+	}
+	if steps := g.steps.Load(); steps != g.seen || steps%2 == 0 {
+		g.seen, g.looks = steps, 0
+	} else if g.looks++; g.looks == stallLooks {
+		g.stalled = true
+		_ = http.NewResponseController(g.writer).SetWriteDeadline(time.Unix(1, 0)) // the blocked write reports it
+		return
+	}
+	g.timer.Reset(g.timeout / stallLooks)
+}
+
+func (g *stallGuard) hasStalled() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.stalled
+}
+
+func (g *stallGuard) stop() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.over = true; g.timer != nil {
+		g.timer.Stop()
+	}
+}

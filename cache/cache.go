@@ -8,6 +8,7 @@ package cache
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"runtime/debug"
 	"strings"
@@ -125,7 +126,7 @@ func (c *Cache) spawn(task func()) {
 		defer func() {
 			if cause := recover(); cause != nil {
 				c.opts.Metrics.Panics.WithLabelValues(c.opts.Cluster).Inc()
-				c.opts.Log.Error().Interface("panic", cause).Bytes("stack", debug.Stack()).Msg("a stream's task panicked")
+				c.opts.Log.Error().Str("panic", fmt.Sprint(cause)).Bytes("stack", debug.Stack()).Msg("a stream's task panicked")
 			}
 		}()
 		task()

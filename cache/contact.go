@@ -47,7 +47,7 @@ const (
 	cheapRefusalPause  = 3 * time.Second
 	costlyRefusalPause = time.Minute
 	// fullPause is how long a stream that didn't fit waits for room before it looks whether it has shrunk.
-	fullPause = 10 * time.Minute
+	fullPause = 2 * time.Minute
 )
 
 func (s *stream) noteAccepted() {
@@ -143,7 +143,8 @@ func (s *stream) noteFailure(verb string, err error) (pause time.Duration, verdi
 	}
 
 	if verdict = s.verdictLocked(err, refused); verdict != nil {
-		if pause = cheapRefusalPause; !upstream.IsRefusal(err) || !s.demanded.Load() {
+		cheap := upstream.IsRefusal(err) || errors.Is(err, Miss(source.CacheFull)) // which waits for room besides
+		if pause = cheapRefusalPause; !cheap || !s.demanded.Load() {
 			pause = costlyRefusalPause
 		}
 		if !errors.Is(verdict, errGone) {
@@ -201,6 +202,7 @@ func (s *stream) awaitDemand() {
 
 func (s *stream) awaitRoom() {
 	s.mu.Lock()
+	// A list that gave up midway is larger than the part that came, and failed with the room that there was.
 	needed := s.loaded.bytes * 5 / 4
 	s.mu.Unlock()
 	for deadline := time.Now().Add(fullPause); backoff.Sleep(s.ctx, cheapRefusalPause); {

@@ -37,6 +37,8 @@ type dedicatedFeed struct {
 	bridging bool
 	// proven is set when the position is known not to be ahead of the cluster.
 	proven bool
+	// listening is when the open watch was first read, or zero.
+	listening time.Time
 }
 
 func (w *Watcher) newDedicatedFeed(resourceVersion string, why Miss) *dedicatedFeed {
@@ -162,6 +164,7 @@ func (d *dedicatedFeed) read(batch *wire.Batch) (feed, error) {
 		return nil, d.getOver(err)
 	}
 	d.typ, d.delivered = event.Object.Type(), true
+	d.outage.noteContact()
 	d.initial = d.initial && event.Type == watch.Added
 	if event.Type != watch.Bookmark {
 		w.cache.received.Add(1)
@@ -191,17 +194,19 @@ func (d *dedicatedFeed) next() (wire.Event, error) {
 			return wire.Event{}, err
 		}
 	}
-	d.proven = true
+	if d.proven = true; d.listening.IsZero() {
+		d.listening = time.Now()
+	}
 	return d.open.Next()
 }
 
 // getOver returns nil once it is time to reconnect, or the error that ends the consumer's watch.
 func (d *dedicatedFeed) getOver(err error) error {
-	if d.open != nil && d.proven && time.Since(d.open.Opened) >= upstream.Settled {
+	if !d.listening.IsZero() && time.Since(d.listening) >= upstream.Settled {
 		d.outage.end()
 	}
 	d.close()
-	d.proven = false
+	d.proven, d.listening = false, time.Time{}
 	switch {
 	case d.watcher.ctx.Err() != nil:
 		return context.Cause(d.watcher.ctx)

@@ -42,6 +42,9 @@ func (w *Watcher) newOutage() outage {
 	return outage{watcher: w, retry: backoff.Backoff{Max: w.cache.tuning.MaxBackoff}}
 }
 
+// noteContact stops the clock, but keeps the back-off: a server may give one event to each watch, and then fail it.
+func (o *outage) noteContact() { o.began, o.refusals = time.Time{}, refusals{} }
+
 func (o *outage) end() { *o = o.watcher.newOutage() }
 
 // waitOut returns nil once it is time to try again, or the error that ends the consumer's watch.

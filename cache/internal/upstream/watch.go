@@ -81,6 +81,9 @@ func (p *Position) advance(event wire.Event, versionsRepeat bool) bool {
 	return true
 }
 
+// VersionsRepeat reports whether several events may share a version. Only Events expire, and etcd deletes those in batches.
+func (c *Client) VersionsRepeat() bool { return c.Resource == "events" }
+
 // Feed is an open watch.
 type Feed struct {
 	Encoding wire.Encoding
@@ -116,7 +119,7 @@ func (c *Client) Watch(ctx context.Context, from *Position, timeout time.Duratio
 	}
 	feed := &Feed{
 		Warnings: response.Header.Values("Warning"), Opened: time.Now(),
-		position: from, versionsRepeat: c.Resource == "events", guard: guard, body: response.Body,
+		position: from, versionsRepeat: c.VersionsRepeat(), guard: guard, body: response.Body,
 	}
 	// The server's clock started before its headers came.
 	feed.timeout = timeout - feed.Opened.Sub(asked)

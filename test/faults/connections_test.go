@@ -31,6 +31,10 @@ func TestConnectionsThatStopCarryingDataAreReplaced(t *testing.T) {
 			r.remove("before")
 			r.expectSame(cursor, own)
 			r.expectLoads(1)
+			if c.protocol == bed.HTTP2 {
+				// The reconnect was quick, but the time before it is enough for a restore.
+				waitAtLeast(t, "audits", 1, func() int { return r.requests.Count(audits) })
+			}
 		})
 	}
 }

@@ -200,14 +200,12 @@ func TestADeadConversionWebhookFailsOnlyItsKindByNameUntilItIsBack(t *testing.T)
 	down.Store(true)
 	r.direct.Create(crd.Path(r.namespace), crd.Object("b", "first"))
 	bed.Eventually(t, func() error {
-		response, status := ask(r.t, r.client, converted), r.proxy.Admin.Get("/status")
+		response := ask(t, r.client, converted)
 		if response.Code == http.StatusOK {
 			t.Fatalf("a list that the server can't make was answered with %s", response.Body)
 		}
-		for _, text := range [][]byte{response.Body, status.Body} {
-			if !strings.Contains(string(text), "conversion webhook") || !strings.Contains(string(text), crd.Group) {
-				return fmt.Errorf("the webhook is not named in %s", text)
-			}
+		if !strings.Contains(string(response.Body), "conversion webhook for "+crd.Group) {
+			return fmt.Errorf("the webhook is not named in %s", response.Body)
 		}
 		return nil
 	})

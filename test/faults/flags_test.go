@@ -80,6 +80,7 @@ func auditAmidExpiries(t *testing.T, cluster *bed.Cluster) {
 	})
 	r.createEvents(12)
 	bed.WaitFor(t, "two Events have expired at one version", true, stuck.Load)
+	r.mark() // A list at the stream's very version would be no way past it.
 	informer.WaitConverged(r.direct)
 	expect(t, "resets", r.resets(), 0)
 }

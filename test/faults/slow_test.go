@@ -12,14 +12,19 @@ import (
 	"github.com/watchproxy/watchproxy/test/bed"
 )
 
-// lines opens a watch on a connection of its own. It parses nothing, and reads only when asked to.
+// lines opens a watch on a connection of its own. It parses nothing, and takes in little until it is asked for a line.
 func lines(t *testing.T, proxy *bed.Proxy, path string) func() []byte {
 	t.Helper()
-	response, err := proxy.Client(bed.Admin).Open(t.Context(), http.MethodGet, path, nil)
+	transport := proxy.Transport(t, bed.Admin, bed.HTTP2)
+	transport.HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerStream: 64 << 10}
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, proxy.URL+path, nil)
+	bed.Check(t, err)
+	request.Header.Set("Authorization", "Bearer "+bed.Admin.Token)
+	response, err := transport.RoundTrip(request)
 	bed.Check(t, err)
 	t.Cleanup(func() { response.Body.Close() })
 	expect(t, "the status of "+path, response.StatusCode, http.StatusOK)
-	reader := bufio.NewReaderSize(response.Body, 64<<10)
+	reader := bufio.NewReader(response.Body)
 	return func() []byte {
 		t.Helper()
 		line, err := reader.ReadBytes('\n')
@@ -30,8 +35,7 @@ func lines(t *testing.T, proxy *bed.Proxy, path string) func() []byte {
 
 func TestAConsumerThatStopsReadingCostsTheOthersNothing(t *testing.T) {
 	t.Parallel()
-	// Twice what an HTTP/2 client takes in before it makes the sender wait.
-	const writes, size, historyBytes = 32, 256 << 10, 1 << 20
+	const writes, size, historyBytes = 32, 32 << 10, 128 << 10
 	proxy := startProxy(t, bed.Shared(t).Endpoint, fmt.Sprint("--history-bytes=", historyBytes), "--stalled-consumer-timeout=10m")
 	direct := bed.Shared(t).Client(bed.Admin)
 	path := bed.ConfigMaps(direct.NewNamespace())
@@ -44,9 +48,8 @@ func TestAConsumerThatStopsReadingCostsTheOthersNothing(t *testing.T) {
 	}
 
 	label := func(write int) []byte { return fmt.Appendf(nil, `"write":"%d"`, write) }
-	quiet := direct.With("Accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1")
 	for write := range writes {
-		quiet.Patch(path+"/a", bed.Map{"metadata": bed.Map{"labels": bed.Map{"write": fmt.Sprint(write)}}})
+		direct.Patch(path+"/a", bed.Map{"metadata": bed.Map{"labels": bed.Map{"write": fmt.Sprint(write)}}})
 		for _, next := range readers {
 			if line := next(); !bytes.Contains(line, label(write)) {
 				t.Fatalf("for write %d a reader got %.300s", write, line)

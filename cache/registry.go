@@ -213,14 +213,13 @@ func (c *Cache) retireLocked(s *stream, cause error) {
 	s.end(cause)
 }
 
-// forget retires every stream of a resource that is gone, or is no longer what it was.
+// forget retires a stream whose resource is gone, or is no longer what it was. Its siblings
+// find that out for themselves: one that is synced waits out a 404 which a new one believes.
 func (c *Cache) forget(s *stream) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, sibling := range s.resource.streams {
-		c.retireLocked(sibling, errGone)
-	}
-	if collection := clusterWide(s.client.Collection); c.resources[collection] == s.resource {
+	c.retireLocked(s, errGone)
+	if collection := clusterWide(s.client.Collection); c.resources[collection] == s.resource && len(s.resource.streams) == 0 {
 		delete(c.resources, collection)
 	}
 }

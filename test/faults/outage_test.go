@@ -155,7 +155,8 @@ func TestAPassing404DeletesNothingAndIsNotRemembered(t *testing.T) {
 
 	throughout(t, 5*time.Second, func() error {
 		ask(t, r.client, unseen)
-		return errors.Join(unavailable(ask(t, r.client, r.path(shared))), unavailable(ask(t, r.client, from(r.path(shared), ""))))
+		newStream := ask(t, r.client.With("Accept", "application/vnd.kubernetes.protobuf"), r.path(shared))
+		return errors.Join(unavailable(newStream), unavailable(ask(t, r.client, r.path(shared))), unavailable(ask(t, r.client, from(r.path(shared), ""))))
 	})
 	r.requests.Use()
 	r.expectSame(cursor, own)

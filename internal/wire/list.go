@@ -47,7 +47,8 @@ func (l *List) WriteTo(w io.Writer) (written int64, err error) {
 
 	buffer := listBuffers.Get().(*[2 * listChunk]byte)
 	defer listBuffers.Put(buffer)
-	chunk := append(buffer[:0], before...)
+	chunk := buffer[:0]
+	chunk = append(chunk, before...)
 	for i, item := range l.Items {
 		if chunk = l.appendItem(chunk, i, item); len(chunk) < listChunk {
 			continue

@@ -11,7 +11,6 @@ import (
 	"github.com/watchproxy/watchproxy/test/bed/relay"
 )
 
-// roles are written by one test only.
 var roles = kind{apiVersion: "rbac.authorization.k8s.io/v1", name: "Role", resource: "roles"}
 
 func TestPagesComeFromOneSnapshotAndAnybodyCanFinishThem(t *testing.T) {

@@ -42,7 +42,7 @@ func TestRandomWatchersAndListsOfRandomWritesEqualTheServers(t *testing.T) {
 					if exists[key] && random.IntN(2) == 0 {
 						r.direct.Delete(key)
 						exists[key] = false
-						path, key, object = limitRanges.path(home), limitRanges.path(home)+"/end", limitRanges.object("end", "web")
+						key, object = limitRanges.path(home)+"/end", limitRanges.object("end", "web")
 					} else if !exists[key] {
 						r.direct.Create(path, object)
 						exists[key], object = true, limitRanges.object(name, pick(random, "web", "db"))

@@ -154,7 +154,7 @@ func (s *stream) noteFailure(verb string, err error) (pause time.Duration, verdi
 	}
 	// A cluster that can't be reached is reported once, and not by each of its streams.
 	isAnswer := upstream.Code(err) != 0 || errors.Is(err, wire.ErrMalformed)
-	if s.demanded.Load() && isAnswer && (verdict == nil || upstream.IsRefusal(err)) {
+	if s.demanded.Load() && isAnswer && (verdict == nil || errors.Is(verdict, Miss(source.ProxyNotAllowed))) {
 		s.faults.Fail(c.fault)
 	}
 	s.answerLocked()

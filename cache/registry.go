@@ -134,7 +134,7 @@ func (c *Cache) holdIn(res *resource, r *Request, key streamKey) (*stream, error
 		return nil, nil
 	}
 	key = c.chooseLocked(res, key)
-	if s := res.streams[key]; s != nil && r.Preference.OrJSON && key.format.Shape == wire.Full && s.refusal() == Miss(source.UnknownFormat) {
+	if s := res.streams[key]; s != nil && r.Preference.OrJSON && key.format.Shape == wire.Full && errors.Is(s.refusal(), Miss(source.UnknownFormat)) {
 		s.touch()
 		key = c.chooseLocked(res, streamKey{namespace: r.Namespace, format: wire.Format{Encoding: wire.JSON}})
 	}

@@ -153,14 +153,15 @@ func TestAPassing404DeletesNothingAndIsNotRemembered(t *testing.T) {
 	r.waitStream("reconnecting")
 	r.change("a")
 
+	// This starts a second stream, whose one list fails.
+	bed.Check(t, unavailable(ask(t, r.client.With("Accept", "application/vnd.kubernetes.protobuf"), r.path(shared))))
 	throughout(t, 5*time.Second, func() error {
 		ask(t, r.client, unseen)
-		newStream := ask(t, r.client.With("Accept", "application/vnd.kubernetes.protobuf"), r.path(shared))
-		return errors.Join(unavailable(newStream), unavailable(ask(t, r.client, r.path(shared))), unavailable(ask(t, r.client, from(r.path(shared), ""))))
+		return errors.Join(unavailable(ask(t, r.client, r.path(shared))), unavailable(ask(t, r.client, from(r.path(shared), ""))))
 	})
 	r.requests.Use()
 	r.expectSame(cursor, own)
-	r.expectLoads(1)
+	r.expectLoads(2)
 	expect(t, "the source of a kind first asked for during the 404s", r.client.Get(unseen+"?resourceVersion=0").Source(), "cache")
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/watch"
@@ -24,10 +25,18 @@ type baselineKey struct {
 	apipath.Collection
 	format                          wire.Format
 	labels, fields, resourceVersion string
+	// next is the continue token of a list that has more pages to come.
+	next string
 }
 
 func baselineFor(r *Request, resourceVersion string) baselineKey {
-	return baselineKey{r.ConsumerKey, r.Collection, r.Preference.Format, r.Selector.Labels, r.Selector.Fields, resourceVersion}
+	return baselineKey{r.ConsumerKey, r.Collection, r.Preference.Format, r.Selector.Labels, r.Selector.Fields, resourceVersion, ""}
+}
+
+func pagesBefore(r *Request, next string) baselineKey {
+	key := baselineFor(r, "")
+	key.next = next
+	return key
 }
 
 // Remember returns the transport for the list of a polled resource. It keeps the answer for the watch that follows.
@@ -40,9 +49,6 @@ type rememberer struct {
 
 func (m rememberer) RoundTrip(request *http.Request) (*http.Response, error) {
 	r := m.request
-	if r.Continue != "" {
-		return r.Consumer.RoundTrip(request)
-	}
 	// A server may ignore a limit, so clients take a list in one piece.
 	request = request.Clone(request.Context())
 	values := request.URL.Query()
@@ -60,9 +66,26 @@ func (m rememberer) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	response.Body = io.NopCloser(bytes.NewReader(document))
 	if list, err := m.cache.consumerClient(r).Decode(document, response.Header); err == nil {
-		m.cache.baselines.put(baselineFor(r, list.ResourceVersion), list.Items)
+		m.keep(list)
 	}
 	return response, nil
+}
+
+// keep makes a baseline only of a whole list: a server may page unasked.
+func (m rememberer) keep(page *wire.List) {
+	r, items := m.request, page.Items
+	if r.Continue != "" {
+		earlier, ok := m.cache.baselines.get(pagesBefore(r, r.Continue))
+		if !ok {
+			return
+		}
+		items = slices.Concat(earlier, items)
+	}
+	key := baselineFor(r, page.ResourceVersion)
+	if page.Continue != "" {
+		key = pagesBefore(r, page.Continue)
+	}
+	m.cache.baselines.put(key, items)
 }
 
 // pollFeed makes a watch out of lists, on the consumer's own credential.
@@ -94,7 +117,7 @@ func (w *Watcher) openPolled() (feed, error) {
 	case r.WantsState():
 		if r.SendInitialEvents == nil {
 			// The consumer may come from a list that had no version, and hold what has gone since.
-			f.pending, _ = difference(baseline, page.Items)
+			f.pending = vanished(baseline, page.Items)
 		}
 		f.held, f.arrived = page.Items, time.Now()
 		return w.newStateFeed(page.Type, page.ResourceVersion, page.Items, f), nil
@@ -103,14 +126,23 @@ func (w *Watcher) openPolled() (feed, error) {
 	case remembered:
 		f.held = baseline
 	default:
-		then, err := f.client.List(w.ctx, upstream.Exactly(r.ResourceVersion), nil)
-		if err != nil || then.ResourceVersion != r.ResourceVersion {
-			return endedFeed{errPollEnded}, nil
-		}
-		f.held = then.Items
+		// The cluster's state at that version is no substitute: an event has its object's
+		// version, which may be older than other objects that the consumer holds.
+		return endedFeed{errPollEnded}, nil
 	}
 	f.advance(page.Items)
 	return f, nil
+}
+
+// vanished returns the deletions that may follow the later list's objects. That of a name
+// which is in use again would take the new object from the consumer.
+func vanished(before, after []*wire.Object) []wire.Event {
+	inUse := make(map[string]bool, len(after))
+	for _, o := range after {
+		inUse[o.Key] = true
+	}
+	deletions, _ := difference(before, after)
+	return slices.DeleteFunc(deletions, func(e wire.Event) bool { return inUse[e.Object.Key] })
 }
 
 // difference returns the events that lead from one list to another.
@@ -161,7 +193,12 @@ func (f *pollFeed) read(batch *wire.Batch) (feed, error) {
 		}
 	}
 	for ; len(f.pending) > 0 && !batch.Full(); f.pending = f.pending[1:] {
-		batch.Add(f.pending[0].Type, f.pending[0].Object, f.arrived)
+		event := f.pending[0]
+		batch.Add(event.Type, event.Object, f.arrived)
+		if version := event.Object.ResourceVersion; version != "" {
+			// A consumer that comes back with this version holds more than the list that had it.
+			w.cache.baselines.entries.Remove(baselineFor(w.request, version))
+		}
 	}
 	return nil, nil
 }

@@ -70,6 +70,69 @@ func TestAListOnlyResourceIsWatchedByPollingIfAsked(t *testing.T) {
 	}
 }
 
+func TestAPolledWatchStartsFromTheConsumersList(t *testing.T) {
+	t.Parallel()
+	pagesUnasked := func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			query := r.URL.Query()
+			query.Set("limit", "1")
+			r.URL.RawQuery = query.Encode()
+			next.ServeHTTP(w, r)
+		})
+	}
+	r := start(t, append(listOnly("$1"), pagesUnasked), "--poll=configmaps", "--poll-interval=100ms")
+	path := bed.ConfigMaps(r.direct.NewNamespace())
+	r.direct.Create(path, bed.ConfigMap("a", "1"))
+	r.direct.Create(path, bed.ConfigMap("b", "1"))
+	var page struct {
+		Metadata struct{ ResourceVersion, Continue string }
+	}
+	r.proxied.Get(path).Decode(t, &page)
+	r.proxied.Get(path+"?continue="+page.Metadata.Continue).Decode(t, &page)
+
+	r.direct.Delete(path + "/b")
+	r.direct.Create(path, bed.ConfigMap("c", "1"))
+	watch := r.proxied.Watch(path + "?resourceVersion=" + page.Metadata.ResourceVersion)
+	watch.Expect(bed.Deleted, "b")
+	watch.Expect(bed.Added, "c")
+}
+
+func TestAPolledWatchKeepsAnObjectThatWasRecreatedSinceAListWithoutVersion(t *testing.T) {
+	t.Parallel()
+	r := start(t, listOnly(""), "--poll=configmaps", "--poll-interval=100ms")
+	path := bed.ConfigMaps(r.direct.NewNamespace())
+	r.direct.Create(path, bed.ConfigMap("a", "1"))
+	r.direct.Create(path, bed.ConfigMap("b", "1"))
+	r.proxied.List(path)
+	r.direct.Delete(path + "/a")
+	r.direct.Delete(path + "/b")
+	r.direct.Create(path, bed.ConfigMap("a", "2"))
+
+	watch := r.proxied.Watch(path)
+	watch.Expect(bed.Added, "a")
+	watch.Expect(bed.Deleted, "b")
+}
+
+func TestAPolledWatchIsNotResumedFromAnEventsVersion(t *testing.T) {
+	t.Parallel()
+	r := start(t, listOnly("$1"), "--poll=configmaps", "--poll-interval=100ms")
+	path := bed.ConfigMaps(r.direct.NewNamespace())
+	version := r.direct.Create(path, bed.ConfigMap("a", "1")).ResourceVersion
+	r.proxied.List(path + "?resourceVersionMatch=Exact&resourceVersion=" + version)
+	watch := r.proxied.Watch(path + "?resourceVersion=" + version)
+	r.direct.Create(path, bed.ConfigMap("b", "1"))
+	watch.Expect(bed.Added, "b")
+	r.direct.Delete(path + "/a")
+	last := watch.Expect(bed.Deleted, "a").Object.ResourceVersion
+	watch.Close()
+
+	// The consumer holds b, which is neither in the state at that version nor in the present one.
+	r.direct.Delete(path + "/b")
+	if got := r.proxied.Watch(path + "?resourceVersion=" + last).Next(); got.Code() != http.StatusGone {
+		t.Errorf("got %v, want a 410", got)
+	}
+}
+
 func TestAListOnlyResourceIsNotPolledUnlessAsked(t *testing.T) {
 	t.Parallel()
 	r := start(t, listOnly("$1"))

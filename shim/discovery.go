@@ -1,12 +1,18 @@
 package shim
 
 import (
+	"fmt"
+	"net/http"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchproxy/watchproxy/shim/internal/discovery"
 	"github.com/watchproxy/watchproxy/shim/internal/reply"
+	"github.com/watchproxy/watchproxy/shim/internal/upstream"
 )
+
+const coreV1 = "/api/v1"
 
 // fillGroups gives the legacy form, which every client that asks for the aggregated one accepts too.
 func (x *exchange) fillGroups() (*reply.Document, error) {
@@ -20,7 +26,12 @@ func (x *exchange) fillGroups() (*reply.Document, error) {
 // fillCoreVersions lists v1 only if it is there: client-go reports a version without resources as broken.
 func (x *exchange) fillCoreVersions() (*reply.Document, error) {
 	versions, err := x.CoreVersions(x.ctx())
-	if err != nil || len(versions) == 0 && x.hasCoreForOthers() {
+	if err != nil {
+		return nil, err
+	}
+	if len(versions) > 0 {
+		x.shim.sightings.served(x.at(coreV1))
+	} else if absent, err := x.isCoreAbsent(); !absent {
 		return nil, err
 	}
 	return reply.JSON(metav1.APIVersions{
@@ -31,19 +42,34 @@ func (x *exchange) fillCoreVersions() (*reply.Document, error) {
 }
 
 func (x *exchange) fillCoreResources() (*reply.Document, error) {
-	if advertised, err := x.Consumer.Serves(x.ctx(), "/api"); advertised || err != nil || x.hasCoreForOthers() {
+	if advertised, err := x.Consumer.Serves(x.ctx(), "/api"); advertised || err != nil {
+		return nil, err
+	}
+	if absent, err := x.isCoreAbsent(); !absent {
 		return nil, err
 	}
 	return reply.JSON(metav1.APIResourceList{TypeMeta: metav1.TypeMeta{Kind: "APIResourceList"}, GroupVersion: "v1", APIResources: []metav1.APIResource{}})
 }
 
-// hasCoreForOthers tells a core group that this consumer is refused from one that is absent.
-func (x *exchange) hasCoreForOthers() bool {
-	if x.Own.Transport == nil {
-		return false
+// isCoreAbsent tells a core group that is absent from one that is late, or refused to this consumer.
+func (x *exchange) isCoreAbsent() (bool, error) {
+	_, err := x.Consumer.Probe(x.ctx(), coreV1, upstream.JSON)
+	if !upstream.Missing(err) {
+		return false, err
 	}
-	served, _ := x.Own.Serves(x.ctx(), "/api/v1")
-	return served
+	refused := upstream.Code(err) == http.StatusForbidden
+	if !refused && x.shim.sightings.doubts(x.at(coreV1)) {
+		return false, errMayBeStarting
+	}
+	if x.Own.Transport == nil {
+		return true, nil
+	}
+	served, err := x.Own.Serves(x.ctx(), coreV1)
+	if err != nil && refused {
+		// Not wrapped: the consumer must not take a 401 for its own.
+		return false, fmt.Errorf("with the proxy's own credential: %s", err.Error())
+	}
+	return !served, nil
 }
 
 func (x *exchange) filter(doc *reply.Document) (*reply.Document, error) {

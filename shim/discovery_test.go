@@ -45,6 +45,44 @@ func TestACoreGroupThatIsRefusedIsNotCalledEmpty(t *testing.T) {
 	get(t, s, bareAPI().with("/api/v1", "{}"), "/api").is(200, source.Shim).has(`"versions":["v1"]`)
 }
 
+func TestACoreGroupIsNotCalledEmptyOnAFailure(t *testing.T) {
+	for _, path := range []string{"/api", "/api/v1"} {
+		for _, code := range []int{401, 500, unreachable} {
+			s := newShim(bareAPI().failing("", code), nil)
+			get(t, s, bareAPI().failing("/api", 403).failing("/api/v1", 403), path).is(503, source.Shim).has("own credential")
+			get(t, s, bareAPI(), path).is(200, source.Shim)
+		}
+	}
+}
+
+func TestACoreGroupThatWasServedIsNotCalledEmptyAtOnce(t *testing.T) {
+	for _, first := range []string{"/api", "/api/v1"} {
+		s := newShim(nil, nil)
+		get(t, s, bareAPI().with("/api/v1", `{"groupVersion":"v1"}`), first).has(`"v1"`)
+		get(t, s, bareAPI(), "/api").is(503, source.Shim)
+		get(t, s, bareAPI(), "/api/v1").is(503, source.Shim)
+	}
+}
+
+func TestACRDInABuiltInGroupIsListedOnce(t *testing.T) {
+	const name = "coordination.k8s.io"
+	cluster := bareAPI().with(crdsPath, `{"items":[{"metadata":{"name":"leases.`+name+`"}}]}`).with("/apis/"+name, group(name))
+	for _, core := range []int{404, 0} {
+		got := get(t, newShim(nil, nil), cluster.with("/api/v1", "{}").failing("/api/v1", core), "/apis").is(200, source.Shim)
+		if strings.Count(got.body, group(name)) != 1 {
+			t.Errorf("got %s", got.body)
+		}
+	}
+}
+
+func TestAConsumerThatIsRefusedTheCRDAPIStillGetsCustomGroups(t *testing.T) {
+	limited := bareAPI().with("/api", "{}").with("/api/v1", "{}").with("/apis/apps", group("apps")).
+		failing("/apis/apiextensions.k8s.io", 403).failing(crdsPath, 403)
+	get(t, newShim(bareAPI(), nil), limited, "/apis").is(200, source.Shim).has("example.com/v1").lacks("apiextensions")
+	get(t, newShim(bareAPI().failing(crdsPath, 404), nil), limited, "/apis").is(200, source.Shim).has("apps/v1")
+	get(t, newShim(nil, nil), limited, "/apis").is(404, source.Forward)
+}
+
 func TestFilteringHonoursETagsAndGzip(t *testing.T) {
 	s := newShim(nil, func(c *settings.Cluster) { c.Shim.Hide = settings.Resources{"pods"} })
 	cluster := bareAPI().with("/api/v1", `{"padding":"`+strings.Repeat("x", 5000)+`","resources":[{"name":"pods"},{"name":"nodes"}]}`)

@@ -43,6 +43,8 @@ type exchange struct {
 
 func (x *exchange) ctx() context.Context { return x.req.Context() }
 
+func (x *exchange) at(endpoint string) place { return place{x.Consumer.Prefix, endpoint} }
+
 // run is the way of a request.
 func (x *exchange) run() (*http.Response, error) {
 	resp, err := x.Consumer.Transport.RoundTrip(x.outbound())
@@ -57,7 +59,7 @@ func (x *exchange) run() (*http.Response, error) {
 	if err != nil {
 		return x.failure(err), nil
 	}
-	x.shim.ledger.record(place{x.Consumer.Prefix, x.name}, why)
+	x.shim.ledger.record(x.at(x.name), why)
 	return x.mark(doc.Respond(x.req)), nil
 }
 
@@ -78,7 +80,9 @@ func (x *exchange) replacement(resp *http.Response) (doc *reply.Document, why st
 		return nil, "", nil
 	}
 	if !x.nested {
-		x.shim.sightings.served(place{x.Consumer.Prefix, x.name})
+		x.shim.sightings.served(x.at(x.name))
+	} else if x.name == "/api" && x.gv.Version == "v1" {
+		x.shim.sightings.served(x.at(coreV1))
 	}
 	if x.amend == nil {
 		return nil, "", nil

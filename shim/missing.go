@@ -25,7 +25,7 @@ func (x *exchange) isMissing(resp *http.Response) bool {
 
 // fillIn returns no document where the cluster's 404 or 403 should stand.
 func (x *exchange) fillIn(code int) (*reply.Document, error) {
-	if code == http.StatusNotFound && !x.nested && x.shim.sightings.doubts(place{x.Consumer.Prefix, x.name}) {
+	if code == http.StatusNotFound && !x.nested && x.shim.sightings.doubts(x.at(x.name)) {
 		return nil, errMayBeStarting
 	}
 	if accepted, err := x.isAccepted(); !accepted {

@@ -78,7 +78,7 @@ func (s *Shim) discoveryEndpoint(path string, gv schema.GroupVersion) endpoint {
 	switch path {
 	case "/api":
 		ep.fill = (*exchange).fillCoreVersions
-	case "/api/v1":
+	case coreV1:
 		ep.fill = (*exchange).fillCoreResources
 	case "/apis":
 		ep.fill = (*exchange).fillGroups

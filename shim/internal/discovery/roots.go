@@ -59,13 +59,13 @@ type Reader struct {
 
 // Groups builds what a missing /apis would list. It fails rather than return a part.
 func (r Reader) Groups(ctx context.Context) ([]metav1.APIGroup, error) {
-	names := []string{CRDResource.Group}
+	var names []string
 	hasCore, err := r.Consumer.Serves(ctx, "/api/v1")
 	if err != nil {
 		return nil, err
 	}
 	if hasCore {
-		names = slices.Concat(builtInGroups, names)
+		names = builtInGroups
 	}
 	groups, err := upstream.Map(ctx, names, func(ctx context.Context, name string) (metav1.APIGroup, error) {
 		group, err := r.group(ctx, name)
@@ -77,12 +77,20 @@ func (r Reader) Groups(ctx context.Context) ([]metav1.APIGroup, error) {
 	if err != nil {
 		return nil, err
 	}
-	if hasCRDs := len(groups[len(groups)-1].Versions) > 0; hasCRDs {
-		custom, err := r.customGroups(ctx)
-		if err != nil && (!errors.Is(err, ErrNoGroups) || len(r.Configured) == 0) {
+	crdAPI, err := r.group(ctx, CRDResource.Group)
+	if err != nil && !upstream.Missing(err) {
+		return nil, err
+	}
+	// A consumer that is refused the CRD API may still use the CRDs' groups.
+	if code := upstream.Code(err); code != http.StatusNotFound {
+		custom, err := r.customGroups(ctx, names)
+		switch {
+		case errors.Is(err, ErrNoGroups) && len(r.Configured) > 0:
+		case code == http.StatusForbidden && upstream.Code(err) == http.StatusNotFound: // there is no CRD API
+		case err != nil:
 			return nil, err
 		}
-		groups = append(groups, custom...)
+		groups = slices.Concat(groups, []metav1.APIGroup{crdAPI}, custom)
 	}
 	for _, gv := range r.Configured {
 		groups = withVersion(groups, gv)
@@ -101,7 +109,8 @@ func (r Reader) group(ctx context.Context, name string) (metav1.APIGroup, error)
 }
 
 // customGroups takes the names of groups from the CRDs, and keeps those that the consumer isn't refused.
-func (r Reader) customGroups(ctx context.Context) ([]metav1.APIGroup, error) {
+// It skips only the groups that were tried: on a bare server a CRD may have a built-in group.
+func (r Reader) customGroups(ctx context.Context, tried []string) ([]metav1.APIGroup, error) {
 	lister := r.Consumer
 	crds, err := ListCRDs(ctx, lister, upstream.Metadata)
 	if upstream.Code(err) == http.StatusForbidden && r.Own.Transport != nil {
@@ -121,7 +130,7 @@ func (r Reader) customGroups(ctx context.Context) ([]metav1.APIGroup, error) {
 
 	var names []string
 	for _, crd := range crds {
-		if name := crd.GroupResource().Group; !IsBuiltIn(name) {
+		if name := crd.GroupResource().Group; name != "" && !slices.Contains(tried, name) {
 			names = append(names, name)
 		}
 	}

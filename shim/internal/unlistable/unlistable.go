@@ -12,6 +12,7 @@ import (
 	"github.com/rs/zerolog"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/status"
 	"github.com/watchproxy/watchproxy/shim/internal/discovery"
 	"github.com/watchproxy/watchproxy/shim/internal/upstream"
@@ -65,10 +66,8 @@ func (t *Tracker) Run(ctx context.Context) {
 		for _, prefix := range prefixes {
 			t.update(ctx, prefix)
 		}
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, max(t.opts.After/2, minInterval)) {
 			return
-		case <-time.After(max(t.opts.After/2, minInterval)):
 		}
 	}
 }

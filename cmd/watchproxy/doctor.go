@@ -33,7 +33,7 @@ It needs no running proxy and changes nothing. The exit code is 1 if there is a 
 
   # Let the proxy share the watches of two resources, and no others
   watchproxy doctor --resource pods,deployments.apps`,
-		Args: cobra.NoArgs,
+		Args: onlyFlags,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			report, err := runDoctor(cmd, flags, checks)
 			if err != nil {
@@ -47,7 +47,7 @@ It needs no running proxy and changes nothing. The exit code is 1 if there is a 
 				err = report.WriteText(cmd.OutOrStdout())
 			}
 			if err == nil && !report.OK {
-				err = fmt.Errorf("doctor found a fault in %d of %d clusters", report.Faulty(), len(report.Clusters))
+				err = fmt.Errorf("clusters with a fault: %d of %d", report.Faulty(), len(report.Clusters))
 			}
 			return err
 		},

@@ -39,6 +39,14 @@ func setUpHelp(root *cobra.Command) {
 	}
 }
 
+// onlyFlags refuses arguments, which are most often a context or a file that lacks its flag.
+func onlyFlags(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return fmt.Errorf("%s takes only flags, not %q; name a context with --context, and a file with --kubeconfig or --config", cmd.Name(), args[0])
+	}
+	return nil
+}
+
 // completeChoices lets the shell offer the words of a flag whose placeholder is a|b|c.
 func completeChoices(cmd *cobra.Command, flag *pflag.Flag) {
 	if words := strings.Split(flag.Value.Type(), "|"); len(words) > 1 {

@@ -31,7 +31,7 @@ Run it with the proxy's --config or --state-dir. It needs no running proxy.`,
   # Argo CD's credentials, through a proxy in its cluster
   watchproxy kubeconfig --kubeconfig argocd.yaml --all-contexts --format argocd \
     --server https://watchproxy.watchproxy.svc --tls-ca-file ca.crt | kubectl apply -f -`,
-		Args: cobra.NoArgs,
+		Args: onlyFlags,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := checkRequest(request, cmd.Flags().Changed); err != nil {
 				return err

@@ -19,7 +19,7 @@ Every flag is also a key of the --config file.`,
 
   # Every context, for consumers on other hosts
   watchproxy serve --all-contexts --listen :7443 --tls-san proxy.example.com`,
-		Args: cobra.NoArgs,
+		Args: onlyFlags,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			options, err := flags.Resolve()
 			if err != nil {

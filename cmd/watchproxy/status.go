@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -23,7 +24,14 @@ func newStatusCommand(flags *config.CommandLine) *cobra.Command {
   watchproxy status streams consumers --cluster prod --resource 'deployments.apps'
   watchproxy status -o json`,
 		ValidArgs: statusview.Tables(),
-		Args:      cobra.OnlyValidArgs,
+		Args: func(cmd *cobra.Command, tables []string) error {
+			for _, name := range tables {
+				if !slices.Contains(cmd.ValidArgs, name) {
+					return fmt.Errorf("there is no table %q: want %s; for one cluster, give --cluster", name, strings.Join(cmd.ValidArgs, ", "))
+				}
+			}
+			return nil
+		},
 		RunE: func(cmd *cobra.Command, tables []string) error {
 			options, err := flags.Resolve()
 			if err := errors.Join(err, filter.Resources.Validate()); err != nil {
@@ -45,7 +53,9 @@ func newStatusCommand(flags *config.CommandLine) *cobra.Command {
 				return encoder.Encode(report)
 			}
 			found, err := statusview.Print(cmd.OutOrStdout(), report, tables)
-			if !found {
+			if !found && filter.Unhealthy {
+				_, _ = fmt.Fprintln(cmd.ErrOrStderr(), "Nothing needs attention.")
+			} else if !found {
 				_, _ = fmt.Fprintln(cmd.ErrOrStderr(), "Nothing found.")
 			}
 			return err

@@ -25,6 +25,8 @@ type Entry struct {
 	// It is empty, not nil, for a context that has none.
 	User     *clientcmdapi.AuthInfo
 	UserName string
+	// Current marks the context that the kubeconfig had as its current one when it was first read.
+	Current bool
 	// Err says why the entry can't be used.
 	Err error
 

@@ -66,6 +66,7 @@ func (r *round) merge(paths []string) (*clientcmdapi.Config, error) {
 }
 
 func (r *round) wanted(config *clientcmdapi.Config, where string) ([]string, error) {
+	r.current = cmp.Or(r.current, config.CurrentContext)
 	names := slices.Clone(r.sources.Contexts)
 	if r.sources.AllContexts {
 		names = slices.AppendSeq(names, maps.Keys(config.Contexts))

@@ -29,9 +29,11 @@ type Loader struct {
 	// pinned is the context that was current at the start: `kubectl config use-context`
 	// must not turn a running proxy to another cluster.
 	pinned string
-	files  map[string]*file
-	built  map[recipe]Entry
-	served map[string]Entry
+	// current is the same context, also when others are chosen. It only marks its entry.
+	current string
+	files   map[string]*file
+	built   map[recipe]Entry
+	served  map[string]Entry
 }
 
 // recipe is all that an entry is made from. Parsed kubeconfigs never change, so equal pointers mean equal content.
@@ -48,7 +50,7 @@ func NewLoader(sources Sources) *Loader { return &Loader{sources: sources} }
 // SetSources changes what the next Load reads. Last good states and the pinned context carry over.
 func (l *Loader) SetSources(sources Sources) {
 	if sources.Kubeconfig != l.sources.Kubeconfig {
-		l.pinned = ""
+		l.pinned, l.current = "", ""
 	}
 	l.sources = sources
 }
@@ -147,6 +149,7 @@ func (r *round) settle(entries []Entry) map[string]Entry {
 			r.report(e.Err)
 			e = last
 		}
+		e.Current = name == r.current
 		served[name] = e
 	}
 	return served

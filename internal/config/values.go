@@ -170,7 +170,7 @@ func optional(check func(string) error) func(string) error {
 func address(s string) error {
 	_, port, err := net.SplitHostPort(s)
 	_, portErr := strconv.ParseUint(port, 10, 16)
-	return want(err == nil && portErr == nil, "HOST:PORT, such as 127.0.0.1:7443, or :7443 for every interface")
+	return want(err == nil && portErr == nil, "HOST:PORT with no scheme, such as 127.0.0.1:8000, or :8000 for every interface")
 }
 
 func hostName(s string) error {

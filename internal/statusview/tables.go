@@ -104,16 +104,20 @@ func errorRows(c status.Cluster, now time.Time) (rows [][]string) {
 	add := func(of, when string, fault *diagnosis.Fault) {
 		rows = append(rows, []string{of, when, string(fault.Kind), fault.Error()})
 	}
-	if c.LastError != nil && c.State == status.ClusterReady {
-		add("cluster", "healed, from "+ago(c.LastErrorTime, now), c.LastError)
-	} else if c.LastError != nil {
-		add("cluster", "now", c.LastError)
-	}
+	told := c.LastError == nil
 	for _, s := range c.Streams {
 		// An outage is told once, and not again for each stream that it stops.
 		if s.LastError != nil && s.State != status.StreamLive && c.State != status.ClusterDown {
 			add(under(s.Prefix, s.Resource), "now", s.LastError)
+			told = told || s.LastError.Cause == c.LastError.Cause
 		}
+	}
+	switch {
+	case told:
+	case c.State == status.ClusterReady:
+		add("cluster", "healed, from "+ago(c.LastErrorTime, now), c.LastError)
+	default:
+		add("cluster", "now", c.LastError)
 	}
 	return rows
 }

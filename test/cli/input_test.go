@@ -56,12 +56,14 @@ func TestBadInputEndsWithOneLineThatNamesIt(t *testing.T) {
 		{"https://", kubeconfig("--server=http://127.0.0.1:1")},
 		{"no proxy answers at " + self.Endpoint.Address(), []string{"status", "--admin-listen", self.Endpoint.Address()}},
 		{"serve", []string{"sreve"}},
+		{`not "prod"; name a context with --context`, []string{"doctor", "prod"}},
+		{`no table "stream": want clusters, `, []string{"status", "stream"}},
 	} {
 		result := bed.Run(t, bed.Watchproxy(t, c.args...))
 		if result.Code != 1 || result.Stdout != "" || strings.Count(result.Stderr, "\n") != 1 {
 			t.Errorf("%q: want exit code 1 and one line on stderr, got %+v", c.args, result)
 		}
-		contains(t, result.Stderr, c.want)
+		bed.Contains(t, result.Stderr, c.want)
 		lacks(t, result.Stderr, "hunter2")
 	}
 }
@@ -77,9 +79,9 @@ func TestAClusterThatIsDownIsNoErrorAndLeavesTheProxyReady(t *testing.T) {
 
 func TestHelpVersionAndCompletion(t *testing.T) {
 	t.Parallel()
-	contains(t, bed.Output(t, bed.Watchproxy(t, "--help")), "serve", "kubeconfig", "doctor", "status", "completion")
-	contains(t, bed.Output(t, bed.Watchproxy(t, "serve", "--help")), "\nTLS:\n", "--tls-san HOST", "(default 5m)")
-	contains(t, bed.Output(t, bed.Watchproxy(t, "version")), "watchproxy ")
-	contains(t, bed.Output(t, bed.Watchproxy(t, "completion", "bash")), "__start_watchproxy")
-	contains(t, bed.Output(t, bed.Watchproxy(t, "__complete", "serve", "--write-loop", "")), "report\nbrake\noff\n")
+	bed.Contains(t, bed.Output(t, bed.Watchproxy(t, "--help")), "serve", "kubeconfig", "doctor", "status", "completion")
+	bed.Contains(t, bed.Output(t, bed.Watchproxy(t, "serve", "--help")), "\nTLS:\n", "--tls-san HOST", "(default 5m)")
+	bed.Contains(t, bed.Output(t, bed.Watchproxy(t, "version")), "watchproxy ")
+	bed.Contains(t, bed.Output(t, bed.Watchproxy(t, "completion", "bash")), "__start_watchproxy")
+	bed.Contains(t, bed.Output(t, bed.Watchproxy(t, "__complete", "serve", "--write-loop", "")), "report\nbrake\noff\n")
 }

@@ -19,11 +19,14 @@ func TestThePrintedCommandWorksWithAClientCertificate(t *testing.T) {
 	f := newFixture(t)
 	state := filepath.Join(t.TempDir(), "it's my state")
 	owner := f.NewCertificateUser("kind", "system:masters")
-	proxy := bed.StartProxyWith(t, bed.ProxyOptions{Kubeconfig: bed.Kubeconfig(t, f.context("kind", owner)), StateDir: state})
+	proxy := bed.StartProxyWith(t, bed.ProxyOptions{
+		// The current context is the one to try, though another sorts before it.
+		Kubeconfig: bed.Kubeconfig(t, f.context("kind", owner), unreachable(t, "edge")), Args: []string{"--all-contexts"}, StateDir: state,
+	})
 
 	shell := exec.Command("/bin/sh", "-c", proxy.WaitLog("kubectl --kubeconfig"))
 	shell.Env = []string{"HOME=" + t.TempDir(), "PATH=" + filepath.Dir(bed.Tool(t, assets.Kubectl))}
-	contains(t, bed.Output(t, shell), f.namespace)
+	bed.Contains(t, bed.Output(t, shell), f.namespace)
 
 	_, port, _ := strings.Cut(proxy.Address(), ":")
 	path := filepath.Join(state, "kubeconfig-"+port)
@@ -49,17 +52,20 @@ func TestKubeconfigKeepsTheConsumersTokenOrIssuesOne(t *testing.T) {
 
 	user := f.reader()
 	kubectl, result := generate("--kubeconfig", bed.Kubeconfig(t, f.context(name, user)))
-	contains(t, result.Stdout, user.Token)
-	contains(t, kubectl.Output("get", "configmaps"), "first")
-	contains(t, kubectl.Run("get", "secrets").Stderr, "Forbidden", user.Name)
+	bed.Contains(t, result.Stdout, user.Token)
+	bed.Contains(t, kubectl.Output("get", "configmaps"), "first")
+	bed.Contains(t, kubectl.Run("get", "secrets").Stderr, "Forbidden", user.Name)
 
 	f.direct.GrantGroup(f.namespace, f.namespace, bed.Read("configmaps"))
 	kubectl, result = generate("--as=alice", "--as-group", f.namespace)
-	contains(t, result.Stderr, "Issued token ", `as "alice"`)
+	bed.Contains(t, result.Stderr, "Issued token ", `as "alice"`)
 	lacks(t, result.Stdout+result.Stderr, bed.Admin.Token)
 	lacks(t, result.Stderr, "wpx_")
-	contains(t, kubectl.Output("get", "configmaps"), "first")
-	contains(t, kubectl.Run("get", "secrets").Stderr, "Forbidden", "alice")
+	bed.Contains(t, kubectl.Output("get", "configmaps"), "first")
+	bed.Contains(t, kubectl.Run("get", "secrets").Stderr, "Forbidden", "alice")
+
+	_, result = generate("--all-contexts", "--kubeconfig", bed.Kubeconfig(t, f.context("other", user), f.context(name, user)))
+	bed.Contains(t, result.Stdout, "current-context: other")
 
 	waitCode(t, bed.NewClient(t, proxy.Cluster("other"), proxy.Issue("--as-proxy")), f.path, http.StatusUnauthorized)
 }
@@ -109,9 +115,9 @@ func TestTheWrittenKubeconfigFollowsThePodsToken(t *testing.T) {
 	proxy := bed.StartProxy(t, f.Endpoint, "--issued-tokens=false", "--write-kubeconfig", path, "--write-kubeconfig-token-file", tokenFile)
 
 	kubectl := bed.KubectlWith(t, path)
-	contains(t, kubectl.Run("get", "configmaps").Stderr, "Forbidden", before.Name)
+	bed.Contains(t, kubectl.Run("get", "configmaps").Stderr, "Forbidden", before.Name)
 	replace(t, tokenFile, []byte(after.Token))
-	contains(t, kubectl.Output("get", "configmaps"), "first")
+	bed.Contains(t, kubectl.Output("get", "configmaps"), "first")
 
 	f.watch(bed.NewClient(t, bed.Endpoint{URL: proxy.URL, CA: read(t, path+".ca.crt")}, after))
 	if info, err := os.Stat(path); err != nil || info.Mode() != 0o644 {

@@ -29,15 +29,6 @@ func read(t *testing.T, path string) []byte {
 	return content
 }
 
-func contains(t *testing.T, text string, wants ...string) {
-	t.Helper()
-	for _, want := range wants {
-		if !strings.Contains(text, want) {
-			t.Errorf("no %q in:\n%s", want, text)
-		}
-	}
-}
-
 func lacks(t *testing.T, text string, unwanted ...string) {
 	t.Helper()
 	for _, each := range unwanted {

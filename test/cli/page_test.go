@@ -18,7 +18,7 @@ func TestThePageIsLiveSafeAndReadable(t *testing.T) {
 	proxy, user := startBusy(t, f)
 	b := startBrowser(t)
 	b.open(proxy.AdminURL)
-	contains(t, b.waitText("main > section:first-of-type", "Cluster edge is down"), "refused")
+	bed.Contains(t, b.waitText("main > section:first-of-type", "Cluster edge is down"), "refused")
 	b.waitText("#clusters tbody tr", "edge down")
 	b.waitText("#tiles", "Watches saved 2 3 watches on 1 stream")
 	b.waitText("#consumers", user.Name+" configmaps 3 0")
@@ -48,9 +48,15 @@ func TestThePageIsLiveSafeAndReadable(t *testing.T) {
 		t.Error("the page has no dark form")
 	}
 
+	b.open(startTroubled(t, f).AdminURL)
+	bed.Contains(t, b.waitText("#problems", "Stream of services in test is refused"), "kind: RoleBinding",
+		"Write loop on configmaps in test admin makes 2 writes a minute to "+f.namespace+"/first Look for")
+	b.waitText("#tiles", "Watches saved 1 2 watches on 1 stream")
+	b.waitText("#shims tbody", "test /version set by --server-version 1")
+
 	crowd := withCrowd(t, proxy, 10_000)
 	b.open(crowd)
-	contains(t, b.waitText("#consumers", "10,000 open watches"), "Show more (4,990 hidden)")
+	bed.Contains(t, b.waitText("#consumers", "10,000 open watches"), "Show more (4,990 hidden)")
 	b.waitText("#consumers tbody tr", "user-4999")
 	b.waitText("#problems", "user-4999 is 500 events and 30s behind")
 	b.eval(`filter.focus()`)

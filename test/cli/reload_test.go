@@ -40,7 +40,7 @@ func TestAGivenCertificateIsReloadedUnderOpenWatches(t *testing.T) {
 	replace(t, keyFile, next.Key)
 	bed.WaitFor(t, "the written CA", string(next.Cert), func() string { return string(read(t, written+".ca.crt")) })
 	bed.WaitFor(t, "the new name", true, func() bool { return strings.Contains(string(read(t, written)), "proxy.example") })
-	contains(t, bed.KubectlWith(t, written).Output("get", "--raw", f.path), "first")
+	bed.Contains(t, bed.KubectlWith(t, written).Output("get", "--raw", f.path), "first")
 	if proxy.Client(bed.Admin).Probe(f.path) == nil {
 		t.Error("the old certificate is still served")
 	}
@@ -96,10 +96,10 @@ func TestTheConfigFileMovesClustersAndSettingsWithNoRestart(t *testing.T) {
 	if source := f.watch(b).Source(); source == "cache" || watch.Source() != "cache" {
 		t.Errorf("a's watch is from the %s, and b's from the %s", watch.Source(), source)
 	}
-	contains(t, proxy.WaitLog("only at a restart"), "max-streams")
+	bed.Contains(t, proxy.WaitLog("only at a restart"), "max-streams")
 
 	replace(t, config, []byte("context: [a]\nhidde: pods"))
-	contains(t, proxy.WaitLog("hidde"), config, "last good state")
+	bed.Contains(t, proxy.WaitLog("hidde"), config, "last good state")
 	bed.Check(t, b.Probe(f.path))
 
 	replace(t, config, []byte("context: [a]"))

@@ -14,43 +14,13 @@ import (
 	"github.com/watchproxy/watchproxy/test/bed/relay"
 )
 
-// holdWrite starts a write that upstream does not see until release is closed.
-func holdWrite(f fixture, link *relay.HTTP, client *bed.Client, release <-chan struct{}) <-chan error {
-	arrived, done := make(chan struct{}), make(chan error, 1)
-	link.Use(func(next http.Handler) http.Handler {
-		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if r.Method == http.MethodPost && r.URL.Path == f.path {
-				close(arrived)
-				select {
-				case <-release:
-				case <-r.Context().Done():
-				}
-			}
-			next.ServeHTTP(w, r)
-		})
-	})
-	go func() {
-		response, err := client.Try(http.MethodPost, f.path, bed.ConfigMap("held", "1"))
-		if err == nil {
-			err = response.Err()
-		}
-		done <- err
-	}()
-	select {
-	case <-arrived:
-	case err := <-done:
-		done <- err
-	}
-	return done
-}
-
 func TestShutdownEndsWatchesCleanlyAndLetsAWriteFinish(t *testing.T) {
 	f := newFixture(t)
 	link := relay.StartHTTP(t, f.Endpoint, relay.HTTPOptions{})
 	proxy := bed.StartProxy(t, link.Endpoint, "--shutdown-grace-period=2m")
 	watches := []*bed.Watch{f.watch(proxy.Client(bed.Admin)), f.watch(proxy.Client(bed.Admin).Over(bed.HTTP1))}
 	release := make(chan struct{})
-	written := holdWrite(f, link, proxy.Client(bed.Admin), release)
+	written := link.HoldWrite(proxy.Client(bed.Admin), f.path, bed.ConfigMap("held", "1"), release)
 
 	proxy.Signal(syscall.SIGTERM)
 	for _, watch := range watches {
@@ -75,12 +45,12 @@ func TestShutdownCutsWhatOutlastsTheGracePeriod(t *testing.T) {
 	f := newFixture(t)
 	link := relay.StartHTTP(t, f.Endpoint, relay.HTTPOptions{})
 	proxy := bed.StartProxy(t, link.Endpoint, "--shutdown-grace-period=100ms")
-	written := holdWrite(f, link, proxy.Client(bed.Admin), nil)
+	written := link.HoldWrite(proxy.Client(bed.Admin), f.path, bed.ConfigMap("held", "1"), nil)
 	proxy.Stop()
 	if <-written == nil {
 		t.Error("a write that was cut looked like a success")
 	}
-	contains(t, proxy.Log(), "the grace period is over")
+	bed.Contains(t, proxy.Log(), "the grace period is over")
 }
 
 func TestTheDelayServesOnUnreadyUntilASecondSignal(t *testing.T) {

@@ -27,21 +27,50 @@ func startBusy(t *testing.T, f fixture, args ...string) (*bed.Proxy, bed.User) {
 	return proxy, user
 }
 
+// startTroubled serves "test" with a write loop, a filled-in /version, a refused stream of services, and two watches on a live one.
+func startTroubled(t *testing.T, f fixture) *bed.Proxy {
+	proxy := bed.StartProxyWith(t, bed.ProxyOptions{
+		Kubeconfig: bed.Kubeconfig(t, f.context("test", f.reader())),
+		Args:       []string{"--server-version=v1.31.0", "--write-loop-object-limit=1"},
+	})
+	client := proxy.Client(bed.Admin)
+	f.watch(client)
+	f.watch(client)
+	client.Watch(bed.Collection("v1", "services", f.namespace))
+	client.Get("/version")
+	for range 2 {
+		client.Patch(f.path+"/first", bed.ConfigMap("first", bed.UniqueName("value")))
+	}
+	bed.WaitFor(t, "refused streams", 1, func() float64 { return proxy.Metrics().Sum("watchproxy_streams", "state=refused") })
+	return proxy
+}
+
+// printStatus returns what the command prints, without the padding.
+func printStatus(t *testing.T, proxy *bed.Proxy, args ...string) string {
+	out := bed.Output(t, proxy.Command("status", append(args, "--admin-listen", strings.TrimPrefix(proxy.AdminURL, "http://"))...))
+	return regexp.MustCompile(` +`).ReplaceAllString(out, " ")
+}
+
+func TestStatusShowsLoopsShimsAndARefusalOnce(t *testing.T) {
+	f := newFixture(t)
+	out := printStatus(t, startTroubled(t, f))
+	bed.Contains(t, out, "test degraded", "test services now rbac", "test services "+f.namespace+" json refused",
+		"test admin configmaps "+f.namespace+" "+f.namespace+"/first 2 false", "test /version 1 ", "set by --server-version")
+	lacks(t, out, "test cluster now")
+}
+
 func TestStatusPrintsTablesAndJSON(t *testing.T) {
 	f := newFixture(t)
 	proxy, user := startBusy(t, f)
-	status := func(args ...string) string {
-		out := bed.Output(t, proxy.Command("status", append(args, "--admin-listen", strings.TrimPrefix(proxy.AdminURL, "http://"))...))
-		return regexp.MustCompile(` +`).ReplaceAllString(out, " ")
-	}
-	contains(t, status(),
+	status := func(args ...string) string { return printStatus(t, proxy, args...) }
+	bed.Contains(t, status(),
 		"prod ready cache 1 4 "+f.URL, "edge down", "refused",
 		"prod configmaps "+f.namespace+" json live 1 ",
 		"prod "+user.Name+" configmaps "+f.namespace+" cache ",
 		"prod admin secrets "+f.namespace+" dedicated ", "Not shared:")
 
 	unhealthy := status("--unhealthy")
-	contains(t, unhealthy, "edge down")
+	bed.Contains(t, unhealthy, "edge down")
 	lacks(t, unhealthy, "prod")
 
 	consumers := status("consumers", "--user", user.Name)
@@ -88,7 +117,7 @@ func TestTheProbeAddressHasMetricsAndNamesNoUser(t *testing.T) {
 	if days := time.Until(expiry).Hours() / 24; days < 89 || days > 90 {
 		t.Errorf("the certificate expires at %v", expiry)
 	}
-	contains(t, string(metrics), `watchproxy_stream_last_contact_seconds{cluster="prod",resource="configmaps"}`, "go_goroutines", "process_cpu_seconds_total")
+	bed.Contains(t, string(metrics), `watchproxy_stream_last_contact_seconds{cluster="prod",resource="configmaps"}`, "go_goroutines", "process_cpu_seconds_total")
 	lacks(t, string(metrics), user.Name, f.namespace)
 }
 
@@ -102,5 +131,5 @@ func TestTheAccessLogAndProfilesAreOptIn(t *testing.T) {
 		proxy.Stop()
 	}
 	lacks(t, quiet.Log(), user.Name)
-	contains(t, loud.WaitLog(`"user":"`+user.Name), `"cluster":"test"`, `"verb":"watch"`, `"resource":"configmaps"`, `"source":"cache"`, `"reason":"`)
+	bed.Contains(t, loud.WaitLog(`"user":"`+user.Name), `"cluster":"test"`, `"verb":"watch"`, `"resource":"configmaps"`, `"source":"cache"`, `"reason":"`)
 }

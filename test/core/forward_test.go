@@ -91,7 +91,7 @@ func TestARefusedUpgradeAndAFollowedLogPassThrough(t *testing.T) {
 		}
 	}
 	kubectl, in := bed.NewKubectl(t, proxy.Endpoint, looker), "--namespace="+f.namespace
-	contains(t, kubectl.Run(in, "exec", podName, "--", "cat").Stderr, "forbidden", "pods/exec")
+	bed.Contains(t, kubectl.Run(in, "exec", podName, "--", "cat").Stderr, "forbidden", "pods/exec")
 
 	following := bed.Start(t, kubectl.Command(in, "logs", "-f", podName))
 	following.WaitLog("started")

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"strings"
 	"testing"
 
 	"github.com/watchproxy/watchproxy/test/bed"
@@ -85,15 +84,6 @@ func tryWatch(t *testing.T, client *bed.Client, path string) *bed.Watch {
 	return watch
 }
 
-func contains(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("%q is not in %.1000q", part, text)
-		}
-	}
-}
-
 // isStatus checks that an answer is a failure in Kubernetes' form, whose message has the parts.
 func isStatus(t *testing.T, response *bed.Response, code int, parts ...string) {
 	t.Helper()
@@ -107,7 +97,7 @@ func isStatus(t *testing.T, response *bed.Response, code int, parts ...string) {
 		t.Errorf("want a Status of code %d, got %d %.1000s", code, response.Code, response.Body)
 		return
 	}
-	contains(t, status.Message, parts...)
+	bed.Contains(t, status.Message, parts...)
 }
 
 type report struct {

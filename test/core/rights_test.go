@@ -174,7 +174,7 @@ func TestKubectlPrintsWhyDiscoveryWasRefused(t *testing.T) {
 		"the consumer's impersonation": {bed.NewKubectl(t, proxy.Endpoint, user).Run("--as=guest", "get", "pods"), []string{user.Name, "impersonate", "guest", `"test"`}},
 		"an issued token's":            {bed.NewKubectl(t, proxy.Endpoint, proxy.Issue("--as=guest")).Run("api-resources"), []string{"proxy", "impersonate", "guest", `"test"`}},
 	} {
-		if contains(t, test.result.Stderr, test.want...); test.result.Code == 0 || strings.Contains(test.result.Stderr, "unknown") {
+		if bed.Contains(t, test.result.Stderr, test.want...); test.result.Code == 0 || strings.Contains(test.result.Stderr, "unknown") {
 			t.Errorf("%s: %+v", name, test.result)
 		}
 	}

@@ -18,13 +18,13 @@ func TestKubectlGetsWatchesAppliesAndDeletes(t *testing.T) {
 	kubectl, in := bed.NewKubectl(t, proxy.Endpoint, user), "--namespace="+f.namespace
 	manifest := bed.WriteFile(t, "a.yaml", []byte("{apiVersion: v1, kind: ConfigMap, metadata: {name: applied}, data: {a: b}}"))
 
-	contains(t, kubectl.Output(in, "apply", "-f", manifest), "configmap/applied created")
-	contains(t, kubectl.Output(in, "get", "configmaps"), "NAME", "DATA", "applied")
+	bed.Contains(t, kubectl.Output(in, "apply", "-f", manifest), "configmap/applied created")
+	bed.Contains(t, kubectl.Output(in, "get", "configmaps"), "NAME", "DATA", "applied")
 	watching := bed.Start(t, kubectl.Command(in, "get", "configmaps", "-w", "--output-watch-events"))
 	watching.WaitLog("applied")
 	waitMetric(t, proxy, 1, "watchproxy_consumers")
-	contains(t, kubectl.Output(in, "delete", "-f", manifest), "deleted")
-	contains(t, watching.WaitLog("DELETED"), "applied")
+	bed.Contains(t, kubectl.Output(in, "delete", "-f", manifest), "deleted")
+	bed.Contains(t, watching.WaitLog("DELETED"), "applied")
 
 	for resource, want := range map[string]string{"configmaps": "yes\n", "secrets": "no\n"} {
 		if got := kubectl.Run(in, "auth", "can-i", "list", resource); got.Stdout != want {

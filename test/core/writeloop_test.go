@@ -52,7 +52,7 @@ func TestAWriteLoopIsNamedAndBrakedIfAsked(t *testing.T) {
 			answers := f.copySecrets(client, resourceLimit+2)
 			passesQuietly(t, answers[:resourceLimit]...)
 			for _, answer := range answers[resourceLimit:] {
-				contains(t, answer.Header.Get("Warning"), copier.Name, "secrets", f.namespace)
+				bed.Contains(t, answer.Header.Get("Warning"), copier.Name, "secrets", f.namespace)
 			}
 			created, last := resourceLimit+2, answers[resourceLimit+1]
 			if brakes {
@@ -68,7 +68,7 @@ func TestAWriteLoopIsNamedAndBrakedIfAsked(t *testing.T) {
 				client.Do(http.MethodPost, f.secrets+"?dryRun=All", named("dry-run")),
 				proxy.Client(bed.Admin).Do(http.MethodPost, f.secrets, named("another-consumer")))
 
-			contains(t, proxy.WaitLog("write loop"), copier.Name, `"resource":"secrets"`, f.namespace)
+			bed.Contains(t, proxy.WaitLog("write loop"), copier.Name, `"resource":"secrets"`, f.namespace)
 			waitMetric(t, proxy, 1, "watchproxy_write_loops_total", "resource=secrets")
 			loops := reportOf(proxy).WriteLoops
 			if len(loops) != 1 || loops[0].User != copier.Name || loops[0].Resource != "secrets" ||
@@ -116,7 +116,7 @@ func TestOneObjectCanLoopButDryRunsReviewsAndLeasesCannot(t *testing.T) {
 	for range objectLimit {
 		passesQuietly(t, patch())
 	}
-	contains(t, patch().Header.Get("Warning"), f.namespace+"/hot")
+	bed.Contains(t, patch().Header.Get("Warning"), f.namespace+"/hot")
 	isStatus(t, patch(), http.StatusTooManyRequests, f.namespace+"/hot")
 	if loops := reportOf(proxy).WriteLoops; len(loops) != 1 || loops[0].Object != f.namespace+"/hot" {
 		t.Errorf("the status has %+v", loops)

@@ -60,11 +60,11 @@ function drawProblems({ problems, clusters }) {
   document.title = problems.length > 0 ? `(${problems.length}) watchproxy` : 'watchproxy';
 }
 
-function drawTiles({ totals, history, streams, maxCacheBytes }) {
+function drawTiles({ totals, history, maxCacheBytes }) {
   const past = (field) => history.map((point) => point[field]);
   const rate = (field) => (history.length > 0 ? `${number(totals[field])}/s` : '…');
   show('tiles',
-    tile('Watches saved', number(totals.saved), `${counted(totals.shared, 'watch', 'watches')} on ${counted(streams.length, 'stream')}`, past('saved')),
+    tile('Watches saved', number(totals.saved), `${counted(totals.shared, 'watch', 'watches')} on ${counted(totals.upstream, 'stream')}`, past('saved')),
     tile('Events in', rate('rateIn'), 'from clusters', past('rateIn')),
     tile('Events out', rate('rateOut'), 'to consumers', past('rateOut')),
     tile('Cache', bytes(totals.cacheBytes), `of ${bytes(maxCacheBytes)}`, past('cacheBytes')));
@@ -79,7 +79,7 @@ function draw() {
     cluster, state, ['Server', (c) => c.server, 'quiet'], ['Mode', (c) => c.mode],
     count('Streams', 'streamCount'), count('Watches', 'watches'), count('Saved', 'saved'), count('In/s', 'rateIn'), count('Out/s', 'rateOut'),
   ]);
-  showTable('streams', 'Streams', counted(summary.streams.length, 'shared upstream watch', 'shared upstream watches'), summary.streams, [
+  showTable('streams', 'Streams', counted(summary.totals.upstream, 'shared upstream watch', 'shared upstream watches'), summary.streams, [
     cluster, ['Resource', (s) => s.resource], ['Scope', (s) => [s.prefix, s.namespace || 'all namespaces', s.format].filter(Boolean).join(' · '), 'quiet'], state,
     count('Watches', 'consumers'), count('Objects', 'objects'), ['Size', (s) => bytes(s.bytes), 'number'],
     count('Events/s', 'rate'), ['Last contact', (s) => ago(s.lastContact), 'number'], count('Reconnects', 'reconnects'),

@@ -10,8 +10,9 @@ const sum = (rows, value) => rows.reduce((total, row) => total + value(row), 0);
 const streamKey = (s) => JSON.stringify([s.cluster, s.prefix, s.apiVersion, s.resource, s.namespace, s.format]);
 const isShared = (consumer) => consumer.source === 'cache';
 
-// A stream that nobody watches still costs an upstream watch.
-const watchesSaved = (consumers, streams) => Math.max(0, consumers.filter(isShared).length - streams.length);
+// A stream that nobody watches still costs an upstream watch; a refused one has none.
+const upstreamWatches = (streams) => streams.filter((s) => s.state !== 'refused').length;
+const watchesSaved = (consumers, streams) => Math.max(0, consumers.filter(isShared).length - upstreamWatches(streams));
 
 // summarize takes its rates from the previous summary, if that is of the same process.
 export function summarize(report, previous) {
@@ -38,6 +39,7 @@ export function summarize(report, previous) {
   const consumers = all('consumers');
   const totals = {
     shared: consumers.filter(isShared).length,
+    upstream: upstreamWatches(streams),
     saved: sum(clusters, (c) => c.saved),
     rateIn: sum(clusters, (c) => c.rateIn),
     rateOut: sum(clusters, (c) => c.rateOut),
@@ -85,11 +87,12 @@ function clusterProblems(c) {
 
 function loopProblem(loop) {
   const namespaces = (loop.namespaces ?? []).filter(Boolean).join(', ');
+  const where = loop.object ? ` to ${loop.object}` : namespaces && ` in ${namespaces}`;
   return {
     state: 'looping',
     title: `Write loop on ${loop.resource} in ${loop.cluster}${loop.braked ? ', braked' : ''}`,
-    cause: `${loop.user} makes ${number(loop.writesPerMinute)} writes a minute` +
-      `${loop.object ? ` to ${loop.object}` : ''}${namespaces ? ` in ${namespaces}` : ''}`,
+    cause: `${loop.user} makes ${number(loop.writesPerMinute)} writes a minute${where}`,
+    cure: 'Look for a controller that reacts to its own writes.',
   };
 }
 

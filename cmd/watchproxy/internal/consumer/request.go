@@ -97,7 +97,7 @@ func (r *rendering) targets() ([]Target, error) {
 		if err != nil {
 			return nil, err
 		}
-		if entry.Name == r.options.DefaultCluster {
+		if Leads(entry, r.options.DefaultCluster) {
 			targets = slices.Insert(targets, 0, target)
 		} else {
 			targets = append(targets, target)

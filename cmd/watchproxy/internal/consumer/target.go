@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/util/cert"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
+	"github.com/watchproxy/watchproxy/internal/cluster"
 )
 
 // Target is one cluster behind the proxy, and the credential for it.
@@ -40,9 +41,14 @@ func Kubeconfig(targets ...Target) ([]byte, error) {
 	return clientcmd.Write(*config)
 }
 
+// Leads says whether an entry is to be a kubeconfig's current context: the default cluster, or else the user's own current context.
+func Leads(entry cluster.Entry, defaultCluster string) bool {
+	return entry.Name == defaultCluster || defaultCluster == "" && entry.Current
+}
+
 // ClusterURL returns where a proxy serves a cluster.
-func ClusterURL(proxyURL, cluster string) string {
-	return strings.TrimRight(proxyURL, "/") + apipath.ClusterRoot(cluster)
+func ClusterURL(proxyURL, name string) string {
+	return strings.TrimRight(proxyURL, "/") + apipath.ClusterRoot(name)
 }
 
 // checkProxyURL says why a URL can't be a proxy's, if it can't.

@@ -51,10 +51,12 @@ func (s *server) writeOwnKubeconfig() (err error) {
 	for _, entry := range s.fleet.entries {
 		target := consumer.Target{Name: entry.Name, Endpoint: endpoint, Namespace: entry.Namespace}
 		target.User.Token = s.own.bearer
-		if entry.Name == root { // without a prefix, `kubectl get --raw` works too
+		if entry.Name != root { // without a prefix, `kubectl get --raw` works too
+			target.Endpoint.Server = consumer.ClusterURL(endpoint.Server, entry.Name)
+		}
+		if consumer.Leads(entry, root) {
 			targets = slices.Insert(targets, 0, target)
 		} else {
-			target.Endpoint.Server = consumer.ClusterURL(endpoint.Server, entry.Name)
 			targets = append(targets, target)
 		}
 	}

@@ -197,7 +197,7 @@ func (f *pollFeed) read(batch *wire.Batch) (feed, error) {
 		batch.Add(event.Type, event.Object, f.arrived)
 		if version := event.Object.ResourceVersion; version != "" {
 			// A consumer that comes back with this version holds more than the list that had it.
-			w.cache.baselines.entries.Remove(baselineFor(w.request, version))
+			w.cache.baselines.remove(baselineFor(w.request, version))
 		}
 	}
 	return nil, nil

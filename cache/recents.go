@@ -33,6 +33,8 @@ func (r *recents[K, V]) get(key K) (V, bool) {
 	return entry.value, ok
 }
 
+func (r *recents[K, V]) remove(key K) { r.entries.Remove(key) }
+
 func (r *recents[K, V]) expire(now time.Time) {
 	for {
 		key, entry, ok := r.entries.GetOldest()

@@ -12,16 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
-
-// builtInGroups are served by kube-apiserver itself. A group that is missing here only costs a look-up.
-var builtInGroups = []string{
-	"", "apps", "autoscaling", "batch", "policy",
-	"admissionregistration.k8s.io", "apiextensions.k8s.io", "apiregistration.k8s.io", "certificates.k8s.io",
-	"coordination.k8s.io", "discovery.k8s.io", "events.k8s.io", "flowcontrol.apiserver.k8s.io", "networking.k8s.io",
-	"node.k8s.io", "rbac.authorization.k8s.io", "resource.k8s.io", "scheduling.k8s.io", "storage.k8s.io",
-}
 
 // customVerbs is how discovery lists the verbs of a CRD's resource. Other servers sort theirs.
 var customVerbs = []string{"delete", "deletecollection", "get", "list", "patch", "create", "update", "watch"}
@@ -52,12 +45,13 @@ func (c *Client) Discover(ctx context.Context) (Resource, error) {
 	}
 	for _, r := range list.APIResources {
 		if r.Name == c.Resource {
+			custom := slices.Equal(r.Verbs, customVerbs) // which on kcp a resource of a built-in group may be
 			return Resource{
 				Kind:       r.Kind,
 				Namespaced: r.Namespaced,
 				Watchable:  slices.Contains(r.Verbs, "list") && slices.Contains(r.Verbs, "watch"),
-				BuiltIn:    slices.Contains(builtInGroups, c.Group),
-				Custom:     slices.Equal(r.Verbs, customVerbs),
+				BuiltIn:    !custom && (apipath.IsBuiltIn(c.Group) || c.Group == "apiextensions.k8s.io"),
+				Custom:     custom,
 			}, nil
 		}
 	}

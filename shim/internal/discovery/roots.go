@@ -19,17 +19,6 @@ import (
 // ErrNoGroups means that nothing tells which API groups the cluster has.
 var ErrNoGroups = errors.New("the cluster has no /apis and no CRDs that can be listed; name its groups with --api-group")
 
-// builtInGroups are looked for when a cluster has the core group but no /apis, since no CRD names them.
-var builtInGroups = []string{
-	"apiregistration.k8s.io", "apps", "events.k8s.io", "authentication.k8s.io", "authorization.k8s.io",
-	"autoscaling", "batch", "certificates.k8s.io", "networking.k8s.io", "policy", "rbac.authorization.k8s.io",
-	"storage.k8s.io", "admissionregistration.k8s.io", "scheduling.k8s.io", "coordination.k8s.io", "node.k8s.io",
-	"discovery.k8s.io", "resource.k8s.io", "flowcontrol.apiserver.k8s.io", "storagemigration.k8s.io", "internal.apiserver.k8s.io",
-}
-
-// IsBuiltIn reports whether Kubernetes itself defines a group.
-func IsBuiltIn(group string) bool { return group == "" || slices.Contains(builtInGroups, group) }
-
 // Path is where a group version is described.
 func Path(gv schema.GroupVersion) string {
 	return apipath.Collection{GroupVersionResource: gv.WithResource("")}.GroupVersionPath()
@@ -65,7 +54,7 @@ func (r Reader) Groups(ctx context.Context) ([]metav1.APIGroup, error) {
 		return nil, err
 	}
 	if hasCore {
-		names = builtInGroups
+		names = apipath.BuiltInGroups() // which no CRD names
 	}
 	groups, err := upstream.Map(ctx, names, func(ctx context.Context, name string) (metav1.APIGroup, error) {
 		group, err := r.group(ctx, name)

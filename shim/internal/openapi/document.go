@@ -138,7 +138,7 @@ func modelName(kind metav1.GroupVersionKind) string {
 	switch {
 	case kind.Group == "":
 		labels = []string{"io.k8s.api.core"}
-	case discovery.IsBuiltIn(kind.Group):
+	case apipath.IsBuiltIn(kind.Group):
 		labels = []string{"io.k8s.api", labels[0]}
 	default:
 		slices.Reverse(labels)

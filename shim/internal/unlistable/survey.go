@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/shim/internal/discovery"
 	"github.com/watchproxy/watchproxy/shim/internal/upstream"
 )
@@ -58,7 +59,7 @@ func survey(ctx context.Context, reader discovery.Reader) ([]finding, error) {
 	}
 	lists, err := upstream.Map(ctx, resources, func(ctx context.Context, r schema.GroupVersionResource) (finding, error) {
 		limit := "1"
-		if versionCount[r.GroupResource()] > 1 && !discovery.IsBuiltIn(r.Group) {
+		if versionCount[r.GroupResource()] > 1 && !apipath.IsBuiltIn(r.Group) {
 			limit = "500" // the first object may be one that needs no conversion
 		}
 		return try(ctx, reader.Consumer, r, limit), nil

@@ -160,7 +160,7 @@ func (c *consumer) watch(ctx context.Context, index int, values url.Values) {
 				return
 			}
 		}
-		watcher.Sent()
+		batch.Reset()
 		if c.isFaulty() && c.rand.IntN(10) == 0 {
 			backoff.Sleep(ctx, 2*time.Second)
 		}

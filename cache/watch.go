@@ -75,7 +75,7 @@ func (c *Cache) Watch(ctx context.Context, r *Request) (*Watcher, error) {
 	return w, nil
 }
 
-// Next waits for events. The caller sends them, and then calls Sent.
+// Next waits for events. The caller resets the batch once it has sent them.
 func (w *Watcher) Next() (*wire.Batch, error) {
 	for w.batch.Len() == 0 {
 		next, err := w.feed.read(&w.batch)
@@ -89,9 +89,6 @@ func (w *Watcher) Next() (*wire.Batch, error) {
 	}
 	return &w.batch, nil
 }
-
-// Sent says that the consumer has been sent the last batch.
-func (w *Watcher) Sent() { w.batch.Reset() }
 
 // Last returns what the consumer is to be sent when the watch ends for the given cause, which may be
 // nothing: an ERROR for an *apierrors.StatusError, and otherwise a bookmark if it takes them.

@@ -155,13 +155,12 @@ func (x *exchange) stream(ctx context.Context, watcher *cache.Watcher, permit *a
 			err = permit.Await(ctx, batch.Arrived)
 		}
 		if err == nil {
+			x.backend.eventsSent.Add(uint64(batch.Len()))
 			err = events.Send(batch)
 		}
 		if err != nil {
 			return err
 		}
-		x.backend.eventsSent.Add(uint64(batch.Len()))
-		watcher.Sent()
 	}
 }
 

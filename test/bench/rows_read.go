@@ -50,15 +50,22 @@ func (b *bench) timed(client *bed.Client, path string) time.Duration {
 	return time.Since(start)
 }
 
-// forwardedGet takes turns between the subjects, so that all meet the same noise.
 func (b *bench) forwardedGet() []line {
+	l := b.timeGet("a forwarded GET: median time", bed.HTTP2)
+	l.require("under 1 ms added, and no slower than kubectl proxy", l.ours()-l.values[direct] < 0.001 && l.ours() <= l.values[kubectlProxy])
+	// kubectl proxy speaks only HTTP/1.1, and without TLS.
+	return []line{l, b.timeGet(sub+"over HTTP/1.1", bed.HTTP1)}
+}
+
+// timeGet takes turns between the subjects, so that all meet the same noise.
+func (b *bench) timeGet(work string, protocol bed.Protocol) line {
 	path := b.dataset(100).path() + "/" + objectName(0)
 	span := b.span(5 * time.Second)
 	subjects := []subject{direct, kubectlProxy, watchproxy}
 	clients := map[subject]*bed.Client{}
 	for _, subject := range subjects {
 		s := b.start(subject, b.cluster.Endpoint)
-		clients[subject] = b.client(s)
+		clients[subject] = b.client(s).Over(protocol)
 		b.timed(clients[subject], path)
 		defer b.profile(s, span)()
 	}
@@ -68,9 +75,7 @@ func (b *bench) forwardedGet() []line {
 			times[subject] = append(times[subject], b.timed(clients[subject], path))
 		}
 	})
-	l := newLine("a forwarded GET: median time", seconds, times, median)
-	l.require("under 1 ms added, and no slower than kubectl proxy", l.ours()-l.values[direct] < 0.001 && l.ours() <= l.values[kubectlProxy])
-	return []line{l}
+	return newLine(work, seconds, times, median)
 }
 
 func median(samples []time.Duration) float64 { return percentile(samples, 0.5) }

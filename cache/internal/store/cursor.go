@@ -25,6 +25,8 @@ type Cursor struct {
 	// bound is the context whose end signals wake.
 	bound  context.Context
 	unbind func() bool
+	// drained, which only the reader uses, is set when there is nothing to read until the next signal.
+	drained bool
 
 	position int
 	// version is the latest that the consumer is known to have everything up to.
@@ -92,18 +94,26 @@ func (c *Cursor) Read(ctx context.Context, batch *wire.Batch) error {
 		c.unbind()
 		c.bound, c.unbind = ctx, context.AfterFunc(ctx, c.signal)
 	}
-	for ; ctx.Err() == nil; <-c.wake {
-		if err := c.fill(batch); err != nil || batch.Len() > 0 {
+	for batch.Len() == 0 {
+		if c.drained && ctx.Err() == nil {
+			<-c.wake
+		}
+		if ctx.Err() != nil {
+			c.drained = false // the signal just taken may have been for an entry too
+			return context.Cause(ctx)
+		}
+		if err := c.fill(batch); err != nil {
 			return err
 		}
 	}
-	return context.Cause(ctx)
+	return nil
 }
 
 func (c *Cursor) fill(batch *wire.Batch) error {
 	s := c.store
 	s.mu.RLock()
 	defer s.mu.RUnlock()
+	defer func() { c.drained = (c.parked || c.ahead) && c.err == nil && s.ended == nil }()
 	switch {
 	case c.err != nil:
 		return c.err

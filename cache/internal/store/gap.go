@@ -13,7 +13,7 @@ import (
 // If the list contradicts the store it changes nothing, and says how.
 func (s *Store) Replace(list *wire.List) error {
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.unlockAndWake()
 	version, now := wire.ParseVersion(list.ResourceVersion), time.Now()
 	switch {
 	case s.ended != nil:

@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"iter"
+	"runtime"
 	"time"
 )
 
@@ -16,6 +17,8 @@ type readers struct {
 	byInterest map[interest]cursorSet
 	ahead      cursorSet
 	count      int
+	// unparked are the cursors to signal once the lock is free.
+	unparked []*Cursor
 
 	// published is the position that cursors may read up to, and version the head at that time.
 	published int
@@ -61,14 +64,13 @@ func (r *readers) all() iter.Seq[*Cursor] {
 	}
 }
 
-// wake moves the parked cursors that want an entry to it, and returns their number.
-func (r *readers) wake(e *entry, position int) (woken int) {
+// unpark moves the parked cursors that want an entry to it.
+func (r *readers) unpark(e *entry, position int) {
 	offer := func(set cursorSet) {
 		for c := range set {
 			if c.parked && c.position <= position && e.eventFor(c.filter) != "" {
 				c.parked, c.position = false, position
-				c.signal()
-				woken++
+				r.unparked = append(r.unparked, c)
 			}
 		}
 	}
@@ -76,7 +78,7 @@ func (r *readers) wake(e *entry, position int) (woken int) {
 		for _, set := range r.byInterest {
 			offer(set)
 		}
-		return woken
+		return
 	}
 	o := cmp.Or(e.new, e.old)
 	offer(r.byInterest[interest{}])
@@ -85,7 +87,6 @@ func (r *readers) wake(e *entry, position int) (woken int) {
 		offer(r.byInterest[interest{namespace: o.Namespace}])
 		offer(r.byInterest[interest{o.Namespace, o.Name}])
 	}
-	return woken
 }
 
 // A write to a consumer costs about the same whether it holds one event or many. So wake-ups are
@@ -108,7 +109,7 @@ func (s *Store) pacePublishLocked(now time.Time) {
 	default:
 		r.delayed = time.AfterFunc(r.due.Sub(now), func() {
 			s.mu.Lock()
-			defer s.mu.Unlock()
+			defer s.unlockAndWake()
 			s.publishLocked(time.Now())
 		})
 	}
@@ -121,9 +122,8 @@ func (s *Store) publishLocked(now time.Time) {
 		r.delayed.Stop()
 		r.delayed = nil
 	}
-	woken := 0
 	for ; r.published < s.log.end(); r.published++ {
-		woken += r.wake(s.log.at(r.published), r.published)
+		r.unpark(s.log.at(r.published), r.published)
 	}
 	r.version = s.head
 	for c := range r.ahead {
@@ -138,6 +138,31 @@ func (s *Store) publishLocked(now time.Time) {
 		c.ahead, c.position = false, s.log.locate(c.version)
 		c.signal()
 	}
-	owed := max(r.due.Sub(now), -wakeBurst) + time.Duration(woken)*wakeCost
+	owed := max(r.due.Sub(now), -wakeBurst) + time.Duration(len(r.unparked))*wakeCost
 	r.due = now.Add(min(owed, maxPublishDelay))
+}
+
+// unlockAndWake ends a write that may have published. A cursor that was signalled sooner would only wait for the lock.
+func (s *Store) unlockAndWake() {
+	unparked := s.readers.unparked
+	s.readers.unparked = nil
+	s.mu.Unlock()
+	if len(unparked) <= wakeGroup {
+		wake(unparked)
+	} else {
+		go wake(unparked) // it waits for nobody, and so needs no owner
+	}
+}
+
+// wakeGroup is how many cursors are woken together. An HTTP/2 write passes through three goroutines, twice.
+// In small groups each gets through them while its memory is in the CPU's cache.
+const wakeGroup = 16
+
+func wake(cursors []*Cursor) {
+	for i, c := range cursors {
+		if i > 0 && i%wakeGroup == 0 {
+			runtime.Gosched()
+		}
+		c.signal()
+	}
 }

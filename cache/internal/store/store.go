@@ -87,7 +87,7 @@ func (s *Store) deleteLocked(o *wire.Object) {
 // Apply takes in an event from upstream. It returns ErrDrift for one that can't follow those before it.
 func (s *Store) Apply(event wire.Event) error {
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.unlockAndWake()
 	if s.ended != nil {
 		return s.ended
 	}
@@ -186,7 +186,7 @@ func (s *Store) Interrupt(err error) {
 // End closes the store. Its cursors get err once they have read what the log holds.
 func (s *Store) End(err error) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.unlockAndWake()
 	if s.ended != nil {
 		return
 	}

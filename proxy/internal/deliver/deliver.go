@@ -57,7 +57,7 @@ func acceptsGzip(r *http.Request) bool {
 
 // Events is the consumer's end of a watch.
 type Events interface {
-	// Send writes a batch that has events, and flushes it.
+	// Send writes a batch that has events, empties it, and flushes.
 	Send(*wire.Batch) error
 	Close()
 }
@@ -79,6 +79,7 @@ func (e *httpEvents) Send(batch *wire.Batch) error {
 	if _, err := e.writer.Write(batch.Bytes()); err != nil {
 		return err
 	}
+	batch.Reset() // before the flush, which waits: the next consumer gets the buffer while it is still in the CPU's cache
 	return e.controller.Flush()
 }
 

@@ -89,6 +89,7 @@ func (e *socketEvents) Send(batch *wire.Batch) error {
 			return err
 		}
 	}
+	batch.Reset()
 	return nil
 }
 

@@ -55,6 +55,8 @@ type Request struct {
 	// Consumer carries the consumer's credential, and ConsumerKey tells it from others.
 	Consumer    http.RoundTripper
 	ConsumerKey string
+	// Connection is the same for requests that share one.
+	Connection string
 }
 
 // Miss is the error for a request that the cluster should answer itself.
@@ -165,7 +167,7 @@ func (c *Cache) isWildcard(collection apipath.Collection) bool {
 func (c *Cache) filter(r *Request) *store.Filter {
 	f := &store.Filter{
 		Namespace: r.Namespace, Name: r.Selector.Pinned(query.NameField),
-		Selector: r.Selector, Bookmarks: r.Bookmarks, Wildcard: c.isWildcard(r.Collection),
+		Selector: r.Selector, Bookmarks: r.Bookmarks, Wildcard: c.isWildcard(r.Collection), Connection: r.Connection,
 	}
 	if f.Namespace == "" {
 		f.Namespace = r.Selector.Pinned(query.NamespaceField)

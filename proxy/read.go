@@ -19,7 +19,7 @@ func (x *exchange) cacheRequest() *cache.Request {
 	r := &cache.Request{
 		Collection: x.plan.Target.Collection, Options: x.plan.Options,
 		Accept: x.request.Header.Get("Accept"), Preference: x.plan.Preference,
-		Consumer: x.consumer, ConsumerKey: x.consumer.Key,
+		Consumer: x.consumer, ConsumerKey: x.consumer.Key, Connection: x.request.RemoteAddr,
 	}
 	if r.Accept == "" {
 		r.Accept = r.Preference.Accept()

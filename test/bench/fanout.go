@@ -18,6 +18,8 @@ type fanout struct {
 	audience int
 	rate     int
 	duration time.Duration
+	// settle is a pause between the opening of the watches and the measurement.
+	settle time.Duration
 }
 
 // broadcast is a fanout in which every watcher has its own HTTP/2 connection and gets every event as JSON.
@@ -52,6 +54,7 @@ func (b *bench) attend(s *server, f fanout) *crowd {
 	if !c.await(b.t.Context(), int64(f.audience), 20*time.Second) {
 		b.t.Fatalf("%s gave the first event to %d of %d watchers", s.subject, c.delivered.Load(), f.audience)
 	}
+	bed.Sleep(b.t.Context(), f.settle)
 	return c
 }
 

@@ -65,7 +65,7 @@ type holding struct {
 }
 
 func (b *bench) hold(subjects []subject, count int) map[subject]holding {
-	f := b.broadcast(count, 1, 3*time.Second)
+	f := b.broadcast(count, 1, 8*time.Second)
 	f.perConnection = 100
 	return each(b, subjects, func(b *bench, s *server) holding {
 		b.client(s).Get(f.collection + "?resourceVersion=0")
@@ -118,6 +118,8 @@ func (b *bench) selective(by, collection string, targets []target, path func(int
 		results := b.fanOut(withAndWithout, fanout{
 			watchers:   watchers{count: count, perConnection: 100, format: jsonFormat, path: path},
 			collection: collection, targets: targets, audience: 1, rate: 100, duration: b.span(3 * time.Second),
+			// A new proxy reviews its first decisions again once it watches RBAC. That is no cost of an event.
+			settle: b.span(3 * time.Second),
 		})
 		complete := results[watchproxy].share >= 1 && results[watchproxy].dropped == 0
 		return newLine(work, seconds, results, func(d delivery) float64 { return d.cpu }), complete

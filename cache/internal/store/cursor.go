@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"hash/crc32"
 	"time"
 
 	"github.com/watchproxy/watchproxy/internal/wire"
@@ -22,6 +23,8 @@ type Cursor struct {
 	store  *Store
 	filter *Filter
 	wake   chan struct{}
+	// connection is a hash of the filter's.
+	connection uint32
 	// bound is the context whose end signals wake.
 	bound  context.Context
 	unbind func() bool
@@ -41,7 +44,7 @@ type Cursor struct {
 
 func (s *Store) openLocked(f *Filter, version uint64, position int) *Cursor {
 	c := &Cursor{store: s, filter: f, wake: make(chan struct{}, 1), version: version, position: position, ahead: version > s.head}
-	c.unbind = func() bool { return false }
+	c.connection, c.unbind = crc32.ChecksumIEEE([]byte(f.Connection)), func() bool { return false }
 	s.readers.add(c)
 	return c
 }

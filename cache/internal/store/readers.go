@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"iter"
 	"runtime"
+	"slices"
 	"time"
 )
 
@@ -159,9 +160,13 @@ func (s *Store) unlockAndWake() {
 const wakeGroup = 16
 
 func wake(cursors []*Cursor) {
+	// Those on one connection go together, so that their events share its writes.
+	slices.SortFunc(cursors, func(a, b *Cursor) int { return cmp.Compare(a.connection, b.connection) })
+	group := 0
 	for i, c := range cursors {
-		if i > 0 && i%wakeGroup == 0 {
+		if group++; group > wakeGroup && c.connection != cursors[i-1].connection {
 			runtime.Gosched()
+			group = 1
 		}
 		c.signal()
 	}

@@ -16,6 +16,8 @@ type Filter struct {
 	Bookmarks       bool
 	// Wildcard is set when keys begin with a logical cluster, and so give no short cut to a namespace.
 	Wildcard bool
+	// Connection is the same for consumers that share one.
+	Connection string
 }
 
 // Matches reports whether the consumer asks for the object.

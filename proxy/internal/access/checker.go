@@ -37,6 +37,8 @@ type decision struct {
 
 	// Checker.mu guards the rest.
 	suspect bool
+	// reviewed is when the last review that allowed it began.
+	reviewed time.Time
 	// changed is closed and replaced when until moves.
 	changed chan struct{}
 	// renewal is nil while no watch depends on the decision.
@@ -179,9 +181,12 @@ func (c *Checker) NoteChange(namespace string) {
 }
 
 func (c *Checker) isChangingLocked(d *decision) bool {
-	_, everywhere := c.changes[""]
-	_, here := c.changes[d.namespace]
-	return everywhere || here || d.impersonates && len(c.changes) > 0
+	for namespace, changed := range c.changes {
+		if (namespace == "" || namespace == d.namespace || d.impersonates) && d.reviewed.Before(changed.Add(authorizerLag)) {
+			return true
+		}
+	}
+	return false
 }
 
 func (c *Checker) tend(now time.Time) {

@@ -70,7 +70,7 @@ func (c *Checker) record(in *inquiry, k key, q Question, verdict Verdict) answer
 			until = c.downSince // an answer from before an outage lapses with the others
 		}
 		d.setUntilLocked(until)
-		if d.suspect = false; in.doubts != c.doubts {
+		if d.suspect, d.reviewed = false, in.began; in.doubts != c.doubts {
 			d.doubtLocked()
 		}
 		c.recent.Add(k, d)

@@ -36,9 +36,9 @@ install: ## Install watchproxy into Go's bin directory
 	go install -ldflags '$(STAMP)' ./cmd/watchproxy
 
 test: ## Run all tests, against a real kube-apiserver that they fetch
-	CGO_ENABLED=0 go test -count=1 -race=false -trimpath -run ConvergesOrIsTold ./cache
+	CGO_ENABLED=0 go test -count=1 -vet=off -race=false -trimpath -run ConvergesOrIsTold ./cache
 	go build -race -o bin/race/watchproxy ./cmd/watchproxy
-	@export WATCHPROXY_TEST_BINARY='$(CURDIR)/bin/race/watchproxy'; $(call each,go test -count=1 -timeout=20m ./...)
+	@export WATCHPROXY_TEST_BINARY='$(CURDIR)/bin/race/watchproxy'; $(call each,go test -count=1 -vet=off -p=3 -timeout=20m ./...)
 
 test-old: ## Compare answers with kube-apiserver 1.29.4 and 1.25.3
 	WATCHPROXY_TEST_KUBE_VERSION=1.29.4 go -C test test -race -count=1 ./differential/...

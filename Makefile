@@ -11,6 +11,9 @@ STAMP := -X main.version=$(VERSION)
 PLAIN_MODULES := $(patsubst %/go.mod,%,$(wildcard test/argocd/go.mod))
 RACE_MODULES  := . test $(filter-out test/tools $(PLAIN_MODULES),$(patsubst %/go.mod,%,$(wildcard test/*/go.mod)))
 
+# These analyse every dependency from source, which takes minutes in the modules of the real clients. go vet still does.
+DEEP_LINTERS := bodyclose,govet,staticcheck,unparam,unused
+
 # each runs a command in every module, and fails at the end if any did.
 # The race flag is in GOFLAGS so that tests, vet and lint share one build.
 define each
@@ -48,7 +51,8 @@ mutants: ## Break each rule of the cache in turn, and see the simulation catch i
 	go test -count=1 -tags mutants -run CatchesEachBrokenRule -v ./cache
 
 lint: ## Run golangci-lint on every module
-	@linter=$$(go -C test run ./bed/fetch golangci-lint) || exit; $(call each,"$$linter" run ./...)
+	@linter=$$(go -C test run ./bed/fetch golangci-lint) || exit; \
+	$(call each,case $$module in (test/*) skip=--disable=$(DEEP_LINTERS);; (*) skip=;; esac && "$$linter" run $$skip ./...)
 
 vet: ## Run go vet on every module
 	@$(call each,go vet ./...)

@@ -34,6 +34,7 @@ var rows = []row{
 	{"protobuf", (*bench).watchProtobuf},
 	{"get", (*bench).forwardedGet},
 	{"reviews", (*bench).accessReviews},
+	{"fleet", (*bench).fleet},
 	{"held", (*bench).heldWatchers},
 	{"list", (*bench).lists},
 	{"recent", (*bench).recentLists},

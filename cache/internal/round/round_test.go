@@ -14,7 +14,7 @@ func TestCallersShareOnlyARoundThatBeganAfterTheyArrived(t *testing.T) {
 			rounds++
 			began := time.Now()
 			time.Sleep(time.Second)
-			return began, nil
+			return began, t.Context().Err()
 		}
 		for range 9 {
 			go func() {

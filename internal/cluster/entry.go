@@ -11,8 +11,8 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
-// InCluster is the name of the cluster that the proxy's pod runs in.
-const InCluster = "in-cluster"
+// inCluster is the name of the cluster that the proxy's pod runs in.
+const inCluster = "in-cluster"
 
 // Entry is one cluster to serve.
 type Entry struct {
@@ -73,7 +73,7 @@ func inClusterEntry() (Entry, bool) {
 	if os.Getenv("KUBERNETES_SERVICE_HOST") == "" || os.Getenv("KUBERNETES_SERVICE_PORT") == "" {
 		return Entry{}, false
 	}
-	e := Entry{Name: InCluster, User: clientcmdapi.NewAuthInfo(), origin: "the pod's service account"}
+	e := Entry{Name: inCluster, User: clientcmdapi.NewAuthInfo(), origin: "the pod's service account"}
 	var err error
 	if e.Config, err = rest.InClusterConfig(); err != nil {
 		return e.failed(err), true

@@ -75,7 +75,7 @@ func (r *round) wanted(config *clientcmdapi.Config, where string) ([]string, err
 		slices.Sort(names)
 		return slices.Compact(names), nil
 	}
-	if r.pinned = cmp.Or(r.pinned, config.CurrentContext); r.pinned != "" && (!r.sources.AllContexts || r.pinned == InCluster) {
+	if r.pinned = cmp.Or(r.pinned, config.CurrentContext); r.pinned != "" && (!r.sources.AllContexts || r.pinned == inCluster) {
 		return []string{r.pinned}, nil
 	}
 	if len(config.Contexts) > 0 {
@@ -90,12 +90,12 @@ func (r *round) wanted(config *clientcmdapi.Config, where string) ([]string, err
 	if _, ok := inClusterEntry(); !ok {
 		return nil, fmt.Errorf("found no kubeconfig with a context at %s, and this is not a pod: name one with --kubeconfig", where)
 	}
-	r.pinned = InCluster
-	return []string{InCluster}, nil
+	r.pinned = inCluster
+	return []string{inCluster}, nil
 }
 
 func (r *round) inCluster(name string) (Entry, bool) {
-	if name != InCluster {
+	if name != inCluster {
 		return Entry{}, false
 	}
 	if last, ok := r.served[name]; ok && last.Err == nil && last.UserName == "" && last.User.TokenFile != "" {

@@ -11,8 +11,8 @@ import (
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 )
 
-// LoopHeader carries this process's random ID on every upstream request.
-const LoopHeader = "Via"
+// loopHeader carries this process's random ID on every upstream request.
+const loopHeader = "Via"
 
 const impersonateUser = "Impersonate-User"
 
@@ -24,7 +24,7 @@ var (
 
 // IsLoop reports whether a request has come from this very process.
 func IsLoop(h http.Header) bool {
-	return slices.ContainsFunc(h[LoopHeader], func(hops string) bool { return strings.Contains(hops, via[0]) })
+	return slices.ContainsFunc(h[loopHeader], func(hops string) bool { return strings.Contains(hops, via[0]) })
 }
 
 type bareTransport Cluster
@@ -115,9 +115,9 @@ func (c *Cluster) outbound(req *http.Request) *http.Request {
 	out.URL, out.Host, out.RequestURI, out.Close = c.endpoint.resolve(req.URL), "", "", false
 	out.Header = make(http.Header, len(req.Header)+3)
 	maps.Copy(out.Header, req.Header)
-	out.Header[LoopHeader] = via
-	if hops := req.Header[LoopHeader]; len(hops) > 0 {
-		out.Header[LoopHeader] = slices.Concat(hops, via)
+	out.Header[loopHeader] = via
+	if hops := req.Header[loopHeader]; len(hops) > 0 {
+		out.Header[loopHeader] = slices.Concat(hops, via)
 	}
 	if req.Method != http.MethodGet {
 		// net/http would replay a write that has one of these, and Kubernetes would apply it twice.

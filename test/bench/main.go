@@ -44,6 +44,7 @@ var rows = []row{
 	{"namespaces", (*bench).watchNamespaces},
 	{"heap", (*bench).heap},
 	{"growth", (*bench).growth},
+	{"recovery", (*bench).recovery},
 }
 
 type options struct {
@@ -77,7 +78,7 @@ func parseFlags() (o options, err error) {
 	}
 	picked := flag.String("rows", strings.Join(names, ","), "the rows to run")
 	flag.Float64Var(&o.scale, "scale", 1, "multiplies the numbers of objects, watchers and users; below 1 it also shortens each measurement")
-	flag.DurationVar(&o.limit, "limit", 7*time.Minute+45*time.Second, "stop measuring after this long, and print what there is")
+	flag.DurationVar(&o.limit, "limit", 10*time.Minute, "stop measuring after this long, and print what there is")
 	flag.StringVar(&o.chart, "svg", "", "write a chart to this `file`")
 	flag.StringVar(&o.profileDir, "cpuprofile-dir", "", "write the proxy's profile of each measurement to this `directory`; profiling costs it a little CPU")
 	flag.Parse()

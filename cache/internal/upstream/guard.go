@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// ErrSilent ends a request on which nothing came for too long.
-var ErrSilent = fmt.Errorf("the server sent nothing for too long: %w", context.DeadlineExceeded)
+// errSilent ends a request on which nothing came for too long.
+var errSilent = fmt.Errorf("the server sent nothing for too long: %w", context.DeadlineExceeded)
 
 // guard ends a request that has gone silent. Its clock runs until the headers have come,
 // and then only during reads: a slow consumer is no silent server.
@@ -24,7 +24,7 @@ type guard struct {
 func newGuard(ctx context.Context, patience time.Duration) *guard {
 	g := &guard{patience: patience}
 	g.ctx, g.cancel = context.WithCancelCause(ctx)
-	g.timer = time.AfterFunc(patience, func() { g.cancel(ErrSilent) })
+	g.timer = time.AfterFunc(patience, func() { g.cancel(errSilent) })
 	return g
 }
 
@@ -42,8 +42,8 @@ func (g *guard) Read(p []byte) (int, error) {
 
 // explain replaces what a cancelled request reports with why it was cancelled.
 func (g *guard) explain(err error) error {
-	if err != nil && errors.Is(context.Cause(g.ctx), ErrSilent) {
-		return ErrSilent
+	if err != nil && errors.Is(context.Cause(g.ctx), errSilent) {
+		return errSilent
 	}
 	return err
 }

@@ -113,7 +113,7 @@ func (c *Client) Watch(ctx context.Context, from *Position, timeout time.Duratio
 	request.Close = from.headless // retires the connection, should it swallow this request too
 	asked := time.Now()
 	response, err := c.send(request) //nolint:bodyclose // the feed owns it
-	if from.headless = errors.Is(guard.explain(err), ErrSilent); err != nil {
+	if from.headless = errors.Is(guard.explain(err), errSilent); err != nil {
 		defer guard.close()
 		return nil, guard.explain(err)
 	}
@@ -137,7 +137,7 @@ func (f *Feed) Next() (wire.Event, error) {
 	for {
 		event, err := f.events.Next()
 		switch {
-		case errors.Is(f.guard.explain(err), ErrSilent), errors.Is(err, io.EOF) && time.Since(f.Opened) >= f.timeout:
+		case errors.Is(f.guard.explain(err), errSilent), errors.Is(err, io.EOF) && time.Since(f.Opened) >= f.timeout:
 			return event, ErrOver
 		case errors.Is(err, io.EOF):
 			return event, ErrEndedEarly

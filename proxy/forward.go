@@ -33,7 +33,7 @@ func (x *exchange) forwardWith(reason source.Reason, observe func(*http.Response
 		ReadAhead: x.proxy.readAhead,
 		Fail:      x.forwardFailed,
 		Inspect: func(response *http.Response) error {
-			if starting != nil && isRefusal(response.StatusCode) {
+			if starting != nil && diagnosis.IsRefusal(response.StatusCode) {
 				return starting
 			}
 			if observe != nil {
@@ -73,7 +73,7 @@ func (x *exchange) inspect(response *http.Response, reason source.Reason) error 
 		return diagnosis.FromResponse(response) // the fault is the proxy's, not the consumer's
 	case code == http.StatusForbidden && isDiscovery(x.path):
 		x.explainInText(response)
-	case x.plan.IsRead() && x.plan.Target.Plain && isRefusal(code):
+	case x.plan.IsRead() && x.plan.Target.Plain && diagnosis.IsRefusal(code):
 		if fault := x.backend.cache.Doubts(x.plan.Target.Collection, code); fault != nil {
 			return fault
 		}
@@ -82,11 +82,6 @@ func (x *exchange) inspect(response *http.Response, reason source.Reason) error 
 	x.proxy.origins.Strip(response.Header)
 	x.answerAs(from, reason)
 	return nil
-}
-
-// isRefusal reports the codes that a server which is starting gives falsely.
-func isRefusal(code int) bool {
-	return code == http.StatusUnauthorized || code == http.StatusForbidden || code == http.StatusNotFound
 }
 
 func (x *exchange) forwardFailed(err error) {

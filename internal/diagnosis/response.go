@@ -93,3 +93,8 @@ func retryAfter(value string) int32 {
 	}
 	return 0
 }
+
+// IsRefusal reports whether a status is 401, 403 or 404. A server that is starting gives each of them falsely.
+func IsRefusal(code int) bool {
+	return code == http.StatusUnauthorized || code == http.StatusForbidden || code == http.StatusNotFound
+}

@@ -44,11 +44,8 @@ func Code(err error) int {
 	return 0
 }
 
-// IsRefusal reports whether the cluster answered 401, 403 or 404. A server that is starting gives each of them falsely.
-func IsRefusal(err error) bool {
-	code := Code(err)
-	return code == http.StatusUnauthorized || code == http.StatusForbidden || code == http.StatusNotFound
-}
+// IsRefusal is diagnosis.IsRefusal for an error.
+func IsRefusal(err error) bool { return diagnosis.IsRefusal(Code(err)) }
 
 // IsPassing reports whether the same request may well succeed later.
 func IsPassing(err error) bool {

@@ -107,7 +107,7 @@ func (s *stream) audit(st *store.Store, silent bool) error {
 		return errInconclusive
 	}
 	s.cache.opts.Metrics.UpstreamLists.WithLabelValues(s.cache.opts.Cluster, "audit").Inc()
-	mayBeMidway := !silent && client.VersionsRepeat() && st.Head() == snapshot.Version
+	mayBeMidway := !silent && snapshot.Midway && st.Head() == snapshot.Version
 	if err = st.Compare(snapshot, page.List); err != nil && mayBeMidway {
 		return errInconclusive // more deletions of this version may be on their way
 	}

@@ -4,10 +4,12 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"iter"
 	"maps"
 	"math/rand/v2"
 	"net/url"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -35,8 +37,12 @@ type consumer struct {
 	// torn is set when it resumed with a state that the cluster never had, from the midst of
 	// initial events or of a difference. The cluster's own events then don't fit either.
 	torn bool
+	// resumedAt is where its watch resumed. One that began with the state has openedAt, the cluster's version then.
+	resumedAt, openedAt uint64
 	// pinned is the replica that it must come back to, or -1.
 	pinned int
+	// needsHistory is set from then until the end of that watch.
+	needsHistory atomic.Bool
 
 	// heldMu is for the simulation's reads.
 	heldMu sync.Mutex
@@ -124,7 +130,7 @@ func (c *consumer) list(ctx context.Context, resourceVersion string) {
 	if c.isFaulty() && resourceVersion == "" && c.version < began {
 		c.fail("consumer %d got a most-recent list at %d, after a write at %d", c.id, c.version, began)
 	}
-	if c.isFaulty() && !c.model.isShared(c.version) && !maps.Equal(listed, c.model.state(c.version, c.selector)) {
+	if c.isFaulty() && !maps.Equal(listed, c.model.state(c.version, c.selector)) {
 		c.fail("consumer %d got a list that the cluster never had", c.id)
 	}
 }
@@ -143,7 +149,11 @@ func (c *consumer) watch(ctx context.Context, index int, values url.Values) {
 	defer watcher.Close()
 	from, reason := watcher.Source()
 	c.note("  consumer %d (%q) watches replica %d from %q: %s, %s", c.id, c.selector, index, r.ResourceVersion, from, reason)
+	c.needsHistory.Store(c.pinned >= 0)
 	c.torn, c.pinned = c.isTorn(), -1
+	if c.resumedAt, c.openedAt = c.version, 0; c.version == 0 {
+		c.openedAt = c.model.current()
+	}
 	// A dedicated watch's initial events are in key order, as the cluster's are.
 	unordered := c.version == 0 && from == source.Dedicated
 
@@ -152,10 +162,9 @@ func (c *consumer) watch(ctx context.Context, index int, values url.Values) {
 		if batch, err = watcher.Next(); err != nil {
 			break
 		}
-		events := (&wire.Decoder{Encoding: wire.JSON}).Events(bytes.NewReader(batch.Bytes()))
-		for event, end := events.Next(); end == nil; event, end = events.Next() {
+		for event := range eventsOf(batch) {
 			unordered = unordered && event.Type == watch.Added
-			c.apply(event, unordered, wire.ParseVersion(r.ResourceVersion))
+			c.apply(event, unordered)
 			if c.isFaulty() && c.rand.IntN(100) < c.dropRate && c.drop(watcher, index, unordered) {
 				return
 			}
@@ -163,6 +172,10 @@ func (c *consumer) watch(ctx context.Context, index int, values url.Values) {
 		batch.Reset()
 		if c.isFaulty() && c.rand.IntN(10) == 0 {
 			backoff.Sleep(ctx, 2*time.Second)
+			if c.isFaulty() && !unordered && !c.isTorn() && c.rand.IntN(2) == 0 {
+				c.timeOut(watcher)
+				return
+			}
 		}
 	}
 	c.note("  consumer %d is told: %v", c.id, err)
@@ -170,6 +183,30 @@ func (c *consumer) watch(ctx context.Context, index int, values url.Values) {
 		c.startAgain()
 	} else if !errors.Is(err, context.Canceled) && upstream.Code(err) == 0 {
 		c.fail("consumer %d's watch ended with %v", c.id, err)
+	}
+}
+
+func eventsOf(batch *wire.Batch) iter.Seq[wire.Event] {
+	return func(yield func(wire.Event) bool) {
+		if batch.Len() == 0 {
+			return
+		}
+		events := (&wire.Decoder{Encoding: wire.JSON}).Events(bytes.NewReader(batch.Bytes()))
+		for event, end := events.Next(); end == nil && yield(event); event, end = events.Next() {
+			continue
+		}
+	}
+}
+
+// timeOut has the proxy end the watch. Its last bookmark must pass over nothing.
+func (c *consumer) timeOut(watcher *Watcher) {
+	c.note("  consumer %d's time is up", c.id)
+	for event := range eventsOf(watcher.Last(context.DeadlineExceeded)) {
+		if event.Type == watch.Error {
+			c.startAgain()
+		} else if c.apply(event, false); c.isTorn() {
+			c.fail("consumer %d's last bookmark passed over a change", c.id)
+		}
 	}
 }
 
@@ -181,6 +218,12 @@ func (c *consumer) isTorn() bool {
 
 // drop reports whether the consumer drops here.
 func (c *consumer) drop(watcher *Watcher, index int, unordered bool) bool {
+	for _, it := range c.holding() {
+		// No difference shows that an object left and came back, so another replica's might never take it away.
+		if !unordered && c.model.isAway(it, c.version, c.selector) {
+			return false
+		}
+	}
 	if unordered {
 		c.startAgain()
 	} else if c.model.isShared(c.version) && c.isTorn() {
@@ -189,12 +232,13 @@ func (c *consumer) drop(watcher *Watcher, index int, unordered bool) bool {
 			return false
 		}
 		c.pinned = index
+		c.needsHistory.Store(true)
 	}
 	c.note("  consumer %d drops", c.id)
 	return true
 }
 
-func (c *consumer) apply(event wire.Event, unordered bool, resumedAt uint64) {
+func (c *consumer) apply(event wire.Event, unordered bool) {
 	it := itemOf(event.Object)
 	c.note("  consumer %d gets %s %v", c.id, event.Type, it)
 	if it.version < c.version && !unordered {
@@ -214,13 +258,27 @@ func (c *consumer) apply(event wire.Event, unordered bool, resumedAt uint64) {
 		fits = held && old.uid == it.uid
 		c.held[it.name], c.given[it.uid] = it, true
 	case watch.Deleted:
-		replayed := it.version == resumedAt && (c.given[it.uid] || c.model.isShared(it.version))
+		// A stream that was cut among the deletions of a version can't tell which of them a consumer has.
+		replayed := it.version == c.resumedAt && c.given[it.uid] || it.version <= max(c.resumedAt, c.openedAt) && c.model.isShared(it.version)
 		fits = held && old.uid == it.uid || replayed
 		delete(c.held, it.name)
 	default:
 		fits = c.bookmarks
 	}
+	if event.Type != watch.Deleted && !unordered && !c.torn && c.isFaulty() {
+		c.checkDeletionsCameLocked()
+	}
 	if !fits && !c.torn {
 		c.fail("consumer %d got %s %v while it held %v", c.id, event.Type, it, c.held)
+	}
+}
+
+// checkDeletionsCameLocked fails if the consumer holds what a resume from its version would never take away.
+func (c *consumer) checkDeletionsCameLocked() {
+	selected := c.model.state(c.version, c.selector)
+	for name, it := range c.held {
+		if selected[name].uid != it.uid && !c.model.isAway(it, c.version, c.selector) {
+			c.fail("consumer %d is at %d, and still holds %v", c.id, c.version, it)
+		}
 	}
 }

@@ -41,10 +41,10 @@ type dedicatedFeed struct {
 	listening time.Time
 }
 
-func (w *Watcher) newDedicatedFeed(resourceVersion string, why Miss) *dedicatedFeed {
+func (w *Watcher) newDedicatedFeed(position *upstream.Position, why Miss) *dedicatedFeed {
 	bridging := why == Miss(source.BeforeHistory)
 	return &dedicatedFeed{
-		watcher: w, client: w.cache.consumerClient(w.request), position: upstream.At(resourceVersion),
+		watcher: w, client: w.cache.consumerClient(w.request), position: position,
 		outage: w.newOutage(), bridging: bridging, proven: bridging,
 	}
 }
@@ -52,7 +52,7 @@ func (w *Watcher) newDedicatedFeed(resourceVersion string, why Miss) *dedicatedF
 // openDedicated opens the first upstream watch, whose refusal is the consumer's answer.
 func (w *Watcher) openDedicated(why Miss) (feed, error) {
 	r := w.request
-	d := w.newDedicatedFeed(r.ResourceVersion, why)
+	d := w.newDedicatedFeed(upstream.At(r.ResourceVersion), why)
 	var state upstream.Page
 	if r.WantsState() || !r.HasVersion() {
 		var err error
@@ -112,7 +112,7 @@ func (d *dedicatedFeed) after(page upstream.Page) (feed, error) {
 		d.close()
 		return nil, Miss(source.UnknownFormat)
 	}
-	d.typ = page.Type
+	d.typ, w.filter.ListedAt = page.Type, listed
 	state := w.newStateFeed(page.Type, page.ResourceVersion, page.Items, d)
 	state.more = func() (items []*wire.Object, err error) {
 		if page.Continue == "" {
@@ -154,8 +154,8 @@ func (d *dedicatedFeed) resumable() bool { return !d.initial && d.position.Resou
 
 func (d *dedicatedFeed) read(batch *wire.Batch) (feed, error) {
 	w := d.watcher
-	if d.resumable() && d.position.Whole() && d.proven {
-		if joined := w.join(wire.ParseVersion(d.position.ResourceVersion())); joined != nil {
+	if d.resumable() && d.proven {
+		if joined := w.join(d.position); joined != nil {
 			return joined, nil
 		}
 	}
@@ -238,8 +238,8 @@ func (d *dedicatedFeed) farewell() (*wire.Object, error) {
 	switch {
 	case d.initial && d.delivered:
 		return nil, errPartialState
-	case d.resumable() && d.position.Whole() && d.typ != nil:
-		return d.typ.Bookmark(d.position.ResourceVersion(), false), nil
+	case d.resumable() && d.typ != nil:
+		return bookmarkAt(d.typ, d.position), nil
 	default:
 		return nil, nil
 	}

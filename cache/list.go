@@ -74,6 +74,8 @@ func (c *Cache) firstPage(r *Request, v view, filter *store.Filter) (*Page, erro
 	switch {
 	case snapshot == nil:
 		return nil, Miss(source.StreamDown)
+	case snapshot.Midway:
+		return nil, Miss(source.NotCurrent)
 	case paged && pageable:
 		return c.cutPage(r, v, snapshot, snapshot.Objects), nil
 	case paged && int64(len(snapshot.Objects)) > r.Limit:

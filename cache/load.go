@@ -102,8 +102,10 @@ func (s *stream) installLocked(list *wire.List, known uint64, result loaded) err
 		}
 	}
 	if s.store == nil {
-		limits := store.Limits{Age: s.cache.tuning.HistoryAge, Bytes: s.cache.tuning.HistoryBytes}
-		s.store = store.New(list, limits, s.cache.opts.Budget.charge)
+		s.store = store.New(list, store.Options{
+			HistoryAge: s.cache.tuning.HistoryAge, HistoryBytes: s.cache.tuning.HistoryBytes,
+			VersionsRepeat: s.client.VersionsRepeat(), Charge: s.cache.opts.Budget.charge,
+		})
 		s.versions.renew(version)
 	}
 	s.position = upstream.At(list.ResourceVersion)

@@ -49,13 +49,15 @@ type model struct {
 	expired uint64
 	writes  []write
 	uids    int
+	// deletions counts those of each version. A replica that has missed a rewind still has the ones that it undid.
+	deletions map[uint64]int
 	// bookmarks counts the times that open watches were told to send one.
 	bookmarks int
 	changed   chan struct{}
 }
 
 func newModel(resource string) *model {
-	return &model{resource: resource, version: 10, changed: make(chan struct{})}
+	return &model{resource: resource, version: 10, deletions: map[uint64]int{}, changed: make(chan struct{})}
 }
 
 // update changes the model, and wakes its watches.
@@ -95,7 +97,17 @@ func (m *model) current() uint64 {
 func (m *model) isShared(version uint64) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return len(slices.DeleteFunc(slices.Clone(m.writes), func(w write) bool { return w.version != version })) > 1
+	return m.deletions[version] > 1
+}
+
+// isAway reports whether an object is out of a selector at a version, and enters it again later.
+func (m *model) isAway(it item, version uint64, selector string) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	_, selected := m.stateLocked(version, selector)[it.name]
+	return !selected && slices.ContainsFunc(m.writes, func(w write) bool {
+		return w.version > version && w.after.uid == it.uid && w.after.matches(selector)
+	})
 }
 
 func (m *model) put(name, colour string) {
@@ -119,6 +131,7 @@ func (m *model) remove(names ...string) {
 		for _, name := range names {
 			if before, ok := state[name]; ok {
 				m.writes = append(m.writes, write{version: m.version, before: before})
+				m.deletions[m.version]++
 				delete(state, name)
 			}
 		}

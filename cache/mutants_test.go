@@ -27,6 +27,9 @@ func TestSimulationCatchesEachBrokenRule(t *testing.T) {
 		{"a waiting version inside a gap isn't served", "internal/store/readers.go", "!s.log.covers(c.version)", "false"},
 		{"a resume at a shared version replays it", history, "changes > 1", "changes < 0"},
 		{"a cut among deletions of one version loses none", "internal/upstream/watch.go", "!p.Whole() && version > 1", "false"},
+		{"no list is made amid deletions of one version", "list.go", "case snapshot.Midway:", "case false:"},
+		{"a watcher that moves amid them loses none", "shared.go", "version), midway...)", "version), midway[:0]...)"},
+		{"no bookmark passes over them", "internal/store/readers.go", "wholeVersion(s.head, s.midway)", "s.head"},
 		{"a rewind ends the stream", "check.go", "current < known", "current < known && false"},
 	} {
 		t.Run(mutant.rule, func(t *testing.T) {

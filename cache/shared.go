@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/watchproxy/watchproxy/cache/internal/store"
+	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -64,20 +65,13 @@ func (w *Watcher) openWithState(v view, version uint64, arrived time.Time) (feed
 
 	var snapshot *store.Snapshot
 	var changes feed
-	switch {
-	case err == nil:
-		var cursor *store.Cursor
-		if snapshot, cursor = v.store.Begin(w.filter); cursor == nil {
-			return nil, Miss(source.StreamDown)
-		}
-		store.SortByVersion(snapshot.Objects)
-		changes = w.newCursorFeed(v, cursor)
-	case errors.Is(err, Miss(source.NotCurrent)):
-		if snapshot, err = s.fetch(w.ctx, r); err != nil {
-			return nil, err
-		}
-		changes = w.resume(snapshot.Type, snapshot.Version)
-	default:
+	if err == nil {
+		snapshot, changes, err = w.beginFromStore(v)
+	}
+	if errors.Is(err, Miss(source.NotCurrent)) {
+		snapshot, changes, err = w.beginFromList()
+	}
+	if err != nil {
 		return nil, err
 	}
 	if snapshot.Version < version {
@@ -87,6 +81,28 @@ func (w *Watcher) openWithState(v view, version uint64, arrived time.Time) (feed
 	state := w.newStateFeed(snapshot.Type, wire.FormatVersion(snapshot.Version), snapshot.Objects, changes)
 	state.arrived = snapshot.Arrived
 	return state, nil
+}
+
+func (w *Watcher) beginFromStore(v view) (*store.Snapshot, feed, error) {
+	snapshot, cursor := v.store.Begin(w.filter)
+	if cursor == nil {
+		return nil, nil, Miss(source.StreamDown)
+	}
+	if snapshot.Midway {
+		cursor.Close()
+		return nil, nil, Miss(source.NotCurrent)
+	}
+	store.SortByVersion(snapshot.Objects)
+	return snapshot, w.newCursorFeed(v, cursor), nil
+}
+
+func (w *Watcher) beginFromList() (*store.Snapshot, feed, error) {
+	snapshot, err := w.stream.fetch(w.ctx, w.request)
+	if err != nil {
+		return nil, nil, err
+	}
+	w.filter.ListedAt = snapshot.Version
+	return snapshot, w.resume(snapshot.Type, upstream.At(wire.FormatVersion(snapshot.Version))), nil
 }
 
 // vetResume returns 410 for a version that the consumer must not, or can't, go on from.
@@ -119,9 +135,10 @@ func (w *Watcher) choose(hold func(context.Context, *Request) (*stream, error)) 
 	return err
 }
 
-// join returns a cursor's feed from a version that the cluster has given, or nil if no live stream covers it.
-func (w *Watcher) join(version uint64) feed {
-	if !w.shareable || version == 0 {
+// join returns a cursor's feed from a position that the cluster has given, or nil if no live stream covers it.
+func (w *Watcher) join(position *upstream.Position) feed {
+	version := wire.ParseVersion(position.ResourceVersion())
+	if !w.shareable || version == 0 || !position.Whole() {
 		return nil
 	}
 	if (w.stream == nil || !w.stream.isLive()) && !time.Now().Before(w.rechoose) {
@@ -141,10 +158,10 @@ func (w *Watcher) join(version uint64) feed {
 	return w.newCursorFeed(v, cursor)
 }
 
-// resume goes on from a version that the cluster has given: on a stream if it can, and else on a watch of its own.
-func (w *Watcher) resume(t *wire.Type, version uint64) feed {
+// resume goes on from a position that the cluster has given: on a stream if it can, and else on a watch of its own.
+func (w *Watcher) resume(t *wire.Type, position *upstream.Position) feed {
 	w.rechoose = time.Time{}
-	if joined := w.join(version); joined != nil {
+	if joined := w.join(position); joined != nil {
 		return joined
 	}
 	why := error(Miss(source.StreamDown))
@@ -157,7 +174,7 @@ func (w *Watcher) resume(t *wire.Type, version uint64) feed {
 	}
 	miss, _ := errors.AsType[Miss](why)
 	w.standing.Store(&standing{reason: source.Reason(miss)})
-	dedicated := w.newDedicatedFeed(wire.FormatVersion(version), miss)
+	dedicated := w.newDedicatedFeed(position, miss)
 	dedicated.typ = t
 	return dedicated
 }
@@ -201,7 +218,7 @@ func (f *cursorFeed) read(batch *wire.Batch) (feed, error) {
 	case err == nil, errors.Is(err, errAskAgain):
 		return nil, nil
 	case errors.Is(err, errMoved), errors.Is(err, store.ErrNotCovered):
-		return w.resume(f.store.Type(), f.cursor.Version()), nil
+		return w.resume(f.store.Type(), f.position()), nil
 	case errors.Is(err, errGone):
 		return nil, io.EOF
 	case errors.Is(err, store.ErrFellBehind):
@@ -211,8 +228,21 @@ func (f *cursorFeed) read(batch *wire.Batch) (feed, error) {
 	}
 }
 
+func (f *cursorFeed) position() *upstream.Position {
+	version, midway := f.cursor.Place()
+	return upstream.At(wire.FormatVersion(version), midway...)
+}
+
 func (f *cursorFeed) farewell() (*wire.Object, error) {
-	return f.store.Type().Bookmark(wire.FormatVersion(f.cursor.Version()), false), nil
+	return bookmarkAt(f.store.Type(), f.position()), nil
+}
+
+// bookmarkAt returns nil for a position that a version alone can't express.
+func bookmarkAt(t *wire.Type, position *upstream.Position) *wire.Object {
+	if !position.Whole() {
+		return nil
+	}
+	return t.Bookmark(position.ResourceVersion(), false)
 }
 
 func (f *cursorFeed) close() { f.cursor.Close() }

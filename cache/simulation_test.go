@@ -140,7 +140,9 @@ func simulate(t *testing.T, seed uint64, counters *metrics.Metrics) {
 	}
 }
 
-func (s *simulation) name() string { return pick(s.rand, "a", "b", "c", "d", "e") }
+var names = []string{"a", "b", "c", "d", "e"}
+
+func (s *simulation) name() string { return pick(s.rand, names...) }
 
 func (s *simulation) writeSome(most int) {
 	for range 1 + s.rand.IntN(most) {
@@ -150,9 +152,9 @@ func (s *simulation) writeSome(most int) {
 			s.model.put(name, colour)
 			s.note("%d: put %s %s", s.model.current(), name, colour)
 		case s.model.resource == "events":
-			names := []string{name, s.name(), s.name()}
-			s.model.remove(names...)
-			s.note("%d: delete %v", s.model.current(), names)
+			expired := []string{name, s.name(), s.name()}
+			s.model.remove(expired...)
+			s.note("%d: delete %v", s.model.current(), expired)
 		default:
 			s.model.remove(name)
 			s.note("%d: delete %s", s.model.current(), name)
@@ -168,8 +170,12 @@ func (s *simulation) step() {
 	m, index := s.model, s.rand.IntN(len(s.replicas))
 	l := s.replicas[index].link
 	switch dice := s.rand.IntN(100); {
-	case dice < 45:
+	case dice < 6 && m.resource == "events":
+		s.cutAmidDeletions(index)
+	case dice < 42:
 		s.writeSome(3)
+	case dice < 45:
+		s.evict(index)
 	case dice < 50:
 		m.update(func() { m.version++ }) // a write to another resource
 	case dice < 56:
@@ -196,6 +202,31 @@ func (s *simulation) step() {
 	}
 }
 
+// cutAmidDeletions lets a replica hear of only one of the Events that expire together.
+func (s *simulation) cutAmidDeletions(index int) {
+	synctest.Wait()
+	s.model.update(func() { s.replicas[index].link.allowance = 1 })
+	s.model.remove(names...)
+	s.note("%d: delete all, and link %d fails in their midst", s.model.current(), index)
+	if s.rand.IntN(3) == 0 {
+		s.evict(index)
+	}
+}
+
+// evict stops a replica's stream, as a merge or a lack of memory does.
+// It keeps clear of a consumer that has dropped among Events, and needs that stream's history.
+func (s *simulation) evict(index int) {
+	synctest.Wait()
+	if slices.ContainsFunc(s.consumers, func(c *consumer) bool { return c.needsHistory.Load() }) {
+		return
+	}
+	s.note("replica %d evicts its stream", index)
+	c := s.replicas[index].cache
+	for _, stream := range c.streams() {
+		c.retire(stream, errMoved)
+	}
+}
+
 // rewind restores a backup. It keeps clear of the two cases that can't be covered: the cluster
 // overtakes a consumer that is away, or a consumer has dropped among deletions that the restore undoes.
 func (s *simulation) rewind() {
@@ -203,6 +234,7 @@ func (s *simulation) rewind() {
 	if slices.ContainsFunc(s.consumers, (*consumer).isTorn) {
 		return
 	}
+	s.setFaulty(false)
 	m, back := s.model, 1+s.rand.Uint64N(5)
 	m.update(func() {
 		m.version = max(m.version-back, 10)

@@ -20,6 +20,7 @@ func TestOnAServerWithFlags(t *testing.T) {
 		"GOAWAY fails no write and repeats none":   func(t *testing.T, _ func()) { writesSurviveGoaway(t, cluster) },
 		"Events that expire together all arrive":   func(t *testing.T, _ func()) { eventsExpireTogether(t, cluster) },
 		"an audit amid such Events finds no drift": func(t *testing.T, _ func()) { auditAmidExpiries(t, cluster) },
+		"no state is served from amid such Events": func(t *testing.T, _ func()) { readsAmidExpiries(t, cluster) },
 	})
 }
 
@@ -64,25 +65,50 @@ func (r *rig) createEvents(count int) {
 	}
 }
 
-func auditAmidExpiries(t *testing.T, cluster *bed.Cluster) {
-	r := newRigOn(t, cluster, relay.HTTPOptions{}, "--drift-check-interval=2s")
-	path := r.path("events")
-	informer := r.client.Reflect(path)
-
-	// The stream gets the first deletion of a version, and then nothing: only an audit can move it on.
+// stopAmidExpiries gives the stream the first deletion of a version, and then nothing. It returns that version.
+func (r *rig) stopAmidExpiries() string {
+	r.t.Helper()
 	var versions sync.Map
-	var stuck atomic.Bool
+	var stuck atomic.Pointer[string]
 	r.requests.Filter(func(e *relay.Event) {
 		if _, repeated := versions.LoadOrStore(e.Object.ResourceVersion, true); repeated && e.Type == bed.Deleted {
-			stuck.Store(true)
+			stuck.Store(&e.Object.ResourceVersion)
 			<-e.Context.Done()
 		}
 	})
 	r.createEvents(12)
-	bed.WaitFor(t, "two Events have expired at one version", true, stuck.Load)
-	r.mark() // A list at the stream's very version would be no way past it.
+	bed.WaitFor(r.t, "two Events have expired at one version", true, func() bool { return stuck.Load() != nil })
+	return *stuck.Load()
+}
+
+func auditAmidExpiries(t *testing.T, cluster *bed.Cluster) {
+	r := newRigOn(t, cluster, relay.HTTPOptions{}, "--drift-check-interval=2s")
+	informer := r.client.Reflect(r.path("events"))
+	r.stopAmidExpiries()
 	informer.WaitConverged(r.direct)
 	expect(t, "resets", r.resets(), 0)
+}
+
+func readsAmidExpiries(t *testing.T, cluster *bed.Cluster) {
+	r := newRigOn(t, cluster, relay.HTTPOptions{})
+	path := r.path("events")
+	cursor := r.client.Watch(from(path, r.cached(path).Metadata.ResourceVersion))
+	for version := r.stopAmidExpiries(); cursor.Next().Object.ResourceVersion != version; {
+		continue
+	}
+	bed.WaitFor(t, "Events in the cluster", 0, func() int { return len(r.direct.List(path).Items) })
+
+	response := ask(t, r.client, bed.Query(path, "resourceVersion=0"))
+	var list bed.List
+	response.Decode(t, &list)
+	expect(t, "the list's reason", response.Reason(), "not-current")
+	expect(t, "Events in the list", len(list.Items), 0)
+
+	direct, fresh := r.direct.Watch(from(path, "0")), r.client.Watch(from(path, "0"))
+	r.requests.Filter(nil)
+	r.requests.CutWatches(relay.Any)
+	r.createEvents(1)
+	expectSameEvents(t, fresh.Take(1), direct.Take(1))
 }
 
 func eventsExpireTogether(t *testing.T, cluster *bed.Cluster) {
@@ -106,8 +132,11 @@ func eventsExpireTogether(t *testing.T, cluster *bed.Cluster) {
 	want := direct.Take(2 * count)
 	expectSameEvents(t, cursor.Take(2*count), want)
 	expectSameEvents(t, own.Take(2*count), want)
-	expect(t, "Events in the cache", len(r.cached(path).Items), 0)
 	expect(t, "resets", r.resets(), 0)
+
+	// A later change shows that the last version's deletions are all there.
+	r.createEvents(1)
+	expect(t, "Events in the cache", len(r.cached(path).Items), 1)
 
 	// A consumer that resumes at a version may have seen any part of its deletions, and so gets them all.
 	for i := count; i+1 < len(want); i++ {

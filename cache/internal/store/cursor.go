@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"hash/crc32"
+	"slices"
 	"time"
 
 	"github.com/watchproxy/watchproxy/internal/wire"
@@ -34,6 +35,8 @@ type Cursor struct {
 	position int
 	// version is the latest that the consumer is known to have everything up to.
 	version uint64
+	// midway are the UIDs of the deletions that it has of the next version.
+	midway []string
 	// parked cursors have read all that is published. The writer moves one
 	// straight to the next entry that it wants, so others cost it nothing.
 	parked bool
@@ -127,10 +130,15 @@ func (c *Cursor) fill(batch *wire.Batch) error {
 	}
 	for ; c.position < s.readers.published && !batch.Full(); c.position++ {
 		e := s.log.at(c.position)
+		if whole := wholeVersion(e.version, e.midway); whole > c.version {
+			c.version, c.midway = whole, nil
+		}
 		if eventType := e.eventFor(c.filter); eventType != "" {
 			batch.Add(eventType, e.objectFor(eventType), e.arrived)
+			if e.version > c.version {
+				c.midway = append(c.midway, e.old.UID)
+			}
 		}
-		c.version = e.version
 	}
 	if c.parked = c.position >= s.readers.published; c.parked && batch.Len() == 0 {
 		return s.ended
@@ -138,14 +146,25 @@ func (c *Cursor) fill(batch *wire.Batch) error {
 	return nil
 }
 
-// Version is where the consumer can resume, once it has been sent all that Read gave.
-func (c *Cursor) Version() uint64 {
+// Place is where the consumer can resume, once it has been sent all that Read gave.
+// If more deletions of that version may be to come, midway has the UIDs of those that it has.
+func (c *Cursor) Place() (version uint64, midway []string) {
 	c.store.mu.RLock()
 	defer c.store.mu.RUnlock()
-	if c.parked && c.err == nil {
-		return max(c.version, c.store.readers.version)
+	switch published := c.store.readers.version; {
+	case c.parked && c.err == nil && published > c.version:
+		return published, nil
+	case c.midway != nil:
+		return c.version + 1, slices.Clone(c.midway)
+	default:
+		return c.version, nil
 	}
-	return c.version
+}
+
+// Version is that of the cursor's place.
+func (c *Cursor) Version() uint64 {
+	version, _ := c.Place()
+	return version
 }
 
 // Lag is how many entries the cursor has yet to read, and the age of the first. Any goroutine may ask.

@@ -27,17 +27,17 @@ func (s *Store) Replace(list *wire.List) error {
 	if err != nil {
 		return err
 	}
-	if version == s.head {
-		if len(changed)+len(deleted) > 0 {
-			return fmt.Errorf("%w: a list at version %d has other objects", ErrDrift, version)
-		}
+	if version == s.head && (len(changed) > 0 || len(deleted) > 0 && !s.midway) {
+		return fmt.Errorf("%w: a list at version %d has other objects", ErrDrift, version)
+	}
+	if s.midway = false; version == s.head && len(deleted) == 0 {
 		return nil
 	}
 
 	// Deletions are stamped with the old head: we don't know their versions, and
 	// a consumer that drops among them must come back to all that it hasn't seen.
 	log := func(kind entryKind, stamp uint64, before, after *wire.Object) {
-		s.charge(s.log.append(&entry{kind: kind, version: stamp, arrived: now, old: before, new: after}))
+		s.opts.Charge(s.log.append(&entry{kind: kind, version: stamp, arrived: now, old: before, new: after}))
 		s.arrived = now
 	}
 	for _, old := range deleted {
@@ -54,7 +54,7 @@ func (s *Store) Replace(list *wire.List) error {
 		log(gapChange, o.Version, old, o)
 		s.putLocked(o)
 	}
-	s.charge(s.log.append(&entry{kind: bookmark, version: version, arrived: now, new: s.typ.Bookmark(list.ResourceVersion, false)}))
+	s.opts.Charge(s.log.append(&entry{kind: bookmark, version: version, arrived: now, new: s.typ.Bookmark(list.ResourceVersion, false)}))
 	s.log.gaps = append(s.log.gaps, span{s.head, version})
 	s.advanceLocked(version, now)
 	return nil

@@ -25,7 +25,9 @@ const (
 
 // entry is one step of the log: an object before and after.
 type entry struct {
-	kind     entryKind
+	kind entryKind
+	// midway is set for a deletion that more of its version may follow.
+	midway   bool
 	version  uint64
 	arrived  time.Time
 	old, new *wire.Object
@@ -44,6 +46,8 @@ func (e *entry) eventFor(f *Filter) watch.EventType {
 	}
 	before, after := e.old != nil && f.Matches(e.old), e.new != nil && f.Matches(e.new)
 	switch {
+	case e.kind == change && e.version <= f.ListedAt:
+		return ""
 	case before && !after && e.kind != gapChange:
 		return watch.Deleted
 	case !after || e.kind == gapDeletion:
@@ -63,6 +67,14 @@ func (e *entry) objectFor(eventType watch.EventType) *wire.Object {
 		e.gone.Store(e.old.Restamped(e.version))
 	}
 	return e.gone.Load()
+}
+
+// wholeVersion is the latest version that is known to be complete, at a given one.
+func wholeVersion(version uint64, midway bool) uint64 {
+	if midway {
+		return version - 1
+	}
+	return version
 }
 
 // span is the versions strictly between two others.
@@ -153,10 +165,10 @@ func (s *Store) trimLocked(now time.Time, maxBytes int64) {
 		if e.kind == gapDeletion || e.kind == gapChange {
 			grace = gapGrace
 		}
-		if age := now.Sub(e.arrived); age < grace || age < s.limits.Age && h.bytes <= maxBytes {
+		if age := now.Sub(e.arrived); age < grace || age < s.opts.HistoryAge && h.bytes <= maxBytes {
 			break
 		}
-		s.charge(-h.dropFirst())
+		s.opts.Charge(-h.dropFirst())
 	}
 	for len(h.gaps) > 0 && h.gaps[0].to <= h.floor {
 		h.gaps = h.gaps[1:]

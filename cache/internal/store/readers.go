@@ -21,7 +21,7 @@ type readers struct {
 	// unparked are the cursors to signal once the lock is free.
 	unparked []*Cursor
 
-	// published is the position that cursors may read up to, and version the head at that time.
+	// published is the position that cursors may read up to, and version the latest whole one at that time.
 	published int
 	version   uint64
 	// due is when the wake-ups so far will have been paid for; see pacePublishLocked.
@@ -126,7 +126,7 @@ func (s *Store) publishLocked(now time.Time) {
 	for ; r.published < s.log.end(); r.published++ {
 		r.unpark(s.log.at(r.published), r.published)
 	}
-	r.version = s.head
+	r.version = wholeVersion(s.head, s.midway)
 	for c := range r.ahead {
 		if c.version > s.head {
 			continue

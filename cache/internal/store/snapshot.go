@@ -14,6 +14,8 @@ type Filter struct {
 	Namespace, Name string
 	Selector        query.Selector
 	Bookmarks       bool
+	// ListedAt is the version of a list that the consumer has been given, and so has every change of.
+	ListedAt uint64
 	// Wildcard is set when keys begin with a logical cluster, and so give no short cut to a namespace.
 	Wildcard bool
 	// Connection is the same for consumers that share one.
@@ -32,6 +34,9 @@ type Snapshot struct {
 	// Arrived is when the newest of its facts reached the proxy.
 	Arrived time.Time
 	Objects []*wire.Object
+	// Midway is set if more deletions of this version may be to come. A consumer
+	// that took the snapshot and watched from its version would never hear of them.
+	Midway bool
 }
 
 // scanLocked visits, in storage order, a range of objects that holds all those that the filter matches.
@@ -50,7 +55,7 @@ func (s *Store) scanLocked(f *Filter, visit func(*wire.Object) bool) {
 }
 
 func (s *Store) snapshotLocked(f *Filter) *Snapshot {
-	snapshot := &Snapshot{Type: s.typ, Version: s.head, Arrived: s.arrived}
+	snapshot := &Snapshot{Type: s.typ, Version: s.head, Arrived: s.arrived, Midway: s.midway}
 	s.scanLocked(f, func(o *wire.Object) bool {
 		if f.Matches(o) {
 			snapshot.Objects = append(snapshot.Objects, o)

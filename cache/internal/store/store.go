@@ -26,10 +26,15 @@ var (
 	ErrContent = errors.New("objects changed with no new version, as after a change to their CRD")
 )
 
-// Limits bound the log.
-type Limits struct {
-	Age   time.Duration
-	Bytes int64
+// Options describe a store.
+type Options struct {
+	// HistoryAge and HistoryBytes bound the log.
+	HistoryAge   time.Duration
+	HistoryBytes int64
+	// VersionsRepeat is set if several deletions may share a version.
+	VersionsRepeat bool
+	// Charge is told of every change in the store's size.
+	Charge func(delta int64)
 }
 
 // Store is the state and history of one collection.
@@ -37,15 +42,16 @@ type Store struct {
 	// ID tells this store from every other in the process.
 	ID uint64
 
-	typ    *wire.Type
-	limits Limits
-	// charge is told of every change in the store's size.
-	charge func(delta int64)
+	typ  *wire.Type
+	opts Options
 
 	mu      sync.RWMutex
 	objects *btree.BTree[*wire.Object]
 	bytes   int64
 	head    uint64
+	// midway is set after a deletion that more of its version may follow.
+	// Until something later comes, the state may be one that the cluster never had.
+	midway bool
 	// arrived is when the newest object or deletion reached us.
 	arrived time.Time
 	// moved is closed when head moves. It is nil while nobody waits for that.
@@ -58,8 +64,8 @@ type Store struct {
 var lastID atomic.Uint64
 
 // New makes a store from a complete list.
-func New(list *wire.List, limits Limits, charge func(delta int64)) *Store {
-	s := &Store{ID: lastID.Add(1), limits: limits, charge: charge, typ: list.Type, arrived: time.Now()}
+func New(list *wire.List, opts Options) *Store {
+	s := &Store{ID: lastID.Add(1), opts: opts, typ: list.Type, arrived: time.Now()}
 	s.head = wire.ParseVersion(list.ResourceVersion)
 	s.log.floor, s.readers.version = s.head, s.head
 	s.objects = btree.New(32, func(a, b *wire.Object) bool { return a.Key < b.Key })
@@ -75,13 +81,13 @@ func (s *Store) putLocked(o *wire.Object) {
 		delta -= old.Size()
 	}
 	s.bytes += delta
-	s.charge(delta)
+	s.opts.Charge(delta)
 }
 
 func (s *Store) deleteLocked(o *wire.Object) {
 	s.objects.Delete(o)
 	s.bytes -= o.Size()
-	s.charge(-o.Size())
+	s.opts.Charge(-o.Size())
 }
 
 // Apply takes in an event from upstream. It returns ErrDrift for one that can't follow those before it.
@@ -104,13 +110,14 @@ func (s *Store) Apply(event wire.Event) error {
 	e := &entry{version: o.Version, arrived: now, old: old}
 	if event.Type == watch.Deleted {
 		e.gone.Store(o)
+		e.midway = s.opts.VersionsRepeat
 		s.deleteLocked(old)
 	} else {
 		e.new = o
 		s.putLocked(o)
 	}
-	s.arrived = now
-	s.charge(s.log.append(e))
+	s.arrived, s.midway = now, e.midway
+	s.opts.Charge(s.log.append(e))
 	s.advanceLocked(o.Version, now)
 	return nil
 }
@@ -119,12 +126,13 @@ func (s *Store) Apply(event wire.Event) error {
 const bookmarkSpacing = 10 * time.Second
 
 func (s *Store) bookmarkLocked(o *wire.Object, now time.Time) {
-	if o.Version < s.head {
+	if o.Version < s.head || o.Version == s.head && s.midway {
 		return
 	}
+	s.midway = false
 	if now.Sub(s.log.lastBookmark) >= bookmarkSpacing {
 		s.log.lastBookmark = now
-		s.charge(s.log.append(&entry{kind: bookmark, version: o.Version, arrived: now, new: o}))
+		s.opts.Charge(s.log.append(&entry{kind: bookmark, version: o.Version, arrived: now, new: o}))
 	}
 	s.advanceLocked(o.Version, now)
 }
@@ -133,7 +141,7 @@ func (s *Store) advanceLocked(version uint64, now time.Time) {
 	s.head = version
 	s.signalMovedLocked()
 	s.pacePublishLocked(now)
-	s.trimLocked(now, s.limits.Bytes)
+	s.trimLocked(now, s.opts.HistoryBytes)
 }
 
 func (s *Store) signalMovedLocked() {
@@ -192,7 +200,7 @@ func (s *Store) End(err error) {
 	}
 	s.publishLocked(time.Now())
 	s.ended = err
-	s.charge(-s.bytes - s.log.bytes)
+	s.opts.Charge(-s.bytes - s.log.bytes)
 	s.objects.Clear(false)
 	s.signalMovedLocked()
 	for c := range s.readers.all() {

@@ -45,7 +45,7 @@ func apply(t testing.TB, s *Store, eventType watch.EventType, object string) {
 }
 
 func newStore(l *wire.List) *Store {
-	return New(l, Limits{Age: time.Hour, Bytes: 1 << 20}, func(int64) {})
+	return New(l, Options{HistoryAge: time.Hour, HistoryBytes: 1 << 20, Charge: func(int64) {}})
 }
 
 // drain returns the events that are ready, each as "TYPE key uid version colour".
@@ -109,6 +109,37 @@ func TestAListThatContradictsTheStoreChangesNothing(t *testing.T) {
 	}
 }
 
+func TestAVersionIsNotWholeWhileMoreOfItsDeletionsMayCome(t *testing.T) {
+	s := newStore(list(t, 10, "n/a 1 5 red", "n/b 2 6 blue"))
+	s.opts.VersionsRepeat = true
+	blue, _ := query.ParseSelector("colour=blue", "")
+	_, all := s.Begin(&Filter{})
+	_, some := s.Begin(&Filter{Selector: blue})
+	expectPlace := func(c *Cursor, want string) {
+		t.Helper()
+		if got := fmt.Sprint(c.Place()); got != want {
+			t.Errorf("the cursor is at %s, want %s", got, want)
+		}
+	}
+
+	apply(t, s, watch.Deleted, "n/a 1 11 red")
+	expect(t, all, "DELETED n/a 1 11 red")
+	expect(t, some)
+	expectPlace(all, "11 [1]")
+	expectPlace(some, "10 []")
+	if !s.Snapshot(&Filter{}).Midway {
+		t.Error("the state counts as whole")
+	}
+
+	if err := s.Replace(list(t, 11)); err != nil || s.Snapshot(&Filter{}).Midway {
+		t.Fatalf("a list at that version did not complete it: %v", err)
+	}
+	for _, c := range []*Cursor{all, some} {
+		expect(t, c, "DELETED n/b 2 11 blue")
+		expectPlace(c, "11 []")
+	}
+}
+
 func TestAnEventThatCannotFollowIsDrift(t *testing.T) {
 	for _, e := range []wire.Event{
 		event(t, watch.Added, "n/a 2 11 red"), event(t, watch.Modified, "n/a 2 11 red"), event(t, watch.Modified, "n/a 1 9 red"),
@@ -123,7 +154,7 @@ func TestAnEventThatCannotFollowIsDrift(t *testing.T) {
 func TestTrimmingEndsASlowCursorButNotOneThatWantsNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var charged int64
-		s := New(list(t, 10, "n/a 1 5 red"), Limits{Age: time.Minute, Bytes: 1 << 20}, func(delta int64) { charged += delta })
+		s := New(list(t, 10, "n/a 1 5 red"), Options{HistoryAge: time.Minute, HistoryBytes: 1 << 20, Charge: func(delta int64) { charged += delta }})
 		_, slow := s.Begin(&Filter{})
 		_, elsewhere := s.Begin(&Filter{Namespace: "other"})
 		expect(t, elsewhere)

@@ -47,8 +47,10 @@ type Position struct {
 	headless bool
 }
 
-// At returns the position after a version.
-func At(resourceVersion string) *Position { return &Position{resourceVersion: resourceVersion} }
+// At returns the position after a version or, given the UIDs that have been deleted at it so far, in its midst.
+func At(resourceVersion string, deleted ...string) *Position {
+	return &Position{resourceVersion: resourceVersion, deleted: deleted}
+}
 
 // ResourceVersion is the last version seen.
 func (p *Position) ResourceVersion() string { return p.resourceVersion }

@@ -104,7 +104,7 @@ func (s *stream) installLocked(list *wire.List, known uint64, result loaded) err
 	if s.store == nil {
 		s.store = store.New(list, store.Options{
 			HistoryAge: s.cache.tuning.HistoryAge, HistoryBytes: s.cache.tuning.HistoryBytes,
-			VersionsRepeat: s.client.VersionsRepeat(), Charge: s.cache.opts.Budget.charge,
+			VersionsRepeat: s.client.VersionsRepeat(), Charge: s.cache.opts.Budget.charge, Confine: s.confine,
 		})
 		s.versions.renew(version)
 	}

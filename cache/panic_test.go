@@ -30,6 +30,21 @@ func (p *panicking) RoundTrip(r *http.Request) (*http.Response, error) {
 }
 
 func TestAPanicEndsOnlyItsStreamAndTheWatcherGoesOn(t *testing.T) {
+	for where, provoke := range map[string]func(*Cache, *panicking){
+		"in its requests": func(_ *Cache, own *panicking) {
+			own.armed.Store(true)
+			own.update(func() { own.cuts++ })
+		},
+		"on its timer": func(c *Cache, _ *panicking) {
+			c.streams()[0].confine(func() { panic("a bug") })
+			synctest.Wait()
+		},
+	} {
+		t.Run(where, func(t *testing.T) { survivePanic(t, provoke) })
+	}
+}
+
+func survivePanic(t *testing.T, provoke func(*Cache, *panicking)) {
 	synctest.Test(t, func(t *testing.T) {
 		m, counters := newModel("things"), metrics.New(nil)
 		own := &panicking{link: &link{model: m, allowance: -1}}
@@ -48,15 +63,16 @@ func TestAPanicEndsOnlyItsStreamAndTheWatcherGoesOn(t *testing.T) {
 		defer watcher.Close()
 		synctest.Wait()
 
-		own.armed.Store(true)
-		m.update(func() { own.cuts++ })
+		first := c.streams()[0]
+		provoke(c, own)
 		m.put("after", "red")
 		batch, err := watcher.Next()
 		if err != nil || !strings.Contains(string(batch.Bytes()), `"name":"after"`) {
 			t.Fatalf("the watcher got %v, %v", batch, err)
 		}
-		if panics := testutil.ToFloat64(counters.Panics); panics != 1 {
-			t.Errorf("%v panics were counted", panics)
+		synctest.Wait()
+		if panics := testutil.ToFloat64(counters.Panics); panics != 1 || first.ctx.Err() == nil {
+			t.Errorf("%v panics were counted, and the stream's end is %v", panics, first.ctx.Err())
 		}
 	})
 }

@@ -110,6 +110,20 @@ func (s *stream) run() {
 	}
 }
 
+// confine runs a task beside run. If it panics, the stream ends as it does when run panics.
+func (s *stream) confine(task func()) {
+	s.cache.spawn(func() {
+		finished := false
+		defer func() {
+			if !finished {
+				s.cache.retire(s, errMoved)
+			}
+		}()
+		task()
+		finished = true
+	})
+}
+
 func (s *stream) tryWatch() error {
 	if !s.tryWatchFirst {
 		return nil

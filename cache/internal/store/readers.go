@@ -108,12 +108,14 @@ func (s *Store) pacePublishLocked(now time.Time) {
 	case !now.Before(r.due):
 		s.publishLocked(now)
 	default:
-		r.delayed = time.AfterFunc(r.due.Sub(now), func() {
-			s.mu.Lock()
-			defer s.unlockAndWake()
-			s.publishLocked(time.Now())
-		})
+		r.delayed = time.AfterFunc(r.due.Sub(now), func() { s.opts.Confine(s.publish) })
 	}
+}
+
+func (s *Store) publish() {
+	s.mu.Lock()
+	defer s.unlockAndWake()
+	s.publishLocked(time.Now())
 }
 
 // publishLocked shows cursors the whole log.

@@ -35,6 +35,8 @@ type Options struct {
 	VersionsRepeat bool
 	// Charge is told of every change in the store's size.
 	Charge func(delta int64)
+	// Confine runs the work of the store's timer, and keeps a panic there from ending the process.
+	Confine func(task func())
 }
 
 // Store is the state and history of one collection.
@@ -198,7 +200,6 @@ func (s *Store) End(err error) {
 	if s.ended != nil {
 		return
 	}
-	s.publishLocked(time.Now())
 	s.ended = err
 	s.opts.Charge(-s.bytes - s.log.bytes)
 	s.objects.Clear(false)
@@ -206,6 +207,7 @@ func (s *Store) End(err error) {
 	for c := range s.readers.all() {
 		c.signal()
 	}
+	s.publishLocked(time.Now()) // last, since the store may be ending because this panics
 }
 
 // Stats is the size of a store.

@@ -13,6 +13,7 @@ import (
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/identity"
+	"github.com/watchproxy/watchproxy/internal/settings"
 	"github.com/watchproxy/watchproxy/proxy/internal/access"
 	"github.com/watchproxy/watchproxy/proxy/internal/health"
 	"github.com/watchproxy/watchproxy/proxy/internal/writeloop"
@@ -60,6 +61,9 @@ func (p *Proxy) startBackend(member Member, predecessor *backend) *backend {
 	}
 
 	c, metrics, label := member.Cluster, p.opts.Metrics, prometheus.Labels{"cluster": member.Name}
+	if b.Settings.Mode == settings.ModeCache && !b.Settings.NoCache.Match(schema.GroupResource{Resource: "secrets"}) {
+		log.Warn().Msg("Secrets will be held in memory: --no-cache replaces its default, so name secrets there too to keep them out")
+	}
 	b.health = health.NewMonitor(c, b.Settings.Streams, b.faults)
 	own := b.health.Observe(c.Own())
 	b.identifier = identity.Identifier{

@@ -2,17 +2,17 @@ package proxy
 
 import (
 	"bytes"
-	"encoding/json"
 	"io"
 	"net/http"
 	"time"
 
+	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/watchproxy/watchproxy/internal/settings"
 	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/proxy/internal/writeloop"
 )
 
@@ -40,24 +40,31 @@ func (x *exchange) write() {
 	})
 }
 
-// maxDeleteOptionsBytes is several times what all the options together take.
-const maxDeleteOptionsBytes = 1024
+// maxOptionsBytes is several times what an Eviction with all of a delete's options takes.
+const maxOptionsBytes = 4 << 10
 
-// isDryRun reads a delete's body, since the cluster then takes the options from there and not from the query.
+// isDryRun reads the body of a delete or an eviction, since the cluster takes their options from there.
 func (x *exchange) isDryRun() bool {
-	r := x.request
-	if r.Method != http.MethodDelete || r.ContentLength == 0 {
-		return x.plan.Values.Has("dryRun")
+	inQuery := x.plan.Values.Has("dryRun")
+	switch r := x.request; {
+	case r.Method == http.MethodDelete && r.ContentLength != 0: // the query is then ignored
+		var options metav1.DeleteOptions
+		return x.peek(&options) && len(options.DryRun) > 0
+	case x.plan.Target.Subresource == "eviction" && !inQuery:
+		var eviction policyv1.Eviction
+		return x.peek(&eviction) && eviction.DeleteOptions != nil && len(eviction.DeleteOptions.DryRun) > 0
+	default:
+		return inQuery
 	}
-	if r.ContentLength < 0 || r.ContentLength > maxDeleteOptionsBytes {
+}
+
+// peek decodes a small body, and leaves it to be forwarded.
+func (x *exchange) peek(into wire.Message) bool {
+	r := x.request
+	if r.ContentLength <= 0 || r.ContentLength > maxOptionsBytes {
 		return false
 	}
 	body, _ := io.ReadAll(r.Body) // one that is cut short fails as it is forwarded
 	r.Body = io.NopCloser(bytes.NewReader(body))
-	var options metav1.DeleteOptions
-	if wrapped, isProtobuf := bytes.CutPrefix(body, []byte("k8s\x00")); isProtobuf {
-		var envelope runtime.Unknown
-		return envelope.Unmarshal(wrapped) == nil && options.Unmarshal(envelope.Raw) == nil && len(options.DryRun) > 0
-	}
-	return json.Unmarshal(body, &options) == nil && len(options.DryRun) > 0
+	return wire.Unmarshal(body, into) == nil
 }

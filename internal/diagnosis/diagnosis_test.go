@@ -92,6 +92,7 @@ func TestFromResponseReadsEveryFormOfError(t *testing.T) {
 		"text":                   {"why\nnot\n", "", "why not"},
 		"nothing":                {"", "", "Too Many Requests"},
 		"binary":                 {"\xff\xfe", "", "Too Many Requests"},
+		"other protobuf":         {"k8s\x00\x0a\x05\x12\x03Pod", "", "Too Many Requests"},
 		"a huge page":            {strings.Repeat("é", 1<<20), "", strings.Repeat("é", 300) + "…"},
 	} {
 		body := strings.NewReader(c.body)

@@ -3,7 +3,6 @@ package diagnosis
 import (
 	"bytes"
 	"compress/gzip"
-	"encoding/json"
 	"io"
 	"math"
 	"net/http"
@@ -14,8 +13,9 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
 // maxErrorBytes is far above any Status, and keeps an endless body from being read.
@@ -25,9 +25,12 @@ const maxErrorBytes = 64 << 10
 // Code is always the HTTP status, and Retry-After lands in Details.RetryAfterSeconds.
 func FromResponse(resp *http.Response) *apierrors.StatusError {
 	body := readBody(resp)
-	status, ok := decodeStatus(body)
-	if !ok && utf8.Valid(body) {
-		status.Message = clip(strings.Join(strings.Fields(string(body)), " "))
+	var status metav1.Status
+	if wire.Unmarshal(body, &status) != nil || status.Kind != "Status" {
+		status = metav1.Status{}
+		if isText := utf8.Valid(body) && bytes.IndexByte(body, 0) < 0; isText {
+			status.Message = clip(strings.Join(strings.Fields(string(body)), " "))
+		}
 	}
 	status.TypeMeta = metav1.TypeMeta{Kind: "Status", APIVersion: "v1"}
 	status.Status = metav1.StatusFailure
@@ -66,21 +69,6 @@ func readBody(resp *http.Response) []byte {
 		return bytes.ToValidUTF8(body, nil)
 	}
 	return body
-}
-
-func decodeStatus(body []byte) (metav1.Status, bool) {
-	var status metav1.Status
-	if message, ok := bytes.CutPrefix(body, []byte("k8s\x00")); ok {
-		var envelope runtime.Unknown
-		if envelope.Unmarshal(message) != nil || envelope.Kind != "Status" || status.Unmarshal(envelope.Raw) != nil {
-			return metav1.Status{}, true // binary, so of no use as text either
-		}
-		return status, true
-	}
-	if json.Unmarshal(body, &status) != nil || status.Kind != "Status" {
-		return metav1.Status{}, false
-	}
-	return status, true
 }
 
 // retryAfter reads the header in both of its forms: seconds and a date.

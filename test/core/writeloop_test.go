@@ -99,6 +99,9 @@ func TestOneObjectCanLoopButDryRunsReviewsAndLeasesCannot(t *testing.T) {
 	f.admin.Create(f.configMaps, named("hot"))
 	f.admin.Create(leases, named("leader"))
 	review := bed.Map{"spec": bed.Map{"resourceAttributes": bed.Map{"verb": "get", "resource": "pods"}}}
+	pods := bed.Collection("v1", "pods", f.namespace)
+	f.admin.Create(pods, bed.Map{"metadata": bed.Map{"name": "pod"}, "spec": bed.Map{"containers": []bed.Map{{"name": "c", "image": "none"}}}})
+	eviction := bed.Map{"apiVersion": "policy/v1", "kind": "Eviction", "metadata": bed.Map{"name": "pod"}, "deleteOptions": bed.Map{"dryRun": []string{"All"}}}
 	// DeleteOptions{DryRun: ["All"]}, as client-go sends it.
 	const protobufDryRun = "k8s\x00\x0a\x13\x0a\x02v1\x12\x0dDeleteOptions\x12\x05\x2a\x03All"
 
@@ -107,6 +110,7 @@ func TestOneObjectCanLoopButDryRunsReviewsAndLeasesCannot(t *testing.T) {
 			client.Do(http.MethodPatch, leases+"/leader", bed.Map{"spec": bed.Map{"leaseTransitions": i}}),
 			client.Do(http.MethodPost, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review),
 			client.Do(http.MethodPatch, object+"?dryRun=All", bed.ConfigMap("hot", fmt.Sprint(i))),
+			client.Do(http.MethodPost, pods+"/pod/eviction", eviction),
 			client.Do(http.MethodDelete, object, bed.Map{"dryRun": []string{"All"}}),
 			client.With("Content-Type", "application/vnd.kubernetes.protobuf").Do(http.MethodDelete, object, protobufDryRun))
 	}

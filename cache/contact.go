@@ -34,7 +34,7 @@ type contact struct {
 	refusal error
 	// watched is set once a watch has been accepted, and relisted while no watch has lasted since a list.
 	watched, relisted bool
-	// breaks counts the watches in a row that upstream accepted and then failed.
+	// breaks counts the watches in a row that upstream accepted and then failed, with no event between.
 	breaks int
 }
 
@@ -73,6 +73,7 @@ func (s *stream) noteEvent(event wire.Event) {
 		s.counts.events++
 		s.cache.received.Add(1)
 	}
+	s.contact.breaks = 0
 	s.regainLocked(time.Now())
 }
 
@@ -81,7 +82,7 @@ func (s *stream) regainLocked(now time.Time) {
 	if c.wentDead || !c.lost.IsZero() && now.Sub(c.lost) >= suspectOutage {
 		s.audits.hasten(now)
 	}
-	c.last, c.lost, c.wentDead, c.relisted, c.breaks = now, time.Time{}, false, false, 0
+	c.last, c.lost, c.wentDead, c.relisted = now, time.Time{}, false, false
 	s.faults.Heal()
 }
 
@@ -116,7 +117,7 @@ func (s *stream) noteFailure(verb string, err error) (pause time.Duration, verdi
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c, now := &s.contact, time.Now()
-	accepted := verb == "watch" && c.failure == nil
+	accepted, settled := verb == "watch" && c.failure == nil, c.lost.IsZero()
 	if s.counts.reconnects++; c.lost.IsZero() {
 		c.lost = now
 	}
@@ -136,7 +137,8 @@ func (s *stream) noteFailure(verb string, err error) (pause time.Duration, verdi
 		if !s.resource.BuiltIn && s.loaded.definition == (upstream.Definition{}) {
 			s.relistLocked("definition") // this is all that shows of a change to a CRD that we can't read
 		}
-	case accepted && (code == http.StatusInternalServerError || errors.Is(err, wire.ErrMalformed)):
+	// Watches that last a while before they fail count as contact, so --max-staleness would never end a run of them.
+	case accepted && (code == http.StatusInternalServerError || errors.Is(err, wire.ErrMalformed) || settled && code != 0):
 		if c.breaks++; c.breaks%maxBreaks == 0 {
 			s.relistLocked("broken")
 		}
@@ -153,8 +155,7 @@ func (s *stream) noteFailure(verb string, err error) (pause time.Duration, verdi
 		s.tryWatchFirst = verb == "watch"
 	}
 	// A cluster that can't be reached is reported once, and not by each of its streams.
-	isAnswer := upstream.Code(err) != 0 || errors.Is(err, wire.ErrMalformed)
-	if s.demanded.Load() && isAnswer && (verdict == nil || errors.Is(verdict, Miss(source.ProxyNotAllowed))) {
+	if s.demanded.Load() && isAnswer(err) && (verdict == nil || errors.Is(verdict, Miss(source.ProxyNotAllowed))) {
 		s.faults.Fail(c.fault)
 	}
 	s.answerLocked()

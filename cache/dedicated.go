@@ -202,7 +202,8 @@ func (d *dedicatedFeed) next() (wire.Event, error) {
 
 // getOver returns nil once it is time to reconnect, or the error that ends the consumer's watch.
 func (d *dedicatedFeed) getOver(err error) error {
-	if !d.listening.IsZero() && time.Since(d.listening) >= upstream.Settled {
+	// A watch that the cluster fails is no contact, however long it took to do so.
+	if !d.listening.IsZero() && time.Since(d.listening) >= upstream.Settled && !isAnswer(err) {
 		d.outage.end()
 	}
 	d.close()

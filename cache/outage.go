@@ -30,6 +30,9 @@ func (r *refusals) note(err error, now time.Time) time.Duration {
 	return now.Sub(r.since)
 }
 
+// isAnswer reports whether a failure is the cluster's own word, and not that of the way there.
+func isAnswer(err error) bool { return upstream.Code(err) != 0 || errors.Is(err, wire.ErrMalformed) }
+
 // outage is a run of failures on a consumer's own credential.
 type outage struct {
 	watcher  *Watcher

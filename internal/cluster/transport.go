@@ -112,7 +112,7 @@ func (c *Cluster) asProxy(req *http.Request, l *link) *http.Request {
 // outbound addresses a copy of the request to the server. Header values are shared, and never written to.
 func (c *Cluster) outbound(req *http.Request) *http.Request {
 	out := *req
-	out.URL, out.Host, out.RequestURI, out.Close = c.endpoint.resolve(req.URL), "", "", false
+	out.URL, out.Host, out.RequestURI = c.endpoint.resolve(req.URL), "", ""
 	out.Header = make(http.Header, len(req.Header)+3)
 	maps.Copy(out.Header, req.Header)
 	out.Header[loopHeader] = via

@@ -51,6 +51,18 @@ func TestASilentWatchOnALiveConnectionIsReplacedWithoutAList(t *testing.T) {
 	r.expectLoads(1)
 }
 
+func TestAConnectionThatSwallowsWatchesIsGivenUp(t *testing.T) {
+	r := newRig(t, "--silence-timeout=2s")
+	cursor := r.watch(shared, "")
+	r.client.Watch(bed.Query(r.path("services"), "watch=true")) // keeps the connection in use
+	r.waitWatching(shared, "services")
+	connection := r.requests.Requests(relay.Watches(shared).And(asProxy))[0].Remote
+	r.requests.Use(relay.Stall(relay.Watches(shared).And(func(request relay.Request) bool { return request.Remote == connection })))
+	r.requests.CutWatches(relay.Watches(shared))
+	r.create("missed")
+	r.expectSame(cursor)
+}
+
 func TestAQuietWatchIsNoFault(t *testing.T) {
 	r := newRig(t, "--silence-timeout=3s", "--max-staleness=4s")
 	cursor, own := r.watchBoth()

@@ -121,6 +121,21 @@ func TestMaxStalenessAlsoHoldsWhenOnlyTheWatchesFail(t *testing.T) {
 	}
 }
 
+func TestWatchesThatFailSlowlyLeaveNobodyDeaf(t *testing.T) {
+	r := newRig(t, "--max-staleness=5s")
+	cursor, own := r.watchBoth()
+	r.requests.Use(relay.Handle(bothWatches, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		_ = http.NewResponseController(w).Flush()
+		bed.Sleep(request.Context(), time.Second)
+		_, _ = w.Write(relay.Status{Code: http.StatusGatewayTimeout}.Event())
+	})))
+	r.requests.CutWatches(bothWatches)
+	r.create("missed")
+	cursor.Expect(bed.Added, "missed")
+	expectError(t, own.Watch, http.StatusServiceUnavailable, "--max-staleness")
+}
+
 func TestWithNoMaxStalenessWatchesOutlastAnOutage(t *testing.T) {
 	r := newRig(t, "--max-staleness=0", "--authorization-ttl=1s", "--not-found-timeout=1s")
 	cursor, own := r.watchBoth()

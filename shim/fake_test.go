@@ -27,9 +27,11 @@ const (
 
 // fake is a cluster as one credential sees it. A path that it doesn't have is a 404.
 type fake struct {
-	mu       sync.Mutex
-	bodies   map[string]string
-	codes    map[string]int // by path, or "" for every other path
+	mu     sync.Mutex
+	bodies map[string]string
+	codes  map[string]int // by path, or "" for every other path
+	// starting is the number of requests that are refused first.
+	starting int
 	requests []*http.Request
 }
 
@@ -90,6 +92,9 @@ func (f *fake) RoundTrip(req *http.Request) (*http.Response, error) {
 	code, own := f.codes[req.URL.Path]
 	if !own {
 		code = f.codes[""]
+	}
+	if f.starting > 0 {
+		f.starting, code = f.starting-1, http.StatusForbidden
 	}
 	body, found := f.bodies[req.URL.Path]
 	w := httptest.NewRecorder()

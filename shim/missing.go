@@ -1,6 +1,7 @@
 package shim
 
 import (
+	"cmp"
 	"errors"
 	"net/http"
 	"sync"
@@ -8,12 +9,16 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
+	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/shim/internal/discovery"
 	"github.com/watchproxy/watchproxy/shim/internal/openapi"
 	"github.com/watchproxy/watchproxy/shim/internal/reply"
 )
 
-var errMayBeStarting = errors.New("the cluster has served it before and now answers 404, as a server that is starting does")
+var (
+	errMayBeStarting = errors.New("the cluster has served it before and now answers 404, as a server that is starting does")
+	errHasStarted    = errors.New("the cluster refused it and then served it, as a server that is starting does")
+)
 
 func (x *exchange) isMissing(resp *http.Response) bool {
 	// For a group version that it has no v3 document of, a bare API server answers 200 with no body.
@@ -30,6 +35,13 @@ func (x *exchange) fillIn(code int) (*reply.Document, error) {
 	}
 	if accepted, err := x.isAccepted(); !accepted {
 		return nil, err
+	}
+	if code == http.StatusForbidden {
+		// A server refuses everybody until it has read its RBAC rules, which it may have done only since.
+		_, path := apipath.SplitPrefix(x.req.URL.EscapedPath())
+		if served, err := x.Consumer.Serves(x.ctx(), path); served || err != nil {
+			return nil, cmp.Or(err, errHasStarted)
+		}
 	}
 	doc, err := x.fill(x)
 	if errors.Is(err, discovery.ErrNoGroups) || errors.Is(err, openapi.ErrNoVersion) {

@@ -62,6 +62,13 @@ func TestAnEndpointThatWasServedMustStayMissingBeforeItIsFilledIn(t *testing.T) 
 	})
 }
 
+func TestTheRefusalOfAServerThatHasStartedSinceIsNotFilledIn(t *testing.T) {
+	s, cluster := newShim(nil, nil), bareAPI().with("/version", `{"gitVersion":"v1.2.3"}`)
+	cluster.starting = 1
+	get(t, s, cluster, "/version").is(503, source.Shim).has("starting")
+	get(t, s, cluster, "/version").is(200, source.Forward).has("v1.2.3")
+}
+
 func TestAPathBelowAnEndpointThatExistsIsNotFilledIn(t *testing.T) {
 	s := newShim(nil, nil)
 	get(t, s, bareAPI().with("/livez", "ok"), "/livez/unknown").is(404, source.Forward)

@@ -39,6 +39,8 @@ type consumer struct {
 	torn bool
 	// resumedAt is where its watch resumed. One that began with the state has openedAt, the cluster's version then.
 	resumedAt, openedAt uint64
+	// evictions is the replica's count as the watch opened.
+	evictions int64
 	// pinned is the replica that it must come back to, or -1.
 	pinned int
 	// needsHistory is set from then until the end of that watch.
@@ -142,6 +144,7 @@ func (c *consumer) watch(ctx context.Context, index int, values url.Values) {
 	if c.pinned < 0 && c.rand.IntN(5) == 0 {
 		r.Unshared = source.NoCache
 	}
+	c.evictions = c.replicas[index].evictions.Load()
 	watcher, err := c.replicas[index].cache.Watch(ctx, r)
 	if err != nil {
 		return
@@ -228,7 +231,7 @@ func (c *consumer) drop(watcher *Watcher, index int, unordered bool) bool {
 		c.startAgain()
 	} else if c.model.isShared(c.version) && c.isTorn() {
 		// The cluster can't resume among events of one version. Only a replica that has them all can.
-		if from, _ := watcher.Source(); from != source.Cache {
+		if from, _ := watcher.Source(); from != source.Cache || c.replicas[index].evictions.Load() != c.evictions {
 			return false
 		}
 		c.pinned = index

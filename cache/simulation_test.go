@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -52,6 +53,8 @@ const (
 type replica struct {
 	cache *Cache
 	link  *link
+	// evictions counts the times that its stream was stopped.
+	evictions *atomic.Int64
 }
 
 type simulation struct {
@@ -113,7 +116,7 @@ func simulate(t *testing.T, seed uint64, counters *metrics.Metrics) {
 		cluster.Streams.HistoryBytes = pick[int64](s.rand, 1000, 1<<20, 1<<20)
 	}
 	for range 2 {
-		r := replica{link: &link{model: s.model, allowance: -1}}
+		r := replica{link: &link{model: s.model, allowance: -1}, evictions: new(atomic.Int64)}
 		r.cache = New(Options{
 			Own: r.link, Identity: func() string { return "" }, Settings: cluster,
 			Budget: NewBudget(1<<30, 10), Log: zerolog.Nop(), Metrics: counters,
@@ -221,6 +224,7 @@ func (s *simulation) evict(index int) {
 		return
 	}
 	s.note("replica %d evicts its stream", index)
+	s.replicas[index].evictions.Add(1)
 	c := s.replicas[index].cache
 	for _, stream := range c.streams() {
 		c.retire(stream, errMoved)

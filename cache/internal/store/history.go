@@ -131,7 +131,8 @@ func (h *history) locate(version uint64) int {
 			changes++
 		}
 	}
-	if changes > 1 {
+	// At the floor, the version's earlier deletions may have been trimmed.
+	if changes > 1 || changes > 0 && version == h.floor && h.entries[first].midway {
 		return h.start + first // there is no telling which of them the consumer has
 	}
 	return h.start + next

@@ -140,6 +140,18 @@ func TestAVersionIsNotWholeWhileMoreOfItsDeletionsMayCome(t *testing.T) {
 	}
 }
 
+func TestAResumeGetsALateDeletionWhoseFellowsHaveBeenTrimmed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newStore(list(t, 10, "n/a 1 5 red", "n/b 2 6 red"))
+		s.opts.VersionsRepeat = true
+		apply(t, s, watch.Deleted, "n/a 1 11 red")
+		time.Sleep(time.Minute)
+		s.Trim(0)
+		apply(t, s, watch.Deleted, "n/b 2 11 red")
+		expect(t, s.Resume(&Filter{}, 11), "DELETED n/b 2 11 red")
+	})
+}
+
 func TestAnEventThatCannotFollowIsDrift(t *testing.T) {
 	for _, e := range []wire.Event{
 		event(t, watch.Added, "n/a 2 11 red"), event(t, watch.Modified, "n/a 2 11 red"), event(t, watch.Modified, "n/a 1 9 red"),

@@ -71,12 +71,9 @@ func runDoctor(cmd *cobra.Command, flags *config.CommandLine, checks doctor.Opti
 		return doctor.Report{}, err
 	}
 	logging.Capture(zerolog.Nop())
-	entries, err := cluster.NewLoader(options.Sources()).Load()
+	entries, err := loadChosen(cmd, options)
 	if err != nil {
 		return doctor.Report{}, err
-	}
-	if len(entries) == 0 {
-		return doctor.Report{}, fmt.Errorf("%s holds no kubeconfig", options.KubeconfigDir)
 	}
 	checks.Cluster, checks.Settings = options.ClusterOptions(release(), zerolog.Nop()), options.Cluster
 	report := doctor.Run(cmd.Context(), entries, checks)

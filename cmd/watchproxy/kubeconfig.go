@@ -40,7 +40,14 @@ Run it with the proxy's --config or --state-dir. It needs no running proxy.`,
 			if err != nil {
 				return err
 			}
-			content, notes, err := request.Render(options)
+			if given := cmd.Flags().Changed; given("kubeconfig") && options.Kubeconfig != "" && !given("kubeconfig-dir") {
+				options.KubeconfigDir = "" // the config file's, which holds the proxy's credentials and not this consumer's
+			}
+			entries, err := loadChosen(cmd, options)
+			if err != nil {
+				return err
+			}
+			content, notes, err := request.Render(options, entries)
 			if err != nil {
 				return err
 			}

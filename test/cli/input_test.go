@@ -51,6 +51,8 @@ func TestBadInputEndsWithOneLineThatNamesIt(t *testing.T) {
 		{"default-cluster", serve("--all-contexts", "--write-kubeconfig", missing)},
 		{"--as USER or --as-proxy", kubeconfig("--kubeconfig", bed.Kubeconfig(t, certificate))},
 		{"--as needs a user's name", kubeconfig("--as=")},
+		{"--context needs a context's name", kubeconfig("--context=")},
+		{"only a shell expands ~", serve("--config", file("state-dir: ~/state"))},
 		{"exclude each other", kubeconfig("--as=alice", "--as-proxy")},
 		{"issued-tokens is false", kubeconfig("--as-proxy", "--config", file("issued-tokens: false"))},
 		{"https://", kubeconfig("--server=http://127.0.0.1:1")},

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"os"
 	"os/exec"
@@ -68,6 +69,29 @@ func TestKubeconfigKeepsTheConsumersTokenOrIssuesOne(t *testing.T) {
 	bed.Contains(t, result.Stdout, "current-context: other")
 
 	waitCode(t, bed.NewClient(t, proxy.Cluster("other"), proxy.Issue("--as-proxy")), f.path, http.StatusUnauthorized)
+}
+
+func TestKubeconfigPrintsNoCredentialThatWasNotAskedFor(t *testing.T) {
+	t.Parallel()
+	withToken := func(name, token string) bed.KubeContext {
+		context := unreachable(t, name)
+		context.User = bed.User{Token: token}
+		return context
+	}
+	dir := t.TempDir()
+	for _, name := range []string{"prod", "edge"} {
+		bed.Check(t, os.WriteFile(filepath.Join(dir, name+".yaml"), bed.KubeconfigBytes(t, withToken(name, "proxy-"+name)), 0o600))
+	}
+	config := bed.WriteFile(t, "config.yaml", fmt.Appendf(nil, "kubeconfig-dir: %q\nstate-dir: state", dir))
+
+	result := bed.Run(t, bed.Watchproxy(t, "kubeconfig", "--config", config, "--context=prod"))
+	bed.Contains(t, result.Stdout, "proxy-prod")
+	lacks(t, result.Stdout, "proxy-edge")
+	bed.Contains(t, result.Stderr, "had no CA")
+
+	result = bed.Run(t, bed.Watchproxy(t, "kubeconfig", "--config", config, "--kubeconfig", bed.Kubeconfig(t, withToken("prod", "consumer"))))
+	bed.Contains(t, result.Stdout, "token: consumer")
+	lacks(t, result.Stdout+result.Stderr, "proxy-prod", "proxy-edge", "had no CA")
 }
 
 func TestTheSecretsAreAcceptedAndLeadThroughTheProxy(t *testing.T) {

@@ -45,13 +45,13 @@ type rendering struct {
 }
 
 // Render returns the YAML, and notes for the person who asked. The notes hold no secret.
-func (r Request) Render(options *config.Options) (content []byte, notes []string, err error) {
+func (r Request) Render(options *config.Options, entries []cluster.Entry) (content []byte, notes []string, err error) {
 	work := &rendering{Request: r, options: options}
 	work.Server = cmp.Or(r.Server, "https://"+LocalAddress(options.Listen))
 	if err := checkProxyURL(work.Server); err != nil {
 		return nil, nil, fmt.Errorf("--server: %w", err)
 	}
-	targets, err := work.targets()
+	targets, err := work.targets(entries)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -70,14 +70,7 @@ func (r *rendering) note(format string, args ...any) {
 	r.notes = append(r.notes, fmt.Sprintf(format, args...))
 }
 
-func (r *rendering) targets() ([]Target, error) {
-	entries, err := cluster.NewLoader(r.options.Sources()).Load()
-	if err != nil {
-		return nil, err
-	}
-	if len(entries) == 0 {
-		return nil, fmt.Errorf("%s holds no kubeconfig", r.options.KubeconfigDir)
-	}
+func (r *rendering) targets(entries []cluster.Entry) ([]Target, error) {
 	ca, err := r.ca()
 	if err != nil {
 		return nil, err
@@ -115,7 +108,11 @@ func (r *rendering) ca() ([]byte, error) {
 		r.note("No CA is included, so the consumer's system must trust the proxy's certificate; --tls-ca-file adds one.")
 		return nil, nil
 	}
-	authority, err := statedir.Dir(o.StateDir).Authority()
+	dir := statedir.Dir(o.StateDir)
+	if !dir.HasAuthority() {
+		r.note("The state directory had no CA, so this one is new. A proxy that already runs has another --state-dir.")
+	}
+	authority, err := dir.Authority()
 	if err != nil {
 		return nil, err
 	}

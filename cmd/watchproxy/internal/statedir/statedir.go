@@ -45,6 +45,13 @@ func (d Dir) Authority() (*tls.Authority, error) {
 	return authority, nil
 }
 
+// HasAuthority reports whether the CA has been generated.
+func (d Dir) HasAuthority() bool {
+	dir, _ := d.resolve() // Authority reports the error
+	_, err := os.Stat(filepath.Join(dir, authorityFile))
+	return err == nil
+}
+
 // signingKeyFile returns the path of the generated token signing key.
 func (d Dir) signingKeyFile() (string, error) {
 	return d.secret(keyFile, func() ([]byte, error) { return token.NewKey(), nil })

@@ -39,11 +39,14 @@ A consumer changes its server URL and CA, and none of its code.`,
 	return root
 }
 
-// untilSignal ends at the first SIGINT or SIGTERM. The second ends the process.
+// untilSignal ends at the first SIGINT, SIGTERM or SIGHUP. The second ends the process.
 func untilSignal() context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		signal.Notify(signals, syscall.SIGHUP)
+	}
 	go func() {
 		<-signals
 		cancel()

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"os/signal"
 	"strings"
 	"syscall"
 	"testing"
@@ -38,6 +39,20 @@ func TestShutdownEndsWatchesCleanlyAndLetsAWriteFinish(t *testing.T) {
 	bed.Check(t, <-written)
 	if code := proxy.Wait(); code != 0 {
 		t.Errorf("exit code %d", code)
+	}
+}
+
+func TestAHangUpDrainsToo(t *testing.T) {
+	f := newFixture(t)
+	// A signal that the test ignores, as under nohup, would be ignored by its children too.
+	hangUps := make(chan os.Signal, 1)
+	signal.Notify(hangUps, syscall.SIGHUP)
+	defer signal.Stop(hangUps)
+	proxy := bed.StartProxy(t, f.Endpoint, "--shutdown-grace-period=2s")
+	watch := f.watch(proxy.Client(bed.Admin))
+	proxy.Signal(syscall.SIGHUP)
+	if _, err := watch.Rest(); err != nil || proxy.Wait() != 0 {
+		t.Errorf("the watch ended with %v, and the proxy with exit code %d", err, proxy.Wait())
 	}
 }
 

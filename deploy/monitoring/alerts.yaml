@@ -38,6 +38,13 @@ groups:
         annotations:
           summary: "The certificate of {{ $labels.instance }} has {{ $value | humanizeDuration }} left."
           description: Renew it. The proxy reads the new one with no restart.
+      - alert: WatchproxyReloadFailing
+        expr: watchproxy_reload_errors > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A change to the files of {{ $labels.instance }} is not in effect."
+          description: "`watchproxy status errors` names it. A broken file also stops the next start."
       - alert: WatchproxyCacheNearlyFull
         expr: watchproxy_cache_bytes / watchproxy_cache_limit_bytes > 0.9
         for: 15m

@@ -19,6 +19,7 @@ var (
 	certificateExpiry = describe("watchproxy_certificate_expiry_timestamp_seconds", "When the serving certificate expires, in Unix time.")
 	cacheBytes        = describe("watchproxy_cache_bytes", "Objects and history of all clusters.")
 	cacheLimitBytes   = describe("watchproxy_cache_limit_bytes", "The value of --max-cache-bytes.")
+	reloadErrors      = describe("watchproxy_reload_errors", "Changes to the proxy's files that are not in effect.")
 
 	clusterUp      = describe("watchproxy_cluster_up", "1 if the cluster answers, even if it is degraded.", "cluster")
 	clusterState   = describe("watchproxy_cluster_state", "1 for the state that the cluster is in, 0 for the others.", "cluster", "state")
@@ -50,6 +51,7 @@ func (g gauges) Collect(metrics chan<- prometheus.Metric) {
 	out.gauge(certificateExpiry, float64(g.certificateExpiry().Unix()))
 	out.gauge(cacheBytes, float64(report.CacheBytes))
 	out.gauge(cacheLimitBytes, float64(report.MaxCacheBytes))
+	out.gauge(reloadErrors, float64(len(report.ReloadErrors)))
 	for _, cluster := range report.Clusters {
 		out.cluster(cluster)
 		out.streams(cluster, report.Time)

@@ -15,6 +15,14 @@ type Report struct {
 	CacheBytes    int64     `json:"cacheBytes"`
 	MaxCacheBytes int64     `json:"maxCacheBytes"`
 	Clusters      []Cluster `json:"clusters"`
+
+	ReloadErrors []ReloadError `json:"reloadErrors,omitempty"`
+}
+
+// ReloadError is a change to the proxy's files that is not in effect.
+type ReloadError struct {
+	Subject string `json:"subject"`
+	Message string `json:"message"`
 }
 
 // ClusterState says whether a cluster can be used.

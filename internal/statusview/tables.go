@@ -32,7 +32,7 @@ var tables = []table{
 	{"clusters", "Clusters", "STATE MODE STREAMS WATCHES SERVER", clusterRows},
 	{"errors", "Errors", "OF WHEN KIND MESSAGE", errorRows},
 	{"write-loops", "Write loops", "USER RESOURCE NAMESPACES OBJECT WRITES/MIN BRAKED AGE", writeLoopRows},
-	{"streams", "Streams", "RESOURCE NAMESPACE FORMAT STATE OBJECTS BYTES WATCHES LAST-CONTACT RECONNECTS", streamRows},
+	{"streams", "Streams", "RESOURCE VERSION NAMESPACE FORMAT STATE OBJECTS BYTES WATCHES LAST-CONTACT RECONNECTS", streamRows},
 	{"consumers", "Consumers", "USER RESOURCE NAMESPACE SOURCE REASON WATCHES LAG", consumerRows},
 	{"unshared", "Not shared", "RESOURCE REASON REQUESTS LAST DETAIL", unsharedRows},
 	{"shims", "Shims", "ENDPOINT ANSWERS LAST DETAIL", shimRows},
@@ -75,13 +75,21 @@ func Print(out io.Writer, report status.Report, names []string) (found bool, err
 
 func (t table) lines(report status.Report) []string {
 	var lines []string
+	add := func(cluster string, row ...string) {
+		line := printable(cluster)
+		for _, cell := range row {
+			line += "\t" + printable(cmp.Or(cell, none))
+		}
+		lines = append(lines, line)
+	}
 	for _, c := range report.Clusters {
 		for _, row := range t.rows(c, report.Time) {
-			line := printable(c.Name)
-			for _, cell := range row {
-				line += "\t" + printable(cmp.Or(cell, none))
-			}
-			lines = append(lines, line)
+			add(c.Name, row...)
+		}
+	}
+	if t.name == "errors" {
+		for _, e := range report.ReloadErrors {
+			add(none, e.Subject, "now", "reload", e.Message)
 		}
 	}
 	slices.Sort(lines)
@@ -132,7 +140,7 @@ func writeLoopRows(c status.Cluster, now time.Time) (rows [][]string) {
 
 func streamRows(c status.Cluster, now time.Time) (rows [][]string) {
 	for _, s := range c.Streams {
-		rows = append(rows, []string{under(s.Prefix, s.Resource), cmp.Or(s.Namespace, allNamespaces), s.Format, string(s.State),
+		rows = append(rows, []string{under(s.Prefix, s.Resource), version(s.APIVersion), cmp.Or(s.Namespace, allNamespaces), s.Format, string(s.State),
 			number(s.Objects), size(s.Bytes), number(s.Consumers), ago(s.LastContact, now), number(s.Reconnects)})
 	}
 	return rows
@@ -176,6 +184,8 @@ func under(prefix, name string) string {
 	}
 	return prefix + "/" + strings.TrimPrefix(name, "/")
 }
+
+func version(apiVersion string) string { return apiVersion[strings.LastIndex(apiVersion, "/")+1:] }
 
 func number[T int | uint64](n T) string { return fmt.Sprint(n) }
 

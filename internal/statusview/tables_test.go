@@ -17,8 +17,8 @@ func render(t *testing.T, filter Filter, names ...string) string {
 	report, err := filter.Apply(status.Report{Time: now, Clusters: []status.Cluster{{
 		Name: "prod", State: status.ClusterReady, Mode: "cache", Server: "https://prod",
 		Streams: []status.Stream{
-			{Resource: "pods", Format: "json", State: status.StreamLive, Objects: 3, Bytes: 20 << 10, Consumers: 2, LastContact: now.Add(-5 * time.Second)},
-			{Resource: "jobs.batch", Namespace: "ci", Format: "protobuf", State: status.StreamLoading},
+			{Resource: "pods", APIVersion: "v1", Format: "json", State: status.StreamLive, Objects: 3, Bytes: 20 << 10, Consumers: 2, LastContact: now.Add(-5 * time.Second)},
+			{Resource: "jobs.batch", APIVersion: "batch/v1", Namespace: "ci", Format: "protobuf", State: status.StreamLoading},
 		},
 		Consumers: []status.Consumer{watch, slow, {User: "bob\n\x1b[2J", Resource: "secrets", Namespace: "ci", Source: "dedicated", Reason: "no-cache"}},
 	}, {Name: "quiet", State: status.ClusterReady, Mode: "forward", Server: "https://quiet"}}})
@@ -39,9 +39,9 @@ prod      ready   cache     2         3         https://prod
 quiet     ready   forward   0         0         https://quiet
 
 Streams:
-CLUSTER   RESOURCE     NAMESPACE   FORMAT     STATE     OBJECTS   BYTES   WATCHES   LAST-CONTACT   RECONNECTS
-prod      jobs.batch   ci          protobuf   loading   0         0       0         <never>        0
-prod      pods         <all>       json       live      3         20Ki    2         5s ago         0
+CLUSTER   RESOURCE     VERSION   NAMESPACE   FORMAT     STATE     OBJECTS   BYTES   WATCHES   LAST-CONTACT   RECONNECTS
+prod      jobs.batch   v1        ci          protobuf   loading   0         0       0         <never>        0
+prod      pods         v1        <all>       json       live      3         20Ki    2         5s ago         0
 
 Consumers:
 CLUSTER   USER             RESOURCE   NAMESPACE   SOURCE      REASON     WATCHES   LAG

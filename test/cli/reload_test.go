@@ -101,13 +101,35 @@ func TestTheConfigFileMovesClustersAndSettingsWithNoRestart(t *testing.T) {
 	replace(t, config, []byte("context: [a]\nhidde: pods"))
 	bed.Contains(t, proxy.WaitLog("hidde"), config, "last good state")
 	bed.Check(t, b.Probe(f.path))
+	waitBody(t, proxy.Admin, "/metrics", "watchproxy_reload_errors 2")
+	bed.Contains(t, printStatus(t, proxy, "--unhealthy"), "<none> config file now reload", "hidde", "max-streams")
 
 	replace(t, config, []byte("context: [a]"))
 	waitBody(t, b, f.path, notServed)
 	bed.Check(t, proxy.Client(bed.Admin).Probe(f.path))
 	f.stillDelivers(watch)
+	waitBody(t, proxy.Admin, "/metrics", "watchproxy_reload_errors 0")
+	bed.Contains(t, proxy.WaitLog("cluster added")+proxy.WaitLog("cluster removed"), `"cluster":"b"`)
 	loggedOnce(t, proxy, "hidde")
 	loggedOnce(t, proxy, "only at a restart")
+}
+
+func TestTheRootPassesToAnotherClusterOnlyByName(t *testing.T) {
+	f := newFixture(t)
+	config := bed.WriteFile(t, "config.yaml", []byte("context: [staging]"))
+	proxy := bed.StartProxyWith(t, bed.ProxyOptions{
+		Kubeconfig: bed.Kubeconfig(t, f.context("staging", bed.Reader), f.context("prod", bed.Reader)), Args: []string{quickReload, "--config", config},
+	})
+	root := proxy.Client(bed.Admin)
+	bed.Check(t, root.Probe(f.path))
+
+	replace(t, config, []byte("context: [prod]"))
+	waitCode(t, bed.NewClient(t, proxy.Cluster("prod"), bed.Admin), f.path, http.StatusOK)
+	waitBody(t, root, f.path, notServed)
+	bed.Contains(t, proxy.WaitLog("no longer served at"), "staging")
+
+	replace(t, config, []byte("context: [prod]\ndefault-cluster: prod"))
+	waitCode(t, root, f.path, http.StatusOK)
 }
 
 func TestClustersComeAndGoWithTheirFiles(t *testing.T) {

@@ -54,7 +54,7 @@ func printStatus(t *testing.T, proxy *bed.Proxy, args ...string) string {
 func TestStatusShowsLoopsShimsAndARefusalOnce(t *testing.T) {
 	f := newFixture(t)
 	out := printStatus(t, startTroubled(t, f))
-	bed.Contains(t, out, "test degraded", "test services now rbac", "test services "+f.namespace+" json refused",
+	bed.Contains(t, out, "test degraded", "test services now rbac", "test services v1 "+f.namespace+" json refused",
 		"test admin configmaps "+f.namespace+" "+f.namespace+"/first 2 false", "test /version 1 ", "set by --server-version")
 	lacks(t, out, "test cluster now")
 }
@@ -65,7 +65,7 @@ func TestStatusPrintsTablesAndJSON(t *testing.T) {
 	status := func(args ...string) string { return printStatus(t, proxy, args...) }
 	bed.Contains(t, status(),
 		"prod ready cache 1 4 "+f.URL, "edge down", "refused",
-		"prod configmaps "+f.namespace+" json live 1 ",
+		"prod configmaps v1 "+f.namespace+" json live 1 ",
 		"prod "+user.Name+" configmaps "+f.namespace+" cache ",
 		"prod admin secrets "+f.namespace+" dedicated ", "Not shared:")
 

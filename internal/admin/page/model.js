@@ -56,8 +56,10 @@ export function summarize(report, previous) {
     history: before ? [...before.history.slice(-59), totals] : [],
     unshared: all('unshared').sort((a, b) => b.requests - a.requests),
     shims: all('shims'),
-    problems: [...clusters.flatMap(clusterProblems), ...all('writeLoops').map(loopProblem), ...users.flatMap(lagProblems)]
-      .sort((a, b) => severity(b.state) - severity(a.state)),
+    problems: [
+      ...clusters.flatMap(clusterProblems), ...all('writeLoops').map(loopProblem), ...users.flatMap(lagProblems),
+      ...(report.reloadErrors ?? []).map(reloadProblem),
+    ].sort((a, b) => severity(b.state) - severity(a.state)),
   };
 }
 
@@ -95,6 +97,8 @@ function loopProblem(loop) {
     cure: 'Look for a controller that reacts to its own writes.',
   };
 }
+
+const reloadProblem = (error) => ({ state: 'reload', title: `A change is not in effect: ${error.subject}`, cause: error.message });
 
 function lagProblems(user) {
   if (user.lagSeconds < slowSeconds) return [];

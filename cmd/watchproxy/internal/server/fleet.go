@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -28,6 +29,8 @@ type fleet struct {
 	// members and root are what the proxy was last given.
 	members []proxy.Member
 	root    string
+	// lastRoot is the latest cluster that has been at the root.
+	lastRoot string
 }
 
 func loadFleet(process Process, api *listener) (*fleet, error) {
@@ -66,7 +69,14 @@ func (f *fleet) names() []string {
 	return names
 }
 
-func (f *fleet) atRoot() string { return f.options.AtRoot(f.names()) }
+// atRoot keeps the root from passing to another cluster unasked: its consumers would write to the wrong one.
+func (f *fleet) atRoot() string {
+	root := f.options.AtRoot(f.names())
+	if f.options.DefaultCluster == "" && f.lastRoot != "" && root != f.lastRoot {
+		return ""
+	}
+	return root
+}
 
 // apply hands the entries to the proxy. A cluster whose server is unchanged keeps its connections and streams.
 func (f *fleet) apply(p *proxy.Proxy) error {
@@ -86,12 +96,31 @@ func (f *fleet) apply(p *proxy.Proxy) error {
 	}
 	if root := f.atRoot(); root != f.root || !slices.EqualFunc(members, f.members, sameMember) {
 		p.SetClusters(members, root)
-		f.members, f.root = members, root
+		f.logChanges(members, root)
+		f.members, f.root, f.lastRoot = members, root, cmp.Or(root, f.lastRoot)
 	}
 	maps.DeleteFunc(f.open, func(name string, c *cluster.Cluster) bool { return open[name] == c })
 	f.close()
 	f.open = open
 	return errors.Join(errs...)
+}
+
+func (f *fleet) logChanges(members []proxy.Member, root string) {
+	if f.open == nil {
+		return // the start has a line of its own
+	}
+	logMissing := func(from, others []proxy.Member, message string) {
+		for _, m := range from {
+			if !slices.ContainsFunc(others, func(other proxy.Member) bool { return other.Name == m.Name }) {
+				f.process.Log.Info().Str("cluster", m.Name).Msg(message)
+			}
+		}
+	}
+	logMissing(members, f.members, "cluster added")
+	logMissing(f.members, members, "cluster removed")
+	if root == "" && f.root != "" {
+		f.process.Log.Warn().Str("cluster", f.root).Msg(`no longer served at "/"; default-cluster chooses the cluster that is`)
+	}
 }
 
 func sameMember(a, b proxy.Member) bool {

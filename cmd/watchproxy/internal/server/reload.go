@@ -7,7 +7,6 @@ import (
 	"reflect"
 	"strings"
 
-	"github.com/rs/zerolog"
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
@@ -58,28 +57,4 @@ func restartFor(keys []string) error {
 		return nil
 	}
 	return fmt.Errorf("these keys of the config file take effect only at a restart: %s", strings.Join(keys, ", "))
-}
-
-// subject logs how the reloads of one thing go: each change, and each fault once.
-type subject struct {
-	log   zerolog.Logger
-	fault string
-}
-
-func (s *server) subject(name string) *subject {
-	return &subject{log: s.Log.With().Str("subject", name).Logger()}
-}
-
-func (s *subject) report(changed bool, err error) {
-	fault := ""
-	if err != nil {
-		fault = err.Error()
-	}
-	if changed || fault == "" && s.fault != "" {
-		s.log.Info().Msg("reloaded")
-	}
-	if fault != "" && fault != s.fault {
-		s.log.Warn().Err(err).Msg("not reloaded")
-	}
-	s.fault = fault
 }

@@ -46,6 +46,8 @@ type server struct {
 	proxy       *proxy.Proxy
 	fleet       *fleet
 	own         ownKubeconfig
+
+	reloadErrors reloadErrors
 }
 
 // Run serves until ctx ends, and then drains. An error at the start comes before anything is served.
@@ -146,7 +148,7 @@ func (s *server) adminHandlers() map[*listener]http.Handler {
 
 func (s *server) report() status.Report {
 	report := s.proxy.Report()
-	report.Version, report.Started = s.Version, s.started
+	report.Version, report.Started, report.ReloadErrors = s.Version, s.started, s.reloadErrors.all()
 	return report
 }
 

@@ -180,9 +180,21 @@ func (c *Client) Do(method, path string, body any) *Response {
 // Must sends a request that must succeed. So must those of the methods below.
 func (c *Client) Must(method, path string, body any) *Response {
 	c.t.Helper()
-	response := c.Do(method, path, body)
+	var response *Response
+	Eventually(c.t, func() error {
+		if response = c.Do(method, path, body); isBetweenHandlers(response) {
+			return response.Err()
+		}
+		return nil
+	})
 	Check(c.t, response.Err())
 	return response
+}
+
+// isBetweenHandlers reports a request that the server turned away untouched, as it does for a moment after a CRD's edit.
+func isBetweenHandlers(r *Response) bool {
+	return r.Code == http.StatusServiceUnavailable && bytes.Contains(r.Body, []byte("apiserver is shutting down")) ||
+		r.Code == http.StatusTooManyRequests && bytes.Contains(r.Body, []byte("storage is (re)initializing"))
 }
 
 // Get reads any path.

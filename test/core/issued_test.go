@@ -59,7 +59,10 @@ func TestAnIssuedTokenNeverGoesUpstream(t *testing.T) {
 	link := f.relay()
 	proxy := bed.StartProxy(t, link.Endpoint)
 	valid, expired := proxy.Issue("--as-proxy").Token, proxy.Issue("--as-proxy", "--duration=1s")
-	bed.WaitFor(t, "the answer to an expired token", http.StatusUnauthorized, func() int { return get(proxy.Client(expired), f.configMaps).Code })
+	bed.WaitFor(t, "the token is refused", true, func() bool {
+		response, err := proxy.Client(expired).Try(http.MethodGet, f.configMaps, nil) // one that is under way as the token expires is cut
+		return err == nil && response.Code == http.StatusUnauthorized
+	})
 	isStatus(t, get(proxy.Client(expired), f.configMaps), http.StatusUnauthorized, "expired")
 	forged := valid[:strings.LastIndexByte(valid, '.')] + expired.Token[strings.LastIndexByte(expired.Token, '.'):]
 	isStatus(t, get(proxy.Client(bed.User{Token: forged}), f.configMaps), http.StatusUnauthorized, "not signed")

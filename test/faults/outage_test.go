@@ -121,9 +121,8 @@ func TestMaxStalenessAlsoHoldsWhenOnlyTheWatchesFail(t *testing.T) {
 	}
 }
 
-func TestWatchesThatFailSlowlyLeaveNobodyDeaf(t *testing.T) {
-	r := newRig(t, "--max-staleness=5s")
-	cursor, own := r.watchBoth()
+// failWatchesSlowly has each upstream watch accepted, and failed only once it has counted as contact.
+func (r *rig) failWatchesSlowly() {
 	r.requests.Use(relay.Handle(bothWatches, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		_ = http.NewResponseController(w).Flush()
@@ -131,8 +130,20 @@ func TestWatchesThatFailSlowlyLeaveNobodyDeaf(t *testing.T) {
 		_, _ = w.Write(relay.Status{Code: http.StatusGatewayTimeout}.Event())
 	})))
 	r.requests.CutWatches(bothWatches)
+}
+
+func TestAStreamWhoseWatchesFailSlowlyListsAgain(t *testing.T) {
+	r := newRig(t)
+	cursor := r.watch(shared, "")
+	r.failWatchesSlowly()
 	r.create("missed")
 	cursor.Expect(bed.Added, "missed")
+}
+
+func TestADedicatedWatchThatFailsSlowlyIsStillHeldToMaxStaleness(t *testing.T) {
+	r := newRig(t, "--max-staleness=3s")
+	own := r.watch(dedicated, "")
+	r.failWatchesSlowly()
 	expectError(t, own.Watch, http.StatusServiceUnavailable, "--max-staleness")
 }
 
@@ -159,7 +170,7 @@ func TestTheAuditAfterAnOutageIsRepeatedUntilItSucceeds(t *testing.T) {
 }
 
 func TestAPassing404DeletesNothingAndIsNotRemembered(t *testing.T) {
-	r := newRig(t)
+	r := newRig(t, "--not-found-timeout=10m")
 	r.create("a")
 	cursor, own := r.watchBoth()
 	unseen := r.path("services")

@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"net/http"
 	"runtime/debug"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -159,15 +158,10 @@ func (c *Cache) consumerClient(r *Request) *upstream.Client {
 	return client
 }
 
-func (c *Cache) isWildcard(collection apipath.Collection) bool {
-	base := strings.ToUpper(strings.TrimSuffix(c.opts.Server, "/") + collection.Prefix)
-	return strings.HasSuffix(base, "/*") || strings.HasSuffix(base, "/%2A")
-}
-
 func (c *Cache) filter(r *Request) *store.Filter {
 	f := &store.Filter{
 		Namespace: r.Namespace, Name: r.Selector.Pinned(query.NameField),
-		Selector: r.Selector, Bookmarks: r.Bookmarks, Wildcard: c.isWildcard(r.Collection), Connection: r.Connection,
+		Selector: r.Selector, Bookmarks: r.Bookmarks, Connection: r.Connection,
 	}
 	if f.Namespace == "" {
 		f.Namespace = r.Selector.Pinned(query.NamespaceField)

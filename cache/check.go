@@ -49,7 +49,7 @@ func (s *stream) noteVersion(st *store.Store, version uint64) {
 }
 
 // check asks for the cluster's current version, and acts on whatever shows that the store can't go on:
-// a rewind, after which the server would accept our watch and stay silent, or a change to the CRD.
+// a rewind, after which the server would accept our watch and stay silent, a change to the CRD, or a new workspace.
 func (s *stream) check(st *store.Store) (uint64, error) {
 	s.mu.Lock()
 	known, hasDefinition := s.knownVersionLocked(), s.loaded.definition != upstream.Definition{}
@@ -64,16 +64,19 @@ func (s *stream) check(st *store.Store) (uint64, error) {
 			return 0, err
 		}
 	}
-	answer, err := s.client.CurrentVersion(s.ctx, nil)
+	probe, err := s.client.Probe(s.ctx, nil)
 	if err != nil {
 		return 0, err
 	}
-	current := wire.ParseVersion(answer)
+	current := wire.ParseVersion(probe.ResourceVersion)
 	if current == 0 {
-		return 0, fmt.Errorf("%w: a list's version is %q", wire.ErrMalformed, answer)
+		return 0, fmt.Errorf("%w: a list's version is %q", wire.ErrMalformed, probe.ResourceVersion)
 	}
 	if current < known {
 		return 0, s.reset(st, fmt.Errorf("%w: from %d to %d", store.ErrRewound, known, current))
+	}
+	if len(probe.Items) > 0 && s.mayBeOrphaned(st) {
+		return 0, s.relistOrphan(st)
 	}
 	s.noteVersion(st, current)
 	return current, nil

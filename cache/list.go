@@ -65,7 +65,7 @@ func (c *Cache) firstPage(r *Request, v view, filter *store.Filter) (*Page, erro
 	// The server's watch cache ignores the limit of a list at version 0. Events have no watch cache.
 	paged := r.Limit > 0 && (r.ResourceVersion != "0" || r.Resource == "events")
 	// Our tokens are the server's, and we know how it writes keys only for a plain path.
-	pageable := !filter.Wildcard && !r.Selector.Uses(query.NamespaceField) && filter.Name == ""
+	pageable := !c.isWildcard(r.Collection) && !r.Selector.Uses(query.NamespaceField) && filter.Name == ""
 	scope := filter
 	if paged && pageable {
 		scope = &store.Filter{Namespace: r.Namespace}

@@ -53,6 +53,8 @@ type model struct {
 	deletions map[uint64]int
 	// bookmarks counts the times that open watches were told to send one.
 	bookmarks int
+	// recreated is the version at which the workspace was made again.
+	recreated uint64
 	changed   chan struct{}
 }
 
@@ -138,6 +140,17 @@ func (m *model) remove(names ...string) {
 	})
 }
 
+// recreate does what kcp does to a workspace that is deleted and made again: open watches hear of nothing new but bookmarks.
+func (m *model) recreate() {
+	for name := range m.state(m.current(), "") {
+		m.remove(name)
+	}
+	m.update(func() {
+		m.version++
+		m.recreated = m.version
+	})
+}
+
 // link is one party's way to the model.
 type link struct {
 	*model
@@ -214,7 +227,7 @@ type modelWatch struct {
 	ctx             context.Context
 	deadline        <-chan time.Time
 	selector        string
-	from            uint64
+	from, opened    uint64
 	next            int
 	cuts, bookmarks int
 	pending         bytes.Buffer
@@ -225,7 +238,7 @@ func (l *link) watchLocked(ctx context.Context, values url.Values) io.ReadCloser
 	seconds, _ := strconv.Atoi(values.Get("timeoutSeconds"))
 	w := &modelWatch{
 		link: l, ctx: ctx, deadline: time.After(time.Duration(seconds) * time.Second),
-		selector: values.Get("labelSelector"), cuts: l.cuts, bookmarks: l.bookmarks,
+		selector: values.Get("labelSelector"), opened: l.version, cuts: l.cuts, bookmarks: l.bookmarks,
 	}
 	if w.from, _ = strconv.ParseUint(values.Get("resourceVersion"), 10, 64); w.from < l.expired {
 		w.send("ERROR", statusGone)
@@ -277,7 +290,7 @@ func (w *modelWatch) produce() (changed <-chan struct{}, err error) {
 		step := l.writes[w.next]
 		before, after := step.before.matches(w.selector), step.after.matches(w.selector)
 		switch step.before.version = step.version; {
-		case step.version <= w.from || !before && !after:
+		case step.version <= w.from || !before && !after, w.opened < l.recreated && l.recreated < step.version:
 			continue
 		case !after:
 			w.send("DELETED", step.before.json(typeHead))

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/watchproxy/watchproxy/cache/internal/round"
 	"github.com/watchproxy/watchproxy/cache/internal/store"
@@ -194,6 +195,11 @@ func (s *stream) apply(st *store.Store, feed *upstream.Feed) error {
 		}
 		if event.Object.Type().Format != s.key.format {
 			return Miss(source.UnknownFormat)
+		}
+		if event.Type == watch.Bookmark {
+			if err := s.vetBookmark(st); err != nil {
+				return err
+			}
 		}
 		if err := st.Apply(event); err != nil {
 			return s.reset(st, err)

@@ -16,8 +16,6 @@ type Filter struct {
 	Bookmarks       bool
 	// ListedAt is the version of a list that the consumer has been given, and so has every change of.
 	ListedAt uint64
-	// Wildcard is set when keys begin with a logical cluster, and so give no short cut to a namespace.
-	Wildcard bool
 	// Connection is the same for consumers that share one.
 	Connection string
 }
@@ -42,7 +40,7 @@ type Snapshot struct {
 // scanLocked visits, in storage order, a range of objects that holds all those that the filter matches.
 func (s *Store) scanLocked(f *Filter, visit func(*wire.Object) bool) {
 	switch {
-	case f.Namespace == "" || f.Wildcard:
+	case f.Namespace == "":
 		s.objects.Ascend(visit)
 	case f.Name != "":
 		if o, held := s.objects.Get(&wire.Object{Key: f.Namespace + "/" + f.Name}); held {

@@ -97,12 +97,17 @@ func (c *Client) List(ctx context.Context, at url.Values, visit func(attempt int
 	}
 }
 
-// CurrentVersion asks for a version that is never behind the last finished write.
+// Probe asks for one object at most, and so for a version that is never behind the last finished write.
 // It sends no selector but the given one, since most make an old server scan the collection.
-func (c *Client) CurrentVersion(ctx context.Context, cheapSelector url.Values) (string, error) {
+func (c *Client) Probe(ctx context.Context, cheapSelector url.Values) (Page, error) {
 	probe := *c
 	probe.Accept, probe.Query, probe.Patience = wire.MetadataAccept, cheapSelector, min(c.Patience, shortTimeout)
-	page, err := probe.page(ctx, url.Values{"limit": {"1"}})
+	return probe.page(ctx, url.Values{"limit": {"1"}})
+}
+
+// CurrentVersion is the version of a Probe.
+func (c *Client) CurrentVersion(ctx context.Context, cheapSelector url.Values) (string, error) {
+	page, err := c.Probe(ctx, cheapSelector)
 	if err != nil {
 		return "", err
 	}

@@ -1,0 +1,50 @@
+package cache
+
+import (
+	"net/url"
+	"strings"
+
+	"github.com/watchproxy/watchproxy/cache/internal/store"
+	"github.com/watchproxy/watchproxy/internal/apipath"
+)
+
+// workspaceOf returns what follows /clusters/ in a collection's upstream URL, or "" outside kcp.
+func (c *Cache) workspaceOf(collection apipath.Collection) string {
+	base := strings.TrimSuffix(c.opts.Server, "/") + collection.Prefix
+	slash := strings.LastIndexByte(base, '/')
+	if slash < 0 || !strings.HasSuffix(base[:slash], "/clusters") {
+		return ""
+	}
+	workspace, _ := url.PathUnescape(base[slash+1:]) // it has been parsed as a URL before
+	return workspace
+}
+
+func (c *Cache) isWildcard(collection apipath.Collection) bool {
+	return c.workspaceOf(collection) == "*"
+}
+
+// mayBeOrphaned reports whether the stream's workspace may have been deleted, which empties it, and made again.
+// A path such as root:team then leads to a new logical cluster, while an open watch stays with the old one.
+func (s *stream) mayBeOrphaned(st *store.Store) bool {
+	return strings.Contains(s.cache.workspaceOf(s.client.Collection), ":") && st.Stats().Objects == 0
+}
+
+// vetBookmark keeps an orphaned watch, which still gets bookmarks, from moving the store past objects that it never heard of.
+func (s *stream) vetBookmark(st *store.Store) error {
+	if !s.mayBeOrphaned(st) {
+		return nil
+	}
+	if _, err := s.currentVersion(s.ctx, st); err != nil {
+		return s.relistOrphan(st) // the watch's position has passed the bookmark, so it can't resume
+	}
+	return nil
+}
+
+func (s *stream) relistOrphan(st *store.Store) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.store == st {
+		s.relistLocked("workspace")
+	}
+	return errRestart
+}

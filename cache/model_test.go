@@ -156,6 +156,8 @@ type link struct {
 	*model
 	// These are guarded by the model's lock.
 	down bool
+	// starting is a kcp that isn't ready, and finds nothing in any workspace.
+	starting bool
 	// cuts counts the times that the open watches were cut.
 	cuts int
 	// allowance, if it isn't negative, is the number of events that pass before the link goes down.
@@ -176,10 +178,15 @@ func (l *link) RoundTrip(r *http.Request) (*http.Response, error) {
 	switch {
 	case r.URL.Path == "/api/v1":
 		body = fmt.Sprintf(`{"resources":[{"name":%q,"kind":"Thing","namespaced":true,"verbs":["list","watch"]}]}`, l.resource)
+	case l.starting && r.URL.Path == "/readyz":
+		response.StatusCode = http.StatusInternalServerError
 	case values.Has("watch"):
 		response.Body = l.watchLocked(r.Context(), values)
 		return response, nil
 	default:
+		if l.starting {
+			values.Set("labelSelector", "nothing")
+		}
 		response.StatusCode, body = l.listLocked(values)
 	}
 	response.Body = io.NopCloser(strings.NewReader(body))

@@ -32,7 +32,8 @@ func (c *Cache) Notify(ctx context.Context, collection apipath.Collection, chang
 			continue
 		case upstream.Code(err) == http.StatusGone:
 			n.position = nil
-		case upstream.IsRefusal(err) && (!n.everAllowed || lasted > c.tuning.NotFoundTimeout):
+		case upstream.IsRefusal(err) && (!n.everAllowed || lasted > c.tuning.NotFoundTimeout),
+			upstream.Code(err) == http.StatusInternalServerError && !n.everAllowed: // as at kcp's root, outside any workspace
 			pause = costlyRefusalPause
 		}
 		backoff.Sleep(ctx, pause)

@@ -141,6 +141,9 @@ func (s *stream) tryWatch() error {
 
 // synchronize makes sure that the store is one to resume from, and lists if it isn't.
 func (s *stream) synchronize() error {
+	if err := s.vetReadiness(); err != nil {
+		return err
+	}
 	s.mu.Lock()
 	st, trusted := s.store, s.mustList != "" || s.catchUp.wanted
 	s.mu.Unlock()

@@ -23,10 +23,23 @@ func (c *Cache) isWildcard(collection apipath.Collection) bool {
 	return c.workspaceOf(collection) == "*"
 }
 
+// hasWorkspacePath reports whether kcp looks up the stream's logical cluster, from a path such as root:team, at each request.
+func (s *stream) hasWorkspacePath() bool {
+	return strings.Contains(s.cache.workspaceOf(s.client.Collection), ":")
+}
+
+// vetReadiness fails while kcp starts. It knows no paths then, and shows system:masters every workspace as empty.
+func (s *stream) vetReadiness() error {
+	if !s.hasWorkspacePath() {
+		return nil
+	}
+	return s.client.Ready(s.ctx)
+}
+
 // mayBeOrphaned reports whether the stream's workspace may have been deleted, which empties it, and made again.
-// A path such as root:team then leads to a new logical cluster, while an open watch stays with the old one.
+// Its path then leads to a new logical cluster, while an open watch stays with the old one.
 func (s *stream) mayBeOrphaned(st *store.Store) bool {
-	return strings.Contains(s.cache.workspaceOf(s.client.Collection), ":") && st.Stats().Objects == 0
+	return s.hasWorkspacePath() && st.Stats().Objects == 0
 }
 
 // vetBookmark keeps an orphaned watch, which still gets bookmarks, from moving the store past objects that it never heard of.

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus/testutil"
 )
@@ -51,6 +52,23 @@ func TestAnEmptyWorkspaceTakesBookmarksWithoutListingAgain(t *testing.T) {
 		if causes := testutil.CollectAndCount(l.counters.UpstreamLists); causes != 1 {
 			t.Errorf("the stream listed for %d causes, want only its start", causes)
 		}
+	})
+}
+
+func TestTheEmptyListOfAStartingKCPDeletesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := startLab(t, "https://kcp.example/clusters/root:team")
+		l.model.put("old", "red")
+		l.expect(`"ADDED"`, `"name":"old"`)
+		l.model.update(func() {
+			l.model.version++
+			l.model.expired, l.own.starting = l.model.version, true
+			l.own.cuts++
+		})
+		time.Sleep(10 * time.Second)
+		l.model.update(func() { l.own.starting = false })
+		l.model.put("old", "blue")
+		l.expect(`"MODIFIED"`, `"colour":"blue"`)
 	})
 }
 

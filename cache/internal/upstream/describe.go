@@ -58,6 +58,19 @@ func (c *Client) Discover(ctx context.Context) (Resource, error) {
 	return Resource{}, apierrors.NewGenericServerResponse(http.StatusNotFound, "list", c.GroupResource(), "", "", 0, false)
 }
 
+// Ready returns an error if the server says that it isn't, or doesn't answer. One that won't tell counts as ready.
+func (c *Client) Ready(ctx context.Context) error {
+	_, _, err := c.fetch(ctx, c.Prefix+"/readyz", nil, "*/*", min(c.Patience, shortTimeout))
+	switch code := Code(err); {
+	case code >= http.StatusInternalServerError:
+		return apierrors.NewServiceUnavailable("its /readyz fails")
+	case code != 0:
+		return nil
+	default:
+		return err
+	}
+}
+
 // byName reads one object with a list, because the proxy's own credential needs no "get".
 func byName(name string) url.Values { return url.Values{"fieldSelector": {"metadata.name=" + name}} }
 

@@ -27,7 +27,7 @@ done; \
 endef
 
 .DEFAULT_GOAL := help
-.PHONY: help build install test test-old mutants lint vet fuzz demo bench soak dist manifests
+.PHONY: help build install test test-old test-kcp mutants lint vet fuzz demo bench soak dist manifests
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-9s %s\n", $$1, $$2}' Makefile
@@ -46,6 +46,9 @@ test: ## Run all tests, against a real kube-apiserver that they fetch
 test-old: ## Compare answers with kube-apiserver 1.29.4 and 1.25.3
 	WATCHPROXY_TEST_KUBE_VERSION=1.29.4 go -C test test -race -count=1 ./differential/...
 	WATCHPROXY_TEST_KUBE_VERSION=1.25.3 go -C test test -race -count=1 ./differential/...
+
+test-kcp: ## Run against a real kcp, which takes minutes to build the first time
+	go -C test test -race -count=1 -timeout=30m -tags kcp ./kcp
 
 mutants: ## Break each rule of the cache in turn, and see the simulation catch it
 	go test -count=1 -tags mutants -run CatchesEachBrokenRule -v ./cache

@@ -21,6 +21,12 @@ type resource struct {
 	verbs      []string
 }
 
+// isKCPRoot recognizes a server that has APIs only inside workspaces, where no RBAC rule would mend /apis.
+func isKCPRoot(ctx context.Context, c client) bool {
+	failed := c.do(ctx, get("/apis"), nil)
+	return failed != nil && failed.code != 0 && c.do(ctx, get("/clusters/root/apis/core.kcp.io/v1alpha1"), nil) == nil
+}
+
 // checkEndpoints tries the non-resource endpoints that the consumer can't do without.
 func (e *exam) checkEndpoints(ctx context.Context, c client) {
 	if e.For == "" {

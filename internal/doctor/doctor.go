@@ -109,6 +109,10 @@ func (e *exam) run(ctx context.Context) {
 	}
 	own.timeout = e.Timeout / 3 // one API that hangs must leave time for the others
 	e.checkCredential(ctx, own)
+	if isKCPRoot(ctx, own) {
+		e.note("discovery", "This is kcp, with no workspace in the URL, so consumers name theirs. To check one, give it a context whose server ends in /clusters/WORKSPACE.")
+		return
+	}
 	consumer, ok := e.checkImpersonation(ctx, own)
 	if !ok {
 		return

@@ -27,6 +27,7 @@ const (
 	Helm         Tool = "helm"
 	Kustomize    Tool = "kustomize"
 	GolangciLint Tool = "golangci-lint"
+	KCP          Tool = "kcp"
 )
 
 const (
@@ -59,6 +60,8 @@ func releaseOf(tool Tool) (release, error) {
 		return release{tool, "5.8.1", "kustomize", "sigs.k8s.io/kustomize/kustomize/v5"}, nil
 	case GolangciLint:
 		return release{tool, "2.12.2", "golangci-lint", "github.com/golangci/golangci-lint/v2/cmd/golangci-lint"}, nil
+	case KCP:
+		return release{tool: tool, version: "0.26.0"}, nil
 	case Etcd:
 		version, err := etcdVersion()
 		return release{tool: tool, version: version}, err
@@ -115,6 +118,8 @@ func (r release) install(ctx context.Context, dir string) (string, error) {
 	case r.tool == Etcd:
 		// The distributions' etcd predates the progress requests that streaming lists need.
 		_, err = runIn(ctx, toolsModule, nil, "go", "build", "-race=false", "-o", filepath.Join(bin, "etcd"), etcdModule)
+	case r.tool == KCP:
+		err = buildKCP(ctx, r.version, dir)
 	case noMamba == nil:
 		_, err = runIn(ctx, ".", nil, "micromamba", "create", "--yes", "--quiet", "--prefix", dir, "--channel", "conda-forge", r.conda+"="+r.version)
 	case r.goPackage != "":

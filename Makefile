@@ -10,24 +10,25 @@ STAMP := -X main.version=$(VERSION)
 # Argo CD's module holds a second copy of Kubernetes, too big to build with the race detector.
 PLAIN_MODULES := $(patsubst %/go.mod,%,$(wildcard test/argocd/go.mod))
 RACE_MODULES  := . test $(filter-out test/tools $(PLAIN_MODULES),$(patsubst %/go.mod,%,$(wildcard test/*/go.mod)))
+MODULES       ?= $(RACE_MODULES) $(PLAIN_MODULES)
 
-# These analyse every dependency from source, which takes minutes in the modules of the real clients. go vet still does.
+# These analyse every dependency from source, which takes minutes in the modules of the real clients.
 DEEP_LINTERS := bodyclose,govet,staticcheck,unparam,unused
 
 # each runs a command in every module, and fails at the end if any did.
-# The race flag is in GOFLAGS so that tests, vet and lint share one build.
+# The flags are in GOFLAGS so that tests, vet and lint share one build. All builds without the race detector have those of dist, to share another.
 define each
 failed=; flags=$$(go env GOFLAGS); \
-for module in $(RACE_MODULES) $(PLAIN_MODULES); do \
-	case " $(PLAIN_MODULES) " in *" $$module "*) race=false;; *) race=true;; esac; \
+for module in $(MODULES); do \
+	case " $(PLAIN_MODULES) " in *" $$module "*) cgo=0 mode='-race=false -trimpath';; *) cgo=1 mode=-race;; esac; \
 	echo "== $@ $$module"; \
-	(cd $$module && export GOFLAGS="$$flags -race=$$race" && $(1)) || failed="$$failed $$module"; \
+	(cd $$module && export CGO_ENABLED=$$cgo GOFLAGS="$$flags $$mode" && $(1)) || failed="$$failed $$module"; \
 done; \
 [ -z "$$failed" ] || { echo "$@ failed in:$$failed" >&2; exit 1; }
 endef
 
 .DEFAULT_GOAL := help
-.PHONY: help build install test test-old test-kcp mutants lint vet fuzz demo bench soak dist manifests
+.PHONY: help build install test precompile test-old test-kcp mutants lint vet fuzz demo bench soak dist manifests
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-9s %s\n", $$1, $$2}' Makefile
@@ -42,6 +43,10 @@ test: ## Run all tests, against a real kube-apiserver that they fetch
 	CGO_ENABLED=0 go test -count=1 -vet=off -race=false -trimpath -run ConvergesOrIsTold ./cache
 	go build -race -o bin/race/watchproxy ./cmd/watchproxy
 	@export WATCHPROXY_TEST_BINARY='$(CURDIR)/bin/race/watchproxy'; $(call each,go test -count=1 -vet=off -p=3 -timeout=20m ./...)
+
+# precompile fills the build cache for the tests of MODULES.
+precompile:
+	@$(call each,go list -export -deps -test ./... >/dev/null)
 
 test-old: ## Compare answers with kube-apiserver 1.29.4 and 1.25.3
 	WATCHPROXY_TEST_KUBE_VERSION=1.29.4 go -C test test -race -count=1 ./differential/...

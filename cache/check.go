@@ -100,6 +100,9 @@ func (s *stream) compareDefinition(now upstream.Definition) error {
 // currentVersion is check, shared by the requests that wait for it.
 func (s *stream) currentVersion(ctx context.Context, st *store.Store) (uint64, error) {
 	return s.checks.Do(ctx, st, func() (uint64, error) {
+		if err := s.vetReadiness(); err != nil {
+			return 0, err
+		}
 		version, err := s.check(st)
 		if errors.Is(err, errGone) {
 			s.cache.forget(s)

@@ -23,6 +23,7 @@ func (c *Cache) Notify(ctx context.Context, collection apipath.Collection, chang
 		retry: backoff.Backoff{Max: c.tuning.MaxBackoff},
 	}
 	var refused refusals
+	unserved := backoff.Backoff{Max: costlyRefusalPause}
 	for ctx.Err() == nil {
 		err := n.follow(ctx)
 		pause := n.retry.Next(err)
@@ -32,9 +33,10 @@ func (c *Cache) Notify(ctx context.Context, collection apipath.Collection, chang
 			continue
 		case upstream.Code(err) == http.StatusGone:
 			n.position = nil
-		case upstream.IsRefusal(err) && (!n.everAllowed || lasted > c.tuning.NotFoundTimeout),
-			upstream.Code(err) == http.StatusInternalServerError && !n.everAllowed: // as at kcp's root, outside any workspace
+		case upstream.IsRefusal(err) && (!n.everAllowed || lasted > c.tuning.NotFoundTimeout):
 			pause = costlyRefusalPause
+		case upstream.Code(err) == http.StatusInternalServerError && !n.everAllowed:
+			pause = unserved.Next(err) // kcp's root, outside any workspace, answers so for ever
 		}
 		backoff.Sleep(ctx, pause)
 	}

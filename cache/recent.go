@@ -113,6 +113,9 @@ func (s *stream) fetch(ctx context.Context, r *Request) (*store.Snapshot, error)
 	client.Namespace, client.Query = r.Namespace, r.Selector.Values()
 	maps.Copy(client.Query, s.client.Query)
 	return s.fetches.Do(ctx, fetchKey{r.Namespace, r.Selector.Labels, r.Selector.Fields}, func() (*store.Snapshot, error) {
+		if s.vetReadiness() != nil {
+			return nil, Miss(source.StreamDown)
+		}
 		page, err := client.List(s.ctx, nil, nil)
 		if err != nil || s.vet(page.List) != nil {
 			return nil, Miss(source.StreamDown)

@@ -2,6 +2,7 @@ package cache
 
 import (
 	"net/url"
+	"path"
 	"strings"
 
 	"github.com/watchproxy/watchproxy/cache/internal/store"
@@ -11,11 +12,11 @@ import (
 // workspaceOf returns what follows /clusters/ in a collection's upstream URL, or "" outside kcp.
 func (c *Cache) workspaceOf(collection apipath.Collection) string {
 	base := strings.TrimSuffix(c.opts.Server, "/") + collection.Prefix
-	slash := strings.LastIndexByte(base, '/')
-	if slash < 0 || !strings.HasSuffix(base[:slash], "/clusters") {
+	parent, last := path.Split(base)
+	if !strings.HasSuffix(parent, "/clusters/") || strings.HasSuffix(parent, apipath.ClustersRoot) {
 		return ""
 	}
-	workspace, _ := url.PathUnescape(base[slash+1:]) // it has been parsed as a URL before
+	workspace, _ := url.PathUnescape(last) // it has been parsed as a URL before
 	return workspace
 }
 
@@ -29,8 +30,12 @@ func (s *stream) hasWorkspacePath() bool {
 }
 
 // vetReadiness fails while kcp starts. It knows no paths then, and shows system:masters every workspace as empty.
+// While the stream's watch is open, there has been no restart.
 func (s *stream) vetReadiness() error {
-	if !s.hasWorkspacePath() {
+	s.mu.Lock()
+	watching := s.endFeed != nil && s.contact.failure == nil
+	s.mu.Unlock()
+	if watching || !s.hasWorkspacePath() {
 		return nil
 	}
 	return s.client.Ready(s.ctx)

@@ -66,6 +66,16 @@ func TestTheEmptyListOfAStartingKCPDeletesNothing(t *testing.T) {
 			l.own.cuts++
 		})
 		time.Sleep(10 * time.Second)
+		if page, err := l.cache.List(t.Context(), l.reader.request(url.Values{})); err == nil {
+			t.Errorf("a most-recent list has %d objects", len(page.Items))
+		}
+		stream := l.cache.streams()[0]
+		if version, err := stream.currentVersion(t.Context(), stream.store); err == nil {
+			t.Errorf("version %d was believed", version)
+		}
+		if state, err := stream.fetch(t.Context(), l.reader.request(url.Values{})); err == nil {
+			t.Errorf("a new watcher would begin with %d objects", len(state.Objects))
+		}
 		l.model.update(func() { l.own.starting = false })
 		l.model.put("old", "blue")
 		l.expect(`"MODIFIED"`, `"colour":"blue"`)
@@ -83,6 +93,7 @@ func TestTheWorkspaceComesFromTheServerOrTheRequest(t *testing.T) {
 		"https://kcp.example /clusters/root:team":                  "root:team",
 		"https://kcp.example/services/apiexport/a/b/clusters/%2A ": "*",
 		"https://kcp.example/services/apiexport/a/b /clusters/*":   "*",
+		"https://proxy.example/k8s/clusters/arn:aws:eks:prod ":     "",
 		"https://cluster.example:6443 ":                            "",
 		" ":                                                        "",
 	} {

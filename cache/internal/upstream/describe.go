@@ -61,11 +61,11 @@ func (c *Client) Discover(ctx context.Context) (Resource, error) {
 // Ready returns an error if the server says that it isn't, or doesn't answer. One that won't tell counts as ready.
 func (c *Client) Ready(ctx context.Context) error {
 	_, _, err := c.fetch(ctx, c.Prefix+"/readyz", nil, "*/*", min(c.Patience, shortTimeout))
-	switch code := Code(err); {
-	case code >= http.StatusInternalServerError:
-		return apierrors.NewServiceUnavailable("its /readyz fails")
-	case code != 0:
+	switch {
+	case err == nil || !IsPassing(err):
 		return nil
+	case Code(err) == http.StatusInternalServerError:
+		return apierrors.NewServiceUnavailable("its /readyz fails")
 	default:
 		return err
 	}

@@ -23,7 +23,8 @@ func TestFivePagedMostRecentListsOf5000ObjectsHaveTheLastWriteAndPullLittle(t *t
 
 	wantOrigins := []string{shared}
 	if oldServer {
-		wantOrigins = []string{"forward/not-current", "forward/foreign-page"}
+		// It sends the bookmark only if another test happens to write this resource.
+		wantOrigins = append(wantOrigins, "forward/not-current", "forward/foreign-page")
 	}
 	for round := range 5 {
 		name := fmt.Sprint("written-", round)

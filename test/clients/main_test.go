@@ -25,6 +25,8 @@ type rig struct {
 	direct          *bed.Client
 	user            bed.User
 	namespace, path string
+	// bridges is how many watches may begin before their stream's history, and so on the client's credential.
+	bridges int
 }
 
 func start(t *testing.T) rig {
@@ -43,9 +45,13 @@ func start(t *testing.T) rig {
 func (r rig) expectShared(t *testing.T, resource string, watches, streams int) {
 	t.Helper()
 	bed.WaitFor(t, "the clients' watches of "+resource, watches, func() int { return r.front.OpenWatches(resource) })
+	dedicated := relay.Watches(resource).And(relay.Token(r.user.Token))
+	bed.WaitFor(t, "open dedicated watches of "+resource, 0, func() int {
+		return r.link.Count(dedicated.And(func(watch relay.Request) bool { return watch.Open }))
+	})
 	bed.WaitFor(t, "upstream watches of "+resource, streams, func() int { return r.link.OpenWatches(resource) })
-	if own := r.link.Count(relay.Watches(resource).And(relay.Token(r.user.Token))); own > 0 {
-		t.Errorf("%d watches of %s went upstream with the client's credential", own, resource)
+	if own := r.link.Count(dedicated); own > r.bridges {
+		t.Errorf("%d watches of %s went upstream with the client's credential, want at most %d", own, resource, r.bridges)
 	}
 }
 

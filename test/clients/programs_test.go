@@ -1,11 +1,14 @@
 package clients_test
 
 import (
+	"net/http"
 	"os/exec"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/watchproxy/watchproxy/test/bed"
+	"github.com/watchproxy/watchproxy/test/bed/relay"
 )
 
 // expectProgramsFollow runs two copies of a program that prints a line for each event, beginning with its type and name.
@@ -38,6 +41,18 @@ func TestKubectlGetWatchSharesATableWatch(t *testing.T) {
 	t.Parallel()
 	r := start(t)
 	kubectl := bed.NewKubectl(t, r.front.Endpoint, r.user)
+	// The stream's own list comes after kubectl's, which is forwarded. Any write between the two
+	// leaves kubectl before the stream's history, which it must then reach. On a busy cluster that is the rule.
+	r.bridges = 2
+	var write sync.Once
+	r.link.Use(func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+			if asked := relay.Describe(request); relay.FullLists("configmaps")(asked) && !relay.Token(r.user.Token)(asked) {
+				write.Do(func() { r.direct.NewNamespace() })
+			}
+			next.ServeHTTP(w, request)
+		})
+	})
 	output := r.expectProgramsFollow(t, func() *exec.Cmd {
 		return kubectl.Command("get", "configmaps", "--namespace", r.namespace, "--watch", "--output-watch-events", "--show-labels")
 	})

@@ -23,9 +23,9 @@ import (
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/metrics"
 	"github.com/watchproxy/watchproxy/internal/query"
-	"github.com/watchproxy/watchproxy/internal/settings"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
+	"github.com/watchproxy/watchproxy/settings"
 )
 
 // Options describe one cluster.
@@ -144,7 +144,7 @@ func (c *Cache) spawn(task func()) {
 func (c *Cache) client(transport http.RoundTripper, collection apipath.Collection, accept string) *upstream.Client {
 	return &upstream.Client{
 		Transport: transport, Collection: collection, Accept: accept,
-		Wildcard: c.isWildcard(collection), Patience: c.tuning.SilenceTimeout,
+		Wildcard: c.isWildcard(collection), SilenceTimeout: c.tuning.SilenceTimeout,
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/watchproxy/watchproxy/cache/internal/store"
 	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -60,7 +61,7 @@ func (s *stream) check(st *store.Store) (uint64, error) {
 		if err == nil {
 			err = s.compareDefinition(definition)
 		}
-		if err != nil && !upstream.IsRefusal(err) {
+		if err != nil && !kubeclient.IsRefusal(err) {
 			return 0, err
 		}
 	}

@@ -15,8 +15,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/backoff"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
@@ -184,7 +184,7 @@ func (c *consumer) watch(ctx context.Context, index int, values url.Values) {
 	c.note("  consumer %d is told: %v", c.id, err)
 	if unordered || apierrors.IsResourceExpired(err) {
 		c.startAgain()
-	} else if !errors.Is(err, context.Canceled) && upstream.Code(err) == 0 {
+	} else if !errors.Is(err, context.Canceled) && kubeclient.Code(err) == 0 {
 		c.fail("consumer %d's watch ended with %v", c.id, err)
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -123,9 +124,9 @@ func (s *stream) noteFailure(verb string, err error) (pause time.Duration, verdi
 	}
 	refused := c.refusals.note(err, now)
 	c.failure, c.fault, pause = err, s.explain(verb, err), s.retry.Next(err)
-	c.wentDead = c.wentDead || accepted && upstream.Code(err) == 0 && c.fault.Kind == diagnosis.Timeout
+	c.wentDead = c.wentDead || accepted && kubeclient.Code(err) == 0 && c.fault.Kind == diagnosis.Timeout
 
-	switch code := upstream.Code(err); {
+	switch code := kubeclient.Code(err); {
 	case errors.Is(err, errReset):
 		return pause, nil // requests wait for the list that follows
 	case code == http.StatusGone && verb == "watch":
@@ -145,7 +146,7 @@ func (s *stream) noteFailure(verb string, err error) (pause time.Duration, verdi
 	}
 
 	if verdict = s.verdictLocked(err, refused); verdict != nil {
-		cheap := upstream.IsRefusal(err) || errors.Is(err, Miss(source.CacheFull)) // which waits for room besides
+		cheap := kubeclient.IsRefusal(err) || errors.Is(err, Miss(source.CacheFull)) // which waits for room besides
 		if pause = cheapRefusalPause; !cheap || !s.demanded.Load() {
 			pause = costlyRefusalPause
 		}
@@ -164,7 +165,7 @@ func (s *stream) noteFailure(verb string, err error) (pause time.Duration, verdi
 
 // verdictLocked decides whether a failure is to be believed.
 func (s *stream) verdictLocked(err error, refused time.Duration) error {
-	code := upstream.Code(err)
+	code := kubeclient.Code(err)
 	if miss, ok := errors.AsType[Miss](err); ok {
 		return miss
 	}
@@ -173,7 +174,7 @@ func (s *stream) verdictLocked(err error, refused time.Duration) error {
 		return Miss(source.UnknownFormat)
 	case code == http.StatusMethodNotAllowed:
 		return Miss(source.Unwatchable)
-	case !upstream.IsRefusal(err):
+	case !kubeclient.IsRefusal(err):
 		return nil
 	case s.store != nil && s.contact.watched && refused < s.cache.tuning.NotFoundTimeout:
 		return nil
@@ -247,7 +248,7 @@ func (s *stream) view() (view, error) {
 	switch {
 	case c.refusal != nil:
 		return view{}, c.refusal
-	case s.store == nil || s.isStaleLocked(time.Now()) || upstream.Code(c.failure) == http.StatusNotFound:
+	case s.store == nil || s.isStaleLocked(time.Now()) || kubeclient.Code(c.failure) == http.StatusNotFound:
 		return view{}, Miss(source.StreamDown)
 	}
 	return view{store: s.store, loaded: s.loaded, outOfContact: c.failure != nil, lastContact: c.last}, nil
@@ -291,7 +292,7 @@ func (s *stream) doubts(code int) *diagnosis.Fault {
 	case code == http.StatusNotFound:
 		s.restartLocked() // to find out whether it lasts
 		return s.explain("list", apierrors.NewServiceUnavailable("the cluster answers 404 for a resource that it has just served, as a server does while it starts"))
-	case upstream.IsRefusal(failure), s.contact.fault != nil && failure != nil && s.contact.fault.Kind == diagnosis.Refused:
+	case kubeclient.IsRefusal(failure), s.contact.fault != nil && failure != nil && s.contact.fault.Kind == diagnosis.Refused:
 		return s.contact.fault
 	default:
 		return nil

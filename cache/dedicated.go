@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
@@ -62,11 +63,11 @@ func (w *Watcher) openDedicated(why Miss) (feed, error) {
 	}
 
 	err := d.connect()
-	switch code := upstream.Code(err); {
+	switch code := kubeclient.Code(err); {
 	case code == http.StatusGone:
 		w.Encoding = r.Preference.Encoding
 		return endedFeed{d.noteExpired(err)}, nil
-	case err != nil && upstream.IsPassing(err) && code != http.StatusInternalServerError: // which a malformed version gets
+	case err != nil && kubeclient.IsTransient(err) && code != http.StatusInternalServerError: // which a malformed version gets
 		return nil, err
 	case err != nil:
 		return nil, why
@@ -89,7 +90,7 @@ func (d *dedicatedFeed) findStart() (state upstream.Page, err error) {
 		version = state.ResourceVersion
 	}
 	switch {
-	case err != nil && upstream.IsPassing(err):
+	case err != nil && kubeclient.IsTransient(err):
 		return state, err
 	case version != "" && version != "0":
 		d.position, d.proven = upstream.At(version), true
@@ -190,7 +191,7 @@ func (d *dedicatedFeed) next() (wire.Event, error) {
 		if current := wire.ParseVersion(answer); current != 0 && current < version {
 			return wire.Event{}, aheadOfCluster(version, current)
 		}
-		if err != nil && upstream.IsPassing(err) {
+		if err != nil && kubeclient.IsTransient(err) {
 			return wire.Event{}, err
 		}
 	}
@@ -211,7 +212,7 @@ func (d *dedicatedFeed) getOver(err error) error {
 	switch {
 	case d.watcher.ctx.Err() != nil:
 		return context.Cause(d.watcher.ctx)
-	case upstream.Code(err) == http.StatusGone:
+	case kubeclient.Code(err) == http.StatusGone:
 		return d.noteExpired(err)
 	case !d.resumable() && (d.delivered || !d.watcher.request.WantsState()):
 		return errPartialState

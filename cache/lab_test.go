@@ -13,7 +13,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/watchproxy/watchproxy/internal/metrics"
-	"github.com/watchproxy/watchproxy/internal/settings"
+	"github.com/watchproxy/watchproxy/settings"
 )
 
 // lab is one cache with one watcher, in front of the model. It belongs in a synctest bubble.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/watchproxy/watchproxy/cache/internal/store"
 	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -126,7 +127,7 @@ func (s *stream) redescribe(cause string) (upstream.Definition, error) {
 		return upstream.Definition{}, nil
 	}
 	definition, err := s.client.Definition(s.ctx)
-	if err != nil && !upstream.IsRefusal(err) {
+	if err != nil && !kubeclient.IsRefusal(err) {
 		return definition, err
 	}
 	if cause == "start" && time.Since(s.resource.described) < time.Second {

@@ -11,6 +11,7 @@ import (
 	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/backoff"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -31,11 +32,11 @@ func (c *Cache) Notify(ctx context.Context, collection apipath.Collection, chang
 		switch {
 		case errors.Is(err, upstream.ErrOver):
 			continue
-		case upstream.Code(err) == http.StatusGone:
+		case kubeclient.Code(err) == http.StatusGone:
 			n.position = nil
-		case upstream.IsRefusal(err) && (!n.everAllowed || lasted > c.tuning.NotFoundTimeout):
+		case kubeclient.IsRefusal(err) && (!n.everAllowed || lasted > c.tuning.NotFoundTimeout):
 			pause = costlyRefusalPause
-		case upstream.Code(err) == http.StatusInternalServerError && !n.everAllowed:
+		case kubeclient.Code(err) == http.StatusInternalServerError && !n.everAllowed:
 			pause = unserved.Next(err) // kcp's root, outside any workspace, answers so for ever
 		}
 		backoff.Sleep(ctx, pause)

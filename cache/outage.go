@@ -9,9 +9,9 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -20,7 +20,7 @@ type refusals struct{ since time.Time }
 
 // note returns how long the run has lasted, which is zero if err is no refusal.
 func (r *refusals) note(err error, now time.Time) time.Duration {
-	if !upstream.IsRefusal(err) {
+	if !kubeclient.IsRefusal(err) {
 		r.since = time.Time{}
 		return 0
 	}
@@ -31,7 +31,7 @@ func (r *refusals) note(err error, now time.Time) time.Duration {
 }
 
 // isAnswer reports whether a failure is the cluster's own word, and not that of the way there.
-func isAnswer(err error) bool { return upstream.Code(err) != 0 || errors.Is(err, wire.ErrMalformed) }
+func isAnswer(err error) bool { return kubeclient.Code(err) != 0 || errors.Is(err, wire.ErrMalformed) }
 
 // outage is a run of failures on a consumer's own credential.
 type outage struct {
@@ -59,12 +59,12 @@ func (o *outage) waitOut(err error) error {
 	refused := o.refusals.note(err, now)
 	tuning := &w.cache.tuning
 	attempt := diagnosis.Attempt{Cluster: w.cache.opts.Cluster, Verb: "watch", Resource: w.request.GroupResource(), Namespace: w.request.Namespace}
-	switch code := upstream.Code(err); {
+	switch code := kubeclient.Code(err); {
 	case code == http.StatusUnauthorized, refused > tuning.NotFoundTimeout:
 		return io.EOF // the consumer comes back, with a fresh token if it has one, and gets the cluster's answer
 	case errors.Is(err, wire.ErrMalformed):
 		return apierrors.NewInternalError(diagnosis.Of(attempt, err))
-	case !upstream.IsPassing(err) && !upstream.IsRefusal(err):
+	case !kubeclient.IsTransient(err) && !kubeclient.IsRefusal(err):
 		return err
 	case tuning.MaxStaleness > 0 && now.Sub(o.began) > tuning.MaxStaleness:
 		return staleError(now.Sub(o.began), diagnosis.Of(attempt, err))

@@ -14,6 +14,7 @@ import (
 	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/backoff"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -105,7 +106,7 @@ func (w *Watcher) openPolled() (feed, error) {
 	f := &pollFeed{watcher: w, client: w.cache.consumerClient(r), outage: w.newOutage()}
 	page, err := f.client.List(w.ctx, nil, nil)
 	if err != nil {
-		if !upstream.IsPassing(err) {
+		if !kubeclient.IsTransient(err) {
 			err = Miss(source.Polled)
 		}
 		return nil, err

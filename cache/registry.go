@@ -12,6 +12,7 @@ import (
 
 	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/apipath"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
@@ -104,10 +105,10 @@ func (res *resource) keyFor(r *Request) (streamKey, error) {
 func (c *Cache) hold(ctx context.Context, r *Request) (*stream, error) {
 	for {
 		res, err := c.describe(ctx, r.Collection)
-		switch code := upstream.Code(err); {
+		switch code := kubeclient.Code(err); {
 		case code == http.StatusNotFound:
 			return nil, Miss(source.UnknownResource)
-		case upstream.IsRefusal(err):
+		case kubeclient.IsRefusal(err):
 			return nil, Miss(source.ProxyNotAllowed)
 		case err != nil:
 			return nil, Miss(source.StreamDown)

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/watchproxy/watchproxy/internal/status"
 	"github.com/watchproxy/watchproxy/internal/wire"
+	"github.com/watchproxy/watchproxy/status"
 )
 
 // Report describes the streams, and counts the events that have come from upstream.

@@ -18,7 +18,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/watchproxy/watchproxy/internal/metrics"
-	"github.com/watchproxy/watchproxy/internal/settings"
+	"github.com/watchproxy/watchproxy/settings"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -18,6 +18,7 @@ import (
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/source"
 )
 
@@ -133,7 +134,7 @@ func (s *stream) tryWatch() error {
 	if err == nil {
 		feed.Close()
 	}
-	if s.tryWatchFirst = err != nil && upstream.Code(err) != http.StatusGone; s.tryWatchFirst {
+	if s.tryWatchFirst = err != nil && kubeclient.Code(err) != http.StatusGone; s.tryWatchFirst {
 		return err
 	}
 	return nil

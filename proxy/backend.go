@@ -12,11 +12,11 @@ import (
 	"github.com/watchproxy/watchproxy/cache"
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
-	"github.com/watchproxy/watchproxy/internal/identity"
-	"github.com/watchproxy/watchproxy/internal/settings"
 	"github.com/watchproxy/watchproxy/proxy/internal/access"
 	"github.com/watchproxy/watchproxy/proxy/internal/health"
+	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 	"github.com/watchproxy/watchproxy/proxy/internal/writeloop"
+	"github.com/watchproxy/watchproxy/settings"
 	"github.com/watchproxy/watchproxy/shim"
 )
 
@@ -65,9 +65,9 @@ func (p *Proxy) startBackend(member Member, predecessor *backend) *backend {
 		log.Warn().Msg("Secrets will be held in memory: --no-cache replaces its default, so name secrets there too to keep them out")
 	}
 	b.health = health.NewMonitor(c, b.Settings.Streams, b.faults)
-	own := b.health.Observe(c.Own())
+	own := b.health.Observe(c.AsProxy())
 	b.identifier = identity.Identifier{
-		Cluster: b.Name, Bare: b.health.Observe(c.Bare()), Own: own, OwnImpersonates: c.Impersonates,
+		Cluster: b.Name, Bare: b.health.Observe(c.NoCredential()), Own: own, OwnImpersonates: c.Impersonates,
 		Tokens: p.opts.Tokens, AllowAnonymous: p.opts.Settings.AnonymousAuth,
 	}
 	b.names, b.unshared = identity.NewNames(), newUnshared()

@@ -11,9 +11,9 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/watchproxy/watchproxy/internal/identity"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/proxy/internal/classify"
+	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 )
 
 // exchange is one request and its answer. As a ResponseWriter it labels,

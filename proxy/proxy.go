@@ -14,12 +14,12 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/watchproxy/watchproxy/cache"
-	"github.com/watchproxy/watchproxy/internal/cluster"
+	"github.com/watchproxy/watchproxy/cluster"
 	"github.com/watchproxy/watchproxy/internal/metrics"
-	"github.com/watchproxy/watchproxy/internal/settings"
 	"github.com/watchproxy/watchproxy/internal/token"
 	"github.com/watchproxy/watchproxy/proxy/internal/cors"
 	"github.com/watchproxy/watchproxy/proxy/internal/forward"
+	"github.com/watchproxy/watchproxy/settings"
 	"github.com/watchproxy/watchproxy/shim"
 )
 

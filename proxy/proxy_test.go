@@ -15,10 +15,10 @@ import (
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/watchproxy/watchproxy/internal/cluster"
+	"github.com/watchproxy/watchproxy/cluster"
 	"github.com/watchproxy/watchproxy/internal/metrics"
-	"github.com/watchproxy/watchproxy/internal/settings"
 	"github.com/watchproxy/watchproxy/proxy/internal/forward"
+	"github.com/watchproxy/watchproxy/settings"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchproxy/watchproxy/internal/source"
-	"github.com/watchproxy/watchproxy/internal/status"
+	"github.com/watchproxy/watchproxy/status"
 )
 
 // Report is the proxy's state. Version and Started are left for the caller.

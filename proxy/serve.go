@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"net/http"
 
-	"github.com/watchproxy/watchproxy/internal/cluster"
+	"github.com/watchproxy/watchproxy/cluster"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/proxy/internal/classify"
 )

@@ -15,8 +15,8 @@ import (
 
 	"github.com/watchproxy/watchproxy/cache"
 	"github.com/watchproxy/watchproxy/internal/backoff"
-	"github.com/watchproxy/watchproxy/internal/settings"
 	"github.com/watchproxy/watchproxy/proxy/internal/forward"
+	"github.com/watchproxy/watchproxy/settings"
 )
 
 // The causes for which the proxy ends a watch cleanly, with a last bookmark.

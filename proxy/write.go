@@ -10,10 +10,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/watchproxy/watchproxy/internal/settings"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/proxy/internal/writeloop"
+	"github.com/watchproxy/watchproxy/settings"
 )
 
 // write forwards a write, and watches out for a loop of them.

@@ -12,8 +12,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/watchproxy/watchproxy/internal/metrics"
-	"github.com/watchproxy/watchproxy/internal/settings"
 	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/settings"
 	"github.com/watchproxy/watchproxy/shim/internal/upstream"
 )
 

@@ -8,8 +8,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/watchproxy/watchproxy/internal/settings"
 	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/settings"
 )
 
 var fillable = []string{"/version", "/version/", "/healthz", "/livez/ping", "/readyz", "/api", "/api/v1", "/apis", "/openapi/v2", "/openapi/v3", "/openapi/v3/apis/example.com/v1"}

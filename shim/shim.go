@@ -15,10 +15,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchproxy/watchproxy/internal/metrics"
-	"github.com/watchproxy/watchproxy/internal/settings"
-	"github.com/watchproxy/watchproxy/internal/status"
+	"github.com/watchproxy/watchproxy/settings"
 	"github.com/watchproxy/watchproxy/shim/internal/openapi"
 	"github.com/watchproxy/watchproxy/shim/internal/unlistable"
+	"github.com/watchproxy/watchproxy/status"
 )
 
 // Options describe one cluster.

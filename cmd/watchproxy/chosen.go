@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/watchproxy/watchproxy/internal/cluster"
-	"github.com/watchproxy/watchproxy/internal/config"
+	"github.com/watchproxy/watchproxy/cluster"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
 )
 
 // loadChosen returns the clusters that a command is about. A proxy serves all of --kubeconfig-dir,

@@ -9,12 +9,12 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
-	"github.com/watchproxy/watchproxy/internal/cluster"
-	"github.com/watchproxy/watchproxy/internal/config"
-	"github.com/watchproxy/watchproxy/internal/doctor"
-	"github.com/watchproxy/watchproxy/internal/logging"
+	"github.com/watchproxy/watchproxy/cluster"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/doctor"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/logging"
 	"github.com/watchproxy/watchproxy/internal/metrics"
-	"github.com/watchproxy/watchproxy/internal/settings"
+	"github.com/watchproxy/watchproxy/settings"
 	"github.com/watchproxy/watchproxy/shim"
 )
 
@@ -81,5 +81,5 @@ func runDoctor(cmd *cobra.Command, flags *config.CommandLine, checks doctor.Opti
 }
 
 func newShim(c *cluster.Cluster, s settings.Cluster) doctor.Shim {
-	return shim.New(shim.Options{Cluster: c.Name(), Identity: c.Identity(), Settings: s, Own: c.Own(), Log: zerolog.Nop(), Metrics: metrics.New(nil)})
+	return shim.New(shim.Options{Cluster: c.Name(), Identity: c.Identity(), Settings: s, Own: c.AsProxy(), Log: zerolog.Nop(), Metrics: metrics.New(nil)})
 }

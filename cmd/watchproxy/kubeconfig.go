@@ -8,12 +8,12 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/consumer"
-	"github.com/watchproxy/watchproxy/internal/config"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/clientconfig"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
 )
 
 func newKubeconfigCommand(flags *config.CommandLine) *cobra.Command {
-	request := consumer.Request{Format: consumer.FormatKubeconfig}
+	request := clientconfig.Request{Format: clientconfig.FormatKubeconfig}
 	cmd := &cobra.Command{
 		Use:   "kubeconfig",
 		Short: "Print what a consumer needs to use the proxy",
@@ -59,7 +59,7 @@ Run it with the proxy's --config or --state-dir. It needs no running proxy.`,
 		},
 	}
 	set := cmd.Flags()
-	set.Var(config.Choice(&request.Format, consumer.FormatKubeconfig, consumer.FormatArgoCD, consumer.FormatFlux), "format", "what to print")
+	set.Var(config.Choice(&request.Format, clientconfig.FormatKubeconfig, clientconfig.FormatArgoCD, clientconfig.FormatFlux), "format", "what to print")
 	set.StringVar(&request.Server, "server", "", "the proxy's `URL` as the consumer reaches it (default: from --listen)")
 	set.StringVarP(&request.Namespace, "namespace", "n", "", "the `NAMESPACE` of the Secrets (default: argocd, flux-system), or of a kubeconfig's contexts")
 	set.StringVar(&request.User, "as", "", "issue a token that has the rights of this `USER`")
@@ -70,7 +70,7 @@ Run it with the proxy's --config or --state-dir. It needs no running proxy.`,
 	return cmd
 }
 
-func checkRequest(r consumer.Request, given func(flag string) bool) error {
+func checkRequest(r clientconfig.Request, given func(flag string) bool) error {
 	switch {
 	case given("as") && r.AsProxy:
 		return errors.New("--as and --as-proxy exclude each other; give one")

@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/watchproxy/watchproxy/internal/config"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
 )
 
 func main() {

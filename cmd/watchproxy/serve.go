@@ -3,9 +3,9 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/logging"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/server"
-	"github.com/watchproxy/watchproxy/internal/config"
-	"github.com/watchproxy/watchproxy/internal/logging"
 )
 
 func newServeCommand(flags *config.CommandLine) *cobra.Command {

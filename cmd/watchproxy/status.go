@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/consumer"
-	"github.com/watchproxy/watchproxy/internal/config"
-	"github.com/watchproxy/watchproxy/internal/statusview"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/clientconfig"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/statusview"
 )
 
 func newStatusCommand(flags *config.CommandLine) *cobra.Command {
@@ -40,7 +40,7 @@ func newStatusCommand(flags *config.CommandLine) *cobra.Command {
 			if cmd.Flags().Changed("context") { // a cluster's name is its context's
 				filter.Clusters = append(filter.Clusters, options.Contexts...)
 			}
-			report, err := statusview.Fetch(cmd.Context(), consumer.LocalAddress(options.AdminListen))
+			report, err := statusview.Fetch(cmd.Context(), clientconfig.LocalAddress(options.AdminListen))
 			if err != nil {
 				return err
 			}

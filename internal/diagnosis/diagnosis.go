@@ -10,10 +10,12 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchproxy/watchproxy/status"
 )
 
 // Kind is a class of fault. The values appear in /status and in doctor's JSON.
-type Kind string
+type Kind = status.FaultKind
 
 // The kinds of fault.
 const (
@@ -65,29 +67,7 @@ func (a Attempt) action() string {
 }
 
 // Fault is a failure, explained.
-type Fault struct {
-	Kind     Kind   `json:"kind"`
-	Cluster  string `json:"cluster"`
-	Identity string `json:"identity,omitempty"`
-	// Cause says what was tried and what went wrong.
-	Cause string `json:"cause"`
-	Cure  string `json:"cure"`
-	// Manifest is YAML that mends an RBAC fault.
-	Manifest string `json:"manifest,omitempty"`
-}
-
-// Error is one line: cluster, identity, verb and resource, cause, cure.
-func (f *Fault) Error() string {
-	line := fmt.Sprintf("cluster %q", f.Cluster)
-	if f.Identity != "" {
-		line += ", as " + f.Identity
-	}
-	line += ": " + f.Cause
-	if f.Cure != "" {
-		line += ". " + f.Cure
-	}
-	return oneLine(line)
-}
+type Fault = status.Fault
 
 // Problem is an error from code that knows cause and cure, but not what was being tried.
 type Problem struct {

@@ -2,8 +2,6 @@ package upstream
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
@@ -13,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
+	"github.com/watchproxy/watchproxy/internal/grace"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -29,12 +29,7 @@ type Resource struct {
 }
 
 func getJSON[T any](ctx context.Context, c *Client, path string, query url.Values, accept string) (T, error) {
-	var answer T
-	document, _, err := c.fetch(ctx, path, query, accept, min(c.Patience, shortTimeout))
-	if err == nil && json.Unmarshal(document, &answer) != nil {
-		err = fmt.Errorf("%w from %s", wire.ErrMalformed, path)
-	}
-	return answer, err
+	return kubeclient.JSON[T](c.short(), kubeclient.NewGet(ctx, path, query, accept))
 }
 
 // Discover looks the resource up in discovery. One that isn't there is a 404.
@@ -60,15 +55,7 @@ func (c *Client) Discover(ctx context.Context) (Resource, error) {
 
 // Ready returns an error if the server says that it isn't, or doesn't answer. One that won't tell counts as ready.
 func (c *Client) Ready(ctx context.Context) error {
-	_, _, err := c.fetch(ctx, c.Prefix+"/readyz", nil, "*/*", min(c.Patience, shortTimeout))
-	switch {
-	case err == nil || !IsPassing(err):
-		return nil
-	case Code(err) == http.StatusInternalServerError:
-		return apierrors.NewServiceUnavailable("its /readyz fails")
-	default:
-		return err
-	}
+	return grace.Timer{}.CheckReady(ctx, c.short(), c.Prefix)
 }
 
 // byName reads one object with a list, because the proxy's own credential needs no "get".
@@ -91,11 +78,11 @@ func (c *Client) MayBeAggregated(ctx context.Context, resource Resource) (bool, 
 	if err == nil {
 		return len(list.Items) > 0 && list.Items[0].Spec.Service != nil, nil
 	}
-	if IsRefusal(err) && !resource.Custom {
+	if kubeclient.IsRefusal(err) && !resource.Custom {
 		// Whoever may read discovery can see whether the server aggregates at all.
 		_, err = getJSON[metav1.APIResourceList](ctx, c, registry, nil, string(wire.JSON))
 	}
-	if IsRefusal(err) {
+	if kubeclient.IsRefusal(err) {
 		return false, nil
 	}
 	return true, err

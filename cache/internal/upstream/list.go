@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -24,7 +25,8 @@ type Page struct {
 }
 
 func (c *Client) page(ctx context.Context, query url.Values) (Page, error) {
-	document, header, err := c.fetch(ctx, c.Path(), c.queryWith(query), wire.ListAccept(c.Accept), c.Patience)
+	request := kubeclient.NewGet(ctx, c.Path(), c.queryWith(query), wire.ListAccept(c.Accept))
+	document, header, err := c.http(c.SilenceTimeout).Read(request)
 	if err != nil {
 		return Page{}, err
 	}
@@ -91,7 +93,7 @@ func (c *Client) List(ctx context.Context, at url.Values, visit func(attempt int
 				return whole, nil
 			}
 		}
-		if Code(err) != http.StatusGone || len(at) > 0 {
+		if kubeclient.Code(err) != http.StatusGone || len(at) > 0 {
 			return Page{}, err
 		}
 	}
@@ -101,7 +103,7 @@ func (c *Client) List(ctx context.Context, at url.Values, visit func(attempt int
 // It sends no selector but the given one, since most make an old server scan the collection.
 func (c *Client) Probe(ctx context.Context, cheapSelector url.Values) (Page, error) {
 	probe := *c
-	probe.Accept, probe.Query, probe.Patience = wire.MetadataAccept, cheapSelector, min(c.Patience, shortTimeout)
+	probe.Accept, probe.Query, probe.SilenceTimeout = wire.MetadataAccept, cheapSelector, min(c.SilenceTimeout, shortTimeout)
 	return probe.page(ctx, url.Values{"limit": {"1"}})
 }
 

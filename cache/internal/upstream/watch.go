@@ -14,7 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/watchproxy/watchproxy/internal/apipath"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -95,7 +95,6 @@ type Feed struct {
 	position       *Position
 	versionsRepeat bool
 	timeout        time.Duration
-	guard          *guard
 	body           io.Closer
 	events         *wire.EventReader
 }
@@ -110,18 +109,17 @@ func (c *Client) Watch(ctx context.Context, from *Position, timeout time.Duratio
 		timeout = timeout.Truncate(time.Second)
 		query.Set("timeoutSeconds", strconv.Itoa(int(timeout/time.Second)))
 	}
-	guard := newGuard(ctx, c.Patience)
-	request := apipath.NewGet(guard.ctx, c.Path(), c.queryWith(query), c.Accept)
+	request := kubeclient.NewGet(ctx, c.Path(), c.queryWith(query), c.Accept)
 	request.Close = from.headless // retires the connection, should it swallow this request too
 	asked := time.Now()
-	response, err := c.send(request) //nolint:bodyclose // the feed owns it
-	if from.headless = errors.Is(guard.explain(err), errSilent); err != nil {
-		defer guard.close()
-		return nil, guard.explain(err)
+	response, err := c.http(c.SilenceTimeout).Do(request) //nolint:bodyclose // the feed owns it
+	from.headless = errors.Is(err, kubeclient.ErrSilent)
+	if err != nil {
+		return nil, err
 	}
 	feed := &Feed{
 		Warnings: response.Header.Values("Warning"), Opened: time.Now(),
-		position: from, versionsRepeat: c.VersionsRepeat(), guard: guard, body: response.Body,
+		position: from, versionsRepeat: c.VersionsRepeat(), body: response.Body,
 	}
 	// The server's clock started before its headers came.
 	feed.timeout = timeout - feed.Opened.Sub(asked)
@@ -130,7 +128,7 @@ func (c *Client) Watch(ctx context.Context, from *Position, timeout time.Duratio
 		feed.Close()
 		return nil, err
 	}
-	feed.Encoding, feed.events = decoder.Encoding, decoder.Events(guard.reader(response.Body))
+	feed.Encoding, feed.events = decoder.Encoding, decoder.Events(response.Body)
 	return feed, nil
 }
 
@@ -139,7 +137,7 @@ func (f *Feed) Next() (wire.Event, error) {
 	for {
 		event, err := f.events.Next()
 		switch {
-		case errors.Is(f.guard.explain(err), errSilent), errors.Is(err, io.EOF) && time.Since(f.Opened) >= f.timeout:
+		case errors.Is(err, kubeclient.ErrSilent), errors.Is(err, io.EOF) && time.Since(f.Opened) >= f.timeout:
 			return event, ErrOver
 		case errors.Is(err, io.EOF):
 			return event, ErrEndedEarly
@@ -158,6 +156,5 @@ func (f *Feed) Next() (wire.Event, error) {
 
 // Close ends the watch.
 func (f *Feed) Close() {
-	f.guard.close()
 	_ = f.body.Close()
 }

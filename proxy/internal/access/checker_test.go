@@ -16,8 +16,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/watchproxy/watchproxy/internal/identity"
-	"github.com/watchproxy/watchproxy/internal/settings"
+	"github.com/watchproxy/watchproxy/proxy/internal/identity"
+	"github.com/watchproxy/watchproxy/settings"
 )
 
 // rig is a checker with the default settings, and the cluster that it asks.

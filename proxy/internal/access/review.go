@@ -14,9 +14,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
-	"github.com/watchproxy/watchproxy/internal/identity"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/wire"
+	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 )
 
 // Verdict is the outcome of a check.
@@ -85,7 +86,7 @@ func (q *Question) review(ctx context.Context) (verdict Verdict, answered bool) 
 		TypeMeta: metav1.TypeMeta{APIVersion: groupVersion, Kind: "SelfSubjectAccessReview"},
 		Spec:     authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: q.attributes()},
 	})
-	response, err := q.Consumer.RoundTrip(apipath.NewPost(ctx, q.Prefix+"/apis/"+groupVersion+"/selfsubjectaccessreviews", body))
+	response, err := q.Consumer.RoundTrip(kubeclient.NewPost(ctx, q.Prefix+"/apis/"+groupVersion+"/selfsubjectaccessreviews", body))
 	if err != nil {
 		return Unknown, true
 	}
@@ -117,7 +118,7 @@ func (q *Question) try(ctx context.Context) Verdict {
 		values.Set("limit", "1")
 		accept = wire.ListAccept(accept)
 	}
-	response, err := q.Consumer.RoundTrip(apipath.NewGet(ctx, q.Path(), values, accept))
+	response, err := q.Consumer.RoundTrip(kubeclient.NewGet(ctx, q.Path(), values, accept))
 	if err != nil {
 		return Unknown
 	}

@@ -12,9 +12,9 @@ import (
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/query"
-	"github.com/watchproxy/watchproxy/internal/settings"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
+	"github.com/watchproxy/watchproxy/settings"
 )
 
 // Plan is what a request asks for, and who is to answer it. The cache may still decline, with a reason of its own.

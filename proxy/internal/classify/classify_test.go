@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/watchproxy/watchproxy/internal/settings"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/proxy/internal/classify"
+	"github.com/watchproxy/watchproxy/settings"
 )
 
 const (

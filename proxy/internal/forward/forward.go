@@ -17,7 +17,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/watchproxy/watchproxy/internal/apipath"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
 )
 
 const (
@@ -86,7 +86,7 @@ func makeReplayable(r *http.Request) error {
 	if len(body) > maxReplayBytes {
 		r.Body = io.NopCloser(io.MultiReader(bytes.NewReader(body), r.Body))
 	} else {
-		apipath.SetBody(r, body)
+		kubeclient.SetBody(r, body)
 	}
 	return err
 }

@@ -11,12 +11,12 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"github.com/watchproxy/watchproxy/internal/apipath"
+	"github.com/watchproxy/watchproxy/cluster"
 	"github.com/watchproxy/watchproxy/internal/backoff"
-	"github.com/watchproxy/watchproxy/internal/cluster"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
-	"github.com/watchproxy/watchproxy/internal/settings"
-	"github.com/watchproxy/watchproxy/internal/status"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/settings"
+	"github.com/watchproxy/watchproxy/status"
 )
 
 const (
@@ -93,7 +93,7 @@ func (m *Monitor) explain(err error) *diagnosis.Fault {
 func (m *Monitor) probe(ctx context.Context) (status.ClusterState, error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	response, err := m.cluster.Own().RoundTrip(apipath.NewGet(ctx, probePath, nil, "application/json"))
+	response, err := m.cluster.AsProxy().RoundTrip(kubeclient.NewGet(ctx, probePath, nil, "application/json"))
 	if err != nil {
 		if kind := m.explain(err).Kind; kind == diagnosis.ExecPlugin || kind == diagnosis.Credential {
 			return status.ClusterDegraded, err // consumers with tokens of their own are still served
@@ -117,7 +117,7 @@ func (m *Monitor) probe(ctx context.Context) (status.ClusterState, error) {
 
 // Observe returns a transport whose failures have the cluster probed at once.
 func (m *Monitor) Observe(next http.RoundTripper) http.RoundTripper {
-	return observed{m, next, next == m.cluster.Own()}
+	return observed{m, next, next == m.cluster.AsProxy()}
 }
 
 type observed struct {

@@ -11,10 +11,10 @@ import (
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/watchproxy/watchproxy/internal/cluster"
+	"github.com/watchproxy/watchproxy/cluster"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
-	"github.com/watchproxy/watchproxy/internal/settings"
-	"github.com/watchproxy/watchproxy/internal/status"
+	"github.com/watchproxy/watchproxy/settings"
+	"github.com/watchproxy/watchproxy/status"
 )
 
 // monitorOf returns the monitor of a server that answers everything with the code.

@@ -5,8 +5,8 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
 )
 
 const (
@@ -49,7 +49,7 @@ func (m *Monitor) isReady(ctx context.Context) bool {
 	ready, _, _ := m.readiness.Do("", func() (any, error) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), readinessTimeout)
 		defer cancel()
-		response, err := m.cluster.Own().RoundTrip(apipath.NewGet(ctx, readinessPath, nil, "*/*"))
+		response, err := m.cluster.AsProxy().RoundTrip(kubeclient.NewGet(ctx, readinessPath, nil, "*/*"))
 		if err != nil {
 			return false, nil
 		}

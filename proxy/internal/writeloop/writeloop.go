@@ -16,8 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
-	"github.com/watchproxy/watchproxy/internal/settings"
-	"github.com/watchproxy/watchproxy/internal/status"
+	"github.com/watchproxy/watchproxy/settings"
+	"github.com/watchproxy/watchproxy/status"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
-	"github.com/watchproxy/watchproxy/internal/settings"
+	"github.com/watchproxy/watchproxy/settings"
 )
 
 func TestTheBrakeHoldsAWriterToTheDefaultLimitsAndLetsGo(t *testing.T) {

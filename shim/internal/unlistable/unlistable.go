@@ -13,9 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchproxy/watchproxy/internal/backoff"
-	"github.com/watchproxy/watchproxy/internal/status"
 	"github.com/watchproxy/watchproxy/shim/internal/discovery"
 	"github.com/watchproxy/watchproxy/shim/internal/upstream"
+	"github.com/watchproxy/watchproxy/status"
 )
 
 const (

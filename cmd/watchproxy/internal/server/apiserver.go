@@ -9,8 +9,8 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/watchproxy/watchproxy/internal/config"
-	"github.com/watchproxy/watchproxy/internal/logging"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/logging"
 )
 
 const (

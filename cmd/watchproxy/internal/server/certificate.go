@@ -10,9 +10,9 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/cert"
 
-	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/consumer"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/clientconfig"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/statedir"
-	"github.com/watchproxy/watchproxy/internal/config"
 	"github.com/watchproxy/watchproxy/tls"
 )
 
@@ -50,7 +50,7 @@ func givenCertificate(o *config.Options) (certificate, error) {
 	}
 	c := certificate{serving, func() ([]byte, error) {
 		if o.TLSCAFile != "" {
-			return consumer.ReadCA(o.TLSCAFile)
+			return clientconfig.ReadCA(o.TLSCAFile)
 		}
 		// With no CA to name, a consumer can still trust the certificate itself.
 		return pem.EncodeToMemory(&pem.Block{Type: cert.CertificateBlockType, Bytes: serving.Leaf().Raw}), nil
@@ -61,7 +61,7 @@ func givenCertificate(o *config.Options) (certificate, error) {
 
 // localEndpoint is how a consumer on this host reaches the root of the API.
 func (c certificate) localEndpoint(api *listener) (clientcmdapi.Cluster, error) {
-	address := consumer.LocalAddress(api.Addr().String())
+	address := clientconfig.LocalAddress(api.Addr().String())
 	ca, err := c.ca()
 	endpoint := clientcmdapi.Cluster{Server: "https://" + address, CertificateAuthorityData: ca}
 	host, _, _ := net.SplitHostPort(address)

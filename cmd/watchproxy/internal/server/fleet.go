@@ -10,8 +10,8 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/watchproxy/watchproxy/internal/cluster"
-	"github.com/watchproxy/watchproxy/internal/config"
+	"github.com/watchproxy/watchproxy/cluster"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/proxy"
 )

@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/watchproxy/watchproxy/internal/config"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
 )
 
 type listener struct {

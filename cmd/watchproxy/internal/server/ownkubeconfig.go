@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/consumer"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/atomicfile"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/clientconfig"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/statedir"
-	"github.com/watchproxy/watchproxy/internal/atomicfile"
 	"github.com/watchproxy/watchproxy/internal/token"
 )
 
@@ -46,15 +46,15 @@ func (s *server) writeOwnKubeconfig() (err error) {
 	if err != nil {
 		return err
 	}
-	var targets []consumer.Target
+	var targets []clientconfig.Target
 	root := s.fleet.atRoot()
 	for _, entry := range s.fleet.entries {
-		target := consumer.Target{Name: entry.Name, Endpoint: endpoint, Namespace: entry.Namespace}
+		target := clientconfig.Target{Name: entry.Name, Endpoint: endpoint, Namespace: entry.Namespace}
 		target.User.Token = s.own.bearer
 		if entry.Name != root { // without a prefix, `kubectl get --raw` works too
-			target.Endpoint.Server = consumer.ClusterURL(endpoint.Server, entry.Name)
+			target.Endpoint.Server = clientconfig.ClusterURL(endpoint.Server, entry.Name)
 		}
-		if consumer.Leads(entry, root) {
+		if clientconfig.Leads(entry, root) {
 			targets = slices.Insert(targets, 0, target)
 		} else {
 			targets = append(targets, target)
@@ -63,7 +63,7 @@ func (s *server) writeOwnKubeconfig() (err error) {
 	if s.own.resource = "namespaces"; targets[0].Namespace != "" {
 		s.own.resource = "pods"
 	}
-	content, err := consumer.Kubeconfig(targets...)
+	content, err := clientconfig.Kubeconfig(targets...)
 	if err != nil {
 		return err
 	}

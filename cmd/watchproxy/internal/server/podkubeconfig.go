@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/consumer"
-	"github.com/watchproxy/watchproxy/internal/atomicfile"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/atomicfile"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/clientconfig"
 )
 
 // podKubeconfigHeader marks a file as ours to replace.
@@ -22,7 +22,7 @@ func (s *server) writePodKubeconfig() error {
 	if path == "" {
 		return nil
 	}
-	target := consumer.Target{Name: s.fleet.atRoot()}
+	target := clientconfig.Target{Name: s.fleet.atRoot()}
 	if target.Name == "" {
 		return errors.New("write-kubeconfig needs to know the pod's own cluster; name it with default-cluster")
 	}
@@ -38,7 +38,7 @@ func (s *server) writePodKubeconfig() error {
 	}
 	namespace, _ := os.ReadFile(filepath.Join(filepath.Dir(target.User.TokenFile), "namespace")) // optional
 	target.Namespace = strings.TrimSpace(string(namespace))
-	content, err := consumer.Kubeconfig(target)
+	content, err := clientconfig.Kubeconfig(target)
 	if err != nil {
 		return err
 	}

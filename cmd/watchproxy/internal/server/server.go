@@ -13,14 +13,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/admin"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/logging"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/statedir"
-	"github.com/watchproxy/watchproxy/internal/admin"
-	"github.com/watchproxy/watchproxy/internal/config"
-	"github.com/watchproxy/watchproxy/internal/logging"
 	"github.com/watchproxy/watchproxy/internal/metrics"
-	"github.com/watchproxy/watchproxy/internal/status"
 	"github.com/watchproxy/watchproxy/internal/token"
 	"github.com/watchproxy/watchproxy/proxy"
+	"github.com/watchproxy/watchproxy/status"
 )
 
 // Process is what a server starts from.

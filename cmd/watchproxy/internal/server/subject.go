@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/watchproxy/watchproxy/internal/status"
+	"github.com/watchproxy/watchproxy/status"
 )
 
 // subject tells the log and the status how the reloads of one thing go. It logs each change, and each fault once.

@@ -1,7 +1,7 @@
 package statedir
 
 import (
-	"github.com/watchproxy/watchproxy/internal/config"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
 	"github.com/watchproxy/watchproxy/internal/token"
 )
 

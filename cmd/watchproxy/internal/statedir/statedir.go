@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"runtime"
 
-	"github.com/watchproxy/watchproxy/internal/atomicfile"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/atomicfile"
 	"github.com/watchproxy/watchproxy/internal/token"
 	"github.com/watchproxy/watchproxy/tls"
 )

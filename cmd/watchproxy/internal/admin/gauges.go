@@ -1,0 +1,140 @@
+package admin
+
+import (
+	"runtime"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/status"
+)
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, labels, nil)
+}
+
+var (
+	buildInfo         = describe("watchproxy_build_info", "Always 1; the labels name the release.", "version", "goversion")
+	certificateExpiry = describe("watchproxy_certificate_expiry_timestamp_seconds", "When the serving certificate expires, in Unix time.")
+	cacheBytes        = describe("watchproxy_cache_bytes", "Objects and history of all clusters.")
+	cacheLimitBytes   = describe("watchproxy_cache_limit_bytes", "The value of --max-cache-bytes.")
+	reloadErrors      = describe("watchproxy_reload_errors", "Changes to the proxy's files that are not in effect.")
+
+	clusterUp      = describe("watchproxy_cluster_up", "1 if the cluster answers, even if it is degraded.", "cluster")
+	clusterState   = describe("watchproxy_cluster_state", "1 for the state that the cluster is in, 0 for the others.", "cluster", "state")
+	eventsReceived = describe("watchproxy_events_received_total", "Watch events from upstream.", "cluster")
+	eventsSent     = describe("watchproxy_events_sent_total", "Watch events to consumers.", "cluster")
+	consumers      = describe("watchproxy_consumers", "Consumers' open watches.", "cluster", "source")
+	consumerLag    = describe("watchproxy_consumer_lag_seconds", "How far the slowest consumer is behind its stream.", "cluster")
+	activeLoops    = describe("watchproxy_write_loops_active", "Write loops that are going on.", "cluster")
+
+	streams      = describe("watchproxy_streams", "Shared upstream watches, by state.", "cluster", "resource", "state")
+	objects      = describe("watchproxy_stream_objects", "Objects that a resource's streams hold.", "cluster", "resource")
+	objectBytes  = describe("watchproxy_stream_bytes", "The size of those objects.", "cluster", "resource")
+	historyBytes = describe("watchproxy_stream_history_bytes", "The size of the events that are kept for resumes.", "cluster", "resource")
+	lastContact  = describe("watchproxy_stream_last_contact_seconds", "Seconds since upstream was last heard, for the quietest of a resource's streams.", "cluster", "resource")
+)
+
+// gauges reads its values from the status report at each scrape, so a series goes when its cluster or stream does.
+type gauges struct {
+	report            func() status.Report
+	certificateExpiry func() time.Time
+}
+
+// Describe sends nothing, which registers the collector without a fixed set of series.
+func (gauges) Describe(chan<- *prometheus.Desc) {}
+
+func (g gauges) Collect(metrics chan<- prometheus.Metric) {
+	out, report := samples(metrics), g.report()
+	out.gauge(buildInfo, 1, report.Version, runtime.Version())
+	out.gauge(certificateExpiry, float64(g.certificateExpiry().Unix()))
+	out.gauge(cacheBytes, float64(report.CacheBytes))
+	out.gauge(cacheLimitBytes, float64(report.MaxCacheBytes))
+	out.gauge(reloadErrors, float64(len(report.ReloadErrors)))
+	for _, cluster := range report.Clusters {
+		out.cluster(cluster)
+		out.streams(cluster, report.Time)
+	}
+}
+
+type samples chan<- prometheus.Metric
+
+func (out samples) cluster(c status.Cluster) {
+	out.gauge(clusterUp, oneIf(c.State == status.ClusterReady || c.State == status.ClusterDegraded), c.Name)
+	for _, state := range []status.ClusterState{status.ClusterLoading, status.ClusterReady, status.ClusterDegraded, status.ClusterDown} {
+		out.gauge(clusterState, oneIf(c.State == state), c.Name, string(state))
+	}
+	out.send(eventsReceived, prometheus.CounterValue, float64(c.EventsReceived), c.Name)
+	out.send(eventsSent, prometheus.CounterValue, float64(c.EventsSent), c.Name)
+	out.gauge(activeLoops, float64(len(c.WriteLoops)), c.Name)
+
+	bySource, lag := map[string]float64{string(source.Cache): 0, string(source.Dedicated): 0}, 0.0
+	for _, consumer := range c.Consumers {
+		bySource[consumer.Source]++
+		lag = max(lag, consumer.LagSeconds)
+	}
+	for name, count := range bySource {
+		out.gauge(consumers, count, c.Name, name)
+	}
+	out.gauge(consumerLag, lag, c.Name)
+}
+
+// resourceTotal adds up the streams of one resource. Namespaces and prefixes are no labels, since nothing bounds them.
+type resourceTotal struct {
+	states                  map[status.StreamState]float64
+	objects, bytes, history float64
+	silence                 time.Duration
+}
+
+func (out samples) streams(c status.Cluster, now time.Time) {
+	totals := map[string]*resourceTotal{}
+	for _, stream := range c.Streams {
+		resource := stream.Resource
+		if stream.ResourceVersion == "" {
+			resource = "" // until the cluster has served it, a consumer may have made the name up
+		}
+		total := totals[resource]
+		if total == nil {
+			total = &resourceTotal{states: map[status.StreamState]float64{}}
+			totals[resource] = total
+		}
+		total.states[stream.State]++
+		total.objects += float64(stream.Objects)
+		total.bytes += float64(stream.Bytes)
+		total.history += float64(stream.HistoryBytes)
+		if !stream.LastContact.IsZero() {
+			total.silence = max(total.silence, now.Sub(stream.LastContact))
+		}
+	}
+	for resource, total := range totals {
+		for state, count := range total.states {
+			out.gauge(streams, count, c.Name, resource, string(state))
+		}
+		if resource != "" {
+			out.gauge(objects, total.objects, c.Name, resource)
+			out.gauge(objectBytes, total.bytes, c.Name, resource)
+			out.gauge(historyBytes, total.history, c.Name, resource)
+			out.gauge(lastContact, total.silence.Seconds(), c.Name, resource)
+		}
+	}
+}
+
+func (out samples) gauge(desc *prometheus.Desc, value float64, labels ...string) {
+	out.send(desc, prometheus.GaugeValue, value, labels...)
+}
+
+func (out samples) send(desc *prometheus.Desc, kind prometheus.ValueType, value float64, labels ...string) {
+	metric, err := prometheus.NewConstMetric(desc, kind, value, labels...)
+	if err != nil {
+		metric = prometheus.NewInvalidMetric(desc, err)
+	}
+	out <- metric
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
+}

@@ -1,0 +1,173 @@
+package config
+
+import (
+	"os"
+	"path/filepath"
+	"reflect"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/watchproxy/watchproxy/settings"
+)
+
+func write(t *testing.T, path, content string) {
+	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func parse(t *testing.T, content string, args ...string) (*CommandLine, *Options, error) {
+	path := filepath.Join(t.TempDir(), "config.yaml")
+	write(t, path, content)
+	flags := NewCommandLine()
+	if err := flags.All().Parse(append(args, "--config", path)); err != nil {
+		return nil, nil, err
+	}
+	options, err := flags.Resolve()
+	return flags, options, err
+}
+
+func resolve(t *testing.T, content string, args ...string) *Options {
+	t.Helper()
+	_, options, err := parse(t, content, args...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return options
+}
+
+func equal[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("%s: got %#v, want %#v", what, got, want)
+	}
+}
+
+func TestTheCommandLineWinsOverAClusterWhichWinsOverTheTopLevel(t *testing.T) {
+	o := resolve(t, `
+max-staleness: 1m
+max-backoff: 1s
+history-age: 1h
+hide: [pods, events]
+clusters:
+  prod: {max-staleness: 2m, max-backoff: 2s, hide: nodes, no-cache: []}
+  bare:
+`, "--max-backoff=3s")
+	prod, other := o.Cluster("prod"), o.Cluster("other")
+	equal(t, "prod's own", prod.Streams.MaxStaleness, 2*time.Minute)
+	equal(t, "prod's from the command line", prod.Streams.MaxBackoff, 3*time.Second)
+	equal(t, "prod's from the top level", prod.Streams.HistoryAge, time.Hour)
+	equal(t, "prod's list", prod.Shim.Hide, settings.Resources{"nodes"})
+	equal(t, "prod's emptied list", prod.NoCache, nil)
+	equal(t, "another's", other.Streams.MaxStaleness, time.Minute)
+	equal(t, "another's list", other.Shim.Hide, settings.Resources{"pods", "events"})
+	equal(t, "another's default", other.NoCache, settings.Resources{"secrets"})
+	equal(t, "an empty entry", o.Cluster("bare"), other)
+}
+
+func TestAFlagAtItsDefaultStillWins(t *testing.T) {
+	o := resolve(t, "access-log: true\nall-contexts: true\nno-cache: [pods]", "--access-log=false", "--context=a,b", "--no-cache=")
+	equal(t, "access-log", o.Proxy.AccessLog, false)
+	equal(t, "all-contexts", o.AllContexts, false)
+	equal(t, "context", o.Contexts, []string{"a,b"})
+	equal(t, "no-cache", o.Cluster("a").NoCache, nil)
+}
+
+func TestEveryDefaultCanBeGivenAsAKey(t *testing.T) {
+	var file strings.Builder
+	set := defaults().flags()
+	for _, name := range slices.DeleteFunc(names(set), func(name string) bool { return name == "config" }) {
+		file.WriteString(name + ": '" + set.Lookup(name).DefValue + "'\n")
+	}
+	got, want := resolve(t, file.String()), defaults()
+	want.ConfigFile, want.clusters = got.ConfigFile, got.clusters
+	equal(t, "options", got, want)
+}
+
+func TestYAMLAsPeopleWriteIt(t *testing.T) {
+	o := resolve(t, "\ufeff---\r\nwrite-loop: off\r\nprofiling: yes\r\nno-cache:\r\nmax-cache-bytes: 1.5Gi\r\nkubeconfig: kube/config\r\n"+
+		"clusters:\r\n  a: &bare {server-version: v1.30.0}\r\n  2024: {<<: *bare, mode: forward}\r\n---\r\n")
+	equal(t, "off", o.Cluster("a").WriteLoop, settings.WriteLoopOff)
+	equal(t, "yes", o.Profiling, true)
+	equal(t, "a list with no items", o.Cluster("a").NoCache, settings.Resources{"secrets"})
+	equal(t, "a quantity", o.Proxy.MaxCacheBytes, 3<<29)
+	equal(t, "a relative path", o.Kubeconfig, filepath.Join(filepath.Dir(o.ConfigFile), "kube", "config"))
+	equal(t, "a merge", o.Cluster("2024").Shim.ServerVersion, "v1.30.0")
+}
+
+func TestABadFileGetsOneLineThatNamesTheFault(t *testing.T) {
+	for content, want := range map[string]string{
+		"listen: :1\nlisten-on: x":           `line 2: unknown key "listen-on"`,
+		"maxStaleness: 1m":                   `did you mean "max-staleness"`,
+		"hide: a\nhide: b":                   `"hide" already defined`,
+		"clusters: {a: {}, a: {}}":           `"a" already defined`,
+		"clusters: {a: {listen: ':1'}}":      `cluster "a": line 1: key "listen" holds for all clusters`,
+		"clusters: [a]":                      "clusters: line 1: want KEY: VALUE",
+		"clusters: {a: {hide: 'a[b'}}":       `cluster "a": line 1: hide: invalid value "a[b"`,
+		"config: other.yaml":                 "only be given on the command line",
+		"listen: [a, b]":                     "listen: want a single value",
+		"listen: 7443":                       "HOST:PORT",
+		"max-staleness: 300":                 "a duration with a unit",
+		"max-staleness: -1s":                 "0 or more",
+		"max-watches: many":                  "a whole number",
+		"max-watches: -1":                    "more than 0",
+		"max-cache-bytes: 512m":              "a size in bytes",
+		"max-cache-bytes: 2GB":               "a size in bytes",
+		"max-cache-bytes: 100E":              "a size in bytes",
+		"authorization-ttl: 61s":             "at most 1m",
+		"server-version: 1.30":               "a semantic version",
+		"api-group: example.com":             "GROUP/VERSION",
+		"disable-shim: metrics":              "one of version, health",
+		"profiling: maybe":                   "true or false",
+		"tls-san: proxy:443":                 "a DNS name",
+		"cors-allowed-origins: '('":          "a regular expression",
+		"mode: cache\n---\nmode: forward":    "second YAML document",
+		"write-loop:":                        "write-loop: want a single value",
+		"\n":                                 "it is empty",
+		"```yaml\nmode: cache\n```":          "line 1 is a Markdown fence",
+		"mode:\u00a0cache":                   "line 1 has a no-break space",
+		"- listen":                           "want KEY: VALUE",
+		"mode: cache\n\tlisten: x":           "line 2 is indented with a tab",
+		"{context: a, all-contexts: true}":   "exclude each other",
+		"{tls-cert-file: a, tls-san: b.com}": "can't go with tls-cert-file",
+	} {
+		_, _, err := parse(t, content, "--max-watches=1")
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n") {
+			t.Errorf("%q: got %v, want one line with %q", content, err, want)
+		}
+	}
+}
+
+func TestOnlyASoleOrNamedClusterIsAtTheRoot(t *testing.T) {
+	plain, named := resolve(t, "# nothing"), resolve(t, "default-cluster: b")
+	equal(t, "sole", plain.AtRoot([]string{"a"}), "a")
+	equal(t, "several", plain.AtRoot([]string{"a", "b"}), "")
+	equal(t, "named", named.AtRoot([]string{"a", "b"}), "b")
+	equal(t, "named, and gone", named.AtRoot([]string{"a"}), "")
+}
+
+func TestTheCacheFollowsTheMemoryLimit(t *testing.T) {
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(10e9))
+	equal(t, "by default", resolve(t, "# nothing").Proxy.MaxCacheBytes, 4e9)
+	equal(t, "when given", resolve(t, "max-cache-bytes: 1G").Proxy.MaxCacheBytes, 1e9)
+}
+
+func TestReloadNamesKeysThatNeedARestartAndRefusesAnEmptiedFile(t *testing.T) {
+	flags, started, err := parse(t, "hide: pods\nmax-streams: 5", "--log-level=warn")
+	if err != nil {
+		t.Fatal(err)
+	}
+	write(t, started.ConfigFile, "hide: nodes\ncontext: a\nlisten: ':1'\nlog-level: debug")
+	o, needRestart, err := flags.Reload(started)
+	equal(t, "error", err, nil)
+	equal(t, "keys", needRestart, []string{"listen", "max-streams"})
+	equal(t, "hide", o.Cluster("a").Shim.Hide, settings.Resources{"nodes"})
+
+	write(t, started.ConfigFile, "")
+	if _, _, err := flags.Reload(started); err == nil {
+		t.Error("a file caught in the middle of a rewrite reset the settings")
+	}
+}

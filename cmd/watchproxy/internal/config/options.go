@@ -1,0 +1,130 @@
+// Package config turns the command line and the config file into Options.
+// Each setting is declared once, as a flag; the file's keys set the same flags.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"github.com/watchproxy/watchproxy/cluster"
+	"github.com/watchproxy/watchproxy/settings"
+)
+
+// Options is everything that a user can set.
+type Options struct {
+	Kubeconfig     string
+	KubeconfigDir  string
+	Contexts       []string
+	AllContexts    bool
+	DefaultCluster string
+	ConfigFile     string
+	StateDir       string
+
+	Listen          string
+	AdminListen     string
+	ProbeListen     string
+	WriteKubeconfig string
+	PodTokenFile    string
+
+	TLSCertFile string
+	TLSKeyFile  string
+	TLSCAFile   string
+	TLSSANs     []string
+
+	IssuedTokens    bool
+	SigningKeyFiles []string
+	DenyListFile    string
+
+	LogLevel  string
+	LogFormat string
+	Profiling bool
+
+	ReloadInterval        time.Duration
+	ExecTimeout           time.Duration
+	DeadConnectionTimeout time.Duration
+	ReadHeaderTimeout     time.Duration
+	MaxHeaderBytes        int64
+	ShutdownDelay         time.Duration
+	ShutdownGracePeriod   time.Duration
+
+	Proxy settings.Proxy
+
+	everyCluster settings.Cluster
+	clusters     map[string]settings.Cluster
+}
+
+// cachePercent of GOMEMLIMIT leaves room for lists in flight, consumers and the garbage collector.
+const cachePercent = 40
+
+func defaults() *Options {
+	o := &Options{
+		Listen:                "127.0.0.1:7443",
+		AdminListen:           "127.0.0.1:7444",
+		PodTokenFile:          "/var/run/secrets/kubernetes.io/serviceaccount/token",
+		IssuedTokens:          true,
+		LogLevel:              "info",
+		LogFormat:             "auto",
+		ReloadInterval:        cluster.DefaultReloadInterval,
+		ExecTimeout:           cluster.DefaultExecTimeout,
+		DeadConnectionTimeout: cluster.DefaultDeadConnectionTimeout,
+		ReadHeaderTimeout:     10 * time.Second,
+		MaxHeaderBytes:        256 << 10,
+		ShutdownGracePeriod:   20 * time.Second,
+		Proxy:                 settings.DefaultProxy(),
+		everyCluster:          settings.DefaultCluster(),
+	}
+	if limit := debug.SetMemoryLimit(-1); limit != math.MaxInt64 {
+		o.Proxy.MaxCacheBytes = max(limit/100*cachePercent, 1)
+	}
+	return o
+}
+
+// Cluster returns the settings of one cluster.
+func (o *Options) Cluster(name string) settings.Cluster {
+	if own, ok := o.clusters[name]; ok {
+		return own
+	}
+	return o.everyCluster
+}
+
+// AtRoot names the cluster that is also served at "/", if any.
+func (o *Options) AtRoot(served []string) string {
+	switch {
+	case slices.Contains(served, o.DefaultCluster):
+		return o.DefaultCluster
+	case o.DefaultCluster == "" && len(served) == 1:
+		return served[0]
+	}
+	return ""
+}
+
+// CheckServed returns an error if the options name a cluster that is not served.
+func (o *Options) CheckServed(served []string) error {
+	if o.DefaultCluster != "" && !slices.Contains(served, o.DefaultCluster) {
+		return fmt.Errorf("default-cluster %q is not served; the served clusters are %q", o.DefaultCluster, served)
+	}
+	for _, name := range slices.Sorted(maps.Keys(o.clusters)) {
+		if !slices.Contains(served, name) {
+			return fmt.Errorf("config file %s has settings for cluster %q, which is not served; the served clusters are %q", o.ConfigFile, name, served)
+		}
+	}
+	return nil
+}
+
+// checkTogether finds settings that are each valid, but not side by side.
+func (o *Options) checkTogether() error {
+	switch {
+	case o.AllContexts && len(o.Contexts) > 0:
+		return errors.New("context and all-contexts exclude each other; give one")
+	case o.TLSCertFile != "" && len(o.TLSSANs) > 0:
+		return errors.New("tls-san adds names to the generated certificate, so it can't go with tls-cert-file")
+	case !o.IssuedTokens && (len(o.SigningKeyFiles) > 0 || o.DenyListFile != ""):
+		return errors.New("token-signing-key-file and token-deny-list-file have no use while issued-tokens is false")
+	}
+	return nil
+}

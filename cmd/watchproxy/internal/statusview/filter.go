@@ -1,0 +1,102 @@
+// Package statusview fetches a running proxy's status, and prints it as kubectl prints tables.
+package statusview
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchproxy/watchproxy/settings"
+	"github.com/watchproxy/watchproxy/status"
+)
+
+const fetchTimeout = 15 * time.Second
+
+// Fetch asks the admin endpoints at an address for their report.
+func Fetch(ctx context.Context, address string) (report status.Report, err error) {
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+"/status", nil)
+	if err != nil {
+		return report, err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if urlErr, ok := errors.AsType[*url.Error](err); ok {
+		return report, fmt.Errorf("no proxy answers at %s: %w; start `watchproxy serve`, or give its --admin-listen", address, urlErr.Err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode != http.StatusOK || json.NewDecoder(response.Body).Decode(&report) != nil || report.Started.IsZero() {
+		return report, fmt.Errorf("%s answered %s with no status report; give the proxy's --admin-listen", request.URL, response.Status)
+	}
+	return report, nil
+}
+
+// Filter narrows a report. Each field applies to the rows that have such a column; an empty one keeps all.
+type Filter struct {
+	Clusters  []string
+	Resources settings.Resources
+	Namespace string
+	User      string
+	// Unhealthy keeps clusters that aren't ready, streams that aren't live, consumers that lag, and write loops.
+	Unhealthy bool
+}
+
+// Apply returns what the filter keeps. It reuses the report's memory.
+func (f Filter) Apply(report status.Report) (status.Report, error) {
+	var served []string
+	for _, c := range report.Clusters {
+		served = append(served, c.Name)
+	}
+	for _, name := range f.Clusters {
+		if !slices.Contains(served, name) {
+			return report, fmt.Errorf("the proxy serves no cluster %q; it serves %q", name, served)
+		}
+	}
+	for i := range report.Clusters {
+		f.narrow(&report.Clusters[i])
+	}
+	report.Clusters = keep(report.Clusters, func(c status.Cluster) bool {
+		healthy := c.State == status.ClusterReady && len(c.Streams)+len(c.Consumers)+len(c.WriteLoops) == 0
+		return (len(f.Clusters) == 0 || slices.Contains(f.Clusters, c.Name)) && (!f.Unhealthy || !healthy)
+	})
+	return report, nil
+}
+
+func (f Filter) narrow(c *status.Cluster) {
+	c.Streams = keep(c.Streams, func(s status.Stream) bool {
+		return f.resource(s.Resource) && f.namespace(s.Namespace) && (!f.Unhealthy || s.State != status.StreamLive)
+	})
+	c.Consumers = keep(c.Consumers, func(w status.Consumer) bool {
+		return f.resource(w.Resource) && f.namespace(w.Namespace) && f.user(w.User) && (!f.Unhealthy || w.LagSeconds >= slowSeconds)
+	})
+	c.WriteLoops = keep(c.WriteLoops, func(l status.WriteLoop) bool {
+		return f.resource(l.Resource) && f.user(l.User) && (len(l.Namespaces) == 0 || slices.ContainsFunc(l.Namespaces, f.namespace))
+	})
+	c.Unshared = keep(c.Unshared, func(u status.Unshared) bool { return f.resource(u.Resource) && !f.Unhealthy })
+	c.Shims = keep(c.Shims, func(status.Shim) bool { return !f.Unhealthy })
+}
+
+// slowSeconds is the lag at which a consumer counts as unhealthy, here and on the page.
+const slowSeconds = 10
+
+func (f Filter) resource(name string) bool {
+	return len(f.Resources) == 0 || f.Resources.Match(schema.ParseGroupResource(name))
+}
+
+// namespace also keeps what spans all namespaces, since that covers the one asked for.
+func (f Filter) namespace(name string) bool {
+	return f.Namespace == "" || name == "" || name == f.Namespace
+}
+
+func (f Filter) user(name string) bool { return f.User == "" || name == f.User }
+
+func keep[T any](rows []T, wanted func(T) bool) []T {
+	return slices.DeleteFunc(rows, func(row T) bool { return !wanted(row) })
+}

@@ -1,0 +1,207 @@
+package statusview
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/status"
+)
+
+const (
+	none          = "<none>"
+	allNamespaces = "<all>"
+)
+
+// table's rows leave out the first column, which is always the cluster.
+type table struct {
+	name, title string
+	columns     string
+	rows        func(c status.Cluster, now time.Time) [][]string
+}
+
+var tables = []table{
+	{"clusters", "Clusters", "STATE MODE STREAMS WATCHES SERVER", clusterRows},
+	{"errors", "Errors", "OF WHEN KIND MESSAGE", errorRows},
+	{"write-loops", "Write loops", "USER RESOURCE NAMESPACES OBJECT WRITES/MIN BRAKED AGE", writeLoopRows},
+	{"streams", "Streams", "RESOURCE VERSION NAMESPACE FORMAT STATE OBJECTS BYTES WATCHES LAST-CONTACT RECONNECTS", streamRows},
+	{"consumers", "Consumers", "USER RESOURCE NAMESPACE SOURCE REASON WATCHES LAG", consumerRows},
+	{"unshared", "Not shared", "RESOURCE REASON REQUESTS LAST DETAIL", unsharedRows},
+	{"shims", "Shims", "ENDPOINT ANSWERS LAST DETAIL", shimRows},
+}
+
+// Tables returns the names that Print accepts.
+func Tables() []string {
+	var names []string
+	for _, t := range tables {
+		names = append(names, t.name)
+	}
+	return names
+}
+
+// Print writes the named tables, or all, leaving out those with no rows. It reports whether any had one.
+func Print(out io.Writer, report status.Report, names []string) (found bool, err error) {
+	w := tabwriter.NewWriter(out, 6, 4, 3, ' ', 0)
+	for _, t := range tables {
+		if len(names) > 0 && !slices.Contains(names, t.name) {
+			continue
+		}
+		lines := t.lines(report)
+		if len(lines) == 0 {
+			continue
+		}
+		lines = slices.Insert(lines, 0, "CLUSTER\t"+strings.ReplaceAll(t.columns, " ", "\t"))
+		if len(names) != 1 {
+			lines = slices.Insert(lines, 0, t.title+":")
+		}
+		if found {
+			lines = slices.Insert(lines, 0, "")
+		}
+		found = true
+		if _, err := fmt.Fprintln(w, strings.Join(lines, "\n")); err != nil {
+			return found, err
+		}
+	}
+	return found, w.Flush()
+}
+
+func (t table) lines(report status.Report) []string {
+	var lines []string
+	add := func(cluster string, row ...string) {
+		line := printable(cluster)
+		for _, cell := range row {
+			line += "\t" + printable(cmp.Or(cell, none))
+		}
+		lines = append(lines, line)
+	}
+	for _, c := range report.Clusters {
+		for _, row := range t.rows(c, report.Time) {
+			add(c.Name, row...)
+		}
+	}
+	if t.name == "errors" {
+		for _, e := range report.ReloadErrors {
+			add(none, e.Subject, "now", "reload", e.Message)
+		}
+	}
+	slices.Sort(lines)
+	return lines
+}
+
+// printable quotes text that could break a row or steer the terminal.
+func printable(cell string) string {
+	if strings.ContainsFunc(cell, func(r rune) bool { return !strconv.IsPrint(r) }) {
+		return strconv.Quote(cell)
+	}
+	return cell
+}
+
+func clusterRows(c status.Cluster, _ time.Time) [][]string {
+	return [][]string{{string(c.State), c.Mode, number(len(c.Streams)), number(len(c.Consumers)), c.Server}}
+}
+
+func errorRows(c status.Cluster, now time.Time) (rows [][]string) {
+	add := func(of, when string, fault *diagnosis.Fault) {
+		rows = append(rows, []string{of, when, string(fault.Kind), fault.Error()})
+	}
+	told := c.LastError == nil
+	for _, s := range c.Streams {
+		// An outage is told once, and not again for each stream that it stops.
+		if s.LastError != nil && s.State != status.StreamLive && c.State != status.ClusterDown {
+			add(under(s.Prefix, s.Resource), "now", s.LastError)
+			told = told || s.LastError.Cause == c.LastError.Cause
+		}
+	}
+	switch {
+	case told:
+	case c.State == status.ClusterReady:
+		add("cluster", "healed, from "+ago(c.LastErrorTime, now), c.LastError)
+	default:
+		add("cluster", "now", c.LastError)
+	}
+	return rows
+}
+
+func writeLoopRows(c status.Cluster, now time.Time) (rows [][]string) {
+	for _, l := range c.WriteLoops {
+		rows = append(rows, []string{l.User, l.Resource, strings.Join(l.Namespaces, ","), l.Object,
+			number(l.WritesPerMinute), strconv.FormatBool(l.Braked), duration.HumanDuration(now.Sub(l.Since))})
+	}
+	return rows
+}
+
+func streamRows(c status.Cluster, now time.Time) (rows [][]string) {
+	for _, s := range c.Streams {
+		rows = append(rows, []string{under(s.Prefix, s.Resource), version(s.APIVersion), cmp.Or(s.Namespace, allNamespaces), s.Format, string(s.State),
+			number(s.Objects), size(s.Bytes), number(s.Consumers), ago(s.LastContact, now), number(s.Reconnects)})
+	}
+	return rows
+}
+
+// consumerRows makes one row of watches that are alike, with the lag of the slowest.
+func consumerRows(c status.Cluster, _ time.Time) (rows [][]string) {
+	alike := map[[5]string][]status.Consumer{}
+	for _, w := range c.Consumers {
+		key := [5]string{w.User, under(w.Prefix, w.Resource), cmp.Or(w.Namespace, allNamespaces), w.Source, w.Reason}
+		alike[key] = append(alike[key], w)
+	}
+	for key, watches := range alike {
+		slowest := slices.MaxFunc(watches, func(a, b status.Consumer) int { return cmp.Compare(a.LagEvents, b.LagEvents) })
+		lag := "0"
+		if slowest.LagEvents > 0 {
+			lag = fmt.Sprintf("%d (%.0fs)", slowest.LagEvents, slowest.LagSeconds)
+		}
+		rows = append(rows, append(key[:], number(len(watches)), lag))
+	}
+	return rows
+}
+
+func unsharedRows(c status.Cluster, now time.Time) (rows [][]string) {
+	for _, u := range c.Unshared {
+		rows = append(rows, []string{u.Resource, u.Reason, number(u.Requests), ago(u.Last, now), u.Detail})
+	}
+	return rows
+}
+
+func shimRows(c status.Cluster, now time.Time) (rows [][]string) {
+	for _, s := range c.Shims {
+		rows = append(rows, []string{under(s.Prefix, s.Endpoint), number(s.Answers), ago(s.Last, now), s.Detail})
+	}
+	return rows
+}
+
+func under(prefix, name string) string {
+	if prefix == "" {
+		return name
+	}
+	return prefix + "/" + strings.TrimPrefix(name, "/")
+}
+
+func version(apiVersion string) string { return apiVersion[strings.LastIndex(apiVersion, "/")+1:] }
+
+func number[T int | uint64](n T) string { return fmt.Sprint(n) }
+
+func ago(then, now time.Time) string {
+	if then.IsZero() {
+		return "<never>"
+	}
+	return duration.HumanDuration(max(now.Sub(then), 0)) + " ago"
+}
+
+func size(bytes int64) string {
+	for _, unit := range []string{"", "Ki", "Mi"} {
+		if bytes < 10<<10 {
+			return fmt.Sprint(bytes, unit)
+		}
+		bytes >>= 10
+	}
+	return fmt.Sprint(bytes, "Gi")
+}

@@ -1,0 +1,73 @@
+package statusview
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/watchproxy/watchproxy/settings"
+	"github.com/watchproxy/watchproxy/status"
+)
+
+func render(t *testing.T, filter Filter, names ...string) string {
+	now := time.Unix(1e9, 0)
+	watch := status.Consumer{User: "alice", Resource: "pods", Source: "cache", Reason: "shared"}
+	slow := watch
+	slow.LagEvents, slow.LagSeconds = 40, 12
+	report, err := filter.Apply(status.Report{Time: now, Clusters: []status.Cluster{{
+		Name: "prod", State: status.ClusterReady, Mode: "cache", Server: "https://prod",
+		Streams: []status.Stream{
+			{Resource: "pods", APIVersion: "v1", Format: "json", State: status.StreamLive, Objects: 3, Bytes: 20 << 10, Consumers: 2, LastContact: now.Add(-5 * time.Second)},
+			{Resource: "jobs.batch", APIVersion: "batch/v1", Namespace: "ci", Format: "protobuf", State: status.StreamLoading},
+		},
+		Consumers: []status.Consumer{watch, slow, {User: "bob\n\x1b[2J", Resource: "secrets", Namespace: "ci", Source: "dedicated", Reason: "no-cache"}},
+	}, {Name: "quiet", State: status.ClusterReady, Mode: "forward", Server: "https://quiet"}}})
+	if err != nil {
+		return err.Error()
+	}
+	var out strings.Builder
+	if _, err := Print(&out, report, names); err != nil {
+		t.Fatal(err)
+	}
+	return out.String()
+}
+
+func TestTablesAlignGroupAndQuote(t *testing.T) {
+	const want = `Clusters:
+CLUSTER   STATE   MODE      STREAMS   WATCHES   SERVER
+prod      ready   cache     2         3         https://prod
+quiet     ready   forward   0         0         https://quiet
+
+Streams:
+CLUSTER   RESOURCE     VERSION   NAMESPACE   FORMAT     STATE     OBJECTS   BYTES   WATCHES   LAST-CONTACT   RECONNECTS
+prod      jobs.batch   v1        ci          protobuf   loading   0         0       0         <never>        0
+prod      pods         v1        <all>       json       live      3         20Ki    2         5s ago         0
+
+Consumers:
+CLUSTER   USER             RESOURCE   NAMESPACE   SOURCE      REASON     WATCHES   LAG
+prod      "bob\n\x1b[2J"   secrets    ci          dedicated   no-cache   1         0
+prod      alice            pods       <all>       cache       shared     2         40 (12s)
+`
+	if got := render(t, Filter{}); got != want {
+		t.Errorf("got\n%s\nwant\n%s", got, want)
+	}
+}
+
+func TestFiltersKeepWhatTheyName(t *testing.T) {
+	for _, c := range []struct {
+		filter     Filter
+		has, lacks string
+	}{
+		{Filter{Clusters: []string{"quiet"}}, "quiet", "prod"},
+		{Filter{Clusters: []string{"typo"}}, `no cluster "typo"`, "CLUSTER"},
+		{Filter{Resources: settings.Resources{"*.batch"}}, "jobs.batch", "pods"},
+		{Filter{Namespace: "web"}, "pods", "jobs"},
+		{Filter{User: "alice"}, "alice", "bob"},
+		{Filter{Unhealthy: true}, "loading", "live"},
+		{Filter{Unhealthy: true}, "alice", "quiet"},
+	} {
+		if got := render(t, c.filter); !strings.Contains(got, c.has) || strings.Contains(got, c.lacks) {
+			t.Errorf("%+v: want %q and no %q in\n%s", c.filter, c.has, c.lacks, got)
+		}
+	}
+}

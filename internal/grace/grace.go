@@ -1,0 +1,67 @@
+// Package grace decides when a refusal is to be believed.
+//
+// An API server that is starting answers 401, 403 and 404 for things that it will serve in a moment,
+// and consumers act on those: Argo CD drops the kind. So a refusal that follows better answers,
+// or an outage, counts only once a grace period has passed.
+package grace
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
+)
+
+// Timer measures one grace period. It is a plain value, which its owner guards.
+type Timer struct {
+	Period time.Duration
+
+	// started is zero while the timer is stopped.
+	started time.Time
+}
+
+// Start begins the period, unless it has begun since the last Stop.
+func (t *Timer) Start() {
+	if t.started.IsZero() {
+		t.started = time.Now()
+	}
+}
+
+// Stop forgets the period, so that the next Start begins a whole one.
+func (t *Timer) Stop() { t.started = time.Time{} }
+
+// Observe times an unbroken run of refusals. Any other outcome, nil included, ends the run.
+func (t *Timer) Observe(err error) {
+	if kubeclient.IsRefusal(err) {
+		t.Start()
+	} else {
+		t.Stop()
+	}
+}
+
+// Running reports whether the period has begun and is not over: the server may be starting.
+func (t Timer) Running() bool { return !t.started.IsZero() && time.Since(t.started) < t.Period }
+
+// Expired reports whether the period has begun and is over: the refusals are to be believed.
+func (t Timer) Expired() bool { return !t.started.IsZero() && !t.Running() }
+
+// CheckReady asks a server's /readyz, under a kcp prefix or none, and returns nil if the server is ready.
+//
+// A server with no such endpoint counts as ready. One that refuses to tell may not have read its
+// RBAC rules yet, so that refusal is like any other: it is an error only while the timer runs.
+func (t Timer) CheckReady(ctx context.Context, client kubeclient.Client, prefix string) error {
+	_, _, err := client.Read(kubeclient.NewGet(ctx, prefix+"/readyz", nil, "*/*"))
+	switch code := kubeclient.Code(err); {
+	case err == nil, code == http.StatusNotFound:
+		return nil
+	case code == http.StatusInternalServerError:
+		return apierrors.NewServiceUnavailable("its /readyz fails")
+	case kubeclient.IsTransient(err), t.Running():
+		return err
+	default:
+		return nil
+	}
+}

@@ -1,0 +1,138 @@
+// Package status is the shape of /status. Its JSON field names are a public interface.
+package status
+
+import "time"
+
+// Report is the state of a running proxy.
+type Report struct {
+	Version       string    `json:"version"`
+	Started       time.Time `json:"started"`
+	Time          time.Time `json:"time"`
+	CacheBytes    int64     `json:"cacheBytes"`
+	MaxCacheBytes int64     `json:"maxCacheBytes"`
+	Clusters      []Cluster `json:"clusters"`
+
+	ReloadErrors []ReloadError `json:"reloadErrors,omitempty"`
+}
+
+// ReloadError is a change to the proxy's files that is not in effect.
+type ReloadError struct {
+	Subject string `json:"subject"`
+	Message string `json:"message"`
+}
+
+// ClusterState says whether a cluster can be used.
+type ClusterState string
+
+// The states of a cluster.
+const (
+	// ClusterLoading has not answered or failed yet.
+	ClusterLoading ClusterState = "loading"
+	ClusterReady   ClusterState = "ready"
+	// ClusterDegraded answers, but refuses the proxy's own credential or fails some stream.
+	ClusterDegraded ClusterState = "degraded"
+	// ClusterDown can't be reached, or its kubeconfig entry can't be used.
+	ClusterDown ClusterState = "down"
+)
+
+// Cluster is one upstream.
+type Cluster struct {
+	Name   string       `json:"name"`
+	Server string       `json:"server"`
+	Mode   string       `json:"mode"`
+	State  ClusterState `json:"state"`
+	// LastError stays after the cluster heals; State says whether it still holds.
+	LastError      *Fault      `json:"lastError,omitempty"`
+	LastErrorTime  time.Time   `json:"lastErrorTime,omitzero"`
+	EventsReceived uint64      `json:"eventsReceived"`
+	EventsSent     uint64      `json:"eventsSent"`
+	Streams        []Stream    `json:"streams"`
+	Consumers      []Consumer  `json:"consumers"`
+	Unshared       []Unshared  `json:"unshared"`
+	Shims          []Shim      `json:"shims"`
+	WriteLoops     []WriteLoop `json:"writeLoops"`
+}
+
+// StreamState says how current a stream is.
+type StreamState string
+
+// The states of a stream.
+const (
+	StreamLoading      StreamState = "loading"
+	StreamLive         StreamState = "live"
+	StreamReconnecting StreamState = "reconnecting"
+	// StreamStale has been out of contact for longer than --max-staleness.
+	StreamStale StreamState = "stale"
+	// StreamRefused is one that the cluster won't give to the proxy's own credential. Its consumers have dedicated watches.
+	StreamRefused StreamState = "refused"
+)
+
+// Stream is one shared upstream list-and-watch.
+type Stream struct {
+	// Resource is RESOURCE[.GROUP].
+	Resource        string      `json:"resource"`
+	APIVersion      string      `json:"apiVersion"`
+	Prefix          string      `json:"prefix,omitempty"`
+	Namespace       string      `json:"namespace,omitempty"`
+	Format          string      `json:"format"`
+	State           StreamState `json:"state"`
+	ResourceVersion string      `json:"resourceVersion"`
+	Objects         int         `json:"objects"`
+	Bytes           int64       `json:"bytes"`
+	HistoryBytes    int64       `json:"historyBytes"`
+	Consumers       int         `json:"consumers"`
+	// LastContact is when upstream last sent an event or accepted the watch.
+	LastContact time.Time `json:"lastContact,omitzero"`
+	Reconnects  uint64    `json:"reconnects"`
+	Lists       uint64    `json:"lists"`
+	Events      uint64    `json:"events"`
+	LastError   *Fault    `json:"lastError,omitempty"`
+}
+
+// Consumer is one open watch.
+type Consumer struct {
+	User      string `json:"user"`
+	UserAgent string `json:"userAgent,omitempty"`
+	Resource  string `json:"resource"`
+	Prefix    string `json:"prefix,omitempty"`
+	Namespace string `json:"namespace,omitempty"`
+	// Source is "cache" or "dedicated", and Reason says why.
+	Source string    `json:"source"`
+	Reason string    `json:"reason"`
+	Since  time.Time `json:"since"`
+	// LagEvents and LagSeconds are how far the consumer is behind its stream.
+	LagEvents  int     `json:"lagEvents"`
+	LagSeconds float64 `json:"lagSeconds"`
+}
+
+// Unshared counts the lists and watches of one resource that the cache did not serve, for one reason.
+type Unshared struct {
+	Resource string `json:"resource"`
+	Reason   string `json:"reason"`
+	// Detail is the reason in words.
+	Detail   string    `json:"detail"`
+	Requests uint64    `json:"requests"`
+	Last     time.Time `json:"last"`
+}
+
+// Shim is one endpoint that the proxy fills in or filters.
+type Shim struct {
+	Endpoint string `json:"endpoint"`
+	Prefix   string `json:"prefix,omitempty"`
+	// Detail says why, in words.
+	Detail  string    `json:"detail"`
+	Answers uint64    `json:"answers"`
+	Last    time.Time `json:"last,omitzero"`
+}
+
+// WriteLoop is one consumer that writes too fast.
+type WriteLoop struct {
+	User       string   `json:"user"`
+	Resource   string   `json:"resource"`
+	Namespaces []string `json:"namespaces"`
+	// Object is set when the limit for one object was passed.
+	Object          string    `json:"object,omitempty"`
+	WritesPerMinute int       `json:"writesPerMinute"`
+	Braked          bool      `json:"braked"`
+	Since           time.Time `json:"since"`
+}

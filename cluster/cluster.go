@@ -5,7 +5,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"net/http"
 	"reflect"
@@ -13,30 +12,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/rs/zerolog"
+	"k8s.io/client-go/rest"
 
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 )
-
-// The defaults of Options.
-const (
-	DefaultExecTimeout           = 30 * time.Second
-	DefaultDeadConnectionTimeout = 18 * time.Second
-	DefaultReloadInterval        = 2 * time.Second
-)
-
-// Options tunes a Cluster. A zero duration means its default.
-type Options struct {
-	// ExecTimeout is how long an exec plugin may run.
-	ExecTimeout time.Duration
-	// DeadConnectionTimeout is how soon a connection that carries nothing is given up.
-	DeadConnectionTimeout time.Duration
-	// ReloadInterval is how old a reading of the token, certificate and CA files may be.
-	ReloadInterval time.Duration
-	// UserAgent goes on requests through AsProxy that have no such header.
-	UserAgent string
-	Log       zerolog.Logger
-}
 
 // Cluster is one API server, and the ways to it.
 type Cluster struct {
@@ -59,6 +38,18 @@ type Cluster struct {
 	created   time.Time
 }
 
+// ForConfig returns the cluster that a client made from config would reach, with the default Options.
+// It connects to nothing and starts nothing. The caller closes the cluster once no proxy serves it.
+//
+// The config's credentials, impersonation and WrapTransport apply to AsProxy alone, since any of them
+// may carry the proxy's rights. Its CA, ServerName, NextProtos, Dial and Proxy apply to every request;
+// Proxy is asked once, about the server's URL. Fields that tune a typed client, such as QPS, Timeout
+// and ContentConfig, are ignored. Any other field that can't be honoured, such as Transport, is an
+// error that names it.
+func ForConfig(name string, config *rest.Config) (*Cluster, error) {
+	return New(Entry{Name: name, Config: config}, Options{})
+}
+
 // New prepares the transports. It connects to nothing and starts nothing.
 func New(entry Entry, options Options) (*Cluster, error) {
 	server, p, err := entry.parse()
@@ -69,10 +60,13 @@ func New(entry Entry, options Options) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	options.ExecTimeout = cmp.Or(options.ExecTimeout, DefaultExecTimeout)
-	options.DeadConnectionTimeout = cmp.Or(options.DeadConnectionTimeout, DefaultDeadConnectionTimeout)
-	options.ReloadInterval = cmp.Or(options.ReloadInterval, DefaultReloadInterval)
-	c := &Cluster{name: entry.Name, endpoint: server, options: options, fileFault: diagnosis.NewLatch(options.Log), created: time.Now()}
+	c := &Cluster{
+		name:      entry.Name,
+		endpoint:  server,
+		options:   options.withDefaults(),
+		fileFault: diagnosis.NewLatch(options.Log),
+		created:   time.Now(),
+	}
 	c.life, c.end = context.WithCancel(context.Background())
 	c.installLocked(p, c.newPlugin(p), m)
 	return c, nil
@@ -126,10 +120,10 @@ func (c *Cluster) AsProxy() http.RoundTripper { return (*ownTransport)(c) }
 // NoCredential sends requests with their own headers and nothing of the proxy's credential.
 func (c *Cluster) NoCredential() http.RoundTripper { return (*bareTransport)(c) }
 
-// HasCredential reports whether AsProxy is more than anonymous.
+// HasCredential reports whether AsProxy may be more than anonymous. A WrapTransport counts as a credential.
 func (c *Cluster) HasCredential() bool {
 	l := c.link.Load()
-	return l.plugin != nil || l.authorization != nil || l.leaf != nil
+	return l.plugin != nil || l.authorization != nil || l.leaf != nil || l.profile.wrap != nil
 }
 
 // Impersonates reports whether the context names a user to act as.

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"time"
 
@@ -43,14 +44,14 @@ func execSpecOf(config *rest.Config) (*execSpec, error) {
 	if provider.InteractiveMode == clientcmdapi.AlwaysExecInteractiveMode {
 		return nil, fmt.Errorf("exec plugin %q has interactiveMode Always, and a proxy can't prompt", provider.Command)
 	}
-	spec := &execSpec{command: provider.Command, apiVersion: provider.APIVersion, installHint: provider.InstallHint, args: provider.Args}
+	spec := &execSpec{command: provider.Command, apiVersion: provider.APIVersion, installHint: provider.InstallHint, args: slices.Clone(provider.Args)}
 	for _, variable := range provider.Env {
 		spec.env = append(spec.env, variable.Name+"="+variable.Value)
 	}
 	if provider.ProvideClusterInfo {
-		// Specs are compared, and Proxy, a function, never equals another.
+		// Specs are compared, and a function never equals another.
 		spec.cluster = rest.CopyConfig(config)
-		spec.cluster.Proxy = nil
+		spec.cluster.Proxy, spec.cluster.WrapTransport = nil, nil
 	}
 	return spec, nil
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
+	"net/http"
 	"time"
 
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
@@ -16,7 +17,9 @@ type link struct {
 	material material
 	plugin   *plugin
 
-	own, bare     *pool
+	own, bare *pool
+	// wrapped is own, inside the profile's WrapTransport if there is one.
+	wrapped       http.RoundTripper
 	authorization []string
 	leaf          *x509.Certificate
 }
@@ -47,6 +50,10 @@ func (c *Cluster) installLocked(p *profile, plugin *plugin, m material) *link {
 			next.leaf = pair.Leaf
 		}
 		next.own = c.newPool(config)
+	}
+	next.wrapped = next.own
+	if p.wrap != nil {
+		next.wrapped = p.wrap(next.own)
 	}
 	c.link.Store(next)
 	if old != nil {
@@ -141,6 +148,8 @@ func (l *link) identity() string {
 		words = fmt.Sprintf("the proxy's kubeconfig user %q", p.userName)
 	case l.authorization != nil:
 		words = "the proxy's credential"
+	case p.wrap != nil:
+		words = "the proxy's credential from WrapTransport"
 	default:
 		words = "the proxy with no credential"
 	}

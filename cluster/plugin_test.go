@@ -65,7 +65,7 @@ func TestConcurrentRequestsShareOneRunAndBareNeedsNone(t *testing.T) {
 	var all sync.WaitGroup
 	for range 10 {
 		all.Go(func() {
-			expect(t, ask(c.AsProxy(), request(t, "GET", "/", "")), "[Bearer issued] true [] [] [] [] true")
+			expect(t, ask(c.AsProxy(), request(t, "GET", "/", "")), "[Bearer issued] true [] [] [watchproxy] [] true")
 		})
 	}
 	all.Wait()

@@ -25,7 +25,7 @@ type pool struct {
 
 func (c *Cluster) newPool(config *tls.Config) *pool {
 	p := &pool{requests: c.newTransport(config), upgrades: c.newTransport(config)}
-	p.requests.Protocols.SetHTTP2(true)
+	p.requests.Protocols.SetHTTP2(!c.endpoint.http1Only)
 	p.upgrades.DisableKeepAlives = true
 	return p
 }
@@ -53,7 +53,7 @@ func (c *Cluster) connectTime() time.Duration {
 	return min(maxConnectTime, c.options.DeadConnectionTimeout)
 }
 
-func (p *pool) roundTrip(req *http.Request) (*http.Response, error) {
+func (p *pool) RoundTrip(req *http.Request) (*http.Response, error) {
 	if len(req.Header["Upgrade"]) > 0 {
 		return p.upgrades.RoundTrip(req)
 	}
@@ -81,27 +81,38 @@ func (c *Cluster) dial(ctx context.Context, network, address string) (net.Conn, 
 	}
 	dead := c.options.DeadConnectionTimeout
 	dialer := net.Dialer{
-		Timeout: c.connectTime(),
 		// HTTP/1.1 has no pings, so TCP's probes stand in.
 		KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: dead / 2, Interval: dead / 6, Count: 3},
 	}
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithTimeout(ctx, c.connectTime())
 	defer cancel()
 	defer context.AfterFunc(c.life, cancel)()
-	conn, err := dialer.DialContext(ctx, network, address)
+	dial := dialer.DialContext
+	if c.endpoint.dial != nil {
+		dial = c.endpoint.dial
+	}
+	conn, err := dial(ctx, network, address)
 	if err != nil {
 		return nil, err
 	}
-	return &ownedConn{TCPConn: conn.(*net.TCPConn), disown: context.AfterFunc(c.life, func() { _ = conn.Close() })}, nil
+	return &ownedConn{Conn: conn, disown: context.AfterFunc(c.life, func() { _ = conn.Close() })}, nil
 }
 
 // ownedConn is a connection that ends with its Cluster.
 type ownedConn struct {
-	*net.TCPConn
+	net.Conn
 	disown func() bool
 }
 
 func (c *ownedConn) Close() error {
 	c.disown()
-	return c.TCPConn.Close()
+	return c.Conn.Close()
+}
+
+// CloseWrite lets an upgraded connection be half-closed.
+func (c *ownedConn) CloseWrite() error {
+	if conn, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+		return conn.CloseWrite()
+	}
+	return errors.ErrUnsupported
 }

@@ -1,13 +1,16 @@
 package cluster
 
 import (
+	"context"
 	"crypto/tls"
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
@@ -25,6 +28,9 @@ type endpoint struct {
 	url        url.URL // no userinfo, query or trailing slash
 	proxy      *url.URL
 	serverName string
+	http1Only  bool
+	// dial is nil for TCP. Functions can't be compared, so an endpoint that has one equals no other.
+	dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
 // profile is what an entry says about trust and credentials.
@@ -34,7 +40,8 @@ type profile struct {
 	basic                string // an Authorization header
 	exec                 *execSpec
 	impersonation        http.Header
-	userName             string
+	wrap                 transport.WrapperFunc
+	userAgent, userName  string
 }
 
 // value is given in the kubeconfig itself or in a file, which may change.
@@ -46,6 +53,9 @@ type material struct{ ca, cert, key, token string }
 func (e Entry) parse() (endpoint, *profile, error) {
 	if e.Err != nil {
 		return endpoint{}, nil, e.Err
+	}
+	if err := checkSupported(e.Config); err != nil {
+		return endpoint{}, nil, err
 	}
 	server, userinfo, err := endpointOf(e.Config)
 	if err != nil {
@@ -64,7 +74,8 @@ func endpointOf(config *rest.Config) (endpoint, *url.Userinfo, error) {
 	if err != nil || u.Hostname() == "" || u.Scheme != "https" && u.Scheme != "http" {
 		return endpoint{}, nil, fmt.Errorf("server %q is not a URL such as https://host:6443", config.Host)
 	}
-	e := endpoint{serverName: config.ServerName}
+	e := endpoint{serverName: config.ServerName, dial: config.Dial}
+	e.http1Only = len(config.NextProtos) > 0 && !slices.Contains(config.NextProtos, "h2")
 	e.url = url.URL{Scheme: u.Scheme, Host: u.Host, RawPath: strings.TrimRight(u.EscapedPath(), "/")}
 	e.url.Path, _ = url.PathUnescape(e.url.RawPath) // EscapedPath is always valid
 	proxy := config.Proxy
@@ -83,6 +94,8 @@ func profileOf(config *rest.Config, userinfo *url.Userinfo) (*profile, error) {
 		key:           dataOrFile(config.KeyData, config.KeyFile),
 		token:         value{inline: config.BearerToken},
 		impersonation: impersonationOf(config.Impersonate),
+		wrap:          config.WrapTransport,
+		userAgent:     config.UserAgent,
 	}
 	if config.BearerTokenFile != "" {
 		p.token = value{file: config.BearerTokenFile}

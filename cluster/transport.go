@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"crypto/rand"
 	"maps"
 	"net/http"
@@ -35,7 +36,7 @@ func (t *bareTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if _, ok := out.Header["User-Agent"]; !ok {
 		out.Header["User-Agent"] = noUserAgent
 	}
-	return c.current().bare.roundTrip(out)
+	return c.current().bare.RoundTrip(out)
 }
 
 type ownTransport Cluster
@@ -49,7 +50,7 @@ func (t *ownTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err != nil {
 		return refuse(req, err)
 	}
-	resp, err := l.own.roundTrip(c.asProxy(req, l))
+	resp, err := l.wrapped.RoundTrip(c.asProxy(req, l))
 	if err != nil || resp.StatusCode != http.StatusUnauthorized {
 		return resp, err
 	}
@@ -62,7 +63,7 @@ func (t *ownTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return resp, nil
 	}
 	_ = resp.Body.Close()
-	return l.own.roundTrip(again)
+	return l.wrapped.RoundTrip(again)
 }
 
 // A gateway that serves clusters by path might resolve ".." to another, and honour the proxy's credential there.
@@ -99,7 +100,7 @@ func (c *Cluster) asProxy(req *http.Request, l *link) *http.Request {
 		delete(header, "Authorization")
 	}
 	if _, ok := header["User-Agent"]; !ok {
-		header["User-Agent"] = []string{c.options.UserAgent}
+		header["User-Agent"] = []string{cmp.Or(l.profile.userAgent, c.options.UserAgent)}
 	}
 	// Two impersonations are never mixed: one's groups would add to the other's rights.
 	if l.profile.impersonation != nil && header.Get(impersonateUser) == "" {

@@ -1,0 +1,41 @@
+package cluster
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/rs/zerolog"
+)
+
+// The defaults of Options.
+const (
+	DefaultExecTimeout           = 30 * time.Second
+	DefaultDeadConnectionTimeout = 18 * time.Second
+	DefaultReloadInterval        = 2 * time.Second
+)
+
+// Options tunes a Cluster. The zero Options means the defaults. None of these limits can be turned
+// off, so a single zero duration means its default too.
+type Options struct {
+	// ExecTimeout is how long an exec plugin may run.
+	ExecTimeout time.Duration
+	// DeadConnectionTimeout is how soon a connection that has stopped answering is given up.
+	DeadConnectionTimeout time.Duration
+	// ReloadInterval is how old a reading of the token, certificate and CA files may be.
+	ReloadInterval time.Duration
+	// UserAgent goes on requests through AsProxy that have no such header, unless the rest.Config has one.
+	UserAgent string
+	// Log receives the cluster's faults. The zero Logger discards them.
+	Log zerolog.Logger
+}
+
+// DefaultOptions returns the defaults, for editing.
+func DefaultOptions() Options { return Options{}.withDefaults() }
+
+func (o Options) withDefaults() Options {
+	o.ExecTimeout = cmp.Or(o.ExecTimeout, DefaultExecTimeout)
+	o.DeadConnectionTimeout = cmp.Or(o.DeadConnectionTimeout, DefaultDeadConnectionTimeout)
+	o.ReloadInterval = cmp.Or(o.ReloadInterval, DefaultReloadInterval)
+	o.UserAgent = cmp.Or(o.UserAgent, "watchproxy")
+	return o
+}

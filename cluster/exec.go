@@ -38,13 +38,20 @@ type execSpec struct {
 func execSpecOf(config *rest.Config) (*execSpec, error) {
 	provider := config.ExecProvider
 	// The two versions have the same fields.
-	if version := authv1.SchemeGroupVersion.String(); provider.APIVersion != version && provider.APIVersion != version+"beta1" {
-		return nil, fmt.Errorf("exec plugin %q has apiVersion %q: use %s", provider.Command, provider.APIVersion, version)
+	version := authv1.SchemeGroupVersion.String()
+	if provider.APIVersion != version && provider.APIVersion != version+"beta1" {
+		return nil, fmt.Errorf("exec plugin %q has apiVersion %q: use %s",
+			provider.Command, provider.APIVersion, version)
 	}
 	if provider.InteractiveMode == clientcmdapi.AlwaysExecInteractiveMode {
 		return nil, fmt.Errorf("exec plugin %q has interactiveMode Always, and a proxy can't prompt", provider.Command)
 	}
-	spec := &execSpec{command: provider.Command, apiVersion: provider.APIVersion, installHint: provider.InstallHint, args: slices.Clone(provider.Args)}
+	spec := &execSpec{
+		command:     provider.Command,
+		apiVersion:  provider.APIVersion,
+		installHint: provider.InstallHint,
+		args:        slices.Clone(provider.Args),
+	}
 	for _, variable := range provider.Env {
 		spec.env = append(spec.env, variable.Name+"="+variable.Value)
 	}
@@ -70,16 +77,19 @@ func (s *execSpec) run(ctx context.Context, server endpoint, limit time.Duration
 	cmd.Stdout = &stdout
 	cmd.WaitDelay = time.Second // a child that it leaves behind may hold its output open
 	killWithChildren(cmd)
-	switch err := cmd.Run(); {
+	err = cmd.Run()
+	switch {
 	case stdout.overflowed:
 		return material{}, nil, s.problem("printed more than 1 MiB")
 	case err == nil, errors.Is(err, exec.ErrWaitDelay):
 		return s.decode(stdout.data.Bytes())
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		return material{}, nil, s.problem(fmt.Sprintf("did not finish within --exec-timeout (%s) and was killed", limit))
+		killed := fmt.Sprintf("did not finish within --exec-timeout (%s) and was killed", limit)
+		return material{}, nil, s.problem(killed)
 	case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist):
 		missing := s.problem("is not installed")
-		missing.Cure = strings.Join(strings.Fields("Install it where watchproxy runs, or use a token. "+s.installHint), " ")
+		cure := "Install it where watchproxy runs, or use a token. " + s.installHint
+		missing.Cure = strings.Join(strings.Fields(cure), " ")
 		return material{}, nil, missing
 	default:
 		return material{}, nil, s.problem("failed: " + err.Error())
@@ -97,7 +107,8 @@ func (s *execSpec) info(server endpoint) ([]byte, error) {
 			cluster.ProxyURL = server.proxy.String()
 		}
 		request.Spec.Cluster = &authv1.Cluster{}
-		if err := authv1.Convert_clientauthentication_Cluster_To_v1_Cluster(cluster, request.Spec.Cluster, nil); err != nil {
+		err = authv1.Convert_clientauthentication_Cluster_To_v1_Cluster(cluster, request.Spec.Cluster, nil)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -106,17 +117,19 @@ func (s *execSpec) info(server endpoint) ([]byte, error) {
 
 func (s *execSpec) decode(output []byte) (material, *metav1.Time, error) {
 	var answer authv1.ExecCredential
-	if json.Unmarshal(output, &answer) != nil && yaml.Unmarshal(output, &answer) != nil || answer.Status == nil || answer.APIVersion != s.apiVersion {
+	parsed := json.Unmarshal(output, &answer) == nil || yaml.Unmarshal(output, &answer) == nil
+	if !parsed || answer.Status == nil || answer.APIVersion != s.apiVersion {
 		return material{}, nil, s.problem("did not print an ExecCredential of " + s.apiVersion)
 	}
-	m := material{token: answer.Status.Token, cert: answer.Status.ClientCertificateData, key: answer.Status.ClientKeyData}
+	issued := answer.Status
+	m := material{token: issued.Token, cert: issued.ClientCertificateData, key: issued.ClientKeyData}
 	if m == (material{}) || !httpguts.ValidHeaderFieldValue(m.token) {
 		return material{}, nil, s.problem("printed no usable token or certificate")
 	}
 	if _, err := tls.X509KeyPair([]byte(m.cert), []byte(m.key)); err != nil && m.cert+m.key != "" {
 		return material{}, nil, s.problem("printed a certificate and a key that are not a pair")
 	}
-	return m, answer.Status.ExpirationTimestamp, nil
+	return m, issued.ExpirationTimestamp, nil
 }
 
 func (s *execSpec) problem(what string) *diagnosis.Problem {

@@ -1,14 +1,11 @@
 package cluster
 
 import (
-	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
 	"net/http"
 	"time"
-
-	"github.com/watchproxy/watchproxy/internal/diagnosis"
 )
 
 // link is everything that a request needs, worked out ahead. It never changes; it is replaced.
@@ -17,55 +14,53 @@ type link struct {
 	material material
 	plugin   *plugin
 
-	own, bare *pool
-	// wrapped is own, inside the profile's WrapTransport if there is one.
+	// The connections of asProxy have the proxy's client certificate, and those of noCredential never do.
+	asProxy, noCredential *pool
+	// wrapped is asProxy, inside the profile's WrapTransport if there is one.
 	wrapped       http.RoundTripper
 	authorization []string
 	leaf          *x509.Certificate
 }
 
-// installLocked replaces the link. Connections outlive it unless they were made with other TLS material.
-func (c *Cluster) installLocked(p *profile, plugin *plugin, m material) *link {
-	next := &link{profile: p, plugin: plugin, material: m}
+// connect completes a link. It takes over the connections of old, which may be nil, unless they
+// were made with other TLS material.
+func (l *link) connect(d *dialer, old *link) {
+	m := l.material
 	if m.token != "" {
-		next.authorization = []string{"Bearer " + m.token}
-	} else if p.basic != "" {
-		next.authorization = []string{p.basic}
+		l.authorization = []string{"Bearer " + m.token}
+	} else if l.profile.basic != "" {
+		l.authorization = []string{l.profile.basic}
 	}
-	old := c.link.Load()
-	if old != nil && old.material.ca == m.ca && old.profile.insecure == p.insecure {
-		next.bare = old.bare
+	if old != nil && old.material.ca == m.ca && old.profile.insecure == l.profile.insecure {
+		l.noCredential = old.noCredential
 		if old.material.cert == m.cert {
-			next.own, next.leaf = old.own, old.leaf
+			l.asProxy, l.leaf = old.asProxy, old.leaf
 		}
 	}
-	if next.bare == nil {
-		next.bare = c.newPool(c.tlsConfig(next))
+	if l.noCredential == nil {
+		l.noCredential = newPool(d, l.tlsConfig(d.endpoint.serverName))
 	}
-	if next.own == nil {
-		config := c.tlsConfig(next)
-		if pair, err := tls.X509KeyPair([]byte(m.cert), []byte(m.key)); err == nil { // it fails only for no certificate
+	if l.asProxy == nil {
+		config := l.tlsConfig(d.endpoint.serverName)
+		pair, err := tls.X509KeyPair([]byte(m.cert), []byte(m.key))
+		if err == nil { // it fails only for no certificate
 			// Unlike Certificates, this is sent whichever CAs the server says that it accepts.
-			config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil }
-			next.leaf = pair.Leaf
+			config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+				return &pair, nil
+			}
+			l.leaf = pair.Leaf
 		}
-		next.own = c.newPool(config)
+		l.asProxy = newPool(d, config)
 	}
-	next.wrapped = next.own
-	if p.wrap != nil {
-		next.wrapped = p.wrap(next.own)
+	l.wrapped = l.asProxy
+	if l.profile.wrap != nil {
+		l.wrapped = l.profile.wrap(l.asProxy)
 	}
-	c.link.Store(next)
-	if old != nil {
-		old.own.retireFor(next.own)
-		old.bare.retireFor(next.bare)
-	}
-	return next
 }
 
-func (c *Cluster) tlsConfig(l *link) *tls.Config {
+func (l *link) tlsConfig(serverName string) *tls.Config {
 	//nolint:gosec // skips verification only where the kubeconfig says so
-	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: c.endpoint.serverName, InsecureSkipVerify: l.profile.insecure}
+	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: serverName, InsecureSkipVerify: l.profile.insecure}
 	if l.material.ca != "" {
 		config.RootCAs = x509.NewCertPool()
 		config.RootCAs.AppendCertsFromPEM([]byte(l.material.ca))
@@ -73,61 +68,8 @@ func (c *Cluster) tlsConfig(l *link) *tls.Config {
 	return config
 }
 
-// current returns the link. One request in each ReloadInterval reads the files on its way.
-func (c *Cluster) current() *link {
-	now, read := int64(time.Since(c.created)), c.filesRead.Load()
-	if now-read < int64(c.options.ReloadInterval) || !c.filesRead.CompareAndSwap(read, now) {
-		return c.link.Load()
-	}
-	return c.reread()
-}
-
-func (c *Cluster) reread() *link {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	l := c.link.Load()
-	m, err := l.profile.read(l.material)
-	if err != nil {
-		c.fileFault.Fail(diagnosis.Of(diagnosis.Attempt{Cluster: c.name}, unusable(fmt.Errorf("%w; its last good content stays in use", err))))
-	} else {
-		c.fileFault.Heal()
-	}
-	if m == l.material {
-		return l
-	}
-	return c.installLocked(l.profile, l.plugin, m)
-}
-
-// login returns l or, where a plugin has a newer credential, a link that carries it.
-func (c *Cluster) login(ctx context.Context, l *link) (*link, error) {
-	for l.plugin != nil {
-		issued, err := l.plugin.credential(ctx)
-		if err != nil {
-			return nil, err
-		}
-		if issued.ca = l.material.ca; issued == l.material {
-			break
-		}
-		c.mu.Lock()
-		if c.link.Load() == l {
-			c.installLocked(l.profile, l.plugin, issued)
-		}
-		l = c.link.Load()
-		c.mu.Unlock()
-	}
-	return l, nil
-}
-
-// relogin is called when the cluster rejected the credential of l. It returns a link with another, or nil.
-func (c *Cluster) relogin(ctx context.Context, l *link) *link {
-	if l.plugin != nil {
-		l.plugin.reject(l.material)
-	}
-	next, err := c.login(ctx, c.reread())
-	if err != nil || next.material == l.material {
-		return nil
-	}
-	return next
+func (l *link) hasCredential() bool {
+	return l.plugin != nil || l.authorization != nil || l.leaf != nil || l.profile.wrap != nil
 }
 
 func (l *link) identity() string {

@@ -16,8 +16,10 @@ const (
 
 // plugin shares one run of an exec plugin among all the requests that need it.
 type plugin struct {
-	cluster *Cluster
-	spec    *execSpec
+	spec     *execSpec
+	endpoint *endpoint
+	life     *lifetime
+	timeout  time.Duration
 
 	mu sync.Mutex
 	// running is closed when the run that is under way ends, and is nil between runs.
@@ -29,17 +31,11 @@ type plugin struct {
 	expires time.Time
 }
 
-func (c *Cluster) newPlugin(p *profile) *plugin {
-	if p.exec == nil {
-		return nil
-	}
-	return &plugin{cluster: c, spec: p.exec, expires: time.Now()}
-}
-
 func (p *plugin) credential(ctx context.Context) (material, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.running == nil && !p.expires.IsZero() && time.Until(p.expires) <= 0 && time.Since(p.finished) > pluginPause {
+	expired := !p.expires.IsZero() && time.Until(p.expires) <= 0
+	if p.running == nil && expired && time.Since(p.finished) > pluginPause {
 		p.startLocked()
 	}
 	if running := p.running; running != nil {
@@ -68,27 +64,25 @@ func (p *plugin) await(ctx context.Context, running <-chan struct{}) error {
 
 // startLocked runs the plugin apart from any request, so that one which gives up does not fail the rest.
 func (p *plugin) startLocked() {
-	c := p.cluster
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.life.Err() != nil {
-		p.err = errClosed
+	if err := p.life.start(p.run); err != nil {
+		p.err = err
 		return
 	}
 	p.running = make(chan struct{})
-	c.plugins.Go(func() {
-		issued, expiry, err := p.spec.run(c.life, c.endpoint, c.options.ExecTimeout)
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.issued, p.err, p.finished, p.expires = issued, err, time.Now(), time.Time{}
-		if err != nil {
-			p.expires = p.finished
-		} else if !expiry.IsZero() {
-			p.expires = expiry.Add(-expiryMargin)
-		}
-		close(p.running)
-		p.running = nil
-	})
+}
+
+func (p *plugin) run(ctx context.Context) {
+	issued, expiry, err := p.spec.run(ctx, *p.endpoint, p.timeout)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.issued, p.err, p.finished, p.expires = issued, err, time.Now(), time.Time{}
+	if err != nil {
+		p.expires = p.finished
+	} else if !expiry.IsZero() {
+		p.expires = expiry.Add(-expiryMargin)
+	}
+	close(p.running)
+	p.running = nil
 }
 
 // reject notes that the cluster answered 401 to a credential, unless that has been replaced since.

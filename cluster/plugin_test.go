@@ -47,13 +47,13 @@ func read(dir, name string) string {
 
 // skipPause makes the plugin's last run look old.
 func skipPause(c *Cluster) {
-	p := c.link.Load().plugin
+	p := c.credentials.link.Load().plugin
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.finished = p.finished.Add(-2 * pluginPause)
 }
 
-func TestConcurrentRequestsShareOneRunAndBareNeedsNone(t *testing.T) {
+func TestConcurrentRequestsShareOneRunAndNoCredentialNeedsNone(t *testing.T) {
 	config := serve(t, true, echoIdentity)
 	dir := withPlugin(t, config, `echo "$KUBERNETES_EXEC_INFO" >info; cat answer`)
 	cert, key, err := certutil.GenerateSelfSignedCertKey("proxy", nil, nil)
@@ -69,7 +69,7 @@ func TestConcurrentRequestsShareOneRunAndBareNeedsNone(t *testing.T) {
 		})
 	}
 	all.Wait()
-	if same, err := c.Update(Entry{Config: rest.CopyConfig(config)}); !same || err != nil {
+	if same, err := c.Update(Spec{Config: rest.CopyConfig(config)}); !same || err != nil {
 		t.Fatal(same, err)
 	}
 	skipPause(c)

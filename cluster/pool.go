@@ -4,13 +4,11 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"net"
 	"net/http"
 	"time"
 )
 
 const (
-	maxConnectTime = 10 * time.Second
 	// maxIdleConnections lets a burst through an HTTP/1.1 gateway reuse its connections.
 	maxIdleConnections = 256
 	idleTimeout        = 90 * time.Second
@@ -23,19 +21,19 @@ type pool struct {
 	upgrades *http.Transport
 }
 
-func (c *Cluster) newPool(config *tls.Config) *pool {
-	p := &pool{requests: c.newTransport(config), upgrades: c.newTransport(config)}
-	p.requests.Protocols.SetHTTP2(!c.endpoint.http1Only)
+func newPool(d *dialer, config *tls.Config) *pool {
+	p := &pool{requests: newTransport(d, config), upgrades: newTransport(d, config)}
+	p.requests.Protocols.SetHTTP2(!d.endpoint.http1Only)
 	p.upgrades.DisableKeepAlives = true
 	return p
 }
 
-func (c *Cluster) newTransport(config *tls.Config) *http.Transport {
-	dead := c.options.DeadConnectionTimeout
+func newTransport(d *dialer, config *tls.Config) *http.Transport {
+	dead := d.deadTimeout
 	t := &http.Transport{
-		DialContext:         c.dial,
+		DialContext:         d.dial,
 		TLSClientConfig:     config.Clone(),
-		TLSHandshakeTimeout: c.connectTime(),
+		TLSHandshakeTimeout: d.connectTime(),
 		DisableCompression:  true,
 		MaxIdleConnsPerHost: maxIdleConnections,
 		IdleConnTimeout:     idleTimeout,
@@ -43,14 +41,10 @@ func (c *Cluster) newTransport(config *tls.Config) *http.Transport {
 		HTTP2:               &http.HTTP2Config{SendPingTimeout: dead / 2, PingTimeout: dead / 2},
 	}
 	t.Protocols.SetHTTP1(true)
-	if c.endpoint.proxy != nil {
-		t.Proxy = http.ProxyURL(c.endpoint.proxy)
+	if d.endpoint.proxy != nil {
+		t.Proxy = http.ProxyURL(d.endpoint.proxy)
 	}
 	return t
-}
-
-func (c *Cluster) connectTime() time.Duration {
-	return min(maxConnectTime, c.options.DeadConnectionTimeout)
 }
 
 func (p *pool) RoundTrip(req *http.Request) (*http.Response, error) {
@@ -71,48 +65,4 @@ func (p *pool) retireFor(next *pool) {
 	if p != next {
 		p.requests.CloseIdleConnections()
 	}
-}
-
-var errClosed = errors.New("the cluster is no longer served")
-
-func (c *Cluster) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	if c.life.Err() != nil {
-		return nil, errClosed
-	}
-	dead := c.options.DeadConnectionTimeout
-	dialer := net.Dialer{
-		// HTTP/1.1 has no pings, so TCP's probes stand in.
-		KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: dead / 2, Interval: dead / 6, Count: 3},
-	}
-	ctx, cancel := context.WithTimeout(ctx, c.connectTime())
-	defer cancel()
-	defer context.AfterFunc(c.life, cancel)()
-	dial := dialer.DialContext
-	if c.endpoint.dial != nil {
-		dial = c.endpoint.dial
-	}
-	conn, err := dial(ctx, network, address)
-	if err != nil {
-		return nil, err
-	}
-	return &ownedConn{Conn: conn, disown: context.AfterFunc(c.life, func() { _ = conn.Close() })}, nil
-}
-
-// ownedConn is a connection that ends with its Cluster.
-type ownedConn struct {
-	net.Conn
-	disown func() bool
-}
-
-func (c *ownedConn) Close() error {
-	c.disown()
-	return c.Conn.Close()
-}
-
-// CloseWrite lets an upgraded connection be half-closed.
-func (c *ownedConn) CloseWrite() error {
-	if conn, ok := c.Conn.(interface{ CloseWrite() error }); ok {
-		return conn.CloseWrite()
-	}
-	return errors.ErrUnsupported
 }

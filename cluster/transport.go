@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"maps"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -14,8 +13,6 @@ import (
 
 // loopHeader carries this process's random ID on every upstream request.
 const loopHeader = "Via"
-
-const impersonateUser = "Impersonate-User"
 
 var (
 	via = []string{"1.1 watchproxy-" + rand.Text()}
@@ -28,38 +25,48 @@ func IsLoop(h http.Header) bool {
 	return slices.ContainsFunc(h[loopHeader], func(hops string) bool { return strings.Contains(hops, via[0]) })
 }
 
-type bareTransport Cluster
+// noCredentialTransport sends a request with no more rights than its own headers give it.
+type noCredentialTransport struct {
+	endpoint    *endpoint
+	credentials *credentials
+}
 
-func (t *bareTransport) RoundTrip(req *http.Request) (*http.Response, error) {
-	c := (*Cluster)(t)
-	out := c.outbound(req)
+func (t *noCredentialTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	out := outbound(t.endpoint, req)
 	if _, ok := out.Header["User-Agent"]; !ok {
 		out.Header["User-Agent"] = noUserAgent
 	}
-	return c.current().bare.RoundTrip(out)
+	return t.credentials.current().noCredential.RoundTrip(out)
 }
 
-type ownTransport Cluster
+// asProxyTransport sends a request with the proxy's credential. After a 401 it tries once more, if a
+// newer credential can be had.
+type asProxyTransport struct {
+	endpoint    *endpoint
+	credentials *credentials
+	userAgent   string
+}
 
-func (t *ownTransport) RoundTrip(req *http.Request) (*http.Response, error) {
-	c := (*Cluster)(t)
-	if c.endpoint.url.Path != "" && slices.Contains(strings.Split(req.URL.Path, "/"), "..") {
+func (t *asProxyTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	if t.endpoint.url.Path != "" && slices.Contains(strings.Split(req.URL.Path, "/"), "..") {
 		return refuse(req, errLeavesBase)
 	}
-	l, err := c.login(req.Context(), c.current())
+	l, err := t.credentials.login(req.Context(), t.credentials.current())
 	if err != nil {
 		return refuse(req, err)
 	}
-	resp, err := l.wrapped.RoundTrip(c.asProxy(req, l))
+	resp, err := l.wrapped.RoundTrip(t.authorize(req, l))
 	if err != nil || resp.StatusCode != http.StatusUnauthorized {
 		return resp, err
 	}
 	// A 401 means that nothing was done, so even a write may go again.
-	if l = c.relogin(req.Context(), l); l == nil {
+	l = t.credentials.relogin(req.Context(), l)
+	if l == nil {
 		return resp, nil
 	}
-	again := c.asProxy(req, l)
-	if !rewind(again) {
+	again := t.authorize(req, l)
+	rewound := rewind(again)
+	if !rewound {
 		return resp, nil
 	}
 	_ = resp.Body.Close()
@@ -93,14 +100,15 @@ func rewind(req *http.Request) bool {
 	return err == nil
 }
 
-func (c *Cluster) asProxy(req *http.Request, l *link) *http.Request {
-	out := c.outbound(req)
+func (t *asProxyTransport) authorize(req *http.Request, l *link) *http.Request {
+	out := outbound(t.endpoint, req)
 	header := out.Header
-	if header["Authorization"] = l.authorization; l.authorization == nil {
+	header["Authorization"] = l.authorization
+	if l.authorization == nil {
 		delete(header, "Authorization")
 	}
 	if _, ok := header["User-Agent"]; !ok {
-		header["User-Agent"] = []string{cmp.Or(l.profile.userAgent, c.options.UserAgent)}
+		header["User-Agent"] = []string{cmp.Or(l.profile.userAgent, t.userAgent)}
 	}
 	// Two impersonations are never mixed: one's groups would add to the other's rights.
 	if l.profile.impersonation != nil && header.Get(impersonateUser) == "" {
@@ -111,9 +119,9 @@ func (c *Cluster) asProxy(req *http.Request, l *link) *http.Request {
 }
 
 // outbound addresses a copy of the request to the server. Header values are shared, and never written to.
-func (c *Cluster) outbound(req *http.Request) *http.Request {
+func outbound(e *endpoint, req *http.Request) *http.Request {
 	out := *req
-	out.URL, out.Host, out.RequestURI = c.endpoint.resolve(req.URL), "", ""
+	out.URL, out.Host, out.RequestURI = e.resolve(req.URL), "", ""
 	out.Header = make(http.Header, len(req.Header)+3)
 	maps.Copy(out.Header, req.Header)
 	out.Header[loopHeader] = via
@@ -131,23 +139,4 @@ func (c *Cluster) outbound(req *http.Request) *http.Request {
 		}
 	}
 	return &out
-}
-
-// resolve puts a relative URL under the server's, byte for byte.
-func (e *endpoint) resolve(relative *url.URL) *url.URL {
-	u := e.url
-	u.Path += relative.Path
-	u.RawQuery, u.ForceQuery = relative.RawQuery, relative.ForceQuery
-	escaped := relative.EscapedPath()
-	u.RawPath += escaped
-	// net/url escapes a whole path anew, %2F undone, if it has a character such as | or {.
-	if raw := relative.RawPath; raw != "" && raw != escaped && !strings.ContainsAny(raw, " ?#") {
-		if path, err := url.PathUnescape(raw); err == nil && path == relative.Path {
-			u.Opaque = e.url.RawPath + raw
-			if strings.HasPrefix(u.Opaque, "//") || e.proxy != nil && u.Scheme == "http" {
-				u.Opaque = "//" + u.Host + u.Opaque // the absolute form
-			}
-		}
-	}
-	return &u
 }

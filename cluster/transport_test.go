@@ -51,7 +51,7 @@ func serve(t *testing.T, http2 bool, handler http.HandlerFunc) *rest.Config {
 
 func open(t *testing.T, config *rest.Config, options Options) *Cluster {
 	t.Helper()
-	c, err := New(Entry{Name: "test", Config: config}, options)
+	c, err := New(Spec{Name: "test", Config: config}, options)
 	check(t, err)
 	t.Cleanup(c.Close)
 	return c
@@ -93,7 +93,7 @@ func echoIdentity(w http.ResponseWriter, r *http.Request) {
 	fmt.Fprint(w, h["Authorization"], len(r.TLS.PeerCertificates) > 0, h["Impersonate-User"], h["Impersonate-Group"], h["User-Agent"], h["Accept-Encoding"], IsLoop(h))
 }
 
-func TestOnlyOwnCarriesTheProxysCredential(t *testing.T) {
+func TestOnlyAsProxyCarriesTheProxysCredential(t *testing.T) {
 	config := serve(t, true, echoIdentity)
 	var err error
 	config.CertData, config.KeyData, err = certutil.GenerateSelfSignedCertKey("proxy", nil, nil)
@@ -188,7 +188,7 @@ func TestUpdateSwapsTheCredentialButNeverTheServer(t *testing.T) {
 	update := func(change func(*rest.Config)) string {
 		next := rest.CopyConfig(config)
 		change(next)
-		same, err := c.Update(Entry{Config: next})
+		same, err := c.Update(Spec{Config: next})
 		return fmt.Sprint(same, err != nil, c.HasCredential())
 	}
 	expect(t, update(func(*rest.Config) {}), "true false false")

@@ -13,7 +13,6 @@ import (
 	"github.com/rs/zerolog"
 	"go.uber.org/goleak"
 	"k8s.io/client-go/rest"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/watchproxy/watchproxy/cluster"
 	"github.com/watchproxy/watchproxy/internal/metrics"
@@ -42,7 +41,7 @@ func newRig(t *testing.T, upstream roundTripFunc) *rig {
 	t.Helper()
 	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	t.Cleanup(server.Close)
-	c, err := cluster.New(cluster.Entry{Name: "test", Config: &rest.Config{Host: server.URL}, User: clientcmdapi.NewAuthInfo()}, cluster.Options{})
+	c, err := cluster.New(cluster.Spec{Name: "test", Config: &rest.Config{Host: server.URL}}, cluster.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}

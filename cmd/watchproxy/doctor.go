@@ -75,7 +75,7 @@ func runDoctor(cmd *cobra.Command, flags *config.CommandLine, checks doctor.Opti
 	if err != nil {
 		return doctor.Report{}, err
 	}
-	checks.Cluster, checks.Settings = options.ClusterOptions(release(), zerolog.Nop()), options.Cluster
+	checks.Cluster, checks.Settings = options.ClusterOptions(release()), options.Cluster
 	report := doctor.Run(cmd.Context(), entries, checks)
 	return report, cmd.Context().Err() // an interrupted check has found nothing
 }

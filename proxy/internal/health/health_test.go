@@ -9,7 +9,6 @@ import (
 
 	"github.com/rs/zerolog"
 	"k8s.io/client-go/rest"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/watchproxy/watchproxy/cluster"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
@@ -21,7 +20,7 @@ import (
 func monitorOf(t *testing.T, code *atomic.Int64) *Monitor {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(int(code.Load())) }))
 	t.Cleanup(server.Close)
-	c, err := cluster.New(cluster.Entry{Config: &rest.Config{Host: server.URL}, User: clientcmdapi.NewAuthInfo()}, cluster.Options{})
+	c, err := cluster.New(cluster.Spec{Config: &rest.Config{Host: server.URL}}, cluster.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -12,9 +12,9 @@ import (
 	"golang.org/x/net/http/httpguts"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/watchproxy/watchproxy/cluster"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/statedir"
+	"github.com/watchproxy/watchproxy/fleet"
 	"github.com/watchproxy/watchproxy/internal/token"
 )
 
@@ -45,7 +45,7 @@ type rendering struct {
 }
 
 // Render returns the YAML, and notes for the person who asked. The notes hold no secret.
-func (r Request) Render(options *config.Options, entries []cluster.Entry) (content []byte, notes []string, err error) {
+func (r Request) Render(options *config.Options, entries []fleet.Entry) (content []byte, notes []string, err error) {
 	work := &rendering{Request: r, options: options}
 	work.Server = cmp.Or(r.Server, "https://"+LocalAddress(options.Listen))
 	if err := checkProxyURL(work.Server); err != nil {
@@ -70,7 +70,7 @@ func (r *rendering) note(format string, args ...any) {
 	r.notes = append(r.notes, fmt.Sprintf(format, args...))
 }
 
-func (r *rendering) targets(entries []cluster.Entry) ([]Target, error) {
+func (r *rendering) targets(entries []fleet.Entry) ([]Target, error) {
 	ca, err := r.ca()
 	if err != nil {
 		return nil, err
@@ -150,8 +150,8 @@ func (r *rendering) issue(name string) (user clientcmdapi.AuthInfo, err error) {
 }
 
 // keep returns the context's own credential, if the proxy can forward it.
-func (r *rendering) keep(entry cluster.Entry) (clientcmdapi.AuthInfo, error) {
-	user := *entry.User
+func (r *rendering) keep(entry fleet.Entry) (clientcmdapi.AuthInfo, error) {
+	user := entry.User
 	switch {
 	case entry.Err != nil:
 		return user, entry.Err

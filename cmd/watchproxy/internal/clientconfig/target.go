@@ -15,7 +15,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/cert"
 
-	"github.com/watchproxy/watchproxy/cluster"
+	"github.com/watchproxy/watchproxy/fleet"
 	"github.com/watchproxy/watchproxy/internal/apipath"
 )
 
@@ -42,7 +42,7 @@ func Kubeconfig(targets ...Target) ([]byte, error) {
 }
 
 // Leads says whether an entry is to be a kubeconfig's current context: the default cluster, or else the user's own current context.
-func Leads(entry cluster.Entry, defaultCluster string) bool {
+func Leads(entry fleet.Entry, defaultCluster string) bool {
 	return entry.Name == defaultCluster || defaultCluster == "" && entry.Current
 }
 

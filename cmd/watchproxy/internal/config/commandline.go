@@ -8,13 +8,15 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/watchproxy/watchproxy/internal/debounce"
 	"github.com/watchproxy/watchproxy/settings"
 )
 
 // CommandLine holds the flags. Commands add the ones that they take, and call Resolve once they are parsed.
 type CommandLine struct {
-	given *Options
-	all   *pflag.FlagSet
+	given    *Options
+	all      *pflag.FlagSet
+	readings debounce.Content
 }
 
 // NewCommandLine returns the flags, with their defaults.
@@ -47,7 +49,7 @@ func (c *CommandLine) Resolve() (*Options, error) {
 	var content file
 	if path := c.given.ConfigFile; path != "" {
 		var err error
-		if content, err = readFile(path); err != nil {
+		if content, err = readFile(path, &c.readings); err != nil {
 			return nil, fmt.Errorf("config file %s: %w", path, err)
 		}
 	}

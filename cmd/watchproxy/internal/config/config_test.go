@@ -127,10 +127,10 @@ func TestABadFileGetsOneLineThatNamesTheFault(t *testing.T) {
 		"mode: cache\n---\nmode: forward":    "second YAML document",
 		"write-loop:":                        "write-loop: want a single value",
 		"\n":                                 "it is empty",
-		"```yaml\nmode: cache\n```":          "line 1 is a Markdown fence",
-		"mode:\u00a0cache":                   "line 1 has a no-break space",
+		"```yaml\nmode: cache\n```":          "cannot start any token",
+		"mode:\u00a0cache":                   "line 1: want KEY: VALUE",
 		"- listen":                           "want KEY: VALUE",
-		"mode: cache\n\tlisten: x":           "line 2 is indented with a tab",
+		"mode: cache\n\tlisten: x":           "line 2: found a tab character",
 		"{context: a, all-contexts: true}":   "exclude each other",
 		"{tls-cert-file: a, tls-san: b.com}": "can't go with tls-cert-file",
 	} {
@@ -139,14 +139,6 @@ func TestABadFileGetsOneLineThatNamesTheFault(t *testing.T) {
 			t.Errorf("%q: got %v, want one line with %q", content, err, want)
 		}
 	}
-}
-
-func TestOnlyASoleOrNamedClusterIsAtTheRoot(t *testing.T) {
-	plain, named := resolve(t, "# nothing"), resolve(t, "default-cluster: b")
-	equal(t, "sole", plain.AtRoot([]string{"a"}), "a")
-	equal(t, "several", plain.AtRoot([]string{"a", "b"}), "")
-	equal(t, "named", named.AtRoot([]string{"a", "b"}), "b")
-	equal(t, "named, and gone", named.AtRoot([]string{"a"}), "")
 }
 
 func TestTheCacheFollowsTheMemoryLimit(t *testing.T) {
@@ -161,12 +153,16 @@ func TestReloadNamesKeysThatNeedARestartAndRefusesAnEmptiedFile(t *testing.T) {
 		t.Fatal(err)
 	}
 	write(t, started.ConfigFile, "hide: nodes\ncontext: a\nlisten: ':1'\nlog-level: debug")
+	o, _, err := flags.Reload(started)
+	equal(t, "error while the file may be changing", err, nil)
+	equal(t, "hide while the file may be changing", o.Cluster("a").Shim.Hide, settings.Resources{"pods"})
 	o, needRestart, err := flags.Reload(started)
 	equal(t, "error", err, nil)
 	equal(t, "keys", needRestart, []string{"listen", "max-streams"})
 	equal(t, "hide", o.Cluster("a").Shim.Hide, settings.Resources{"nodes"})
 
 	write(t, started.ConfigFile, "")
+	_, _, _ = flags.Reload(started) // lets the file settle
 	if _, _, err := flags.Reload(started); err == nil {
 		t.Error("a file caught in the middle of a rewrite reset the settings")
 	}

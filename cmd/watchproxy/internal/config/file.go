@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/watchproxy/watchproxy/internal/debounce"
 	"github.com/watchproxy/watchproxy/settings"
 )
 
@@ -30,18 +31,23 @@ type file struct {
 	clusters map[string]layer
 }
 
-func readFile(path string) (file, error) {
+// readFile parses the file's settled content, which during a rewrite is what it held before.
+func readFile(path string, readings *debounce.Content) (file, error) {
 	content, err := os.ReadFile(path)
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		return file{}, pathErr.Err // the caller names the file
 	}
+	content, err = readings.Observe(content)
+	if err != nil {
+		return file{}, err
+	}
 	if len(bytes.TrimSpace(content)) == 0 {
-		// So is a file in the middle of a rewrite, which must not reset the settings.
+		// `command > file` leaves it empty for as long as the command runs, which must not reset the settings.
 		return file{}, errors.New("it is empty; write {} in it for the defaults")
 	}
 	keys, err := soleDocument(content)
 	if err != nil {
-		return file{}, fmt.Errorf("%w%s", err, pasteDamage(content))
+		return file{}, err
 	}
 	entries := keys[clustersKey]
 	delete(keys, clustersKey)
@@ -62,21 +68,6 @@ func readFile(path string) (file, error) {
 		}
 	}
 	return f, nil
-}
-
-// pasteDamage names what YAML's own errors leave a reader to guess.
-func pasteDamage(content []byte) string {
-	for i, line := range strings.Split(string(content), "\n") {
-		switch indented := strings.TrimLeft(line, " "); {
-		case strings.HasPrefix(indented, "\t"):
-			return fmt.Sprintf("; line %d is indented with a tab, and YAML needs spaces", i+1)
-		case strings.HasPrefix(indented, "```"):
-			return fmt.Sprintf("; line %d is a Markdown fence", i+1)
-		case strings.Contains(line, "\u00a0"):
-			return fmt.Sprintf("; line %d has a no-break space", i+1)
-		}
-	}
-	return ""
 }
 
 // soleDocument returns the file's keys. It refuses a second document, which would go unread.

@@ -62,6 +62,7 @@ type Options struct {
 const cachePercent = 40
 
 func defaults() *Options {
+	connection := cluster.DefaultOptions()
 	o := &Options{
 		Listen:                "127.0.0.1:7443",
 		AdminListen:           "127.0.0.1:7444",
@@ -69,9 +70,9 @@ func defaults() *Options {
 		IssuedTokens:          true,
 		LogLevel:              "info",
 		LogFormat:             "auto",
-		ReloadInterval:        cluster.DefaultReloadInterval,
-		ExecTimeout:           cluster.DefaultExecTimeout,
-		DeadConnectionTimeout: cluster.DefaultDeadConnectionTimeout,
+		ReloadInterval:        connection.ReloadInterval,
+		ExecTimeout:           connection.ExecTimeout,
+		DeadConnectionTimeout: connection.DeadConnectionTimeout,
 		ReadHeaderTimeout:     10 * time.Second,
 		MaxHeaderBytes:        256 << 10,
 		ShutdownGracePeriod:   20 * time.Second,
@@ -90,17 +91,6 @@ func (o *Options) Cluster(name string) settings.Cluster {
 		return own
 	}
 	return o.everyCluster
-}
-
-// AtRoot names the cluster that is also served at "/", if any.
-func (o *Options) AtRoot(served []string) string {
-	switch {
-	case slices.Contains(served, o.DefaultCluster):
-		return o.DefaultCluster
-	case o.DefaultCluster == "" && len(served) == 1:
-		return served[0]
-	}
-	return ""
 }
 
 // CheckServed returns an error if the options name a cluster that is not served.

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/watchproxy/watchproxy/cluster"
+	"github.com/watchproxy/watchproxy/fleet"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/settings"
 	"github.com/watchproxy/watchproxy/status"
@@ -63,7 +64,7 @@ func (o Options) Validate() error {
 }
 
 // Run checks all clusters side by side.
-func Run(ctx context.Context, entries []cluster.Entry, options Options) Report {
+func Run(ctx context.Context, entries []fleet.Entry, options Options) Report {
 	ctx, cancel := context.WithTimeout(ctx, options.Timeout)
 	defer cancel()
 	report := Report{Clusters: make([]Cluster, len(entries))}
@@ -83,15 +84,22 @@ func Run(ctx context.Context, entries []cluster.Entry, options Options) Report {
 // exam is the checks of one cluster.
 type exam struct {
 	Options
-	entry    cluster.Entry
+	entry    fleet.Entry
 	settings settings.Cluster
 	// user is the proxy's name in the cluster, if the cluster tells it.
 	user   string
 	result Cluster
 }
 
+func (e *exam) connect() (*cluster.Cluster, error) {
+	if e.entry.Err != nil {
+		return nil, e.entry.Err
+	}
+	return cluster.New(cluster.Spec{Name: e.entry.Name, Config: e.entry.Config, UserName: e.entry.UserName}, e.Cluster)
+}
+
 func (e *exam) run(ctx context.Context) {
-	upstream, err := cluster.New(e.entry, e.Cluster)
+	upstream, err := e.connect()
 	if err != nil {
 		e.fault("kubeconfig", diagnosis.Of(diagnosis.Attempt{Cluster: e.entry.Name}, err))
 		return

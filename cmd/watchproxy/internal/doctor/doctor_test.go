@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/watchproxy/watchproxy/cluster"
+	"github.com/watchproxy/watchproxy/fleet"
 	"github.com/watchproxy/watchproxy/settings"
 	"github.com/watchproxy/watchproxy/status"
 )
@@ -23,7 +24,7 @@ func (noShim) Report() []status.Shim                         { return nil }
 func examine(t *testing.T, token string, handler http.HandlerFunc) (Report, string) {
 	server := httptest.NewServer(handler)
 	defer server.Close()
-	report := Run(t.Context(), []cluster.Entry{{Name: "leaf", Config: &rest.Config{Host: server.URL, BearerToken: token}}}, Options{
+	report := Run(t.Context(), []fleet.Entry{{Name: "leaf", Config: &rest.Config{Host: server.URL, BearerToken: token}}}, Options{
 		Timeout:  time.Minute,
 		Settings: func(string) settings.Cluster { return settings.DefaultCluster() },
 		NewShim:  func(*cluster.Cluster, settings.Cluster) Shim { return noShim{} },

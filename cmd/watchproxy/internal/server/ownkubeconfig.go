@@ -29,7 +29,7 @@ type ownKubeconfig struct {
 }
 
 func (s *server) writeOwnKubeconfig() (err error) {
-	names := s.fleet.names()
+	names := s.clusters.names()
 	if s.tokens == nil || !s.listeners.api.onLoopback() || len(names) == 0 {
 		return nil
 	}
@@ -47,8 +47,8 @@ func (s *server) writeOwnKubeconfig() (err error) {
 		return err
 	}
 	var targets []clientconfig.Target
-	root := s.fleet.atRoot()
-	for _, entry := range s.fleet.entries {
+	root := s.clusters.AtRoot()
+	for _, entry := range s.clusters.Entries() {
 		target := clientconfig.Target{Name: entry.Name, Endpoint: endpoint, Namespace: entry.Namespace}
 		target.User.Token = s.own.bearer
 		if entry.Name != root { // without a prefix, `kubectl get --raw` works too

@@ -22,7 +22,7 @@ func (s *server) writePodKubeconfig() error {
 	if path == "" {
 		return nil
 	}
-	target := clientconfig.Target{Name: s.fleet.atRoot()}
+	target := clientconfig.Target{Name: s.clusters.AtRoot()}
 	if target.Name == "" {
 		return errors.New("write-kubeconfig needs to know the pod's own cluster; name it with default-cluster")
 	}

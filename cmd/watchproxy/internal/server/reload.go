@@ -21,13 +21,13 @@ func (s *server) followClusters(ctx context.Context) {
 		if err != nil {
 			configFile.report(false, keepsLastGood(err))
 		} else {
-			configFile.report(!reflect.DeepEqual(options, s.fleet.options), nil)
+			configFile.report(!reflect.DeepEqual(options, s.clusters.options), nil)
 			restart.report(false, restartFor(needRestart))
-			s.fleet.options = options
+			s.clusters.configure(options)
 		}
-		err = s.fleet.load()
-		kubeconfigs.report(false, errors.Join(err, s.fleet.apply(s.proxy)))
-		unserved.report(false, s.fleet.options.CheckServed(s.fleet.names()))
+		err = s.clusters.Refresh()
+		kubeconfigs.report(false, errors.Join(err, s.clusters.Apply(s.proxy)))
+		unserved.report(false, s.clusters.options.CheckServed(s.clusters.names()))
 		written.report(false, errors.Join(s.writePodKubeconfig(), s.writeOwnKubeconfig()))
 	}, s.Options.ReloadInterval)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/logging"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/statedir"
+	"github.com/watchproxy/watchproxy/fleet"
 	"github.com/watchproxy/watchproxy/internal/metrics"
 	"github.com/watchproxy/watchproxy/internal/token"
 	"github.com/watchproxy/watchproxy/proxy"
@@ -44,7 +45,7 @@ type server struct {
 	certificate certificate
 	tokens      *token.Keyring
 	proxy       *proxy.Proxy
-	fleet       *fleet
+	clusters    *clusters
 	own         ownKubeconfig
 
 	reloadErrors reloadErrors
@@ -65,7 +66,8 @@ func (s *server) open() (err error) {
 	if s.listeners, err = listen(o); err != nil {
 		return err
 	}
-	if s.fleet, err = loadFleet(s.Process, s.listeners.api); err != nil {
+	fixed := fleet.Options{Cluster: o.ClusterOptions(s.Version), Log: s.Log}
+	if s.clusters, err = loadClusters(o, fixed, s.listeners.api); err != nil {
 		return err
 	}
 	if s.certificate, err = openCertificate(o, s.listeners.api); err != nil {
@@ -80,15 +82,15 @@ func (s *server) open() (err error) {
 	if s.proxy, err = proxy.New(proxy.Options{Settings: o.Proxy, Tokens: s.tokens, Log: s.Log, Metrics: metrics.New(s.registry)}); err != nil {
 		return err
 	}
-	return s.fleet.apply(s.proxy)
+	return s.clusters.Apply(s.proxy)
 }
 
 func (s *server) close() {
 	if s.proxy != nil {
 		s.proxy.Close()
 	}
-	if s.fleet != nil {
-		s.fleet.close()
+	if s.clusters != nil {
+		s.clusters.Close()
 	}
 	s.listeners.close()
 }
@@ -159,7 +161,7 @@ func (s *server) announce() {
 	if s.listeners.probe != nil {
 		event.Stringer("probe", s.listeners.probe.Addr())
 	}
-	event.Int("clusters", len(s.fleet.entries)).Str("version", s.Version).Msg("serving")
+	event.Int("clusters", len(s.clusters.Entries())).Str("version", s.Version).Msg("serving")
 	if err == nil { // else the first reload logs it
 		s.own.printCommand(s.Stdout)
 	}

@@ -1,4 +1,4 @@
-package cluster
+package fleet
 
 import (
 	"fmt"
@@ -21,9 +21,40 @@ func kubeconfig(contexts ...string) string {
 	return "apiVersion: v1\nclusters:\n" + clusters + "contexts:\n" + entries + "current-context: " + current + "\nkind: Config\nusers:\n" + users
 }
 
-// load sums up a Load as "NAME=HOST NAME=broken", with "!" at the end for an error.
-func load(l *Loader) string {
-	entries, err := l.Load()
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func write(t *testing.T, path, content string) string {
+	t.Helper()
+	check(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	check(t, os.WriteFile(path, []byte(content), 0o600))
+	return path
+}
+
+func expect(t *testing.T, got, want string) {
+	t.Helper()
+	if got != want {
+		t.Errorf("\n got %s\nwant %s", got, want)
+	}
+}
+
+func watch(options KubeconfigOptions) *names {
+	return &names{sources: []Source{NewKubeconfigs(options)}}
+}
+
+// load reads twice, which lets the files settle.
+func load(n *names) string {
+	loadOnce(n)
+	return loadOnce(n)
+}
+
+// loadOnce sums up a reading as "NAME=HOST NAME=broken", with "!" at the end for an error.
+func loadOnce(n *names) string {
+	entries, err := n.load()
 	var words []string
 	for _, e := range entries {
 		host := "broken"
@@ -57,7 +88,7 @@ func TestBadSourcesGiveOneLineThatNamesThemAndNoSecret(t *testing.T) {
 		strings.Replace(good, "a.test", "a.test\n    proxy-url: x://me:s3/s3cret@p", 1): "proxy-url",
 	} {
 		path := write(t, filepath.Join(t.TempDir(), "config"), content)
-		entries, err := NewLoader(Sources{Kubeconfig: path}).Load()
+		entries, err := Load(NewKubeconfigs(KubeconfigOptions{Kubeconfig: path}))
 		if text := fmt.Sprint(err); entries != nil || !strings.Contains(text, want) || !strings.Contains(text, path) || strings.Contains(text, "s3") || strings.Contains(text, "\n") {
 			t.Errorf("got %d entries and %q, want %q, from:\n%s", len(entries), text, want, content)
 		}
@@ -70,35 +101,43 @@ func TestFilesMergeAsInKubectlWithPathsRelativeToEach(t *testing.T) {
 	write(t, dir+"/one/token", "s3cret")
 	write(t, dir+"/two", kubeconfig("b=b.test", "a=second.test", "c=[bad"))
 	t.Setenv("KUBECONFIG", strings.Join([]string{dir + "/missing", dir + "/one/config", "", dir + "/two"}, string(filepath.ListSeparator)))
-	expect(t, load(NewLoader(Sources{})), "a=first.test")
-	expect(t, load(NewLoader(Sources{AllContexts: true})), "a=first.test b=b.test c=broken")
-	expect(t, load(NewLoader(Sources{Contexts: []string{"b", "b"}})), "b=b.test")
-	expect(t, load(NewLoader(Sources{Contexts: []string{"b", "typo"}})), "!")
-	expect(t, load(NewLoader(Sources{Kubeconfig: dir + "/missing"})), "!")
+	expect(t, load(watch(KubeconfigOptions{})), "a=first.test")
+	expect(t, load(watch(KubeconfigOptions{AllContexts: true})), "a=first.test b=b.test c=broken")
+	expect(t, load(watch(KubeconfigOptions{Contexts: []string{"b", "b"}})), "b=b.test")
+	expect(t, load(watch(KubeconfigOptions{Contexts: []string{"b", "typo"}})), "!")
+	expect(t, load(watch(KubeconfigOptions{Kubeconfig: dir + "/missing"})), "!")
 }
 
 func TestTheServedContextOutlastsASwitch(t *testing.T) {
 	path := write(t, t.TempDir()+"/config", kubeconfig("a=a.test", "b=b.test"))
-	loader := NewLoader(Sources{Kubeconfig: path})
+	loader := watch(KubeconfigOptions{Kubeconfig: path})
 	expect(t, load(loader), "a=a.test")
 	write(t, path, kubeconfig("b=b.test", "a=a.test"))
-	loader.SetSources(Sources{Kubeconfig: path})
+	loader.sources[0].(*Kubeconfigs).SetOptions(KubeconfigOptions{Kubeconfig: path})
 	expect(t, load(loader), "a=a.test")
 	write(t, path, kubeconfig("b=b.test"))
 	expect(t, load(loader), "a=broken")
 }
 
-func TestNoBeginningOfAFileReplacesTheWhole(t *testing.T) {
-	whole := kubeconfig("a=a.test", "b=b.test")
-	path := write(t, t.TempDir()+"/config", whole)
-	loader := NewLoader(Sources{Kubeconfig: path, AllContexts: true})
+func TestAFileThatIsStillBeingWrittenKeepsItsLastGoodState(t *testing.T) {
+	path := write(t, t.TempDir()+"/config", kubeconfig("a=a.test", "b=b.test"))
+	loader := watch(KubeconfigOptions{Kubeconfig: path, AllContexts: true})
 	expect(t, load(loader), "a=a.test b=b.test")
-	for length := range len(whole) - 1 {
-		write(t, path, whole[:length])
-		entries, err := loader.Load()
-		if err == nil || len(entries) != 2 || entries[0].Config.BearerToken+entries[1].Config.BearerToken != "s3crets3cret" {
-			t.Fatalf("got %v and %+v from:\n%s", err, entries, whole[:length])
-		}
+	next := kubeconfig("a=moved.test")
+	for length := range len(next) + 1 {
+		write(t, path, next[:length])
+		expect(t, strings.TrimSuffix(loadOnce(loader), " !"), "a=a.test b=b.test")
+	}
+	expect(t, loadOnce(loader), "a=moved.test")
+}
+
+func TestAnEmptyBrokenOrMissingFileKeepsItsLastGoodState(t *testing.T) {
+	path := write(t, t.TempDir()+"/config", kubeconfig("a=a.test", "b=b.test"))
+	loader := watch(KubeconfigOptions{Kubeconfig: path, AllContexts: true})
+	expect(t, load(loader), "a=a.test b=b.test")
+	for _, content := range []string{"", "\n", "clusters: ["} {
+		write(t, path, content)
+		expect(t, load(loader), "a=a.test b=b.test !")
 	}
 	check(t, os.Remove(path))
 	expect(t, load(loader), "a=a.test b=b.test !")
@@ -110,7 +149,7 @@ func TestNoBeginningOfAFileReplacesTheWhole(t *testing.T) {
 
 func TestAnEntryThatBreaksKeepsItsStateUnlessItsServerMoved(t *testing.T) {
 	path := write(t, t.TempDir()+"/config", kubeconfig("a=a.test"))
-	loader := NewLoader(Sources{Kubeconfig: path})
+	loader := watch(KubeconfigOptions{Kubeconfig: path})
 	expect(t, load(loader), "a=a.test")
 	write(t, path, kubeconfig("a=a.test")+"    tokenFile: token\n")
 	expect(t, load(loader), "a=a.test !")
@@ -134,22 +173,22 @@ func TestADirectoryNamesClustersAfterFilesAndSecrets(t *testing.T) {
 	for _, key := range []string{"value", "token", "removed.yaml"} {
 		check(t, os.Symlink("..data/"+key, dir+"/secret/"+key))
 	}
-	expect(t, load(NewLoader(Sources{Dir: dir})),
+	expect(t, load(watch(KubeconfigOptions{Dir: dir})),
 		"bad=broken pair/east=east.test pair/west=west.test plain=plain.test secret=secret.test several/x=x.test several/z=z.test")
-	expect(t, load(NewLoader(Sources{Dir: dir + "/missing"})), "!")
+	expect(t, load(watch(KubeconfigOptions{Dir: dir + "/missing"})), "!")
 }
 
 func TestAClashOfNamesNeverPicksAnotherCluster(t *testing.T) {
 	dir := t.TempDir()
-	loader := NewLoader(Sources{Dir: dir})
+	loader := watch(KubeconfigOptions{Dir: dir})
 	expect(t, load(loader), "")
 	write(t, dir+"/prod/value", kubeconfig("default=first.test"))
 	expect(t, load(loader), "prod=first.test")
 	write(t, dir+"/prod.yaml", kubeconfig("default=second.test"))
 	expect(t, load(loader), "prod=first.test !")
-	expect(t, load(NewLoader(Sources{Dir: dir})), "prod=broken")
+	expect(t, load(watch(KubeconfigOptions{Dir: dir})), "prod=broken")
 
 	check(t, os.Remove(dir+"/prod.yaml"))
 	other := write(t, t.TempDir()+"/config", kubeconfig("prod=third.test", "dev=dev.test"))
-	expect(t, load(NewLoader(Sources{Dir: dir, Kubeconfig: other, AllContexts: true})), "dev=dev.test prod=broken")
+	expect(t, load(watch(KubeconfigOptions{Dir: dir, Kubeconfig: other, AllContexts: true})), "dev=dev.test prod=broken")
 }

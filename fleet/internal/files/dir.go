@@ -1,4 +1,4 @@
-package cluster
+package files
 
 import (
 	"bytes"
@@ -25,18 +25,18 @@ var (
 //	prod.yaml        prod
 //	prod/value       prod, or prod/value beside other kubeconfigs
 //	several contexts prod/CONTEXT
-func (r *round) dirEntries(dir string) ([]Entry, error) {
-	files, folders, err := r.scan(dir)
+func dirEntries(p *pass, dir string) ([]Entry, error) {
+	files, folders, err := scan(p, dir)
 	if err != nil {
 		return nil, fmt.Errorf("--kubeconfig-dir: %w", err)
 	}
 	var entries []Entry
 	for _, f := range files {
-		entries = append(entries, r.fileEntries(stem(f.path), f)...)
+		entries = append(entries, fileEntries(p, stem(f.path), f)...)
 	}
 	for _, folder := range folders {
 		name := filepath.Base(folder)
-		files, _, err := r.scan(folder)
+		files, _, err := scan(p, folder)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			entries = append(entries, brokenEntry(name, folder, err))
 		}
@@ -44,26 +44,28 @@ func (r *round) dirEntries(dir string) ([]Entry, error) {
 			if len(files) > 1 {
 				name = filepath.Base(folder) + "/" + stem(f.path)
 			}
-			entries = append(entries, r.fileEntries(name, f)...)
+			entries = append(entries, fileEntries(p, name, f)...)
 		}
 	}
 	return entries, nil
 }
 
 // scan follows symlinks, and skips hidden names such as the kubelet's ..data.
-func (r *round) scan(dir string) (files []*file, folders []string, err error) {
+func scan(p *pass, dir string) (files []*file, folders []string, err error) {
 	children, err := os.ReadDir(dir)
 	for _, child := range children {
 		path := filepath.Join(dir, child.Name())
 		if strings.HasPrefix(child.Name(), ".") || strings.HasSuffix(child.Name(), "~") {
 			continue
 		}
-		switch info, err := os.Stat(path); {
+		info, err := os.Stat(path)
+		switch {
 		case errors.Is(err, fs.ErrNotExist): // the kubelet removes a key's symlink after its data
 		case err == nil && info.IsDir():
 			folders = append(folders, path)
 		case err != nil || info.Mode().IsRegular():
-			if f := r.file(path); f.isKubeconfig() {
+			f := p.file(path)
+			if isKubeconfig(f) {
 				files = append(files, f)
 			}
 		}
@@ -72,7 +74,7 @@ func (r *round) scan(dir string) (files []*file, folders []string, err error) {
 }
 
 // isKubeconfig tells a kubeconfig from the token or certificate beside it.
-func (f *file) isKubeconfig() bool {
+func isKubeconfig(f *file) bool {
 	name := filepath.Base(f.path)
 	return f.config != nil && len(f.config.Contexts) > 0 || bytes.Contains(f.seen, []byte("contexts:")) ||
 		slices.Contains(kubeconfigNames, name) || slices.Contains(kubeconfigExtensions, filepath.Ext(name))
@@ -86,23 +88,22 @@ func stem(path string) string {
 	return name
 }
 
-func (r *round) fileEntries(name string, f *file) []Entry {
+func fileEntries(p *pass, name string, f *file) []Entry {
 	if f.config == nil {
 		return []Entry{brokenEntry(name, f.path, f.err)}
 	}
 	if len(f.config.Contexts) == 0 {
-		return []Entry{brokenEntry(name, f.path, fmt.Errorf("kubeconfig %s has no context", f.path))}
+		broken := brokenEntry(name, f.path, fmt.Errorf("kubeconfig %s has no context", f.path))
+		return []Entry{p.keep(broken, kubeContext{})}
 	}
-	r.report(f.err)
+	p.report(f.err)
 	var entries []Entry
 	for _, context := range slices.Sorted(maps.Keys(f.config.Contexts)) {
 		entryName := name
 		if len(f.config.Contexts) > 1 {
 			entryName += "/" + context
 		}
-		e := r.entry(entryName, f.config, context)
-		e.origin = f.path
-		entries = append(entries, e)
+		entries = append(entries, p.entry(entryName, f.path, contextIn(f.config, context)))
 	}
 	return entries
 }

@@ -1,0 +1,180 @@
+package fleet
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+
+	"github.com/rs/zerolog"
+	"k8s.io/client-go/rest"
+
+	"github.com/watchproxy/watchproxy/cluster"
+	"github.com/watchproxy/watchproxy/proxy"
+	"github.com/watchproxy/watchproxy/settings"
+)
+
+// Options say how a Reconciler serves its clusters. The zero Options means the defaults.
+type Options struct {
+	// DefaultCluster is also served at "/". Without it a sole cluster is, but "/" never passes from one
+	// cluster to another unasked: its consumers would write to the wrong one.
+	DefaultCluster string
+	// Settings returns a cluster's settings. Nil means settings.DefaultCluster for all.
+	Settings func(name string) settings.Cluster
+	// Cluster tunes each cluster that is opened from now on. Its Log is replaced by the one below.
+	Cluster cluster.Options
+	// Log is told when clusters come and go. The zero Logger discards that.
+	Log zerolog.Logger
+}
+
+// Target is what a Reconciler keeps in step. A *proxy.Proxy is one.
+type Target interface {
+	SetClusters(members []proxy.Member, atRoot string)
+}
+
+// Reconciler keeps a proxy's clusters in step with some sources. It starts no goroutine: its owner calls
+// Refresh and then Apply, as often as changes should be noticed. It is not safe for concurrent use.
+type Reconciler struct {
+	options Options
+	names   names
+	entries []Entry
+
+	// open is nil until the first Apply.
+	open map[string]openCluster
+	// members and root are what the target was last given.
+	members []proxy.Member
+	root    string
+	// lastRoot is the latest cluster that has been at the root.
+	lastRoot string
+}
+
+// openCluster is a cluster, and the config that it has in force.
+type openCluster struct {
+	cluster *cluster.Cluster
+	config  *rest.Config
+}
+
+// NewReconciler reads nothing yet. Where two sources want a name that is not served, the earlier one gets it.
+func NewReconciler(options Options, sources ...Source) *Reconciler {
+	return &Reconciler{options: options, names: names{sources: sources}}
+}
+
+// SetOptions changes the options for the next Apply.
+func (r *Reconciler) SetOptions(options Options) { r.options = options }
+
+// Refresh reads the sources. Its error names what is wrong with them; whatever they did list can be applied.
+func (r *Reconciler) Refresh() error {
+	var err error
+	r.entries, err = r.names.load()
+	return err
+}
+
+// Entries returns the clusters that the last Refresh found, sorted by name.
+func (r *Reconciler) Entries() []Entry { return slices.Clone(r.entries) }
+
+// AtRoot names the entry that Apply also serves at "/". It is empty if there is none.
+func (r *Reconciler) AtRoot() string {
+	chosen := r.options.DefaultCluster
+	if chosen == "" && len(r.entries) == 1 {
+		chosen = cmp.Or(r.lastRoot, r.entries[0].Name)
+	}
+	if !slices.ContainsFunc(r.entries, func(e Entry) bool { return e.Name == chosen }) {
+		return ""
+	}
+	return chosen
+}
+
+// Apply has the target serve the entries, and closes the clusters that it no longer serves. The target must be
+// the same each time. The error names clusters that go on with their last good credential.
+func (r *Reconciler) Apply(target Target) error {
+	var members []proxy.Member
+	var errs []error
+	open := map[string]openCluster{}
+	for _, entry := range r.entries {
+		member := proxy.Member{Name: entry.Name, Settings: r.settings(entry.Name)}
+		opened, err := r.connect(entry)
+		if opened.cluster == nil {
+			member.Err = err
+		} else {
+			member.Cluster, open[entry.Name] = opened.cluster, opened
+			errs = append(errs, err)
+		}
+		members = append(members, member)
+	}
+	root := r.AtRoot()
+	if root != r.root || !slices.EqualFunc(members, r.members, sameMember) {
+		target.SetClusters(members, root)
+		r.logChanges(members, root)
+		r.members, r.root, r.lastRoot = members, root, cmp.Or(root, r.lastRoot)
+	}
+	r.replaceOpen(open)
+	return errors.Join(errs...)
+}
+
+// Close closes every cluster. Close the proxy first.
+func (r *Reconciler) Close() { r.replaceOpen(nil) }
+
+func (r *Reconciler) replaceOpen(open map[string]openCluster) {
+	for name, old := range r.open {
+		if open[name].cluster != old.cluster {
+			old.cluster.Close()
+		}
+	}
+	r.open = open
+}
+
+func (r *Reconciler) settings(name string) settings.Cluster {
+	if r.options.Settings == nil {
+		return settings.DefaultCluster()
+	}
+	return r.options.Settings(name)
+}
+
+// connect returns both a cluster and an error if the cluster goes on with its last good credential.
+func (r *Reconciler) connect(entry Entry) (openCluster, error) {
+	if entry.Err != nil {
+		return openCluster{}, entry.Err
+	}
+	spec := cluster.Spec{Name: entry.Name, Config: entry.Config, UserName: entry.UserName}
+	if old, isOpen := r.open[entry.Name]; isOpen {
+		if old.config == entry.Config {
+			return old, nil
+		}
+		sameServer, err := old.cluster.Update(spec)
+		if sameServer && err != nil {
+			return old, fmt.Errorf("cluster %q: %w", entry.Name, err)
+		}
+		if sameServer {
+			return openCluster{old.cluster, entry.Config}, nil
+		}
+	}
+	options := r.options.Cluster
+	options.Log = r.options.Log.With().Str("cluster", entry.Name).Logger()
+	c, err := cluster.New(spec, options)
+	return openCluster{c, entry.Config}, err
+}
+
+func sameMember(a, b proxy.Member) bool {
+	return a.Name == b.Name && a.Cluster == b.Cluster &&
+		fmt.Sprint(a.Err) == fmt.Sprint(b.Err) && reflect.DeepEqual(a.Settings, b.Settings)
+}
+
+func (r *Reconciler) logChanges(members []proxy.Member, root string) {
+	if r.open == nil {
+		return // the clusters at the start are no change
+	}
+	log := r.options.Log
+	logMissing := func(from, others []proxy.Member, message string) {
+		for _, m := range from {
+			if !slices.ContainsFunc(others, func(other proxy.Member) bool { return other.Name == m.Name }) {
+				log.Info().Str("cluster", m.Name).Msg(message)
+			}
+		}
+	}
+	logMissing(members, r.members, "cluster added")
+	logMissing(r.members, members, "cluster removed")
+	if root == "" && r.root != "" {
+		log.Warn().Str("cluster", r.root).Msg(`no longer served at "/"; default-cluster chooses the cluster that is`)
+	}
+}

@@ -1,0 +1,44 @@
+// Package fleet says which clusters there are, and keeps a proxy serving just those.
+//
+// A Source lists clusters, and a Reconciler applies what its sources list to a proxy.Proxy.
+// A cluster whose server is unchanged keeps its connections and watches, whatever else changes.
+// A bad entry is the fault of that cluster alone, and a name that is served never passes to a newcomer.
+package fleet
+
+import (
+	"k8s.io/client-go/rest"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+)
+
+// Source is one place where clusters are found.
+type Source interface {
+	// Load returns every cluster that the source has now, in any order. It is called often, so it must
+	// be cheap when nothing has changed, and must not wait for a network.
+	//
+	// A cluster that is left out stops being served. So a source that fails returns its last good entries
+	// together with the error, for as long as the failure lasts. An error with no entries says that the
+	// source has nothing to offer yet.
+	Load() ([]Entry, error)
+}
+
+// Entry is one cluster to serve.
+type Entry struct {
+	Name string
+	// Origin says where in its source the entry comes from, such as a file's path. It tells apart entries
+	// that want the same name, so it must stay the same from one Load to the next.
+	Origin string
+	// Config is nil if Err is set. It must never be changed: a source makes a new one when the cluster
+	// changes, and returns the same pointer while it does not.
+	Config *rest.Config
+	// Err says why the entry can't be used. The cluster then answers 503, with that cause.
+	Err error
+
+	// The rest is optional, and describes the kubeconfig context that the entry comes from.
+
+	Namespace string
+	// User is the context's user, with absolute paths, and UserName is its name in the kubeconfig.
+	User     clientcmdapi.AuthInfo
+	UserName string
+	// Current marks the context that the kubeconfig had as its current one when it was first read.
+	Current bool
+}

@@ -7,6 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/shim/internal/discovery"
 	"github.com/watchproxy/watchproxy/shim/internal/reply"
 	"github.com/watchproxy/watchproxy/shim/internal/upstream"
@@ -57,9 +58,11 @@ func (x *exchange) isCoreAbsent() (bool, error) {
 	if !upstream.Missing(err) {
 		return false, err
 	}
-	refused := upstream.Code(err) == http.StatusForbidden
-	if !refused && x.shim.sightings.doubts(x.at(coreV1)) {
-		return false, errMayBeStarting
+	refused := kubeclient.Code(err) == http.StatusForbidden
+	if !refused {
+		if err := x.shim.sightings.notFound(x.at(coreV1)); err != nil {
+			return false, err
+		}
 	}
 	if x.Own.Transport == nil {
 		return true, nil

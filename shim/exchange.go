@@ -5,10 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strconv"
 	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/shim/internal/discovery"
 	"github.com/watchproxy/watchproxy/shim/internal/reply"
 	"github.com/watchproxy/watchproxy/shim/internal/upstream"
@@ -104,7 +108,7 @@ func (x *exchange) outbound() *http.Request {
 	for _, name := range []string{"If-None-Match", "If-Modified-Since", "Range", "If-Range", "Accept-Encoding"} {
 		out.Header.Del(name)
 	}
-	if reply.AcceptsGzip(x.req) {
+	if wire.AcceptsGzip(x.req.Header) {
 		out.Header.Set("Accept-Encoding", "gzip")
 	}
 	if forms, all := x.jsonForms(); !all {
@@ -143,16 +147,19 @@ func (x *exchange) unchanged(resp *http.Response) (*http.Response, error) {
 // failure is the cluster's 401, or else a 503: on a 404 or a 403 consumers forget what they knew.
 // The 503 is plain text, the only form of a discovery error that client-go prints.
 func (x *exchange) failure(err error) *http.Response {
-	header := http.Header{"Content-Type": {"text/plain; charset=utf-8"}, "X-Content-Type-Options": {"nosniff"}, "Retry-After": {"2"}}
-	if status, ok := errors.AsType[*upstream.StatusError](err); ok {
-		if status.Code == http.StatusUnauthorized {
-			return reply.Response(x.req, status.Code, status.Header, status.Body)
-		}
-		if wait := status.Header.Get("Retry-After"); wait != "" {
-			header.Set("Retry-After", wait)
-		}
+	if refusal, ok := errors.AsType[*upstream.Unauthorized](err); ok {
+		return reply.Response(x.req, http.StatusUnauthorized, refusal.Header, refusal.Body)
 	}
-	text := fmt.Sprintf("watchproxy: cluster %q: can't give a complete %s: %v. Try again; if it lasts, run `watchproxy doctor`.\n", x.shim.opts.Cluster, x.name, err)
+	header := http.Header{
+		"Content-Type":           {"text/plain; charset=utf-8"},
+		"X-Content-Type-Options": {"nosniff"},
+		"Retry-After":            {"2"},
+	}
+	if seconds, ok := apierrors.SuggestsClientDelay(err); ok {
+		header.Set("Retry-After", strconv.Itoa(seconds))
+	}
+	text := fmt.Sprintf("watchproxy: cluster %q: can't give a complete %s: %v. "+
+		"Try again; if it lasts, run `watchproxy doctor`.\n", x.shim.opts.Cluster, x.name, err)
 	return x.mark(reply.Response(x.req, http.StatusServiceUnavailable, header, []byte(text)))
 }
 

@@ -4,10 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
-	"sync"
-	"time"
-
-	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/shim/internal/discovery"
@@ -15,10 +11,7 @@ import (
 	"github.com/watchproxy/watchproxy/shim/internal/reply"
 )
 
-var (
-	errMayBeStarting = errors.New("the cluster has served it before and now answers 404, as a server that is starting does")
-	errHasStarted    = errors.New("the cluster refused it and then served it, as a server that is starting does")
-)
+var errHasStarted = errors.New("the cluster refused it and then served it, as a server that is starting does")
 
 func (x *exchange) isMissing(resp *http.Response) bool {
 	// For a group version that it has no v3 document of, a bare API server answers 200 with no body.
@@ -30,8 +23,10 @@ func (x *exchange) isMissing(resp *http.Response) bool {
 
 // fillIn returns no document where the cluster's 404 or 403 should stand.
 func (x *exchange) fillIn(code int) (*reply.Document, error) {
-	if code == http.StatusNotFound && !x.nested && x.shim.sightings.doubts(x.at(x.name)) {
-		return nil, errMayBeStarting
+	if code == http.StatusNotFound && !x.nested {
+		if err := x.shim.sightings.notFound(x.at(x.name)); err != nil {
+			return nil, err
+		}
 	}
 	if accepted, err := x.isAccepted(); !accepted {
 		return nil, err
@@ -64,35 +59,4 @@ func (x *exchange) isAccepted() (bool, error) {
 		}
 	}
 	return false, nil
-}
-
-// sightings are the endpoints that the cluster has served, each with the time of its first 404 since.
-type sightings struct {
-	patience time.Duration
-
-	mu           sync.Mutex
-	missingSince *simplelru.LRU[place, time.Time]
-}
-
-func newSightings(patience time.Duration) *sightings {
-	missingSince, _ := simplelru.NewLRU[place, time.Time](maxPlaces, nil) // fails only without a size
-	return &sightings{patience: patience, missingSince: missingSince}
-}
-
-func (s *sightings) served(at place) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.missingSince.Add(at, time.Time{})
-}
-
-// doubts takes note of a 404, and reports whether it is too early to believe it.
-func (s *sightings) doubts(at place) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	since, seen := s.missingSince.Get(at)
-	if seen && since.IsZero() {
-		since = time.Now()
-		s.missingSince.Add(at, since)
-	}
-	return seen && time.Since(since) < s.patience
 }

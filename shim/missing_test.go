@@ -97,7 +97,7 @@ func TestStateIsKeptPerPrefixAndBounded(t *testing.T) {
 	for _, path := range fillable {
 		get(t, s, cluster, "/clusters/made-up"+path).is(404, source.Forward)
 	}
-	if n := len(s.Report()) + s.sightings.missingSince.Len(); n > 0 {
+	if n := len(s.Report()) + s.sightings.timers.Len(); n > 0 {
 		t.Fatalf("a made-up prefix left %d entries", n)
 	}
 	for i := range maxPlaces + 1 {
@@ -107,6 +107,13 @@ func TestStateIsKeptPerPrefixAndBounded(t *testing.T) {
 	if report := s.Report(); len(report) != maxPlaces || report[0].Prefix == "" || report[0].Answers != 1 {
 		t.Errorf("%d entries, the first being %v", len(report), report[0])
 	}
+}
+
+func TestZeroOptionsMeanTheDefaults(t *testing.T) {
+	s, cluster := New(Options{}), bareAPI().with("/healthz", "ok")
+	get(t, s, cluster, "/version").is(200, source.Shim).has(defaultVersion)
+	get(t, s, cluster, "/healthz").is(200, source.Forward)
+	get(t, s, cluster.failing("/healthz", 404), "/healthz").is(503, source.Shim).has("starting")
 }
 
 func TestOnlyTheRootPingIsAnswered(t *testing.T) {

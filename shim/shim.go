@@ -26,9 +26,11 @@ type Options struct {
 	Cluster string
 	// Identity is the proxy's own credential, in words.
 	Identity string
+	// Settings are the defaults if they are wholly zero.
 	Settings settings.Cluster
 	// Own carries the proxy's credential. It is nil without one.
-	Own     http.RoundTripper
+	Own http.RoundTripper
+	// The zero Log discards, and nil Metrics count nothing.
 	Log     zerolog.Logger
 	Metrics *metrics.Metrics
 }
@@ -46,6 +48,10 @@ type Shim struct {
 
 // New starts nothing. The settings must be valid.
 func New(opts Options) *Shim {
+	opts.Settings = opts.Settings.OrDefault()
+	if opts.Metrics == nil {
+		opts.Metrics = metrics.New(nil)
+	}
 	s := &Shim{
 		opts:      opts,
 		ledger:    newLedger(opts),

@@ -13,7 +13,6 @@ import (
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/doctor"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/logging"
-	"github.com/watchproxy/watchproxy/internal/metrics"
 	"github.com/watchproxy/watchproxy/settings"
 	"github.com/watchproxy/watchproxy/shim"
 )
@@ -81,5 +80,5 @@ func runDoctor(cmd *cobra.Command, flags *config.CommandLine, checks doctor.Opti
 }
 
 func newShim(c *cluster.Cluster, s settings.Cluster) doctor.Shim {
-	return shim.New(shim.Options{Cluster: c.Name(), Identity: c.Identity(), Settings: s, Own: c.AsProxy(), Log: zerolog.Nop(), Metrics: metrics.New(nil)})
+	return shim.New(shim.Options{Cluster: c.Name(), Identity: c.Identity(), Settings: s, Own: c.AsProxy()})
 }

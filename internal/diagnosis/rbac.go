@@ -1,7 +1,6 @@
 package diagnosis
 
 import (
-	"crypto/sha256"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -43,8 +42,9 @@ const quoted = `("(?:[^"\\]|\\.)*")`
 
 var (
 	// Both are anchored, so that a refusal which is merely quoted in another message is not taken for one.
-	resourceRefusal = regexp.MustCompile(`^\S+(?: ` + quoted + `)? is forbidden: User ` + quoted + ` cannot (\S+) resource ` + quoted +
-		` in API group ` + quoted + ` (?:in the namespace ` + quoted + `|at the cluster scope)`)
+	resourceRefusal = regexp.MustCompile(`^\S+(?: ` + quoted + `)? is forbidden: User ` + quoted +
+		` cannot (\S+) resource ` + quoted + ` in API group ` + quoted +
+		` (?:in the namespace ` + quoted + `|at the cluster scope)`)
 	pathRefusal = regexp.MustCompile(`^forbidden: User ` + quoted + ` cannot (\S+) path ` + quoted)
 	// The API server escapes these three in all of a refusal but the object's name.
 	htmlUnescaper = strings.NewReplacer("&amp;", "&", "&lt;", "<", "&gt;", ">")
@@ -54,7 +54,8 @@ func parseRefusal(message string) (refusal, bool) {
 	text := func(field string) string { return htmlUnescaper.Replace(unquote(field)) }
 	if m := resourceRefusal.FindStringSubmatch(message); m != nil {
 		resource := schema.GroupResource{Group: text(m[5]), Resource: text(m[4])}
-		return refusal{user: text(m[2]), right: Right{Verb: m[3], Resource: resource, Namespace: text(m[6]), Name: unquote(m[1])}}, true
+		right := Right{Verb: m[3], Resource: resource, Namespace: text(m[6]), Name: unquote(m[1])}
+		return refusal{user: text(m[2]), right: right}, true
 	}
 	if m := pathRefusal.FindStringSubmatch(message); m != nil {
 		return refusal{user: text(m[1]), right: Right{Verb: m[2], Path: text(m[3])}}, true
@@ -78,7 +79,8 @@ func (r refusal) problem() Problem {
 		return problem(Credential, "the cluster saw no credential, and anonymous users may not "+r.right.String(),
 			"Give the kubeconfig's user a token or a client certificate that this cluster accepts.")
 	}
-	p := Problem{Kind: RBAC, Cause: fmt.Sprintf("RBAC does not let user %q %s", r.user, r.right), manifest: Manifest(r.user, r.right)}
+	p := Problem{Kind: RBAC, Cause: fmt.Sprintf("RBAC does not let user %q %s", r.user, r.right)}
+	p.manifest = Manifest(r.user, r.right)
 	if r.right.Verb == "impersonate" {
 		p.Kind = Impersonation
 	}
@@ -104,79 +106,4 @@ func (r Right) verbs() []string {
 // isWildcard reports a request that RBAC would read as a pattern, and so grant too much for.
 func (r Right) isWildcard() bool {
 	return strings.Contains(r.Verb+r.Resource.Group+r.Resource.Resource, "*") || strings.HasSuffix(r.Path, "*")
-}
-
-// Manifest returns YAML that gives the user these rights and no others: a ClusterRole for the
-// cluster-wide ones and a Role for each namespace, with their bindings. Names are derived from
-// the content, so one manifest never overwrites another.
-func Manifest(user string, rights ...Right) string {
-	var namespaces []string
-	rules, seen := map[string]string{}, map[string]bool{}
-	for _, right := range rights {
-		rule := right.rule()
-		if right.isWildcard() || seen[right.Namespace+rule] {
-			continue
-		}
-		seen[right.Namespace+rule] = true
-		if rules[right.Namespace] == "" {
-			namespaces = append(namespaces, right.Namespace)
-		}
-		rules[right.Namespace] += rule
-	}
-	documents := make([]string, len(namespaces))
-	for i, namespace := range namespaces {
-		documents[i] = roleAndBinding(user, namespace, rules[namespace])
-	}
-	return strings.Join(documents, "---\n")
-}
-
-// rule is one item of a role's rules. Here and below, every escape that %q writes means the same in YAML.
-func (r Right) rule() string {
-	verbs := make([]string, 0, 2)
-	for _, verb := range r.verbs() {
-		verbs = append(verbs, strconv.Quote(verb))
-	}
-	rule := fmt.Sprintf("- nonResourceURLs: [%q]\n", r.Path)
-	if r.Path == "" {
-		rule = fmt.Sprintf("- apiGroups: [%q]\n  resources: [%q]\n", r.Resource.Group, r.Resource.Resource)
-	}
-	if r.Name != "" {
-		rule += fmt.Sprintf("  resourceNames: [%q]\n", r.Name)
-	}
-	return rule + "  verbs: [" + strings.Join(verbs, ", ") + "]\n"
-}
-
-const roleAndBindingTemplate = `apiVersion: rbac.authorization.k8s.io/v1
-kind: %[1]s
-metadata:
-  name: %[2]s
-%[3]srules:
-%[4]s---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: %[1]sBinding
-metadata:
-  name: %[2]s
-%[3]sroleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: %[1]s
-  name: %[2]s
-subjects:
-%[5]s`
-
-func roleAndBinding(user, namespace, rules string) string {
-	kind, scope := "ClusterRole", ""
-	if namespace != "" {
-		kind, scope = "Role", fmt.Sprintf("  namespace: %q\n", namespace)
-	}
-	sum := sha256.Sum256([]byte(strconv.Quote(user) + rules))
-	return fmt.Sprintf(roleAndBindingTemplate, kind, fmt.Sprintf("watchproxy-%x", sum[:8]), scope, rules, subject(user))
-}
-
-var serviceAccount = regexp.MustCompile(`^system:serviceaccount:([a-z0-9-]+):([a-z0-9.-]+)$`)
-
-func subject(user string) string {
-	if m := serviceAccount.FindStringSubmatch(user); m != nil {
-		return fmt.Sprintf("- kind: ServiceAccount\n  namespace: %q\n  name: %q\n", m[1], m[2])
-	}
-	return fmt.Sprintf("- apiGroup: rbac.authorization.k8s.io\n  kind: User\n  name: %q\n", user)
 }

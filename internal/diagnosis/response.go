@@ -2,7 +2,6 @@ package diagnosis
 
 import (
 	"bytes"
-	"compress/gzip"
 	"io"
 	"math"
 	"net/http"
@@ -56,15 +55,11 @@ func readBody(resp *http.Response) []byte {
 		return nil
 	}
 	defer func() { _ = resp.Body.Close() }()
-	reader := io.LimitReader(resp.Body, maxErrorBytes)
-	if resp.Header.Get("Content-Encoding") == "gzip" {
-		unzipped, err := gzip.NewReader(reader)
-		if err != nil {
-			return nil
-		}
-		reader = io.LimitReader(unzipped, maxErrorBytes)
+	reader, err := wire.Decompress(resp.Header, io.LimitReader(resp.Body, maxErrorBytes))
+	if err != nil {
+		return nil
 	}
-	body, _ := io.ReadAll(reader) // a part of the text is better than none
+	body, _ := io.ReadAll(io.LimitReader(reader, maxErrorBytes)) // a part of the text is better than none
 	if len(body) == maxErrorBytes {
 		return bytes.ToValidUTF8(body, nil)
 	}

@@ -61,19 +61,24 @@ func (c Client) Read(request *http.Request) ([]byte, http.Header, error) {
 		return nil, nil, err
 	}
 	defer func() { _ = response.Body.Close() }()
+	document, err := c.ReadBody(response.Header, response.Body)
+	return document, response.Header, err
+}
 
-	body, err := wire.Decompress(response.Header, response.Body)
+// ReadBody is the second half of Read, for a response that came some other way.
+func (c Client) ReadBody(header http.Header, body io.Reader) ([]byte, error) {
+	body, err := wire.Decompress(header, body)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	if c.MaxBytes > 0 {
 		body = io.LimitReader(body, c.MaxBytes+1)
 	}
 	document, err := io.ReadAll(body)
 	if c.MaxBytes > 0 && int64(len(document)) > c.MaxBytes {
-		return nil, nil, fmt.Errorf("%w: it is larger than %d bytes", wire.ErrMalformed, c.MaxBytes)
+		return nil, fmt.Errorf("%w: it is larger than %d bytes", wire.ErrMalformed, c.MaxBytes)
 	}
-	return document, response.Header, err
+	return document, err
 }
 
 // JSON decodes the answer to a request. One that is not JSON is a wire.ErrMalformed.

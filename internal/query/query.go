@@ -1,4 +1,7 @@
 // Package query reads the parameters of a list or a watch.
+//
+// It accepts only what every API server reads in the same way. Anything else is an error, so that
+// the caller forwards the request and the cluster answers in its own words.
 package query
 
 import (
@@ -9,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -56,11 +61,12 @@ func Parse(values url.Values) (Options, error) {
 		}
 	}
 	var err error
-	if o.Selector, err = ParseSelector(values.Get("labelSelector"), values.Get("fieldSelector")); err != nil {
+	o.Selector, err = ParseSelector(values.Get("labelSelector"), values.Get("fieldSelector"))
+	if err != nil {
 		return o, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
-	if !o.consistent() {
-		return o, fmt.Errorf("%w: its parameters don't go together", ErrInvalid)
+	if err := o.validate(); err != nil {
+		return o, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	return o, nil
 }
@@ -89,7 +95,8 @@ func (o *Options) set(name string, values []string) error {
 		o.Limit, valid = limit, err == nil && limit >= 0
 	case "timeoutSeconds":
 		seconds, err := strconv.ParseInt(value, 10, 64)
-		o.Timeout, valid = time.Duration(seconds)*time.Second, err == nil && seconds >= 0 && seconds < int64(maxTimeout/time.Second)
+		o.Timeout = time.Duration(seconds) * time.Second
+		valid = err == nil && seconds >= 0 && seconds < int64(maxTimeout/time.Second)
 	case "timeout":
 		// client-go sends this beside timeoutSeconds. The API server ignores it on a watch.
 		timeout, err := time.ParseDuration(value)
@@ -103,21 +110,20 @@ func (o *Options) set(name string, values []string) error {
 	return nil
 }
 
-func (o *Options) consistent() bool {
-	switch {
-	case o.Watch && o.SendInitialEvents != nil:
-		return o.Continue == "" && o.Match == metav1.ResourceVersionMatchNotOlderThan
-	case o.Watch:
-		return o.Continue == "" && o.Match == ""
-	case o.SendInitialEvents != nil:
-		return false
-	case o.Continue != "":
-		return o.Match == "" && o.ResourceVersion == ""
-	case o.Match == metav1.ResourceVersionMatchNotOlderThan, o.Match == metav1.ResourceVersionMatchExact:
-		return o.ResourceVersion != ""
-	default:
-		return o.Match == ""
+// validate refuses parameters that don't go together.
+func (o *Options) validate() error {
+	// The server's storage layer judges these two, after validation has let them through.
+	if o.Continue != "" && (o.Watch || o.ResourceVersion != "") {
+		return errors.New("continue goes with neither watch nor resourceVersion")
 	}
+	const streamingLists = true
+	return validation.ValidateListOptions(&internalversion.ListOptions{
+		Watch:                o.Watch,
+		ResourceVersion:      o.ResourceVersion,
+		ResourceVersionMatch: o.Match,
+		Continue:             o.Continue,
+		SendInitialEvents:    o.SendInitialEvents,
+	}, streamingLists).ToAggregate()
 }
 
 // HasVersion reports whether the query names a particular version: neither none nor "0".

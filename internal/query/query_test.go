@@ -35,6 +35,12 @@ var queries = []struct {
 	{raw: "limit=-1", err: query.ErrInvalid},
 	{raw: "watch=1&timeoutSeconds=9223372036854775807", err: query.ErrInvalid},
 	{raw: "continue=x&resourceVersion=7", err: query.ErrInvalid},
+	{raw: "continue=x&resourceVersion=0", err: query.ErrInvalid},
+	{raw: "watch=1&continue=x", err: query.ErrInvalid},
+	{raw: "watch=1&resourceVersion=7&resourceVersionMatch=NotOlderThan", err: query.ErrInvalid},
+	{raw: "resourceVersionMatch=NotOlderThan", err: query.ErrInvalid},
+	{raw: "resourceVersion=7&resourceVersionMatch=Newest", err: query.ErrInvalid},
+	{raw: "resourceVersion=0&resourceVersionMatch=Exact", err: query.ErrInvalid},
 	{raw: "sendInitialEvents=true", err: query.ErrInvalid},
 	{raw: "watch=1&sendInitialEvents=true", err: query.ErrInvalid},
 	{raw: "labelSelector=a+b", err: query.ErrInvalid},
@@ -74,6 +80,17 @@ func FuzzQuery(f *testing.F) {
 			t.Errorf("got %+v, want %+v", got, want)
 		}
 	})
+}
+
+func TestMatchingAllocatesNothing(t *testing.T) {
+	selector, err := query.ParseSelector("a in (b,c)", "metadata.name=x,metadata.namespace!=m")
+	object := &wire.Object{Name: "x", Namespace: "n", Labels: wire.Labels{{Key: "a", Value: "b"}}}
+	if err != nil || !selector.Matches(object) {
+		t.Fatalf("it does not match: %v", err)
+	}
+	if n := testing.AllocsPerRun(100, func() { selector.Matches(object) }); n != 0 {
+		t.Errorf("%v allocations", n)
+	}
 }
 
 func FuzzSelector(f *testing.F) {

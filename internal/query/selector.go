@@ -5,7 +5,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/selection"
 
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -21,8 +20,11 @@ type Selector struct {
 	// Labels and Fields are the consumer's own words.
 	Labels, Fields string
 
+	// Each of these is nil if it would pick all.
 	labels labels.Selector
-	fields fields.Requirements
+	fields fields.Selector
+	// fieldTerms are the requirements of fields, which would allocate them at each call.
+	fieldTerms fields.Requirements
 }
 
 // ParseSelector reads a label selector and a field selector.
@@ -39,7 +41,9 @@ func ParseSelector(labelSelector, fieldSelector string) (Selector, error) {
 	if err != nil {
 		return s, err
 	}
-	s.fields = parsedFields.Requirements()
+	if !parsedFields.Empty() {
+		s.fields, s.fieldTerms = parsedFields, parsedFields.Requirements()
+	}
 	return s, nil
 }
 
@@ -56,11 +60,11 @@ func (s *Selector) Values() url.Values {
 }
 
 // Empty reports whether the selector picks every object.
-func (s *Selector) Empty() bool { return s.labels == nil && len(s.fields) == 0 }
+func (s *Selector) Empty() bool { return s.labels == nil && s.fields == nil }
 
 // Evaluable reports whether Matches knows every field that the selector uses.
 func (s *Selector) Evaluable() bool {
-	for _, requirement := range s.fields {
+	for _, requirement := range s.fieldTerms {
 		if requirement.Field != NameField && requirement.Field != NamespaceField {
 			return false
 		}
@@ -70,7 +74,7 @@ func (s *Selector) Evaluable() bool {
 
 // Uses reports whether the selector mentions a field.
 func (s *Selector) Uses(field string) bool {
-	for _, requirement := range s.fields {
+	for _, requirement := range s.fieldTerms {
 		if requirement.Field == field {
 			return true
 		}
@@ -80,24 +84,30 @@ func (s *Selector) Uses(field string) bool {
 
 // Pinned returns the one value that the selector allows a field, or "".
 func (s *Selector) Pinned(field string) string {
-	for _, requirement := range s.fields {
-		if requirement.Field == field && requirement.Operator != selection.NotEquals {
-			return requirement.Value
-		}
+	if s.fields == nil {
+		return ""
 	}
-	return ""
+	value, _ := s.fields.RequiresExactMatch(field)
+	return value
 }
 
-// Matches reports whether an evaluable selector picks the object.
+// Matches reports whether an evaluable selector picks the object. It runs for each watcher and event,
+// and allocates nothing.
 func (s *Selector) Matches(o *wire.Object) bool {
-	for _, requirement := range s.fields {
-		value := o.Name
-		if requirement.Field == NamespaceField {
-			value = o.Namespace
-		}
-		if (value == requirement.Value) == (requirement.Operator == selection.NotEquals) {
-			return false
-		}
+	return (s.fields == nil || s.fields.Matches((*objectFields)(o))) && (s.labels == nil || s.labels.Matches(&o.Labels))
+}
+
+// objectFields shows an object to a fields.Selector, without the map that a fields.Set would need.
+type objectFields wire.Object
+
+func (*objectFields) Has(field string) bool { return field == NameField || field == NamespaceField }
+
+func (o *objectFields) Get(field string) string {
+	switch field {
+	case NameField:
+		return o.Name
+	case NamespaceField:
+		return o.Namespace
 	}
-	return s.labels == nil || s.labels.Matches(&o.Labels)
+	return ""
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/version"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/shim/internal/upstream"
 )
 
@@ -71,11 +72,11 @@ func (r Reader) Groups(ctx context.Context) ([]metav1.APIGroup, error) {
 		return nil, err
 	}
 	// A consumer that is refused the CRD API may still use the CRDs' groups.
-	if code := upstream.Code(err); code != http.StatusNotFound {
+	if code := kubeclient.Code(err); code != http.StatusNotFound {
 		custom, err := r.customGroups(ctx, names)
 		switch {
 		case errors.Is(err, ErrNoGroups) && len(r.Configured) > 0:
-		case code == http.StatusForbidden && upstream.Code(err) == http.StatusNotFound: // there is no CRD API
+		case code == http.StatusForbidden && kubeclient.Code(err) == http.StatusNotFound: // there is no CRD API
 		case err != nil:
 			return nil, err
 		}
@@ -102,15 +103,15 @@ func (r Reader) group(ctx context.Context, name string) (metav1.APIGroup, error)
 func (r Reader) customGroups(ctx context.Context, tried []string) ([]metav1.APIGroup, error) {
 	lister := r.Consumer
 	crds, err := ListCRDs(ctx, lister, upstream.Metadata)
-	if upstream.Code(err) == http.StatusForbidden && r.Own.Transport != nil {
+	if kubeclient.Code(err) == http.StatusForbidden && r.Own.Transport != nil {
 		lister = r.Own
 		crds, err = ListCRDs(ctx, lister, upstream.Metadata)
-		if upstream.Code(err) == http.StatusUnauthorized {
+		if kubeclient.Code(err) == http.StatusUnauthorized {
 			// The consumer must not take this 401 for its own.
 			return nil, errors.New("the proxy's own credential is refused: " + err.Error())
 		}
 	}
-	if upstream.Code(err) == http.StatusForbidden {
+	if kubeclient.Code(err) == http.StatusForbidden {
 		return nil, ErrNoGroups
 	}
 	if err != nil {
@@ -126,7 +127,7 @@ func (r Reader) customGroups(ctx context.Context, tried []string) ([]metav1.APIG
 	slices.Sort(names)
 	groups, err := upstream.Map(ctx, slices.Compact(names), func(ctx context.Context, name string) (metav1.APIGroup, error) {
 		group, err := r.group(ctx, name)
-		switch upstream.Code(err) {
+		switch kubeclient.Code(err) {
 		case http.StatusForbidden:
 			return metav1.APIGroup{}, nil
 		case http.StatusNotFound:

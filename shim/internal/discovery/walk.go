@@ -8,6 +8,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
+
 	"github.com/watchproxy/watchproxy/shim/internal/upstream"
 )
 
@@ -33,23 +35,11 @@ type Version struct {
 	Err error
 }
 
-// root is /api or /apis, in either form.
+// root is /api or /apis, in any form. The aggregated one has the same fields in v2beta1 as in v2.
 type root struct {
-	Groups []metav1.APIGroup
-	Items  []struct {
-		Metadata struct{ Name string }
-		Versions []struct {
-			Version   string
-			Freshness string
-			Resources []struct {
-				Resource     string
-				ResponseKind struct{ Kind string }
-				Scope        string
-				Verbs        []string
-			}
-		}
-	}
 	Versions []string
+	Groups   []metav1.APIGroup
+	Items    []apidiscoveryv2.APIGroupDiscovery
 }
 
 // Walk returns all that the cluster advertises, or would if it had /api and /apis.
@@ -98,16 +88,29 @@ func (d root) versions() []Version {
 	}
 	for _, group := range d.Items {
 		for _, v := range group.Versions {
-			version := Version{GroupVersion: schema.GroupVersion{Group: group.Metadata.Name, Version: v.Version}}
-			for _, r := range v.Resources {
-				if v.Freshness != "Stale" && r.ResponseKind.Kind != "" {
-					version.Resources = append(version.Resources, Resource{version.WithResource(r.Resource), r.ResponseKind.Kind, r.Scope == "Namespaced", r.Verbs})
-				}
-			}
-			versions = append(versions, version)
+			versions = append(versions, aggregatedVersion(group.Name, v))
 		}
 	}
 	return versions
+}
+
+func aggregatedVersion(group string, v apidiscoveryv2.APIVersionDiscovery) Version {
+	version := Version{GroupVersion: schema.GroupVersion{Group: group, Version: v.Version}}
+	if v.Freshness == apidiscoveryv2.DiscoveryFreshnessStale {
+		return version
+	}
+	for _, r := range v.Resources {
+		// An entry with no kind only holds subresources.
+		if r.ResponseKind != nil && r.ResponseKind.Kind != "" {
+			version.Resources = append(version.Resources, Resource{
+				GroupVersionResource: version.WithResource(r.Resource),
+				Kind:                 r.ResponseKind.Kind,
+				Namespaced:           r.Scope == apidiscoveryv2.ScopeNamespace,
+				Verbs:                r.Verbs,
+			})
+		}
+	}
+	return version
 }
 
 // resourcesOf reads the legacy document of a group version.

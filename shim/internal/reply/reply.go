@@ -13,6 +13,8 @@ import (
 	"sync"
 
 	"github.com/klauspost/compress/gzip"
+
+	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
 // minGzipBytes is the size below which compression saves too little.
@@ -62,7 +64,7 @@ func (d *Document) Respond(req *http.Request) *http.Response {
 	switch {
 	case Holds(req, d.etag):
 		return NotModified(req, header)
-	case len(d.Body) >= minGzipBytes && AcceptsGzip(req):
+	case len(d.Body) >= minGzipBytes && wire.AcceptsGzip(req.Header):
 		header.Set("Content-Encoding", "gzip")
 		return Response(req, http.StatusOK, header, d.gzipped())
 	}
@@ -99,17 +101,6 @@ func Holds(req *http.Request, etag string) bool {
 	for _, held := range Values(req.Header, "If-None-Match") {
 		if etag != "" && (held == "*" || strings.TrimPrefix(held, "W/") == strings.TrimPrefix(etag, "W/")) {
 			return true
-		}
-	}
-	return false
-}
-
-// AcceptsGzip reports whether the request allows a compressed answer.
-func AcceptsGzip(req *http.Request) bool {
-	for _, value := range Values(req.Header, "Accept-Encoding") {
-		if coding, weight, _ := strings.Cut(strings.ReplaceAll(value, " ", ""), ";q="); coding == "gzip" {
-			q, err := strconv.ParseFloat(weight, 64)
-			return err != nil || q > 0
 		}
 	}
 	return false

@@ -1,19 +1,19 @@
-// Package upstream sends the shim's own reads to a cluster.
+// Package upstream sends the shim's own reads to a cluster, through kubeclient and under a kcp prefix.
 package upstream
 
 import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/url"
-	"strings"
 
-	"github.com/klauspost/compress/gzip"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
 )
 
 // The forms that can be asked for.
@@ -25,8 +25,8 @@ const (
 const (
 	// maxBodyBytes leaves room for the list of a few thousand CRDs.
 	maxBodyBytes = 256 << 20
-	// maxErrorBytes is also what a probe reads in order to keep its connection.
-	maxErrorBytes = 64 << 10
+	// maxSmallBytes bounds a 401, and what a probe reads in order to keep its connection.
+	maxSmallBytes = 64 << 10
 	concurrency   = 8
 )
 
@@ -37,31 +37,32 @@ type Client struct {
 	Prefix string
 }
 
-// Get decodes the answer to a path, which may have a query, and returns a *StatusError unless it is 200.
-func Get[T any](ctx context.Context, c Client, path, accept string) (T, error) {
-	var value T
-	resp, err := c.send(ctx, path, http.Header{"Accept": {accept}, "Accept-Encoding": {"gzip"}})
+// Get decodes the answer to a path, which may have a query.
+func Get[T any](ctx context.Context, c Client, path, accept string) (value T, err error) {
+	request, err := c.newRequest(ctx, path, accept)
 	if err != nil {
 		return value, err
 	}
-	body, err := Body(resp)
+	body, _, err := c.api().Read(request)
 	if err == nil {
-		err = json.Unmarshal(body, &value)
+		err = json.Unmarshal(body, &value) // callers tell JSON of another shape from none, by this error
 	}
-	if err != nil {
-		return value, fmt.Errorf("reading %s%s: %w", c.Prefix, path, err)
-	}
-	return value, nil
+	return value, explain(request, err)
 }
 
 // Probe finds out whether a path is served, and returns its ETag, if any.
 // It is a conditional GET, because RBAC grants "get" and not "head".
 func (c Client) Probe(ctx context.Context, path, accept string) (etag string, err error) {
-	resp, err := c.send(ctx, path, http.Header{"Accept": {accept}, "If-None-Match": {"*"}})
+	request, err := c.newRequest(ctx, path, accept)
 	if err != nil {
 		return "", err
 	}
-	_, _ = io.CopyN(io.Discard, resp.Body, maxErrorBytes)
+	request.Header.Set("If-None-Match", "*")
+	resp, err := c.api().Do(request)
+	if err != nil {
+		return "", explain(request, err)
+	}
+	_, _ = io.CopyN(io.Discard, resp.Body, maxSmallBytes)
 	_ = resp.Body.Close()
 	return resp.Header.Get("ETag"), nil
 }
@@ -75,81 +76,75 @@ func (c Client) Serves(ctx context.Context, path string) (bool, error) {
 	return err == nil, err
 }
 
-func (c Client) send(ctx context.Context, path string, header http.Header) (*http.Response, error) {
+func (c Client) api() kubeclient.Client {
+	return kubeclient.Client{Transport: keepUnauthorized{c.Transport}, MaxBytes: maxBodyBytes}
+}
+
+func (c Client) newRequest(ctx context.Context, path, accept string) (*http.Request, error) {
 	target, err := url.ParseRequestURI(c.Prefix + path)
 	if err != nil {
 		return nil, err
 	}
-	header.Set("User-Agent", "watchproxy-shim")
-	req := &http.Request{Method: http.MethodGet, URL: target, Header: header}
-	resp, err := c.Transport.RoundTrip(req.WithContext(ctx))
-	if err != nil || resp.StatusCode == http.StatusOK || resp.StatusCode == http.StatusNotModified {
-		return resp, err
+	request := kubeclient.NewGet(ctx, "", nil, accept)
+	request.URL = target // a prefix may have escapes
+	request.Header.Set("User-Agent", "watchproxy-shim")
+	return request, nil
+}
+
+// explain names the path, since one answer of the shim may rest on many reads.
+func explain(request *http.Request, err error) error {
+	if code := kubeclient.Code(err); code != 0 {
+		return fmt.Errorf("GET %s answered %d: %.300w", request.URL.Path, code, err)
 	}
-	defer func() { _ = resp.Body.Close() }()
-	raw, _ := io.ReadAll(io.LimitReader(resp.Body, maxErrorBytes))
-	body, _ := decode(resp.Header, raw)
-	resp.Header.Del("Content-Encoding")
-	return nil, &StatusError{Path: target.Path, Code: resp.StatusCode, Header: resp.Header, Body: body}
+	if err != nil {
+		return fmt.Errorf("reading %s: %w", request.URL.Path, err)
+	}
+	return nil
 }
 
 // Body returns the decompressed body, and leaves the response ready to be read again.
 func Body(resp *http.Response) ([]byte, error) {
-	raw, err := readBounded(resp.Body)
+	bounded := kubeclient.Client{MaxBytes: maxBodyBytes}
+	raw, err := bounded.ReadBody(nil, resp.Body)
 	_ = resp.Body.Close()
 	if err != nil {
 		return nil, err
 	}
 	resp.Body = io.NopCloser(bytes.NewReader(raw))
-	return decode(resp.Header, raw)
+	return bounded.ReadBody(resp.Header, bytes.NewReader(raw))
 }
 
-func decode(header http.Header, raw []byte) ([]byte, error) {
-	if header.Get("Content-Encoding") != "gzip" {
-		return raw, nil
-	}
-	unzipped, err := gzip.NewReader(bytes.NewReader(raw))
-	if err != nil {
-		return nil, err
-	}
-	return readBounded(unzipped)
-}
-
-func readBounded(r io.Reader) ([]byte, error) {
-	body, err := io.ReadAll(io.LimitReader(r, maxBodyBytes+1))
-	if len(body) > maxBodyBytes {
-		return nil, fmt.Errorf("the answer is larger than %d MiB", maxBodyBytes>>20)
-	}
-	return body, err
-}
-
-// StatusError is an answer other than 200 or 304.
-type StatusError struct {
-	Path   string
-	Code   int
+// Unauthorized is a 401 as the cluster sent it, less any compression. A consumer gets that unchanged,
+// since its headers may say how to log in.
+type Unauthorized struct {
 	Header http.Header
 	Body   []byte
+	status error
 }
 
-func (e *StatusError) Error() string {
-	var status struct{ Message string }
-	if json.Unmarshal(e.Body, &status) != nil {
-		status.Message = strings.Join(strings.Fields(string(e.Body)), " ")
-	}
-	return fmt.Sprintf("GET %s answered %d: %.300s", e.Path, e.Code, status.Message)
-}
+func (u *Unauthorized) Error() string { return u.status.Error() }
+func (u *Unauthorized) Unwrap() error { return u.status }
 
-// Code returns the HTTP status of a *StatusError, and 0 for anything else.
-func Code(err error) int {
-	if status, ok := errors.AsType[*StatusError](err); ok {
-		return status.Code
+// keepUnauthorized turns a 401 into an *Unauthorized, before kubeclient reduces it to a Status.
+type keepUnauthorized struct{ next http.RoundTripper }
+
+func (k keepUnauthorized) RoundTrip(request *http.Request) (*http.Response, error) {
+	resp, err := k.next.RoundTrip(request)
+	if err != nil || resp.StatusCode != http.StatusUnauthorized {
+		return resp, err
 	}
-	return 0
+	// It is a 401 even if its body can't be read.
+	body, _ := kubeclient.Client{MaxBytes: maxSmallBytes}.ReadBody(resp.Header, resp.Body)
+	_ = resp.Body.Close()
+	resp.Header.Del("Content-Encoding")
+	resp.Body = io.NopCloser(bytes.NewReader(body))
+	return nil, &Unauthorized{Header: resp.Header, Body: body, status: diagnosis.FromResponse(resp)}
 }
 
 // Missing reports whether err is a 404 or a 403.
 func Missing(err error) bool {
-	return Code(err) == http.StatusNotFound || Code(err) == http.StatusForbidden
+	code := kubeclient.Code(err)
+	return code == http.StatusNotFound || code == http.StatusForbidden
 }
 
 // Map calls read for a few items at a time, and stops at the first error.
@@ -158,8 +153,9 @@ func Map[In, Out any](ctx context.Context, items []In, read func(context.Context
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(concurrency)
 	for i, item := range items {
-		group.Go(func() (err error) {
-			if err = ctx.Err(); err == nil {
+		group.Go(func() error {
+			err := ctx.Err()
+			if err == nil {
 				results[i], err = read(ctx, item)
 			}
 			return err

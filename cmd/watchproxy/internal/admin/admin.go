@@ -18,6 +18,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/status"
 )
 
@@ -112,7 +113,7 @@ func isLoopbackName(hostPort string) bool {
 func writeReport(w http.ResponseWriter, r *http.Request, report status.Report) {
 	w.Header().Set("Content-Type", "application/json")
 	body := io.Writer(w)
-	if strings.Contains(r.Header.Get("Accept-Encoding"), "gzip") {
+	if wire.AcceptsGzip(r.Header) {
 		w.Header().Set("Content-Encoding", "gzip")
 		compressor, _ := gzip.NewWriterLevel(w, gzip.BestSpeed) // fails only for an unknown level
 		defer func() { _ = compressor.Close() }()

@@ -1,18 +1,21 @@
 package doctor
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"k8s.io/client-go/transport"
+
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
 )
 
 const (
@@ -63,61 +66,47 @@ func (c client) do(ctx context.Context, call call, result any) *failure {
 	}
 	call.Cluster, call.Identity = c.cluster, c.identity
 	f := &failure{Fault: diagnosis.Of(call.Attempt, err)}
-	if answer, ok := err.(*apierrors.StatusError); ok { //nolint:errorlint // send does not wrap it
+	if answer, ok := errors.AsType[*apierrors.StatusError](err); ok {
 		f.code, f.message = answer.ErrStatus.Code, answer.ErrStatus.Message
 	}
 	return f
 }
 
 func (c client) send(ctx context.Context, call call, result any) error {
-	req, err := http.NewRequestWithContext(ctx, call.method, "", bytes.NewReader(call.body))
-	if err != nil {
-		return err
-	}
-	req.URL.Path, req.URL.RawQuery = call.Path, call.query
-	req.Header.Set("Accept", call.accept+"application/json")
+	request := kubeclient.NewGet(ctx, call.Path, nil, call.accept+"application/json")
+	request.Method, request.URL.RawQuery = cmp.Or(call.method, http.MethodGet), call.query
 	if call.contentType != "" {
-		req.Header.Set("Content-Type", call.contentType)
+		request.Header.Set("Content-Type", call.contentType)
+		kubeclient.SetBody(request, call.body)
 	}
-	resp, err := c.transport.RoundTrip(req)
+	api := kubeclient.Client{Transport: c.transport, MaxBytes: maxAnswerBytes}
+	if result == nil {
+		response, err := api.Do(request)
+		if err == nil {
+			_ = response.Body.Close()
+		}
+		return err
+	}
+	body, header, err := api.Read(request)
 	if err != nil {
 		return err
 	}
-	if resp.StatusCode/100 != 2 {
-		return diagnosis.FromResponse(resp)
-	}
-	defer func() { _ = resp.Body.Close() }()
-	if result == nil {
-		return nil
-	}
-	body, err := io.ReadAll(io.LimitReader(resp.Body, maxAnswerBytes))
-	if err == nil && json.Unmarshal(body, result) != nil {
+	if err := json.Unmarshal(body, result); err != nil {
 		return &diagnosis.Problem{
 			Kind:  diagnosis.Other,
-			Cause: fmt.Sprintf("the answer, of type %q, is not that of a Kubernetes API", resp.Header.Get("Content-Type")),
+			Cause: fmt.Sprintf("the answer, of type %q, is not that of a Kubernetes API", header.Get("Content-Type")),
 			Cure:  "Check the kubeconfig's server, and any gateway or login page in front of it.",
 		}
 	}
-	return err
+	return nil
 }
 
 // as returns a client that impersonates.
 func (c client) as(user string, groups []string) client {
 	c.identity += fmt.Sprintf(" acting as %q", user)
-	c.transport = impersonator{c.transport, user, groups}
+	as := transport.ImpersonationConfig{UserName: user, Groups: groups}
+	c.transport = transport.NewImpersonatingRoundTripper(as, c.transport)
 	return c
-}
-
-type impersonator struct {
-	next   http.RoundTripper
-	user   string
-	groups []string
-}
-
-func (i impersonator) RoundTrip(req *http.Request) (*http.Response, error) {
-	req = req.Clone(req.Context())
-	req.Header["Impersonate-User"], req.Header["Impersonate-Group"] = []string{i.user}, i.groups
-	return i.next.RoundTrip(req)
 }
 
 // each maps items to results, a few at a time.

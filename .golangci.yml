@@ -18,37 +18,69 @@ linters:
     - unparam
   settings:
     # Which of our packages each folder may import. The longest matching prefix decides.
+    # The leaves are internal, settings and status. cmd may import anything.
     depguard:
       rules:
+        fleet:
+          list-mode: lax
+          files: ["${config-path}/fleet/**"]
+          allow:
+            - github.com/watchproxy/watchproxy/fleet
+            - github.com/watchproxy/watchproxy/cluster
+            - github.com/watchproxy/watchproxy/proxy
+            - github.com/watchproxy/watchproxy/internal
+            - github.com/watchproxy/watchproxy/settings
+            - github.com/watchproxy/watchproxy/status
+          deny:
+            - pkg: github.com/watchproxy/watchproxy
+              desc: fleet may import only cluster, proxy and the leaves
         proxy:
           list-mode: lax
           files: ["${config-path}/proxy/**"]
           allow:
             - github.com/watchproxy/watchproxy/proxy
+            - github.com/watchproxy/watchproxy/cluster
             - github.com/watchproxy/watchproxy/cache
             - github.com/watchproxy/watchproxy/shim
             - github.com/watchproxy/watchproxy/internal
+            - github.com/watchproxy/watchproxy/settings
+            - github.com/watchproxy/watchproxy/status
           deny:
             - pkg: github.com/watchproxy/watchproxy
-              desc: proxy may import only cache, shim and internal
+              desc: proxy may import only cluster, cache, shim and the leaves
+        cluster:
+          list-mode: lax
+          files: ["${config-path}/cluster/**"]
+          allow:
+            - github.com/watchproxy/watchproxy/cluster
+            - github.com/watchproxy/watchproxy/internal
+            - github.com/watchproxy/watchproxy/settings
+            - github.com/watchproxy/watchproxy/status
+          deny:
+            - pkg: github.com/watchproxy/watchproxy
+              desc: cluster may import only the leaves
         cache:
           list-mode: lax
           files: ["${config-path}/cache/**"]
           allow:
             - github.com/watchproxy/watchproxy/cache
             - github.com/watchproxy/watchproxy/internal
+            - github.com/watchproxy/watchproxy/settings
+            - github.com/watchproxy/watchproxy/status
           deny:
             - pkg: github.com/watchproxy/watchproxy
-              desc: cache may import only internal
+              desc: cache may import only the leaves
         shim:
           list-mode: lax
           files: ["${config-path}/shim/**"]
           allow:
             - github.com/watchproxy/watchproxy/shim
             - github.com/watchproxy/watchproxy/internal
+            - github.com/watchproxy/watchproxy/settings
+            - github.com/watchproxy/watchproxy/status
           deny:
             - pkg: github.com/watchproxy/watchproxy
-              desc: shim may import only internal
+              desc: shim may import only the leaves
         tls:
           list-mode: lax
           files: ["${config-path}/tls/**"]
@@ -62,9 +94,98 @@ linters:
           files: ["${config-path}/internal/**"]
           allow:
             - github.com/watchproxy/watchproxy/internal
+            - github.com/watchproxy/watchproxy/settings
+            - github.com/watchproxy/watchproxy/status
           deny:
             - pkg: github.com/watchproxy/watchproxy
-              desc: internal is shared by the other packages, so it imports none of them
+              desc: a leaf may import only other leaves
+        plain-data:
+          list-mode: lax
+          files: ["${config-path}/settings/**", "${config-path}/status/**"]
+          allow:
+            - github.com/watchproxy/watchproxy/settings
+            - github.com/watchproxy/watchproxy/status
+          deny:
+            - pkg: github.com/watchproxy/watchproxy
+              desc: settings and status are plain data
+        # Inside cache, on top of the rule above. A test may build what its package is only handed.
+        cache-watcher:
+          list-mode: lax
+          files: ["${config-path}/cache/internal/watcher/**", "!$test"]
+          allow:
+            - github.com/watchproxy/watchproxy/cache/internal/registry
+            - github.com/watchproxy/watchproxy/cache/internal/stream
+            - github.com/watchproxy/watchproxy/cache/internal/store
+            - github.com/watchproxy/watchproxy/cache/internal/upstream
+            - github.com/watchproxy/watchproxy/cache/internal/poll
+            - github.com/watchproxy/watchproxy/cache/internal/task
+            - github.com/watchproxy/watchproxy/cache/internal/recent
+          deny:
+            - pkg: github.com/watchproxy/watchproxy/cache
+              desc: of the cache, watcher may import only registry, stream, store, upstream, poll and the small tools
+        cache-lister:
+          list-mode: lax
+          files: ["${config-path}/cache/internal/lister/**", "!$test"]
+          allow:
+            - github.com/watchproxy/watchproxy/cache/internal/registry
+            - github.com/watchproxy/watchproxy/cache/internal/stream
+            - github.com/watchproxy/watchproxy/cache/internal/store
+            - github.com/watchproxy/watchproxy/cache/internal/task
+            - github.com/watchproxy/watchproxy/cache/internal/recent
+          deny:
+            - pkg: github.com/watchproxy/watchproxy/cache
+              desc: of the cache, lister may import only registry, stream, store and the small tools
+        cache-registry:
+          list-mode: lax
+          files: ["${config-path}/cache/internal/registry/**", "!$test"]
+          allow:
+            - github.com/watchproxy/watchproxy/cache/internal/stream
+            - github.com/watchproxy/watchproxy/cache/internal/budget
+            - github.com/watchproxy/watchproxy/cache/internal/upstream
+            - github.com/watchproxy/watchproxy/cache/internal/task
+            - github.com/watchproxy/watchproxy/cache/internal/recent
+          deny:
+            - pkg: github.com/watchproxy/watchproxy/cache
+              desc: of the cache, registry may import only stream, budget, upstream and the small tools
+        cache-stream:
+          list-mode: lax
+          files: ["${config-path}/cache/internal/stream/**", "!$test"]
+          allow:
+            - github.com/watchproxy/watchproxy/cache/internal/store
+            - github.com/watchproxy/watchproxy/cache/internal/upstream
+            - github.com/watchproxy/watchproxy/cache/internal/budget
+            - github.com/watchproxy/watchproxy/cache/internal/round
+            - github.com/watchproxy/watchproxy/cache/internal/task
+            - github.com/watchproxy/watchproxy/cache/internal/recent
+          deny:
+            - pkg: github.com/watchproxy/watchproxy/cache
+              desc: of the cache, stream may import only store, upstream, budget, round and the small tools
+        cache-poll:
+          list-mode: lax
+          files: ["${config-path}/cache/internal/poll/**", "!$test"]
+          allow:
+            - github.com/watchproxy/watchproxy/cache/internal/store
+            - github.com/watchproxy/watchproxy/cache/internal/upstream
+            - github.com/watchproxy/watchproxy/cache/internal/task
+            - github.com/watchproxy/watchproxy/cache/internal/recent
+          deny:
+            - pkg: github.com/watchproxy/watchproxy/cache
+              desc: of the cache, poll may import only store, upstream and the small tools
+        cache-bottom:
+          list-mode: lax
+          files: ["${config-path}/cache/internal/{store,upstream,round}/**", "!$test"]
+          allow:
+            - github.com/watchproxy/watchproxy/cache/internal/task
+            - github.com/watchproxy/watchproxy/cache/internal/recent
+          deny:
+            - pkg: github.com/watchproxy/watchproxy/cache
+              desc: of the cache, store, upstream and round may import only the small tools
+        cache-standalone:
+          list-mode: lax
+          files: ["${config-path}/cache/internal/{budget,task,recent}/**", "!$test"]
+          deny:
+            - pkg: github.com/watchproxy/watchproxy
+              desc: budget and the small tools import none of our packages
   exclusions:
     presets:
       - std-error-handling

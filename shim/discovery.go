@@ -21,7 +21,9 @@ func (x *exchange) fillGroups() (*reply.Document, error) {
 	if err != nil {
 		return nil, err
 	}
-	return reply.JSON(metav1.APIGroupList{TypeMeta: metav1.TypeMeta{Kind: "APIGroupList", APIVersion: "v1"}, Groups: groups})
+	return reply.JSON(
+		metav1.APIGroupList{TypeMeta: metav1.TypeMeta{Kind: "APIGroupList", APIVersion: "v1"}, Groups: groups},
+	)
 }
 
 // fillCoreVersions lists v1 only if it is there: client-go reports a version without resources as broken.
@@ -49,7 +51,11 @@ func (x *exchange) fillCoreResources() (*reply.Document, error) {
 	if absent, err := x.isCoreAbsent(); !absent {
 		return nil, err
 	}
-	return reply.JSON(metav1.APIResourceList{TypeMeta: metav1.TypeMeta{Kind: "APIResourceList"}, GroupVersion: "v1", APIResources: []metav1.APIResource{}})
+	return reply.JSON(metav1.APIResourceList{
+		TypeMeta:     metav1.TypeMeta{Kind: "APIResourceList"},
+		GroupVersion: "v1",
+		APIResources: []metav1.APIResource{},
+	})
 }
 
 // isCoreAbsent tells a core group that is absent from one that is late, or refused to this consumer.

@@ -80,7 +80,8 @@ func (s *Shim) Run(ctx context.Context) {
 	case s.unlistable != nil:
 		s.unlistable.Run(ctx)
 	case s.opts.Settings.Shim.HideUnlistable:
-		s.opts.Log.Warn().Msg("--hide-unlistable hides nothing, because the proxy has no credential for this cluster; give it one, or use --hide")
+		s.opts.Log.Warn().Msg("--hide-unlistable hides nothing, because the proxy has no credential " +
+			"for this cluster; give it one, or use --hide")
 	}
 	<-ctx.Done()
 }

@@ -90,7 +90,8 @@ func (r refusal) problem() Problem {
 	}
 	p.Cure = fmt.Sprintf("Bind the user to %s that allows %s.", role, strings.Join(r.right.verbs(), " and "))
 	if p.manifest != "" {
-		p.Cure += " The manifest is in `watchproxy status -o json`, or from `watchproxy doctor` with --resource or --as."
+		p.Cure += " The manifest is in `watchproxy status -o json`, " +
+			"or from `watchproxy doctor` with --resource or --as."
 	}
 	return p
 }

@@ -38,7 +38,8 @@ func FromResponse(resp *http.Response) *apierrors.StatusError {
 	}
 	// apierrors trusts the reason over the code, so the two must agree.
 	if int(status.Code) != resp.StatusCode || status.Reason == "" {
-		status.Reason = apierrors.NewGenericServerResponse(resp.StatusCode, "", schema.GroupResource{}, "", "", 0, false).ErrStatus.Reason
+		generic := apierrors.NewGenericServerResponse(resp.StatusCode, "", schema.GroupResource{}, "", "", 0, false)
+		status.Reason = generic.ErrStatus.Reason
 	}
 	status.Code = int32(resp.StatusCode) //nolint:gosec // three digits
 	if seconds := retryAfter(resp.Header.Get("Retry-After")); seconds > 0 {

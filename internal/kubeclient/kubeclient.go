@@ -89,7 +89,12 @@ func JSON[T any](c Client, request *http.Request) (T, error) {
 		return answer, err
 	}
 	if json.Unmarshal(document, &answer) != nil {
-		return answer, fmt.Errorf("%w of type %q from %s", wire.ErrMalformed, header.Get("Content-Type"), request.URL.Path)
+		return answer, fmt.Errorf(
+			"%w of type %q from %s",
+			wire.ErrMalformed,
+			header.Get("Content-Type"),
+			request.URL.Path,
+		)
 	}
 	return answer, nil
 }

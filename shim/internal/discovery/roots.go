@@ -18,7 +18,9 @@ import (
 )
 
 // ErrNoGroups means that nothing tells which API groups the cluster has.
-var ErrNoGroups = errors.New("the cluster has no /apis and no CRDs that can be listed; name its groups with --api-group")
+var ErrNoGroups = errors.New(
+	"the cluster has no /apis and no CRDs that can be listed; name its groups with --api-group",
+)
 
 // Path is where a group version is described.
 func Path(gv schema.GroupVersion) string {
@@ -125,7 +127,8 @@ func (r Reader) customGroups(ctx context.Context, tried []string) ([]metav1.APIG
 		}
 	}
 	slices.Sort(names)
-	groups, err := upstream.Map(ctx, slices.Compact(names), func(ctx context.Context, name string) (metav1.APIGroup, error) {
+	names = slices.Compact(names)
+	groups, err := upstream.Map(ctx, names, func(ctx context.Context, name string) (metav1.APIGroup, error) {
 		group, err := r.group(ctx, name)
 		switch kubeclient.Code(err) {
 		case http.StatusForbidden:

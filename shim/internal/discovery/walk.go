@@ -58,7 +58,8 @@ func (r Reader) Walk(ctx context.Context) ([]Version, error) {
 	if err != nil {
 		return nil, err
 	}
-	return upstream.Map(ctx, append(core.versions(), named.versions()...), func(ctx context.Context, v Version) (Version, error) {
+	versions := append(core.versions(), named.versions()...)
+	return upstream.Map(ctx, versions, func(ctx context.Context, v Version) (Version, error) {
 		if len(v.Resources) == 0 {
 			v.Resources, v.Err = resourcesOf(ctx, r.Consumer, v.GroupVersion)
 		}
@@ -83,7 +84,8 @@ func (d root) versions() []Version {
 	}
 	for _, group := range d.Groups {
 		for _, v := range group.Versions {
-			versions = append(versions, Version{GroupVersion: schema.GroupVersion{Group: group.Name, Version: v.Version}})
+			gv := schema.GroupVersion{Group: group.Name, Version: v.Version}
+			versions = append(versions, Version{GroupVersion: gv})
 		}
 	}
 	for _, group := range d.Items {

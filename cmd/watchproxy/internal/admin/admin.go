@@ -26,8 +26,9 @@ import (
 var embedded embed.FS
 
 // contentSecurityPolicy allows the page's own files, and makes the browser refuse any string as markup.
-const contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
-	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+const contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; " +
+	"connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
+	"require-trusted-types-for 'script'"
 
 // Options says what the endpoints show.
 type Options struct {
@@ -73,7 +74,10 @@ func probes(o Options) *http.ServeMux {
 		}
 		_, _ = io.WriteString(w, "ok")
 	})
-	mux.Handle("GET /metrics", promhttp.HandlerFor(o.Registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}))
+	mux.Handle(
+		"GET /metrics",
+		promhttp.HandlerFor(o.Registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}),
+	)
 	return mux
 }
 
@@ -94,7 +98,11 @@ func details(o Options) http.Handler {
 		w.Header().Set("Cache-Control", "no-store")
 		switch {
 		case o.LoopbackOnly && !isLoopbackName(r.Host):
-			http.Error(w, "the admin address is on loopback, and answers only as localhost or a loopback IP address", http.StatusForbidden)
+			http.Error(
+				w,
+				"the admin address is on loopback, and answers only as localhost or a loopback IP address",
+				http.StatusForbidden,
+			)
 		case r.Method != http.MethodGet && r.Method != http.MethodHead && r.URL.Path != "/debug/pprof/symbol":
 			w.Header().Set("Allow", "GET, HEAD")
 			http.Error(w, "the admin endpoints are read-only", http.StatusMethodNotAllowed)

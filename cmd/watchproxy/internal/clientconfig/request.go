@@ -96,6 +96,10 @@ func (r *rendering) targets(entries []fleet.Entry) ([]Target, error) {
 			targets = append(targets, target)
 		}
 	}
+	lead := r.options.DefaultCluster
+	if lead != "" && r.Format == FormatKubeconfig && len(targets) > 1 && targets[0].Name != lead {
+		r.note("default-cluster %q is none of these contexts, so the current one is %q.", lead, targets[0].Name)
+	}
 	return targets, nil
 }
 
@@ -105,7 +109,8 @@ func (r *rendering) ca() ([]byte, error) {
 	case o.TLSCAFile != "":
 		return ReadCA(o.TLSCAFile)
 	case o.TLSCertFile != "":
-		r.note("No CA is included, so the consumer's system must trust the proxy's certificate; --tls-ca-file adds one.")
+		r.note("No CA is included, so the consumer's system must trust the proxy's certificate; " +
+			"--tls-ca-file adds one.")
 		return nil, nil
 	}
 	dir := statedir.Dir(o.StateDir)
@@ -120,7 +125,8 @@ func (r *rendering) ca() ([]byte, error) {
 	listenHost, _, _ := net.SplitHostPort(o.Listen)
 	serving, err := authority.Issue(append([]string{cmp.Or(listenHost, "localhost")}, o.TLSSANs...))
 	if err == nil && serving.Leaf().VerifyHostname(server.Hostname()) != nil {
-		r.note("The CA is the generated one, so the proxy must run with --tls-san %s; for another CA, give --tls-ca-file.", server.Hostname())
+		r.note("The CA is the generated one, so the proxy must run with --tls-san %s; "+
+			"for another CA, give --tls-ca-file.", server.Hostname())
 	}
 	return authority.CertificatePEM(), err
 }
@@ -144,7 +150,8 @@ func (r *rendering) issue(name string) (user clientcmdapi.AuthInfo, err error) {
 	if !r.AsProxy {
 		who = fmt.Sprintf("%q", r.User)
 	}
-	r.note("Issued token %s for cluster %q, as %s, until %s. To revoke it, put its ID in the proxy's --token-deny-list-file.",
+	r.note("Issued token %s for cluster %q, as %s, until %s. "+
+		"To revoke it, put its ID in the proxy's --token-deny-list-file.",
 		grant.ID, name, who, grant.Expires.UTC().Format(time.RFC3339))
 	return user, nil
 }
@@ -160,7 +167,11 @@ func (r *rendering) keep(entry fleet.Entry) (clientcmdapi.AuthInfo, error) {
 	case user.Token+user.TokenFile+user.Username == "" && user.Exec == nil && user.AuthProvider == nil:
 		r.note("Context %q has no credential; add the consumer's own, or use --as USER.", entry.Name)
 	case user.TokenFile != "" && r.Format != FormatKubeconfig:
-		r.note("The Secret for %q holds a copy of %s, and won't follow when that file changes.", entry.Name, user.TokenFile)
+		r.note(
+			"The Secret for %q holds a copy of %s, and won't follow when that file changes.",
+			entry.Name,
+			user.TokenFile,
+		)
 	default:
 		r.note("Context %q keeps the credential of its user %q.", entry.Name, entry.UserName)
 	}

@@ -41,7 +41,8 @@ func Kubeconfig(targets ...Target) ([]byte, error) {
 	return clientcmd.Write(*config)
 }
 
-// Leads says whether an entry is to be a kubeconfig's current context: the default cluster, or else the user's own current context.
+// Leads says whether an entry is to be a kubeconfig's current context: the default cluster,
+// or else the user's own current context.
 func Leads(entry fleet.Entry, defaultCluster string) bool {
 	return entry.Name == defaultCluster || defaultCluster == "" && entry.Current
 }
@@ -55,7 +56,8 @@ func ClusterURL(proxyURL, name string) string {
 func checkProxyURL(proxyURL string) error {
 	u, err := url.Parse(proxyURL)
 	switch {
-	case err != nil || u.Scheme != "https" || u.Hostname() == "" || u.User != nil || strings.ContainsAny(proxyURL, "?#"):
+	case err != nil || u.Scheme != "https" || u.Hostname() == "",
+		u.User != nil || strings.ContainsAny(proxyURL, "?#"):
 		return errors.New("want https://HOST[:PORT][/PATH], since clients send a token only over TLS")
 	case u.Port() == "0":
 		return errors.New("port 0 is no address; give the one that the proxy logged")
@@ -86,7 +88,9 @@ func ReadCA(path string) ([]byte, error) {
 	}
 	var bundle []byte
 	for _, certificate := range certificates {
-		bundle = append(bundle, pem.EncodeToMemory(&pem.Block{Type: cert.CertificateBlockType, Bytes: certificate.Raw})...)
+		bundle = append(
+			bundle,
+			pem.EncodeToMemory(&pem.Block{Type: cert.CertificateBlockType, Bytes: certificate.Raw})...)
 	}
 	return bundle, nil
 }

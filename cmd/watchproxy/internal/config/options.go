@@ -100,7 +100,8 @@ func (o *Options) CheckServed(served []string) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(o.clusters)) {
 		if !slices.Contains(served, name) {
-			return fmt.Errorf("config file %s has settings for cluster %q, which is not served; the served clusters are %q", o.ConfigFile, name, served)
+			return fmt.Errorf("config file %s has settings for cluster %q, which is not served; "+
+				"the served clusters are %q", o.ConfigFile, name, served)
 		}
 	}
 	return nil

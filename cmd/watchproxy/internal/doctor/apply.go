@@ -74,7 +74,8 @@ func (c client) may(ctx context.Context, right diagnosis.Right) (bool, *failure)
 		Verb: right.Verb, Group: right.Resource.Group, Resource: right.Resource.Resource, Namespace: right.Namespace,
 	}
 	body, _ := json.Marshal(review) // it has only strings
-	f := c.do(ctx, create(schema.GroupResource{Group: authorizationv1.GroupName, Resource: "selfsubjectaccessreviews"}, body), &review)
+	reviews := schema.GroupResource{Group: authorizationv1.GroupName, Resource: "selfsubjectaccessreviews"}
+	f := c.do(ctx, create(reviews, body), &review)
 	return review.Status.Allowed, f
 }
 

@@ -33,8 +33,10 @@ func (e *exam) checkEndpoints(ctx context.Context, c client) {
 		return
 	}
 	var info version.Info
-	if e.needs("version", c.do(ctx, get("/version"), &info)) && (info.GitVersion == "" || strings.HasPrefix(info.GitVersion, "v0.0.0")) {
-		e.note("version", fmt.Sprintf("The version is %q, which Helm charts with a kubeVersion reject. Set --server-version.", info.GitVersion))
+	answered := e.needs("version", c.do(ctx, get("/version"), &info))
+	if answered && (info.GitVersion == "" || strings.HasPrefix(info.GitVersion, "v0.0.0")) {
+		const rejected = "The version is %q, which Helm charts with a kubeVersion reject. Set --server-version."
+		e.note("version", fmt.Sprintf(rejected, info.GitVersion))
 	}
 	if e.For == ArgoCD {
 		openAPI := get("/openapi/v2")
@@ -59,7 +61,8 @@ func (e *exam) needs(check string, f *failure) bool {
 // checkDiscovery returns the resources that are offered and not hidden.
 func (e *exam) checkDiscovery(ctx context.Context, c client) []resource {
 	var groups metav1.APIGroupList
-	if !e.needs("discovery", c.do(ctx, get("/apis"), &groups)) {
+	answered := e.needs("discovery", c.do(ctx, get("/apis"), &groups))
+	if !answered {
 		return nil
 	}
 	versions := []schema.GroupVersion{{Version: "v1"}}
@@ -76,7 +79,8 @@ func (e *exam) checkDiscovery(ctx context.Context, c client) []resource {
 		failure *failure
 	}
 	documents := each(versions, func(gv schema.GroupVersion) (d document) {
-		d.failure = c.do(ctx, get(apipath.Collection{GroupVersionResource: gv.WithResource("")}.GroupVersionPath()), &d.APIResourceList)
+		path := apipath.Collection{GroupVersionResource: gv.WithResource("")}.GroupVersionPath()
+		d.failure = c.do(ctx, get(path), &d.APIResourceList)
 		return d
 	})
 	var resources []resource
@@ -84,12 +88,14 @@ func (e *exam) checkDiscovery(ctx context.Context, c client) []resource {
 	seen := map[schema.GroupResource]bool{}
 	for i, d := range documents {
 		gv := versions[i]
-		if d.failure != nil && (gv.Group != "" || d.failure.Kind != diagnosis.NotFound) { // a bare API has no core group
+		// A bare API has no core group.
+		if d.failure != nil && (gv.Group != "" || d.failure.Kind != diagnosis.NotFound) {
 			failures = append(failures, unusable{gv.WithResource("*").GroupResource(), d.failure})
 		}
 		for _, r := range d.APIResources {
 			gvr := gv.WithResource(r.Name)
-			if gr := gvr.GroupResource(); !seen[gr] && !strings.Contains(r.Name, "/") && !e.settings.Shim.Hide.Match(gr) {
+			gr := gvr.GroupResource()
+			if !seen[gr] && !strings.Contains(r.Name, "/") && !e.settings.Shim.Hide.Match(gr) {
 				seen[gr], resources = true, append(resources, resource{gvr, r.Namespaced, r.Verbs})
 			}
 		}
@@ -116,7 +122,8 @@ func (e *exam) reportUnusable(check string, failures []unusable) {
 	shared := map[diagnosis.Kind][]unusable{}
 	for _, u := range failures {
 		if u.code == 0 || u.Kind == diagnosis.Throttled || u.Kind == diagnosis.Credential {
-			if shared[u.Kind] = append(shared[u.Kind], u); len(shared[u.Kind]) == 1 {
+			shared[u.Kind] = append(shared[u.Kind], u)
+			if len(shared[u.Kind]) == 1 {
 				kinds = append(kinds, u.Kind)
 			}
 			continue

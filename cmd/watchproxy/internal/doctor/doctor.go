@@ -71,7 +71,12 @@ func Run(ctx context.Context, entries []fleet.Entry, options Options) Report {
 	var all sync.WaitGroup
 	for i, entry := range entries {
 		all.Go(func() {
-			e := &exam{Options: options, entry: entry, settings: options.Settings(entry.Name), result: Cluster{Name: entry.Name, OK: true}}
+			e := &exam{
+				Options:  options,
+				entry:    entry,
+				settings: options.Settings(entry.Name),
+				result:   Cluster{Name: entry.Name, OK: true},
+			}
 			e.run(ctx)
 			report.Clusters[i] = e.result
 		})
@@ -107,18 +112,26 @@ func (e *exam) run(ctx context.Context) {
 	defer upstream.Close()
 	e.result.Server = upstream.Server()
 	// The first request gets all the time, since it may wait for an exec plugin.
-	own := client{cluster: upstream.Name(), identity: upstream.Identity(), transport: upstream.AsProxy(), timeout: e.Timeout}
-	if !e.checkConnection(ctx, own) {
+	own := client{
+		cluster:   upstream.Name(),
+		identity:  upstream.Identity(),
+		transport: upstream.AsProxy(),
+		timeout:   e.Timeout,
+	}
+	connected := e.checkConnection(ctx, own)
+	if !connected {
 		return
 	}
 	if !upstream.HasCredential() && e.As == "" {
-		e.note("credential", "The proxy has no credential here, so each consumer's watch is a dedicated one. Give it one to share watches, or to check more.")
+		e.note("credential", "The proxy has no credential here, so each consumer's watch is a dedicated one. "+
+			"Give it one to share watches, or to check more.")
 		return
 	}
 	own.timeout = e.Timeout / 3 // one API that hangs must leave time for the others
 	e.checkCredential(ctx, own)
 	if isKCPRoot(ctx, own) {
-		e.note("discovery", "This is kcp, with no workspace in the URL, so consumers name theirs. To check one, give it a context whose server ends in /clusters/WORKSPACE.")
+		e.note("discovery", "This is kcp, with no workspace in the URL, so consumers name theirs. "+
+			"To check one, give it a context whose server ends in /clusters/WORKSPACE.")
 		return
 	}
 	consumer, ok := e.checkImpersonation(ctx, own)
@@ -157,6 +170,13 @@ func (e *exam) fault(check string, f *diagnosis.Fault, hide ...string) {
 func (e *exam) add(check string, level Level, f *diagnosis.Fault, hide []string) {
 	e.result.OK = e.result.OK && level != LevelFault
 	e.result.Findings = append(e.result.Findings, Finding{
-		Check: check, Level: level, Kind: f.Kind, Identity: f.Identity, Message: f.Cause, Cure: f.Cure, Manifest: f.Manifest, Hide: hide,
+		Check:    check,
+		Level:    level,
+		Kind:     f.Kind,
+		Identity: f.Identity,
+		Message:  f.Cause,
+		Cure:     f.Cure,
+		Manifest: f.Manifest,
+		Hide:     hide,
 	})
 }

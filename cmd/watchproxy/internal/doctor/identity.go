@@ -26,7 +26,8 @@ func (f *failure) isMissing() bool {
 // checkConnection reports whether the cluster answers, and accepts the credential.
 func (e *exam) checkConnection(ctx context.Context, own client) bool {
 	var info version.Info
-	switch f := own.do(ctx, get("/version"), &info); {
+	f := own.do(ctx, get("/version"), &info)
+	switch {
 	case f == nil:
 		e.ok("connection", "The server answers, with version "+cmp.Or(info.GitVersion, "unknown")+".")
 	case f.isMissing():
@@ -52,7 +53,8 @@ func (e *exam) checkCredential(ctx context.Context, own client) {
 	var review struct {
 		Status struct{ UserInfo struct{ Username string } }
 	}
-	f := own.do(ctx, create(schema.GroupResource{Group: authenticationGroup, Resource: "selfsubjectreviews"}, []byte("{}")), &review)
+	reviews := schema.GroupResource{Group: authenticationGroup, Resource: "selfsubjectreviews"}
+	f := own.do(ctx, create(reviews, []byte("{}")), &review)
 	switch {
 	case f == nil:
 		e.user = review.Status.UserInfo.Username
@@ -66,8 +68,14 @@ func (e *exam) checkCredential(ctx context.Context, own client) {
 
 func create(review schema.GroupResource, body []byte) call {
 	return call{
-		Attempt: diagnosis.Attempt{Verb: "create", Resource: review, Path: "/apis/" + review.Group + "/v1/" + review.Resource},
-		method:  http.MethodPost, contentType: "application/json", body: body,
+		Attempt: diagnosis.Attempt{
+			Verb:     "create",
+			Resource: review,
+			Path:     "/apis/" + review.Group + "/v1/" + review.Resource,
+		},
+		method:      http.MethodPost,
+		contentType: "application/json",
+		body:        body,
 	}
 }
 
@@ -77,7 +85,8 @@ func (e *exam) checkImpersonation(ctx context.Context, own client) (client, bool
 		return own, true
 	}
 	consumer := own.as(e.As, e.AsGroups)
-	switch f := consumer.do(ctx, get("/version"), nil); {
+	f := consumer.do(ctx, get("/version"), nil)
+	switch {
 	case f == nil || f.isMissing():
 		e.ok("impersonation", fmt.Sprintf("The proxy may act as %q.", e.As))
 		return consumer, true
@@ -101,8 +110,9 @@ func (e *exam) refusedImpersonation(f *failure, as rest.ImpersonationConfig) {
 func impersonationRights(as rest.ImpersonationConfig) []diagnosis.Right {
 	var rights []diagnosis.Right
 	add := func(group, resource string, names ...string) {
+		gr := schema.GroupResource{Group: group, Resource: resource}
 		for _, name := range names {
-			rights = append(rights, diagnosis.Right{Verb: "impersonate", Resource: schema.GroupResource{Group: group, Resource: resource}, Name: name})
+			rights = append(rights, diagnosis.Right{Verb: "impersonate", Resource: gr, Name: name})
 		}
 	}
 	account, isAccount := strings.CutPrefix(as.UserName, "system:serviceaccount:")
@@ -117,7 +127,8 @@ func impersonationRights(as rest.ImpersonationConfig) []diagnosis.Right {
 		add(authenticationGroup, "uids", as.UID)
 	}
 	for _, key := range slices.Sorted(maps.Keys(as.Extra)) {
-		add(authenticationGroup, "userextras/"+strings.ToLower(key), as.Extra[key]...) // the server lowers a header's key
+		// The server lowers a header's key.
+		add(authenticationGroup, "userextras/"+strings.ToLower(key), as.Extra[key]...)
 	}
 	return rights
 }

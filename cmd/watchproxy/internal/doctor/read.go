@@ -40,14 +40,17 @@ func (e *exam) checkUse(ctx context.Context, c client, offered []resource) {
 // choose returns the resources to check that have the verb.
 func (e *exam) choose(offered []resource, verb string) []resource {
 	chosen := slices.DeleteFunc(slices.Clone(offered), func(r resource) bool {
-		return !slices.Contains(r.verbs, verb) || e.Namespace != "" && !r.namespaced || len(e.Resources) > 0 && !e.Resources.Match(r.GroupResource())
+		return !slices.Contains(r.verbs, verb) || e.Namespace != "" && !r.namespaced ||
+			len(e.Resources) > 0 && !e.Resources.Match(r.GroupResource())
 	})
 	for _, glob := range e.Resources {
-		if !slices.ContainsFunc(chosen, func(r resource) bool { return settings.Resources{glob}.Match(r.GroupResource()) }) {
+		matches := func(r resource) bool { return settings.Resources{glob}.Match(r.GroupResource()) }
+		if !slices.ContainsFunc(chosen, matches) {
 			e.fault("discovery", &diagnosis.Fault{
 				Kind:  diagnosis.NotFound,
 				Cause: fmt.Sprintf("no resource with the verb %s matches --resource %q", verb, glob),
-				Cure:  "Use the plural name from `kubectl api-resources`. Hidden resources don't count, nor cluster-wide ones with --namespace.",
+				Cure: "Use the plural name from `kubectl api-resources`. " +
+					"Hidden resources don't count, nor cluster-wide ones with --namespace.",
 			})
 		}
 	}
@@ -90,7 +93,8 @@ func (e *exam) checkRead(ctx context.Context, c client, resources []resource) {
 		f.Cure = "Their watches can't be shared. Apply the manifest; --resource and --namespace narrow it."
 		e.fault("read", f)
 	default:
-		f.Cure, f.Manifest = "Their watches are not shared. For a manifest, name those that you need with --resource.", ""
+		f.Cure = "Their watches are not shared. For a manifest, name those that you need with --resource."
+		f.Manifest = ""
 		e.add("read", LevelNote, f, nil)
 	}
 }
@@ -101,7 +105,8 @@ func (e *exam) listAndWatch(ctx context.Context, c client, r resource) *failure 
 	path := apipath.Collection{GroupVersionResource: r.GroupVersionResource, Namespace: e.Namespace}.Path()
 	attempt := diagnosis.Attempt{Verb: "list", Resource: r.GroupResource(), Namespace: e.Namespace, Path: path}
 	var list struct{ Metadata metav1.ListMeta }
-	if f := c.do(ctx, call{Attempt: attempt, query: "limit=1", accept: fmt.Sprintf(metadataOnly, "List")}, &list); f != nil {
+	f := c.do(ctx, call{Attempt: attempt, query: "limit=1", accept: fmt.Sprintf(metadataOnly, "List")}, &list)
+	if f != nil {
 		return f
 	}
 	attempt.Verb = "watch"

@@ -68,7 +68,12 @@ func (r Report) WriteText(w io.Writer) error {
 		}
 		for _, f := range c.Findings {
 			if f.Manifest != "" {
-				fmt.Fprintf(&text, "\n# Give this to `kubectl apply -f -` as an administrator of %s:\n%s", strconv.Quote(c.Name), f.Manifest)
+				fmt.Fprintf(
+					&text,
+					"\n# Give this to `kubectl apply -f -` as an administrator of %s:\n%s",
+					strconv.Quote(c.Name),
+					f.Manifest,
+				)
 			}
 		}
 		text.WriteString("\n")

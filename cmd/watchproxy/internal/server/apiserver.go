@@ -22,7 +22,13 @@ const (
 )
 
 // newAPIServer has no read or write timeout, since either would end a watch. Requests end with ctx.
-func newAPIServer(ctx context.Context, o *config.Options, handler http.Handler, tlsConfig *tls.Config, log zerolog.Logger) *http.Server {
+func newAPIServer(
+	ctx context.Context,
+	o *config.Options,
+	handler http.Handler,
+	tlsConfig *tls.Config,
+	log zerolog.Logger,
+) *http.Server {
 	return &http.Server{
 		Handler:           handler,
 		TLSConfig:         tlsConfig,

@@ -42,7 +42,8 @@ func listen(o *config.Options) (l listeners, err error) {
 func bind(flag, address string) (*listener, error) {
 	opened, err := net.Listen("tcp", address)
 	if err != nil {
-		return nil, fmt.Errorf("can't listen on %s: %w; choose another address with %s", address, cmp.Or(errors.Unwrap(err), err), flag)
+		cause := cmp.Or(errors.Unwrap(err), err)
+		return nil, fmt.Errorf("can't listen on %s: %w; choose another address with %s", address, cause, flag)
 	}
 	host, _, _ := net.SplitHostPort(address)
 	bound := opened.Addr().(*net.TCPAddr)
@@ -66,7 +67,8 @@ func (l *listener) isAt(server string) bool {
 		server = "https://" + server
 	}
 	u, err := url.Parse(server)
-	if err != nil || cmp.Or(u.Port(), map[string]string{"https": "443", "http": "80"}[u.Scheme]) != strconv.Itoa(l.port) {
+	defaultPorts := map[string]string{"https": "443", "http": "80"}
+	if err != nil || cmp.Or(u.Port(), defaultPorts[u.Scheme]) != strconv.Itoa(l.port) {
 		return false
 	}
 	ip := net.ParseIP(u.Hostname())

@@ -38,7 +38,9 @@ func (s *server) writeOwnKubeconfig() (err error) {
 	}
 	grant, err := s.tokens.Verify(s.own.bearer, names[0])
 	if err != nil || !slices.Equal(grant.Clusters, names) || time.Until(grant.Expires) < ownTokenLifetime/2 {
-		if s.own.bearer, _, err = s.tokens.Issue(token.Grant{Clusters: names, Expires: time.Now().Add(ownTokenLifetime)}); err != nil {
+		grant = token.Grant{Clusters: names, Expires: time.Now().Add(ownTokenLifetime)}
+		s.own.bearer, _, err = s.tokens.Issue(grant)
+		if err != nil {
 			return err
 		}
 	}
@@ -60,7 +62,8 @@ func (s *server) writeOwnKubeconfig() (err error) {
 			targets = append(targets, target)
 		}
 	}
-	if s.own.resource = "namespaces"; targets[0].Namespace != "" {
+	s.own.resource = "namespaces"
+	if targets[0].Namespace != "" {
 		s.own.resource = "pods"
 	}
 	content, err := clientconfig.Kubeconfig(targets...)

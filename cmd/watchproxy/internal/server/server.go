@@ -79,7 +79,8 @@ func (s *server) open() (err error) {
 	if err = s.writePodKubeconfig(); err != nil {
 		return err
 	}
-	if s.proxy, err = proxy.New(proxy.Options{Settings: o.Proxy, Tokens: s.tokens, Log: s.Log, Metrics: metrics.New(s.registry)}); err != nil {
+	options := proxy.Options{Settings: o.Proxy, Tokens: s.tokens, Log: s.Log, Metrics: metrics.New(s.registry)}
+	if s.proxy, err = proxy.New(options); err != nil {
 		return err
 	}
 	return s.clusters.Apply(s.proxy)
@@ -108,7 +109,12 @@ func (s *server) serve(ctx context.Context) error {
 	defer func() { _ = api.Close() }()
 	tasks.Go(func() { fail(api.ServeTLS(s.listeners.api, "", "")) })
 	for listener, handler := range s.adminHandlers() {
-		plain := &http.Server{Handler: handler, ReadHeaderTimeout: s.Options.ReadHeaderTimeout, IdleTimeout: idleTimeout, ErrorLog: logging.Standard(s.Log)}
+		plain := &http.Server{
+			Handler:           handler,
+			ReadHeaderTimeout: s.Options.ReadHeaderTimeout,
+			IdleTimeout:       idleTimeout,
+			ErrorLog:          logging.Standard(s.Log),
+		}
 		defer func() { _ = plain.Close() }()
 		tasks.Go(func() { fail(plain.Serve(listener)) })
 	}

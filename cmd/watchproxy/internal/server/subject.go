@@ -27,7 +27,8 @@ func (s *subject) report(changed bool, err error) {
 	if fault == s.fault {
 		return
 	}
-	if s.fault = fault; err != nil {
+	s.fault = fault
+	if err != nil {
 		log.Warn().Str("subject", s.name).Err(err).Msg("not in effect")
 	}
 	s.server.reloadErrors.set(s.name, fault)

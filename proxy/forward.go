@@ -1,95 +1,113 @@
 package proxy
 
 import (
+	"context"
 	"errors"
 	"net/http"
 
+	"golang.org/x/sync/semaphore"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/proxy/internal/answer"
+	"github.com/watchproxy/watchproxy/proxy/internal/cors"
 	"github.com/watchproxy/watchproxy/proxy/internal/forward"
 )
 
-// forward has the cluster answer, as the consumer.
-func (x *exchange) forward(reason source.Reason) { x.forwardWith(reason, nil) }
+// forwarder has the cluster answer a request, as the consumer. The answer is passed on as it is, unless it is
+// a refusal that is not to be believed, or a fault of the proxy's: those become a 503 with cause and cure.
+type forwarder struct {
+	explainer
+	server    string
+	origins   cors.Origins
+	readAhead *semaphore.Weighted
+	// starting returns an error while the server may be starting.
+	starting func(context.Context) error
+	// unbelieved returns an error if a stream of the collection has just been refused too, and is waiting it out.
+	unbelieved func(collection apipath.Collection, code int) error
+}
 
-// forwardWith shows the cluster's answer to observe, if that isn't nil.
-func (x *exchange) forwardWith(reason source.Reason, observe func(*http.Response)) {
-	transport := http.RoundTripper(x.consumer)
-	switch {
-	case reason == source.NonResource:
-		transport = x.backend.shim.Wrap(withoutLabels{transport})
-	case reason == source.Polled && x.plan.Verb == "list":
-		transport = x.backend.cache.Remember(x.cacheRequest())
+// forwarding is how one request is forwarded.
+type forwarding struct {
+	reason source.Reason
+	// transport, if set, takes the place of the consumer's own.
+	transport http.RoundTripper
+	// inspect, if set, sees the answer first. It may change the headers, and the labels that the answer will get.
+	inspect func(*http.Response, *labels)
+}
+
+// labels say who answered, and why.
+type labels struct {
+	source source.Source
+	reason source.Reason
+}
+
+// serve is the handler for a request whose plan is to forward it.
+func (f *forwarder) serve(w *answer.Writer, r *request) { f.forward(w, r, r.plan.Reason) }
+
+func (f *forwarder) forward(w *answer.Writer, r *request, reason source.Reason) {
+	f.forwardWith(w, r, forwarding{reason: reason})
+}
+
+func (f *forwarder) forwardWith(w *answer.Writer, r *request, how forwarding) {
+	if how.transport == nil {
+		how.transport = r.consumer
 	}
 	var starting error
-	if x.request.Method == http.MethodGet {
-		starting = x.backend.health.Starting(x.request.Context())
+	if r.Method == http.MethodGet {
+		starting = f.starting(r.Context())
 	}
-	request := forward.Request{
-		Transport: transport, Root: x.root, Path: x.path, Server: x.backend.Cluster.Server(),
-		Streams:   reason == source.Upgrade || x.plan.Target.Subresource == "proxy",
-		ReadAhead: x.proxy.readAhead,
-		Fail:      x.forwardFailed,
+	upstream := forward.Request{
+		Transport: how.transport, Root: r.root, Path: r.path, Server: f.server,
+		Duplex: r.plan.Duplex, ReadAhead: f.readAhead,
+		Fail: func(err error) { f.fail(w, r, err) },
 		Inspect: func(response *http.Response) error {
 			if starting != nil && diagnosis.IsRefusal(response.StatusCode) {
 				return starting
 			}
-			if observe != nil {
-				observe(response)
-			}
-			return x.inspect(response, reason)
+			return f.accept(w, r, response, how)
 		},
 	}
-	request.Serve(x, x.request)
+	upstream.Serve(w, r.Request)
 }
 
-// withoutLabels keeps the labels of a watchproxy further up from passing for those of our shim.
-type withoutLabels struct{ next http.RoundTripper }
-
-func (t withoutLabels) RoundTrip(r *http.Request) (*http.Response, error) {
-	response, err := t.next.RoundTrip(r)
-	if err == nil {
-		stripLabels(response.Header)
-	}
-	return response, err
-}
-
-func stripLabels(header http.Header) {
-	header.Del(source.Header)
-	header.Del(source.ReasonHeader)
-}
-
-// inspect labels the cluster's answer, or returns the fault that is to be answered in its place.
-func (x *exchange) inspect(response *http.Response, reason source.Reason) error {
-	from := source.Forward
-	if reason == source.NonResource && response.Header.Get(source.Header) == string(source.Shim) {
-		from, reason = source.Shim, source.Reason(response.Header.Get(source.ReasonHeader))
+// accept labels the cluster's answer, or returns the fault that is to be answered in its place.
+func (f *forwarder) accept(w *answer.Writer, r *request, response *http.Response, how forwarding) error {
+	label := labels{source.Forward, how.reason}
+	if how.inspect != nil {
+		how.inspect(response, &label)
 	}
 	code := response.StatusCode
 	switch {
-	case code == http.StatusLoopDetected, code == http.StatusUnauthorized && x.consumer.Issued:
+	case code == http.StatusLoopDetected, code == http.StatusUnauthorized && r.consumer.Issued:
 		return diagnosis.FromResponse(response) // the fault is the proxy's, not the consumer's
-	case code == http.StatusForbidden && isDiscovery(x.path):
-		x.explainInText(response)
-	case x.plan.IsRead() && x.plan.Target.Plain && diagnosis.IsRefusal(code):
-		if fault := x.backend.cache.Doubts(x.plan.Target.Collection, code); fault != nil {
-			return fault
+	case answer.NeedsText(r.path, code):
+		answer.ReplaceWithText(response, f.explain(r, diagnosis.FromResponse(response)).Error())
+	case r.plan.IsRead() && r.plan.Target.Plain && diagnosis.IsRefusal(code):
+		if err := f.unbelieved(r.plan.Target.Collection, code); err != nil {
+			return err
 		}
 	}
 	stripLabels(response.Header)
-	x.proxy.origins.Strip(response.Header)
-	x.answerAs(from, reason)
+	f.origins.Strip(response.Header)
+	w.Label(label.source, label.reason)
 	return nil
 }
 
-func (x *exchange) forwardFailed(err error) {
+func (f *forwarder) fail(w *answer.Writer, r *request, err error) {
 	switch {
-	case x.code != 0: // an upgraded connection has no way to say it
+	case w.Started(): // an upgraded connection has no way to say it
 	case errors.Is(err, forward.ErrBody):
-		x.refuse(source.BadRequest, apierrors.NewBadRequest(err.Error()))
+		w.Refuse(source.BadRequest, apierrors.NewBadRequest(err.Error()))
 	default:
-		x.unavailable(err)
+		f.unavailable(w, r, err)
 	}
+}
+
+// stripLabels takes out the labels of a watchproxy further up.
+func stripLabels(header http.Header) {
+	header.Del(source.Header)
+	header.Del(source.ReasonHeader)
 }

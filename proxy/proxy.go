@@ -1,114 +1,136 @@
-// Package proxy serves the Kubernetes API of any number of clusters: from the cache
-// where it can be sure of the answer and of the consumer's right to it, and else by forwarding.
+// Package proxy serves the Kubernetes API of any number of clusters.
+//
+// A consumer gets the answer that the cluster would have given it. A list or a watch comes from the cache only
+// when the cache is sure of the answer and the cluster has said that this consumer may read it. Everything else
+// is forwarded with the consumer's own credential. A cluster that fails costs the others nothing.
+//
+// To embed it, call New, start Run, name the clusters with SetClusters, and serve the Proxy over TLS.
 package proxy
 
 import (
 	"context"
+	"errors"
+	"maps"
 	"net/http"
-	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/rs/zerolog"
-	"golang.org/x/sync/semaphore"
-
-	"github.com/watchproxy/watchproxy/cache"
-	"github.com/watchproxy/watchproxy/cluster"
-	"github.com/watchproxy/watchproxy/internal/metrics"
-	"github.com/watchproxy/watchproxy/internal/token"
-	"github.com/watchproxy/watchproxy/proxy/internal/cors"
-	"github.com/watchproxy/watchproxy/proxy/internal/forward"
-	"github.com/watchproxy/watchproxy/settings"
+	"github.com/watchproxy/watchproxy/proxy/internal/route"
 	"github.com/watchproxy/watchproxy/shim"
+	"github.com/watchproxy/watchproxy/status"
 )
 
-// Options are what holds for all clusters.
-type Options struct {
-	Settings settings.Proxy
-	// Tokens is nil when issued tokens are off.
-	Tokens  *token.Keyring
-	Log     zerolog.Logger
-	Metrics *metrics.Metrics
-}
-
-// Member is a cluster to serve.
-type Member struct {
-	Name string
-	// Cluster is nil if it can't be used. It then answers 503, and Err says why.
-	Cluster  *cluster.Cluster
-	Err      error
-	Settings settings.Cluster
-}
-
-// Proxy is an http.Handler for the Kubernetes API.
+// Proxy is an http.Handler for the Kubernetes API. Its methods are safe for concurrent use.
 type Proxy struct {
-	opts    Options
-	origins cors.Origins
-	budget  *cache.Budget
+	common  *common
 	handler http.Handler
-	watches *watches
-	// readAhead is the memory for bodies that are held so that they can be sent again.
-	readAhead *semaphore.Weighted
+	table   atomic.Pointer[route.Table[backend]]
 
-	// changing is held while the fleet is replaced.
-	changing sync.Mutex
-	fleet    atomic.Pointer[fleet]
+	// mu is held while the table is replaced, and guards stopped.
+	mu sync.Mutex
+	// stopped is set once Run's context has ended.
+	stopped bool
 }
 
-// New returns a proxy with no clusters.
+// New returns a proxy with no clusters, and starts nothing. It fails if a setting is invalid,
+// or if the Registerer already has the metrics of another proxy.
 func New(opts Options) (*Proxy, error) {
-	origins, err := cors.Compile(opts.Settings.CORSAllowedOrigins)
+	p := &Proxy{}
+	p.table.Store(&route.Table[backend]{})
+	var err error
+	p.common, err = newCommon(opts, func(name string) bool { return p.table.Load().ByName[name] != nil })
 	if err != nil {
 		return nil, err
 	}
-	p := &Proxy{
-		opts: opts, origins: origins,
-		budget:    cache.NewBudget(opts.Settings.MaxCacheBytes, opts.Settings.MaxStreams),
-		watches:   newWatches(opts.Settings),
-		readAhead: semaphore.NewWeighted(forward.MaxReadAheadBytes),
-	}
-	p.fleet.Store(&fleet{})
-	p.handler = shim.WithPing(p.newRouter())
+	p.handler = shim.WithPing(route.NewRouter(p.table.Load, frontend{p.common}.serve))
 	return p, nil
 }
 
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) { p.handler.ServeHTTP(w, r) }
 
-// SetClusters starts and stops clusters to match the members, and leaves those alone that have
-// not changed. The one named atRoot, if any, is also served at "/".
+// Run ties the proxy's life to ctx. When ctx ends, it ends the open watches cleanly, stops every cluster's work,
+// and returns once that has stopped. From then on the proxy answers 503, and SetClusters does nothing.
+//
+// The proxy serves before Run is called, and without it: a program that never calls Run calls Close instead.
+func (p *Proxy) Run(ctx context.Context) {
+	<-ctx.Done()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.stopped = true
+	p.replaceLocked(nil, "")
+}
+
+// SetClusters starts and stops clusters to match the members, and leaves those alone that have not changed.
+// The one named atRoot, if any, is also served at "/".
+//
+// A member with invalid settings, or with the name of another, answers 503. That answer, the log and Report say why.
 func (p *Proxy) SetClusters(members []Member, atRoot string) {
-	p.changing.Lock()
-	defer p.changing.Unlock()
-	old, next := p.fleet.Load(), &fleet{byName: map[string]*backend{}}
-	for _, member := range members {
-		b := old.byName[member.Name]
-		if b == nil || member.Cluster == nil || b.Cluster != member.Cluster || !reflect.DeepEqual(b.Settings, member.Settings) {
-			b = p.startBackend(member, b)
-		}
-		next.byName[member.Name] = b
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.stopped {
+		p.replaceLocked(members, atRoot)
 	}
-	next.atRoot = next.byName[atRoot]
-	p.fleet.Store(next)
+}
+
+func (p *Proxy) replaceLocked(members []Member, atRoot string) {
+	old, next := p.table.Load().ByName, map[string]*backend{}
+	for name, member := range byName(members) {
+		b := old[name]
+		if !b.serves(member) {
+			b = startBackend(p.common, member, b)
+		}
+		next[name] = b
+	}
+	p.table.Store(&route.Table[backend]{ByName: next, AtRoot: next[atRoot]})
 
 	var stopping sync.WaitGroup
-	for name, b := range old.byName {
-		if next.byName[name] == b {
+	for name, b := range old {
+		if next[name] == b {
 			continue
 		}
 		stopping.Go(func() {
 			b.stop()
-			if next.byName[name] == nil {
-				p.opts.Metrics.Forget(name)
+			if next[name] == nil {
+				p.common.Metrics.Forget(name)
 			}
 		})
 	}
 	stopping.Wait()
 }
 
+var errSameName = errors.New("more than one member has this name")
+
+// byName completes the members. Neither of two with one name is used, since a token might reach the wrong one.
+func byName(members []Member) map[string]Member {
+	named := make(map[string]Member, len(members))
+	for _, member := range members {
+		if _, taken := named[member.Name]; taken {
+			member.Cluster, member.Err = nil, errSameName
+		}
+		named[member.Name] = member.completed()
+	}
+	return named
+}
+
+// Report is the proxy's state. Version and Started are left for the caller.
+func (p *Proxy) Report() status.Report {
+	consumers := p.common.watches.report()
+	report := status.Report{
+		Time: time.Now(), CacheBytes: p.common.budget.Bytes(), MaxCacheBytes: p.common.Settings.MaxCacheBytes,
+		Clusters: []status.Cluster{},
+	}
+	backends := p.table.Load().ByName
+	for _, name := range slices.Sorted(maps.Keys(backends)) {
+		report.Clusters = append(report.Clusters, reportBackend(backends[name], consumers[name]))
+	}
+	return report
+}
+
 // Drain ends the open watches cleanly, over the given time at most, and refuses new ones.
 // It returns when they are gone, or ctx has ended.
-func (p *Proxy) Drain(ctx context.Context, spread time.Duration) { p.watches.drain(ctx, spread) }
+func (p *Proxy) Drain(ctx context.Context, spread time.Duration) { p.common.watches.drain(ctx, spread) }
 
 // Close stops every cluster's work, and waits for it.
 func (p *Proxy) Close() { p.SetClusters(nil, "") }

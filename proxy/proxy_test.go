@@ -15,9 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/watchproxy/watchproxy/cluster"
-	"github.com/watchproxy/watchproxy/internal/metrics"
 	"github.com/watchproxy/watchproxy/proxy/internal/forward"
-	"github.com/watchproxy/watchproxy/settings"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -47,12 +45,13 @@ func newRig(t *testing.T, upstream roundTripFunc) *rig {
 	}
 	t.Cleanup(c.Close)
 	r := &rig{t: t}
-	if r.Proxy, err = New(Options{Settings: settings.DefaultProxy(), Log: zerolog.New(zerolog.SyncWriter(&r.log)), Metrics: metrics.New(nil)}); err != nil {
+	r.Proxy, err = New(Options{Log: zerolog.New(zerolog.SyncWriter(&r.log))})
+	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(r.Close)
-	r.SetClusters([]Member{{Name: "test", Cluster: c, Settings: settings.DefaultCluster()}}, "test")
-	r.fleet.Load().atRoot.identifier.Bare = upstream
+	r.SetClusters([]Member{{Name: "test", Cluster: c}}, "test")
+	r.table.Load().AtRoot.identifier.NoCredential = upstream
 	return r
 }
 
@@ -60,7 +59,8 @@ func newRig(t *testing.T, upstream roundTripFunc) *rig {
 func (r *rig) do(request *http.Request) (answer *httptest.ResponseRecorder, cut bool) {
 	defer func() {
 		cause := recover()
-		if cut = cause == any(http.ErrAbortHandler); cause != nil && !cut {
+		cut = cause == any(http.ErrAbortHandler)
+		if cause != nil && !cut {
 			r.t.Errorf("a panic left the handler: %v", cause)
 		}
 	}()
@@ -84,23 +84,28 @@ func TestAPanicEndsOnlyItsOwnRequest(t *testing.T) {
 		case strings.HasSuffix(path, "/early"), strings.HasSuffix(path, "/selfsubjectaccessreviews"):
 			_ = []int{}[len(path)]
 		case strings.HasSuffix(path, "/late"):
-			return ok(io.MultiReader(strings.NewReader("{"), readFunc(func([]byte) (int, error) { panic("in mid-answer") })))
+			panics := readFunc(func([]byte) (int, error) { panic("in mid-answer") })
+			return ok(io.MultiReader(strings.NewReader("{"), panics))
 		}
 		return ok(strings.NewReader("fine"))
 	})
 
-	if answer, cut := r.get("/api/v1/nodes/early"); cut || answer.Code != http.StatusInternalServerError || !strings.Contains(answer.Body.String(), `"kind":"Status"`) {
+	answer, cut := r.get("/api/v1/nodes/early")
+	if cut || answer.Code != http.StatusInternalServerError || !strings.Contains(answer.Body.String(), `"kind":"Status"`) {
 		t.Errorf("a panic before the headers gave %d %s", answer.Code, answer.Body)
 	}
-	if _, cut := r.get("/api/v1/nodes/late"); !cut {
+	_, cut = r.get("/api/v1/nodes/late")
+	if !cut {
 		t.Error("an answer that a panic cut short looks whole")
 	}
 	// An access check runs on a goroutine of its own. When it fails, the cluster answers.
-	if answer, _ := r.get("/api/v1/nodes?watch=true"); answer.Body.String() != "fine" {
+	answer, _ = r.get("/api/v1/nodes?watch=true")
+	if answer.Body.String() != "fine" {
 		t.Errorf("after a panic in its access check, a watch got %d %s", answer.Code, answer.Body)
 	}
 	r.Close()
-	if log := r.log.String(); strings.Count(log, "a request panicked") != 3 || !strings.Contains(log, "index out of range") {
+	log := r.log.String()
+	if strings.Count(log, "a request panicked") != 3 || !strings.Contains(log, "index out of range") {
 		t.Errorf("the log is\n%s", log)
 	}
 }
@@ -108,11 +113,11 @@ func TestAPanicEndsOnlyItsOwnRequest(t *testing.T) {
 func TestPanicsAreCountedAndARemovedClusterLeavesNoSeries(t *testing.T) {
 	r := newRig(t, func(*http.Request) (*http.Response, error) { panic("always") })
 	r.get("/api/v1/nodes/a")
-	if count := testutil.ToFloat64(r.opts.Metrics.Panics); count != 1 {
+	if count := testutil.ToFloat64(r.common.Metrics.Panics); count != 1 {
 		t.Errorf("%v panics were counted", count)
 	}
 	r.SetClusters(nil, "")
-	if series := testutil.CollectAndCount(r.opts.Metrics.Panics) + testutil.CollectAndCount(r.opts.Metrics.Requests); series != 0 {
+	if series := testutil.CollectAndCount(r.common.Metrics); series != 0 {
 		t.Errorf("%d series are left", series)
 	}
 }
@@ -125,7 +130,8 @@ func TestBodiesAreHeldForReplayOnlyWithinTheBudget(t *testing.T) {
 		return ok(bytes.NewReader(body))
 	})
 	const room = 10
-	if !r.readAhead.TryAcquire(forward.MaxReadAheadBytes - room) {
+	taken := r.common.readAhead.TryAcquire(forward.MaxReadAheadBytes - room)
+	if !taken {
 		t.Fatal("the budget is in use")
 	}
 	for _, size := range []int{room, room + 1, room} {
@@ -145,29 +151,9 @@ func TestAWriteWhoseBodyIsCutIsNeverSent(t *testing.T) {
 	for _, method := range []string{http.MethodPost, http.MethodDelete} {
 		request := httptest.NewRequest(method, "/api/v1/nodes", iotest.ErrReader(io.ErrUnexpectedEOF))
 		request.ContentLength = int64(len(`{"dryRun":["All"]}`))
-		if answer, _ := r.do(request); answer.Code != http.StatusBadRequest {
+		answer, _ := r.do(request)
+		if answer.Code != http.StatusBadRequest {
 			t.Errorf("%s got %d %s", method, answer.Code, answer.Body)
-		}
-	}
-}
-
-func TestAPathReachesTheClusterThatItNames(t *testing.T) {
-	f := &fleet{byName: map[string]*backend{}}
-	for _, name := range []string{"a", "a/b", "a/api"} {
-		f.byName[name] = &backend{Member: Member{Name: name}}
-	}
-	for path, want := range map[string][2]string{
-		"a":              {"a", "/"},
-		"a/b/version":    {"a/b", "/version"},
-		"a%2Fb/api/v1":   {"a/b", "/api/v1"},
-		"a/api/v1":       {"a", "/api/v1"},
-		"a%2Fapi/api/v1": {"a/api", "/api/v1"},
-		"b/api":          {"", "/api"},
-		"%zz//":          {"", "//"},
-	} {
-		x := exchange{route: f.named("/k8s/clusters/" + path)}
-		if got := [2]string{x.clusterName(), x.path}; got != want {
-			t.Errorf("%s goes to %q, want %q", path, got, want)
 		}
 	}
 }

@@ -1,74 +1,92 @@
 package proxy
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
+	"time"
 
 	"github.com/watchproxy/watchproxy/cluster"
+	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/proxy/internal/answer"
 	"github.com/watchproxy/watchproxy/proxy/internal/classify"
+	"github.com/watchproxy/watchproxy/proxy/internal/identity"
+	"github.com/watchproxy/watchproxy/proxy/internal/route"
 )
 
-// serve is the way of a request: route, identify, classify, and then answer as classified.
-func (p *Proxy) serve(w http.ResponseWriter, r *http.Request, to route) {
-	x := p.newExchange(w, r, to)
-	defer x.finish()
-	if !x.admit() || !x.identify() {
+// frontend takes every request from its route to its handler.
+type frontend struct{ *common }
+
+// serve is the way of a request: admit, identify, classify, and answer by the handler that the plan names.
+func (f frontend) serve(writer http.ResponseWriter, in *http.Request, to route.Route[backend]) {
+	b := to.Cluster
+	r := &request{Request: in, began: time.Now(), root: to.Root, path: to.Path}
+	w := answer.NewWriter(writer, answer.Options{
+		Path: r.path, StallTimeout: f.Settings.StalledConsumerTimeout,
+		OnHeader: func(outcome answer.Outcome) { record(&f.Options, b, r, outcome) },
+	})
+	defer w.Close()
+	defer f.panics.recoverRequest(w, b.name())
+
+	if !f.admit(w, r, b) {
 		return
 	}
-	b := x.backend
-	x.plan = classify.Request(r, to.path, classify.Cluster{
-		Settings: &b.Settings, HasCredential: b.Cluster.HasCredential(), MaxSelectorBytes: p.opts.Settings.MaxSelectorBytes,
+	r.consumer = f.identify(w, r, &b.identifier)
+	if r.consumer == nil {
+		return
+	}
+	r.plan = classify.Request(in, r.path, classify.Cluster{
+		Settings: &b.Settings, HasCredential: b.Cluster.HasCredential(), MaxSelectorBytes: f.Settings.MaxSelectorBytes,
 	})
-	// A write that is cut off might or might not be applied.
-	if x.consumer.Issued && x.plan.Reason != source.Write {
-		defer x.endWithToken()()
-	}
-	switch {
-	case x.plan.Source == source.Proxy:
-		x.refuse(x.plan.Reason, newStatus(http.StatusRequestURITooLong,
-			fmt.Sprintf("the selectors are longer than watchproxy's --max-selector-bytes, which is %d", p.opts.Settings.MaxSelectorBytes)))
-	case x.plan.Verb == "watch":
-		x.watch()
-	case x.plan.Source == source.Cache:
-		x.list()
-	case x.plan.Reason == source.Write:
-		x.write()
-	default:
-		x.forward(x.plan.Reason)
-	}
+	stop := endWithToken(r)
+	defer stop()
+	b.handlers[r.plan.Handler](w, r)
 }
 
 // admit answers the requests that reach no cluster, and reports true for the others.
-func (x *exchange) admit() bool {
+func (f frontend) admit(w *answer.Writer, r *request, b *backend) bool {
+	if cluster.IsLoop(r.Header) {
+		const message = "this request came from this same watchproxy: a cluster's server is the proxy itself"
+		w.Refuse(source.Loop, answer.NewStatus(http.StatusLoopDetected, message))
+		return false
+	}
+	preflight := f.origins.Apply(w.Header(), r.Request)
 	switch {
-	case cluster.IsLoop(x.request.Header):
-		x.refuse(source.Loop, newStatus(http.StatusLoopDetected, "this request came from this same watchproxy: a cluster's server is the proxy itself"))
-	case x.proxy.origins.Apply(x.Header(), x.request):
-		x.answerAs(source.Proxy, source.Preflight)
-		x.WriteHeader(http.StatusNoContent)
-	case x.backend == nil:
-		x.refuse(source.UnknownCluster, x.unknownCluster())
-	case x.backend.Cluster == nil:
-		x.unavailable(x.backend.Err)
+	case preflight:
+		w.Label(source.Proxy, source.Preflight)
+		w.WriteHeader(http.StatusNoContent)
+	case b == nil:
+		refuseUnknownCluster(w, r.root)
+	case b.Cluster == nil:
+		explainer{cluster: b.Name}.unavailable(w, r, b.Err)
 	default:
 		return true
 	}
 	return false
 }
 
-func (x *exchange) identify() bool {
-	consumer, refusal := x.backend.identifier.Identify(x.request)
+// refuseUnknownCluster names no cluster but the one that was asked for, since the caller is not known.
+func refuseUnknownCluster(w *answer.Writer, root string) {
+	message := fmt.Sprintf("watchproxy serves no cluster at %q: each is at %sNAME, and `watchproxy status` lists them; "+
+		`--default-cluster puts one at "/"`, cmp.Or(root, "/"), apipath.ClustersRoot)
+	// Not 404: the cluster may be on its way to this replica, and a consumer would take its objects for deleted.
+	w.Refuse(source.UnknownCluster, answer.NewStatus(http.StatusServiceUnavailable, message))
+}
+
+// identify returns who sent the request, or nil once it has refused it.
+func (f frontend) identify(w *answer.Writer, r *request, identifier *identity.Identifier) *identity.Consumer {
+	consumer, refusal := identifier.Identify(r.Request)
 	switch {
 	case refusal != nil && refusal.ErrStatus.Code == http.StatusUnauthorized:
-		x.refuse(source.Unauthenticated, refusal)
+		w.Refuse(source.Unauthenticated, refusal)
 	case refusal != nil:
-		x.refuse(source.Forbidden, refusal)
-	case x.request.Header.Get("Upgrade") != "" && !x.proxy.origins.AllowUpgrade(x.request, consumer.Anonymous):
-		x.refuse(source.Forbidden, newStatus(http.StatusForbidden,
-			fmt.Sprintf("the origin %q is not among watchproxy's --cors-allowed-origins", x.request.Header.Get("Origin"))))
+		w.Refuse(source.Forbidden, refusal)
+	case r.Header.Get("Upgrade") != "" && !f.origins.AllowUpgrade(r.Request, consumer.Anonymous):
+		message := fmt.Sprintf("the origin %q is not among watchproxy's --cors-allowed-origins", r.Header.Get("Origin"))
+		w.Refuse(source.Forbidden, answer.NewStatus(http.StatusForbidden, message))
 	default:
-		x.consumer = consumer
+		return consumer
 	}
-	return x.consumer != nil
+	return nil
 }

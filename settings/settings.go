@@ -1,5 +1,8 @@
 // Package settings holds what a user can set, and the defaults.
 // The command binds flags and config keys to these fields.
+//
+// A wholly zero struct means the defaults. To change some settings, edit what DefaultProxy or DefaultCluster
+// returns: a single zero means "never" where its field says so, and is otherwise invalid.
 package settings
 
 import "time"
@@ -70,7 +73,7 @@ type Cluster struct {
 	AuthorizationTTL time.Duration
 
 	WriteLoop WriteLoop
-	// WriteLoopResourceLimit and WriteLoopObjectLimit are writes a minute by one consumer.
+	// WriteLoopResourceLimit and WriteLoopObjectLimit are writes a minute by one consumer. Zero is no limit.
 	WriteLoopResourceLimit int
 	WriteLoopObjectLimit   int
 

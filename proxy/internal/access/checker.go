@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/watchproxy/watchproxy/internal/grace"
 	"github.com/watchproxy/watchproxy/settings"
 )
 
@@ -73,8 +74,9 @@ type Checker struct {
 	// doubts counts the times that decisions were put in doubt, so that a review under way is too.
 	doubts int
 	down   bool
-	// downSince and upSince are when the last outage began and ended.
-	downSince, upSince time.Time
+	// downSince is when the last outage began, and starting runs from its end.
+	downSince time.Time
+	starting  grace.Timer
 }
 
 // NewChecker counts its reviews by verdict, and tells panicked of one that panics.
@@ -99,7 +101,7 @@ func (c *Checker) Run(ctx context.Context) {
 	for {
 		select {
 		case <-ticker.C:
-			c.tend(time.Now())
+			c.sweep(time.Now())
 		case <-ctx.Done():
 			c.mu.Lock()
 			c.stop()
@@ -189,7 +191,7 @@ func (c *Checker) isChangingLocked(d *decision) bool {
 	return false
 }
 
-func (c *Checker) tend(now time.Time) {
+func (c *Checker) sweep(now time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.changes) > 0 {
@@ -210,16 +212,21 @@ func (c *Checker) tend(now time.Time) {
 	}
 }
 
-// NoteReachable is told when the cluster goes and comes. Rights can change unseen
+// NoteReachable is told whether the cluster answers. Rights can change unseen
 // in an outage, so every decision lapses as it begins.
 func (c *Checker) NoteReachable(reachable bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.down != reachable {
+		return
+	}
 	now := time.Now()
-	if c.down = !reachable; c.down {
+	c.down = !reachable
+	c.starting = grace.Timer{Period: c.settings.Streams.NotFoundTimeout}
+	if c.down {
 		c.downSince = now
 	} else {
-		c.upSince = now
+		c.starting.Start()
 	}
 	c.doubts++
 	for _, d := range c.allLocked() {

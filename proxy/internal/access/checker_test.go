@@ -45,7 +45,7 @@ func withRig(t *testing.T, test func(*testing.T, *rig)) {
 		reviews := prometheus.NewCounterVec(prometheus.CounterOpts{Name: "reviews"}, []string{"result"})
 		r := &rig{t: t, Checker: NewChecker(new(settings.DefaultCluster()), reviews, func(cause any) { t.Error(cause) })}
 		r.code.Store(http.StatusOK)
-		r.question.Consumer, _ = (&identity.Identifier{Bare: r}).Identify(&http.Request{Header: http.Header{"Authorization": {"Bearer a"}}})
+		r.question.Consumer, _ = (&identity.Identifier{NoCredential: r}).Identify(&http.Request{Header: http.Header{"Authorization": {"Bearer a"}}})
 		r.question.Verb, r.question.Version, r.question.Resource, r.question.Namespace = "watch", "v1", "pods", "here"
 		ctx, stop := context.WithCancel(t.Context())
 		var running sync.WaitGroup

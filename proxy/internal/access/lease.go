@@ -145,5 +145,5 @@ func (c *Checker) askInTurn(ctx context.Context, k key, q Question) Verdict {
 func (c *Checker) isSettled() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return !c.down && time.Since(c.upSince) > c.settings.Streams.NotFoundTimeout
+	return !c.down && !c.starting.Running()
 }

@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"io"
 	"net/http"
 	"time"
 
@@ -86,20 +85,13 @@ func (q *Question) review(ctx context.Context) (verdict Verdict, answered bool) 
 		TypeMeta: metav1.TypeMeta{APIVersion: groupVersion, Kind: "SelfSubjectAccessReview"},
 		Spec:     authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: q.attributes()},
 	})
-	response, err := q.Consumer.RoundTrip(kubeclient.NewPost(ctx, q.Prefix+"/apis/"+groupVersion+"/selfsubjectaccessreviews", body))
-	if err != nil {
-		return Unknown, true
-	}
-	defer func() { _ = response.Body.Close() }()
-
-	var answer authorizationv1.SelfSubjectAccessReview
-	switch code := response.StatusCode; {
+	request := kubeclient.NewPost(ctx, q.Prefix+"/apis/"+groupVersion+"/selfsubjectaccessreviews", body)
+	answer, err := kubeclient.JSON[authorizationv1.SelfSubjectAccessReview](q.client(), request)
+	switch code := kubeclient.Code(err); {
 	case code == http.StatusUnauthorized:
 		return Unauthenticated, true
-	case code == http.StatusTooManyRequests:
-		return Unknown, true
-	case code >= http.StatusMultipleChoices, json.NewDecoder(io.LimitReader(response.Body, maxReviewBytes)).Decode(&answer) != nil:
-		return Unknown, false
+	case err != nil:
+		return Unknown, code == http.StatusTooManyRequests || !kubeclient.IsAnswer(err)
 	case answer.Status.Allowed:
 		return Allowed, true
 	default:
@@ -118,12 +110,13 @@ func (q *Question) try(ctx context.Context) Verdict {
 		values.Set("limit", "1")
 		accept = wire.ListAccept(accept)
 	}
-	response, err := q.Consumer.RoundTrip(kubeclient.NewGet(ctx, q.Path(), values, accept))
-	if err != nil {
-		return Unknown
+	response, err := q.client().Do(kubeclient.NewGet(ctx, q.Path(), values, accept))
+	code := kubeclient.Code(err)
+	if err == nil {
+		_ = response.Body.Close()
+		code = response.StatusCode
 	}
-	_ = response.Body.Close()
-	switch response.StatusCode {
+	switch code {
 	case http.StatusOK, http.StatusGone:
 		return Allowed
 	case http.StatusUnauthorized:
@@ -133,4 +126,8 @@ func (q *Question) try(ctx context.Context) Verdict {
 	default:
 		return Unknown
 	}
+}
+
+func (q *Question) client() kubeclient.Client {
+	return kubeclient.Client{Transport: q.Consumer, MaxBytes: maxReviewBytes}
 }

@@ -1,4 +1,7 @@
-// Package classify decides whether a request goes to the cache, to a dedicated watch or to the cluster, and says why.
+// Package classify turns a request into a plan, which names the handler that is to answer it.
+//
+// It reads only the request and the cluster's settings. A plan involves the cache only if the path, the query
+// and the format all mean to the proxy exactly what they mean to the cluster. Whatever is in doubt is forwarded.
 package classify
 
 import (
@@ -17,25 +20,6 @@ import (
 	"github.com/watchproxy/watchproxy/settings"
 )
 
-// Plan is what a request asks for, and who is to answer it. The cache may still decline, with a reason of its own.
-type Plan struct {
-	Source source.Source
-	Reason source.Reason
-
-	// Verb is the API's for a resource, and else the method in lower case.
-	Verb       string
-	IsResource bool
-	Target     apipath.Target
-	Values     url.Values
-	// Options and Preference are set unless the query or the format is why the request is forwarded.
-	Options    query.Options
-	Preference wire.Preference
-	WebSocket  bool
-}
-
-// IsRead reports whether the request is a list or a watch.
-func (p *Plan) IsRead() bool { return p.Verb == "list" || p.Verb == "watch" }
-
 // Cluster is what classification needs to know of a cluster.
 type Cluster struct {
 	Settings         *settings.Cluster
@@ -43,7 +27,7 @@ type Cluster struct {
 	MaxSelectorBytes int64
 }
 
-// Request classifies a request, whose escaped path within the cluster is given. Whatever is in doubt is forwarded.
+// Request classifies a request, whose escaped path within the cluster is given.
 func Request(r *http.Request, path string, cluster Cluster) Plan {
 	var p Plan
 	var queryErr error
@@ -51,21 +35,22 @@ func Request(r *http.Request, path string, cluster Cluster) Plan {
 	p.Values, queryErr = url.ParseQuery(r.URL.RawQuery)
 	p.Verb = p.verb(r.Method)
 	p.WebSocket = p.Verb == "watch" && websocket.IsWebSocketUpgrade(r) && len(websocket.Subprotocols(r)) <= 1
+	upgrades := r.Header.Get("Upgrade") != "" && !p.WebSocket
+	p.Duplex = upgrades || p.Target.Subresource == "proxy"
 
-	p.Source = source.Forward
-	if p.Reason = p.whyNotRead(r, cluster); p.Reason == source.OverLimit {
-		p.Source = source.Proxy
-	}
-	if p.Reason == "" {
-		p.Reason = p.whyNotUnderstood(r, queryErr)
-	}
-	if p.Reason != "" {
-		return p
-	}
-	if p.Reason = p.whyNotShared(cluster); p.Reason == source.Shared {
-		p.Source = source.Cache
-	} else if p.Options.Watch {
-		p.Source = source.Dedicated
+	switch {
+	case int64(len(p.Values.Get("labelSelector"))+len(p.Values.Get("fieldSelector"))) > cluster.MaxSelectorBytes:
+		p.Handler, p.Reason = RefuseSelectors, source.OverLimit
+	case upgrades:
+		p.Handler, p.Reason = p.forwarded(), source.Upgrade
+	case !p.IsResource:
+		p.Handler, p.Reason = Document, source.NonResource
+	case p.Verb == "get", p.Verb == "head", p.Verb == "options":
+		p.Handler, p.Reason = Forward, source.SingleObject
+	case !p.IsRead():
+		p.Handler, p.Reason = Write, source.Write
+	default:
+		p.Handler, p.Reason = p.planRead(r, queryErr, cluster)
 	}
 	return p
 }
@@ -85,38 +70,52 @@ func (p *Plan) verb(method string) string {
 		return "deletecollection"
 	}
 	switch method {
-	case http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete, http.MethodOptions:
+	case http.MethodGet, http.MethodHead, http.MethodOptions,
+		http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete:
 		return strings.ToLower(method)
 	default:
 		return "other"
 	}
 }
 
-// whyNotRead returns "" for a list or watch on a plain path.
-func (p *Plan) whyNotRead(r *http.Request, cluster Cluster) source.Reason {
-	t := &p.Target
-	switch {
-	case int64(len(p.Values.Get("labelSelector"))+len(p.Values.Get("fieldSelector"))) > cluster.MaxSelectorBytes:
-		return source.OverLimit
-	case r.Header.Get("Upgrade") != "" && !p.WebSocket:
-		return source.Upgrade
-	case !p.IsResource:
-		return source.NonResource
-	case p.Verb == "get", p.Verb == "head", p.Verb == "options":
-		return source.SingleObject
-	case !p.IsRead():
-		return source.Write
-	case cluster.Settings.Mode == settings.ModeForward:
-		return source.ForwardMode
-	case !t.Plain, t.LegacyWatch, t.Resource == "watch", t.Namespace != "" && len(validation.IsDNS1123Label(t.Namespace)) > 0:
-		return source.UnusualPath
-	default:
-		return ""
+// planRead chooses the handler of a list or a watch.
+func (p *Plan) planRead(r *http.Request, queryErr error, cluster Cluster) (Handler, source.Reason) {
+	if cluster.Settings.Mode == settings.ModeForward {
+		return p.forwarded(), source.ForwardMode
 	}
+	if p.hasUnusualPath() {
+		return p.forwarded(), source.UnusualPath
+	}
+	notUnderstood := p.parseOptions(r, queryErr)
+	if notUnderstood != "" {
+		return p.forwarded(), notUnderstood
+	}
+	if cluster.Settings.Poll.Match(p.Target.GroupResource()) {
+		return p.byVerb(PolledList, PolledWatch), source.Polled
+	}
+	if notShared := p.whyNotShared(cluster); notShared != "" {
+		return p.byVerb(Forward, DedicatedWatch), notShared
+	}
+	return p.byVerb(SharedList, SharedWatch), source.Shared
 }
 
-// whyNotUnderstood returns "" if we read the query and the Accept header as the cluster would.
-func (p *Plan) whyNotUnderstood(r *http.Request, err error) source.Reason {
+func (p *Plan) forwarded() Handler { return p.byVerb(Forward, ForwardedWatch) }
+
+func (p *Plan) byVerb(other, watch Handler) Handler {
+	if p.Verb == "watch" {
+		return watch
+	}
+	return other
+}
+
+func (p *Plan) hasUnusualPath() bool {
+	t := &p.Target
+	invalidNamespace := t.Namespace != "" && len(validation.IsDNS1123Label(t.Namespace)) > 0
+	return !t.Plain || t.LegacyWatch || t.Resource == "watch" || invalidNamespace
+}
+
+// parseOptions sets Options and Preference. It returns a reason if the cluster might read them differently.
+func (p *Plan) parseOptions(r *http.Request, err error) source.Reason {
 	if err == nil {
 		p.Options, err = query.Parse(p.Values)
 	}
@@ -140,11 +139,10 @@ func (p *Plan) hasOpaqueVersion() bool {
 	return p.Options.HasVersion() && wire.ParseVersion(p.Options.ResourceVersion) == 0
 }
 
+// whyNotShared returns "" for a read that a shared stream can answer.
 func (p *Plan) whyNotShared(cluster Cluster) source.Reason {
 	o, resource := &p.Options, p.Target.GroupResource()
 	switch {
-	case cluster.Settings.Poll.Match(resource):
-		return source.Polled
 	case cluster.Settings.NoCache.Match(resource):
 		return source.NoCache
 	case !cluster.HasCredential:
@@ -158,6 +156,6 @@ func (p *Plan) whyNotShared(cluster Cluster) source.Reason {
 	case !o.Watch && p.Preference.Shape == wire.Table:
 		return source.TableList
 	default:
-		return source.Shared
+		return ""
 	}
 }

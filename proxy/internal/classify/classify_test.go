@@ -6,7 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/proxy/internal/classify"
 	"github.com/watchproxy/watchproxy/settings"
 )
@@ -17,41 +16,49 @@ const (
 )
 
 var requests = []struct{ method, target, accept, upgrade, want string }{
-	{"GET", pods, "", "", "list cache shared"},
-	{"GET", "/clusters/%2A/apis/apps/v1/deployments?watch=", "", "", "watch cache shared"},
-	{"GET", pods + "?watch=1", asTable, "websocket", "watch cache shared"},
+	{"GET", pods, "", "", "list shared-list shared"},
+	{"GET", "/clusters/%2A/apis/apps/v1/deployments?watch=", "", "", "watch shared-watch shared"},
+	{"GET", pods + "?watch=1", asTable, "websocket", "watch shared-watch shared"},
 	{"GET", pods, asTable, "", "list forward table-list"},
 	{"GET", pods, "application/yaml", "", "list forward unknown-format"},
-	{"GET", pods + "?watch=1", "", "SPDY/3.1", "watch forward upgrade"},
+	{"GET", pods + "?watch=1", "", "SPDY/3.1", "watch forwarded-watch upgrade"},
 	{"GET", pods + "/a?watch=1", "", "", "get forward single-object"},
 	{"GET", "/api/v1/namespaces/n/status", "", "", "get forward single-object"},
-	{"GET", "/apis/apps/v1", "", "", "get forward non-resource"},
-	{"POST", pods, "", "", "create forward write"},
-	{"DELETE", pods + "?watch=1", "", "", "deletecollection forward write"},
-	{"GET", "/api/v1/watch/pods", "", "", "watch forward unusual-path"},
+	{"GET", "/apis/apps/v1", "", "", "get document non-resource"},
+	{"POST", pods, "", "", "create write write"},
+	{"DELETE", pods + "?watch=1", "", "", "deletecollection write write"},
+	{"GET", "/api/v1/watch/pods", "", "", "watch forwarded-watch unusual-path"},
 	{"GET", "/api/v1/namespaces/../pods", "", "", "list forward unusual-path"},
 	{"GET", "/api/v1/namespaces/a%2Fb/pods", "", "", "list forward unusual-path"},
 	{"GET", pods + "?pretty=1", "", "", "list forward unknown-parameter"},
 	{"GET", pods + "?limit=%zz", "", "", "list forward invalid-query"},
 	{"GET", pods + "?limit=1&resourceVersion=7", "", "", "list forward exact-version"},
 	{"GET", pods + "?fieldSelector=spec.nodeName=a", "", "", "list forward field-selector"},
-	{"GET", pods + "?fieldSelector=spec.nodeName=a&watch=1", "", "", "watch dedicated field-selector"},
-	{"GET", pods + "?watch=1&resourceVersion=12/34", "", "", "watch dedicated opaque-version"},
-	{"GET", "/api/v1/secrets?watch=1", "", "", "watch dedicated no-cache"},
-	{"GET", "/api/v1/secrets?watch=1&resourceVersion=x&sendInitialEvents=1&resourceVersionMatch=NotOlderThan", "", "", "watch forward opaque-version"},
-	{"GET", pods + "?labelSelector=" + strings.Repeat("a", 101), "", "", "list proxy over-limit"},
+	{"GET", pods + "?fieldSelector=spec.nodeName=a&watch=1", "", "", "watch dedicated-watch field-selector"},
+	{"GET", pods + "?watch=1&resourceVersion=12/34", "", "", "watch dedicated-watch opaque-version"},
+	{"GET", "/api/v1/secrets?watch=1", "", "", "watch dedicated-watch no-cache"},
+	{
+		"GET", "/api/v1/secrets?watch=1&resourceVersion=x&sendInitialEvents=1&resourceVersionMatch=NotOlderThan", "", "",
+		"watch forwarded-watch opaque-version",
+	},
+	{"GET", "/apis/example.com/v1/gauges", "", "", "list polled-list polled"},
+	{"GET", "/apis/example.com/v1/gauges?watch=1", "", "", "watch polled-watch polled"},
+	{"GET", pods + "?labelSelector=" + strings.Repeat("a", 101), "", "", "list refuse-selectors over-limit"},
 }
 
 func plan(method, target, accept, upgrade string) classify.Plan {
 	path, query, _ := strings.Cut(target, "?")
-	r := &http.Request{Method: method, URL: &url.URL{RawQuery: query}, Header: http.Header{"Accept": {accept}, "Upgrade": {upgrade}, "Connection": {"Upgrade"}}}
-	return classify.Request(r, path, classify.Cluster{Settings: new(settings.DefaultCluster()), HasCredential: true, MaxSelectorBytes: 100})
+	header := http.Header{"Accept": {accept}, "Upgrade": {upgrade}, "Connection": {"Upgrade"}}
+	r := &http.Request{Method: method, URL: &url.URL{RawQuery: query}, Header: header}
+	cluster := settings.DefaultCluster()
+	cluster.Poll = settings.Resources{"gauges"}
+	return classify.Request(r, path, classify.Cluster{Settings: &cluster, HasCredential: true, MaxSelectorBytes: 100})
 }
 
-func TestEachRequestGetsItsVerbSourceAndReason(t *testing.T) {
+func TestEachRequestGetsItsVerbHandlerAndReason(t *testing.T) {
 	for _, c := range requests {
 		p := plan(c.method, c.target, c.accept, c.upgrade)
-		if got := p.Verb + " " + string(p.Source) + " " + string(p.Reason); got != c.want {
+		if got := p.Verb + " " + string(p.Handler) + " " + string(p.Reason); got != c.want {
 			t.Errorf("%s %s: got %q, want %q", c.method, c.target, got, c.want)
 		}
 	}
@@ -66,7 +73,8 @@ func FuzzRequest(f *testing.F) {
 		if p.Reason == "" {
 			t.Fatalf("no reason: %+v", p)
 		}
-		if p.Source != source.Cache && p.Source != source.Dedicated {
+		shared := p.Handler == classify.SharedList || p.Handler == classify.SharedWatch
+		if !shared && p.Handler != classify.DedicatedWatch && p.Handler != classify.PolledWatch {
 			return
 		}
 		// What the proxy asks the cluster in the consumer's place must be what the consumer asked.
@@ -75,7 +83,7 @@ func FuzzRequest(f *testing.F) {
 		if err != nil || path != p.Target.Path() || method != http.MethodGet || p.Options.Watch != (p.Verb == "watch") {
 			t.Errorf("it is answered as a %s of %s", p.Verb, p.Target.Path())
 		}
-		if p.Source == source.Cache && (p.Target.Resource == "secrets" || !p.Options.Selector.Evaluable()) {
+		if shared && (p.Target.Resource == "secrets" || !p.Options.Selector.Evaluable()) {
 			t.Errorf("it is shared: %+v", p)
 		}
 	})

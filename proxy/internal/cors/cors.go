@@ -33,10 +33,12 @@ func Compile(patterns []string) (Origins, error) {
 }
 
 func (o Origins) allow(origin string) bool {
-	return origin != "" && slices.ContainsFunc(o, func(pattern *regexp.Regexp) bool { return pattern.MatchString(origin) })
+	matches := func(pattern *regexp.Regexp) bool { return pattern.MatchString(origin) }
+	return origin != "" && slices.ContainsFunc(o, matches)
 }
 
-// Apply sets the headers that an allowed origin needs, and reports whether the request is a preflight that they answer.
+// Apply sets the headers that an allowed origin needs.
+// It reports whether the request is a preflight that they answer.
 func (o Origins) Apply(header http.Header, r *http.Request) (preflight bool) {
 	origin := r.Header.Get("Origin")
 	if !o.allow(origin) {

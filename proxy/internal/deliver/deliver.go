@@ -1,9 +1,10 @@
-// Package deliver writes lists and watch events to a consumer.
+// Package deliver writes lists and watch events to a consumer, framed and compressed as the API server does it.
+//
+// A watch is written at its consumer's pace, on that consumer's goroutine, so a slow one delays nobody else.
 package deliver
 
 import (
 	"net/http"
-	"strings"
 	"sync"
 
 	"github.com/klauspost/compress/gzip"
@@ -30,7 +31,7 @@ func setHeaders(header http.Header, contentType string, warnings []string) {
 // List writes a list, gzipped if it is large and the consumer takes that.
 func List(w http.ResponseWriter, r *http.Request, list *wire.List, warnings []string) error {
 	setHeaders(w.Header(), string(list.Type.Encoding), warnings)
-	if !acceptsGzip(r) || list.Size() <= gzipThreshold {
+	if !wire.AcceptsGzip(r.Header) || list.Size() <= gzipThreshold {
 		_, err := list.WriteTo(w)
 		return err
 	}
@@ -44,15 +45,6 @@ func List(w http.ResponseWriter, r *http.Request, list *wire.List, warnings []st
 		return err
 	}
 	return compressed.Close()
-}
-
-func acceptsGzip(r *http.Request) bool {
-	for coding := range strings.SplitSeq(r.Header.Get("Accept-Encoding"), ",") {
-		if strings.TrimSpace(coding) == "gzip" {
-			return true
-		}
-	}
-	return false
 }
 
 // Events is the consumer's end of a watch.
@@ -79,7 +71,8 @@ func (e *httpEvents) Send(batch *wire.Batch) error {
 	if _, err := e.writer.Write(batch.Bytes()); err != nil {
 		return err
 	}
-	batch.Reset() // before the flush, which waits: the next consumer gets the buffer while it is still in the CPU's cache
+	// The flush waits. Resetting first gives the next consumer the buffer while it is still in the CPU's cache.
+	batch.Reset()
 	return e.controller.Flush()
 }
 

@@ -35,7 +35,9 @@ type socketEvents struct {
 }
 
 // Open upgrades the connection. The caller has checked the origin.
-func (s Socket) Open(w http.ResponseWriter, r *http.Request, encoding wire.Encoding, warnings []string) (Events, error) {
+func (s Socket) Open(
+	w http.ResponseWriter, r *http.Request, encoding wire.Encoding, warnings []string,
+) (Events, error) {
 	upgrader := websocket.Upgrader{
 		HandshakeTimeout: s.StallTimeout,
 		ReadBufferSize:   256, // the peer has nothing to say
@@ -64,16 +66,19 @@ func (e *socketEvents) listen() {
 	defer e.Gone()
 	extend := func(string) error { return e.conn.SetReadDeadline(time.Now().Add(e.PingInterval + e.StallTimeout)) }
 	e.conn.SetPongHandler(extend)
-	for err := extend(""); err == nil; {
+	err := extend("")
+	for err == nil {
 		_, _, err = e.conn.NextReader()
 	}
 }
 
 func (e *socketEvents) ping() {
-	for ticks := time.Tick(e.PingInterval); ; {
+	ticks := time.Tick(e.PingInterval)
+	for {
 		select {
 		case <-ticks:
-			_ = e.conn.WriteControl(websocket.PingMessage, nil, time.Now().Add(e.StallTimeout)) // a lost ping shows as a missing pong
+			// A lost ping shows as a missing pong.
+			_ = e.conn.WriteControl(websocket.PingMessage, nil, time.Now().Add(e.StallTimeout))
 		case <-e.closed:
 			return
 		}
@@ -95,7 +100,7 @@ func (e *socketEvents) Send(batch *wire.Batch) error {
 
 func (e *socketEvents) Close() {
 	goodbye := websocket.FormatCloseMessage(websocket.CloseNormalClosure, "")
-	if e.conn.WriteControl(websocket.CloseMessage, goodbye, time.Now().Add(closeWait)) == nil {
+	if err := e.conn.WriteControl(websocket.CloseMessage, goodbye, time.Now().Add(closeWait)); err == nil {
 		select {
 		case <-e.closed:
 		case <-time.After(closeWait):

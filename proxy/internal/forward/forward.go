@@ -1,4 +1,7 @@
 // Package forward sends a request to the cluster as it came, and the answer back as it comes.
+//
+// It changes only what must change on the way: the cluster's prefix in the path and in a redirect, and
+// X-Forwarded-For. An answer that the cluster cuts off is cut off for the consumer too.
 package forward
 
 import (
@@ -41,8 +44,8 @@ type Request struct {
 	Root, Path string
 	// Server is the cluster's URL.
 	Server string
-	// Streams is set when the body may be one side of a conversation, and can't be read ahead.
-	Streams bool
+	// Duplex is set when the body may be one side of a conversation, and can't be read ahead.
+	Duplex bool
 	// ReadAhead is what is left of MaxReadAheadBytes. A body that doesn't fit is sent as it comes.
 	ReadAhead *semaphore.Weighted
 	// Inspect sees the answer first. It may change it, or return an error to have Fail answer instead.
@@ -56,7 +59,8 @@ func (f *Request) Serve(w http.ResponseWriter, r *http.Request) {
 	if size < 0 {
 		size = maxReplayBytes
 	}
-	if !f.Streams && size > 0 && size <= maxReplayBytes && f.ReadAhead.TryAcquire(size) {
+	held := !f.Duplex && size > 0 && size <= maxReplayBytes && f.ReadAhead.TryAcquire(size)
+	if held {
 		defer f.ReadAhead.Release(size)
 		if err := makeReplayable(r); err != nil {
 			f.Fail(fmt.Errorf("%w: %w", ErrBody, err))
@@ -74,7 +78,8 @@ func (f *Request) Serve(w http.ResponseWriter, r *http.Request) {
 	proxy.ServeHTTP(w, r)
 }
 
-// quiet drops what ReverseProxy says of a cut answer. The consumer sees the cut, and a lasting fault is logged elsewhere.
+// quiet drops what ReverseProxy says of a cut answer.
+// The consumer sees the cut, and a lasting fault is logged elsewhere.
 var quiet = log.New(io.Discard, "", 0)
 
 // makeReplayable reads a write's body ahead, so that the transport can send it again after a GOAWAY that refused it.
@@ -103,7 +108,8 @@ func (f *Request) rewrite(r *httputil.ProxyRequest) {
 }
 
 func (f *Request) modify(ctx context.Context, response *http.Response) error {
-	if location := response.Header.Get("Location"); strings.HasPrefix(location, "/") && !strings.HasPrefix(location, "//") {
+	location := response.Header.Get("Location")
+	if strings.HasPrefix(location, "/") && !strings.HasPrefix(location, "//") {
 		if server, err := url.Parse(f.Server); err == nil {
 			base := strings.TrimSuffix(server.EscapedPath(), "/") + "/"
 			response.Header.Set("Location", f.Root+"/"+strings.TrimPrefix(strings.TrimPrefix(location, base), "/"))

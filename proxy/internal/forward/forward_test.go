@@ -6,7 +6,8 @@ import (
 )
 
 func TestARedirectStaysWithinItsCluster(t *testing.T) {
-	f := Request{Root: "/k8s/clusters/a", Server: "https://gateway.test/base/", Inspect: func(*http.Response) error { return nil }}
+	f := Request{Root: "/k8s/clusters/a", Server: "https://gateway.test/base/"}
+	f.Inspect = func(*http.Response) error { return nil }
 	for location, want := range map[string]string{
 		"/base/api/x/":         "/k8s/clusters/a/api/x/",
 		"/api/x/":              "/k8s/clusters/a/api/x/",

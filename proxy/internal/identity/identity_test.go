@@ -22,7 +22,7 @@ func (u *upstream) RoundTrip(r *http.Request) (*http.Response, error) {
 
 func identify(t *testing.T, u *upstream, header http.Header) *Consumer {
 	t.Helper()
-	c, refusal := (&Identifier{Bare: u}).Identify(&http.Request{Header: header})
+	c, refusal := (&Identifier{NoCredential: u}).Identify(&http.Request{Header: header})
 	if refusal != nil {
 		t.Fatal(refusal)
 	}

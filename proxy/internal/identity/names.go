@@ -2,8 +2,6 @@ package identity
 
 import (
 	"context"
-	"encoding/json"
-	"io"
 	"net/http"
 	"strings"
 	"time"
@@ -72,7 +70,8 @@ func (n *Names) Lookup(ctx context.Context, c *Consumer, prefix string) string {
 		return name
 	}
 	_, _, _ = n.lookups.Do(c.Key, func() (any, error) {
-		if credential, accepted := c.askName(ctx, prefix); accepted {
+		credential, accepted := c.askName(ctx, prefix)
+		if accepted {
 			n.known.Add(c.Key, credential)
 		}
 		return nil, nil
@@ -85,27 +84,20 @@ func (c *Consumer) askName(ctx context.Context, prefix string) (name string, acc
 	defer cancel()
 	self := *c
 	self.header = http.Header{"Authorization": c.header["Authorization"]}
-	response, err := self.RoundTrip(kubeclient.NewPost(ctx, prefix+"/apis/authentication.k8s.io/v1/selfsubjectreviews",
-		[]byte(`{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}`)))
-	if err != nil {
-		return "", false
+	request := kubeclient.NewPost(ctx, prefix+"/apis/authentication.k8s.io/v1/selfsubjectreviews",
+		[]byte(`{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}`))
+	client := kubeclient.Client{Transport: &self, MaxBytes: maxReviewBytes}
+	review, err := kubeclient.JSON[authenticationv1.SelfSubjectReview](client, request)
+	if code := kubeclient.Code(err); code != http.StatusNotFound && code != http.StatusForbidden {
+		return review.Status.UserInfo.Username, err == nil && review.Status.UserInfo.Username != ""
 	}
-	defer func() { _ = response.Body.Close() }()
 
-	var review authenticationv1.SelfSubjectReview
-	switch code := response.StatusCode; {
-	case code == http.StatusNotFound, code == http.StatusForbidden:
-		// Servers before 1.28 can't say. They have accepted a bearer token, so what it says of itself will do.
-		// Any other Authorization header they ignore.
-		var claims jwt.RegisteredClaims
-		bearer, isBearer := strings.CutPrefix(c.header.Get("Authorization"), "Bearer ")
-		if _, _, err := jwt.NewParser().ParseUnverified(bearer, &claims); err == nil && isBearer && claims.Subject != "" {
-			return claims.Subject, true
-		}
-		return "token:" + c.Key[:8], true
-	case code >= http.StatusMultipleChoices, json.NewDecoder(io.LimitReader(response.Body, maxReviewBytes)).Decode(&review) != nil:
-		return "", false
-	default:
-		return review.Status.UserInfo.Username, review.Status.UserInfo.Username != ""
+	// Servers before 1.28 can't say. They have accepted a bearer token, so what it says of itself will do.
+	// Any other Authorization header they ignore.
+	var claims jwt.RegisteredClaims
+	bearer, isBearer := strings.CutPrefix(c.header.Get("Authorization"), "Bearer ")
+	if _, _, err := jwt.NewParser().ParseUnverified(bearer, &claims); err == nil && isBearer && claims.Subject != "" {
+		return claims.Subject, true
 	}
+	return "token:" + c.Key[:8], true
 }

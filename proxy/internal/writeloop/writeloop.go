@@ -1,10 +1,13 @@
-// Package writeloop notices consumers that write too fast.
+// Package writeloop notices consumers that write too fast, such as a controller that reacts to its own writes.
+//
+// It counts over a sliding minute, in bounded memory, and refuses a write only if the settings say to brake.
 package writeloop
 
 import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -21,21 +24,10 @@ import (
 )
 
 const (
-	// RetryAfter is one step of the sliding minute: the soonest that a count can fall.
-	RetryAfter = 5 * time.Second
-	steps      = int64(time.Minute / RetryAfter)
 	// maxCounters bounds memory. The counters of a loop are the last that it would push out.
 	maxCounters   = 50_000
 	maxNamespaces = 10
 )
-
-// Counts reports whether writes to the target count. Reviews change nothing, Leases are meant
-// to be renewed without end, and what goes through a connection is not the API's business.
-func Counts(t apipath.Target) bool {
-	isReview := t.Group == "authorization.k8s.io" || t.Group == "authentication.k8s.io"
-	isLease := t.Group == "coordination.k8s.io" && strings.HasPrefix(t.Resource, "lease")
-	return !isReview && !isLease && t.Subresource != "proxy"
-}
 
 // Write is one write by one consumer.
 type Write struct {
@@ -52,31 +44,6 @@ type counterKey struct {
 
 func (w Write) resourceKey() counterKey {
 	return counterKey{consumer: w.Consumer, prefix: w.Target.Prefix, resource: w.Target.GroupResource()}
-}
-
-// counter counts over the last minute.
-type counter struct {
-	counts     [steps]int32
-	step       int64
-	namespaces []string
-}
-
-func (c *counter) total(now time.Time) (total int) {
-	step := now.UnixNano() / int64(RetryAfter)
-	for passed := max(c.step, step-steps) + 1; passed <= step; passed++ {
-		c.counts[passed%steps] = 0
-	}
-	c.step = step
-	for _, count := range c.counts {
-		total += int(count)
-	}
-	return total
-}
-
-func (c *counter) add(now time.Time) int {
-	total := c.total(now)
-	c.counts[c.step%steps]++
-	return total + 1
 }
 
 // loop is a consumer that has passed a limit within the last minute.
@@ -101,10 +68,19 @@ type Tracker struct {
 // NewTracker counts, by resource, the loops that begin and the writes that it brakes.
 func NewTracker(cluster *settings.Cluster, log zerolog.Logger, began, braked *prometheus.CounterVec) *Tracker {
 	counters, _ := simplelru.NewLRU[counterKey, *counter](maxCounters, nil) // fails only for a size below 1
-	return &Tracker{settings: cluster, log: log, began: began, braked: braked, counters: counters, loops: map[counterKey]*loop{}}
+	return &Tracker{
+		settings: cluster, log: log, began: began, braked: braked,
+		counters: counters, loops: map[counterKey]*loop{},
+	}
 }
 
-// Brake returns why a write is to be refused, or "". A refused write doesn't count, so the consumer keeps the limit's pace.
+// Counts reports whether a write is one to count. It may read the request's body, and then replaces it.
+func (t *Tracker) Counts(r *http.Request, target apipath.Target) bool {
+	return t.settings.WriteLoop != settings.WriteLoopOff && !isExempt(target) && !isDryRun(r, target)
+}
+
+// Brake returns why a write is to be refused, or "".
+// A refused write doesn't count, so the consumer keeps the limit's pace.
 func (t *Tracker) Brake(w Write) string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -148,7 +124,8 @@ func (t *Tracker) Record(w Write, user func() string) (warning string) {
 	return l.describe()
 }
 
-// countLocked returns a loop if the write is past a limit, and the namespaces that the consumer has lately written to.
+// countLocked returns a loop if the write is past a limit,
+// and the namespaces that the consumer has lately written to.
 func (t *Tracker) countLocked(w Write, now time.Time) (over *loop, namespaces []string) {
 	count := func(key counterKey, limit int) *counter {
 		c, ok := t.counters.Get(key)
@@ -156,7 +133,8 @@ func (t *Tracker) countLocked(w Write, now time.Time) (over *loop, namespaces []
 			c = &counter{namespaces: []string{}}
 			t.counters.Add(key, c)
 		}
-		if total := c.add(now); limit > 0 && total > limit && over == nil {
+		total := c.add(now)
+		if limit > 0 && total > limit && over == nil {
 			over = &loop{counter: c, limit: limit, lastOver: now, report: status.WriteLoop{
 				Resource: key.resource.String(), Object: key.object, WritesPerMinute: total,
 				Braked: t.settings.WriteLoop == settings.WriteLoopBrake, Since: now,
@@ -185,26 +163,29 @@ func (l *loop) describe() string {
 		what += " in " + strings.Join(r.Namespaces, ", ")
 	}
 	// No count, so that clients can tell that it is the same warning.
-	return fmt.Sprintf("%q writes %s more than %d times a minute: look for a controller that reacts to its own writes", r.User, what, l.limit)
+	const format = "%q writes %s more than %d times a minute: look for a controller that reacts to its own writes"
+	return fmt.Sprintf(format, r.User, what, l.limit)
 }
 
 func (l *loop) logTo(event *zerolog.Event) *zerolog.Event {
-	return event.Str("user", l.report.User).Str("resource", l.report.Resource).Strs("namespaces", l.report.Namespaces).Bool("braked", l.report.Braked)
+	return event.Str("user", l.report.User).Str("resource", l.report.Resource).
+		Strs("namespaces", l.report.Namespaces).Bool("braked", l.report.Braked)
 }
 
 // Run ends the loops that have calmed down, until ctx ends.
 func (t *Tracker) Run(ctx context.Context) {
-	for ticks := time.Tick(RetryAfter); ; {
+	ticks := time.Tick(RetryAfter)
+	for {
 		select {
 		case <-ticks:
-			t.tend(time.Now())
+			t.sweep(time.Now())
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-func (t *Tracker) tend(now time.Time) {
+func (t *Tracker) sweep(now time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for key, l := range t.loops {
@@ -231,6 +212,8 @@ func (t *Tracker) Report() []status.WriteLoop {
 		l.report.WritesPerMinute = l.counter.total(time.Now())
 		loops = append(loops, l.report)
 	}
-	slices.SortFunc(loops, func(a, b status.WriteLoop) int { return cmp.Compare(b.WritesPerMinute, a.WritesPerMinute) })
+	slices.SortFunc(loops, func(a, b status.WriteLoop) int {
+		return cmp.Compare(b.WritesPerMinute, a.WritesPerMinute)
+	})
 	return loops
 }

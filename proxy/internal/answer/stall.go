@@ -1,4 +1,4 @@
-package proxy
+package answer
 
 import (
 	"net/http"
@@ -27,7 +27,8 @@ type stallGuard struct {
 }
 
 func (g *stallGuard) beginWrite() {
-	if g.steps.Add(1) == 1 {
+	first := g.steps.Add(1) == 1
+	if first {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		g.timer = time.AfterFunc(g.timeout/stallLooks, g.look)
@@ -42,9 +43,13 @@ func (g *stallGuard) look() {
 	if g.over {
 		return
 	}
-	if steps := g.steps.Load(); steps != g.seen || steps%2 == 0 {
+	steps := g.steps.Load()
+	if steps == g.seen && steps%2 == 1 {
+		g.looks++
+	} else {
 		g.seen, g.looks = steps, 0
-	} else if g.looks++; g.looks == stallLooks {
+	}
+	if g.looks == stallLooks {
 		g.stalled = true
 		_ = http.NewResponseController(g.writer).SetWriteDeadline(time.Unix(1, 0)) // the blocked write reports it
 		return
@@ -61,7 +66,8 @@ func (g *stallGuard) hasStalled() bool {
 func (g *stallGuard) stop() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.over = true; g.timer != nil {
+	g.over = true
+	if g.timer != nil {
 		g.timer.Stop()
 	}
 }

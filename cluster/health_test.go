@@ -1,4 +1,4 @@
-package health
+package cluster
 
 import (
 	"net/http"
@@ -7,25 +7,24 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rs/zerolog"
 	"k8s.io/client-go/rest"
 
-	"github.com/watchproxy/watchproxy/cluster"
-	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/settings"
 	"github.com/watchproxy/watchproxy/status"
 )
 
 // monitorOf returns the monitor of a server that answers everything with the code.
 func monitorOf(t *testing.T, code *atomic.Int64) *Monitor {
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(int(code.Load())) }))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(int(code.Load()))
+	}))
 	t.Cleanup(server.Close)
-	c, err := cluster.New(cluster.Spec{Config: &rest.Config{Host: server.URL}}, cluster.Options{})
+	c, err := ForConfig("test", &rest.Config{Host: server.URL})
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(c.Close)
-	return NewMonitor(c, settings.Streams{NotFoundTimeout: time.Hour}, diagnosis.NewLatch(zerolog.Nop()))
+	return NewMonitor(c, settings.Streams{NotFoundTimeout: time.Hour})
 }
 
 func TestAnyAnswerButAGatewaysShowsThatTheServerIsThere(t *testing.T) {
@@ -47,20 +46,21 @@ func TestAServerIsStartingFromAnOutageUntilItIsReadyOrTimeIsUp(t *testing.T) {
 	m := monitorOf(t, &code)
 	expect := func(when string, readiness int64, want bool) {
 		t.Helper()
-		if code.Store(readiness); (m.Starting(t.Context()) != nil) != want {
+		code.Store(readiness)
+		if (m.Starting(t.Context()) != nil) != want {
 			t.Errorf("%s: want starting=%v", when, want)
 		}
 	}
 	expect("with no outage", 500, false)
-	m.noteOutage(false, true)
+	m.startup.note(true)
 	expect("in an outage", 500, true)
-	m.noteOutage(true, false)
+	m.startup.note(false)
 	expect("while it refuses /readyz", 403, true)
 	expect("once it is ready", 200, false)
 	expect("from then on", 500, false)
 
-	m.tuning.NotFoundTimeout = 0
-	m.noteOutage(false, true)
-	m.noteOutage(true, false)
+	m.startup.period = 0
+	m.startup.note(true)
+	m.startup.note(false)
 	expect("when time is up", 403, false)
 }

@@ -1,0 +1,157 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/watchproxy/watchproxy/internal/backoff"
+	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/settings"
+	"github.com/watchproxy/watchproxy/status"
+)
+
+const (
+	// probePath costs the server nothing, and any answer to it shows that the server is there.
+	probePath = "/version"
+	// probeTimeout is longer than a dial, a handshake or an exec plugin may take, since their own errors say more.
+	probeTimeout = DefaultExecTimeout + 5*time.Second
+	// probeInterval is for a cluster whose requests all succeed.
+	probeInterval = 30 * time.Second
+	// probeSpacing keeps a failing aggregated API from having the cluster probed at every request.
+	probeSpacing = 500 * time.Millisecond
+	// maxProbeBytes is far above a version document or a readiness report.
+	maxProbeBytes = 64 << 10
+)
+
+// Monitor keeps track of whether a cluster answers. It probes at intervals, and within half a second of a
+// request on one of its transports whose outcome contradicts the last probe.
+//
+// A proxy runs a Monitor for each of its clusters, so a program that embeds the proxy needs none of its own.
+type Monitor struct {
+	cluster    *Cluster
+	maxBackoff time.Duration
+	state      atomic.Pointer[status.ClusterState]
+	probeNow   chan struct{}
+	startup    startup
+}
+
+// NewMonitor starts nothing.
+func NewMonitor(c *Cluster, tuning settings.Streams) *Monitor {
+	tuning = settings.Cluster{Streams: tuning}.OrDefault().Streams
+	m := &Monitor{cluster: c, maxBackoff: tuning.MaxBackoff, probeNow: make(chan struct{}, 1)}
+	m.startup.client, m.startup.period = m.client(), tuning.NotFoundTimeout
+	m.state.Store(new(status.ClusterLoading))
+	return m
+}
+
+// State is the outcome of the last probe.
+func (m *Monitor) State() status.ClusterState { return *m.state.Load() }
+
+// Starting returns an error if the server may be starting after an outage, and so answer 401, 403 or 404 for
+// what it will allow in a moment. Call it before sending a request: a server that is ready afterwards may not
+// have been ready when it answered.
+func (m *Monitor) Starting(ctx context.Context) error { return m.startup.check(ctx) }
+
+// Run probes until ctx ends. It tells probed of each outcome before State shows it.
+// The fault is nil for a cluster that is ready.
+func (m *Monitor) Run(ctx context.Context, probed func(status.ClusterState, *status.Fault)) {
+	retry := backoff.Backoff{Max: m.maxBackoff}
+	for {
+		state, err := m.probe(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		m.startup.note(state == status.ClusterDown)
+		probed(state, m.explain(err))
+		m.state.Store(&state)
+
+		if err == nil {
+			retry.Reset()
+			m.pause(ctx, probeInterval)
+		} else {
+			m.pause(ctx, retry.Next(err))
+		}
+	}
+}
+
+// pause waits for the next probe, which a request's outcome may bring forward.
+func (m *Monitor) pause(ctx context.Context, wait time.Duration) {
+	due := time.After(wait)
+	backoff.Sleep(ctx, min(wait, probeSpacing))
+	select {
+	case <-due:
+	case <-m.probeNow:
+	case <-ctx.Done():
+	}
+}
+
+func (m *Monitor) client() kubeclient.Client {
+	return kubeclient.Client{Transport: m.cluster.AsProxy(), MaxBytes: maxProbeBytes}
+}
+
+func (m *Monitor) explain(err error) *status.Fault {
+	attempt := diagnosis.Attempt{Cluster: m.cluster.Name(), Identity: m.cluster.Identity(), Verb: "get", Path: probePath}
+	return diagnosis.Of(attempt, err)
+}
+
+func (m *Monitor) probe(ctx context.Context) (status.ClusterState, error) {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	_, header, err := m.client().Read(kubeclient.NewGet(ctx, probePath, nil, "application/json"))
+	if err == nil || header != nil {
+		return status.ClusterReady, nil // what the body holds doesn't matter
+	}
+
+	code, kind := kubeclient.Code(err), m.explain(err).Kind
+	switch {
+	case code == 0 && (kind == diagnosis.ExecPlugin || kind == diagnosis.Credential):
+		return status.ClusterDegraded, err // consumers with tokens of their own are still served
+	case !kubeclient.IsAnswer(err), code > http.StatusNotImplemented:
+		return status.ClusterDown, err
+	case code == http.StatusUnauthorized && m.cluster.HasCredential(),
+		code == http.StatusTooManyRequests,
+		kind == diagnosis.Impersonation:
+		return status.ClusterDegraded, err
+	default:
+		return status.ClusterReady, nil
+	}
+}
+
+// AsProxy is the cluster's AsProxy, with its outcomes observed.
+func (m *Monitor) AsProxy() http.RoundTripper {
+	return &observedTransport{monitor: m, next: m.cluster.AsProxy(), asProxy: true}
+}
+
+// NoCredential is the cluster's NoCredential, with its outcomes observed.
+func (m *Monitor) NoCredential() http.RoundTripper {
+	return &observedTransport{monitor: m, next: m.cluster.NoCredential()}
+}
+
+// observedTransport has the cluster probed when a request fails while it is up, or succeeds while it is down.
+type observedTransport struct {
+	monitor *Monitor
+	next    http.RoundTripper
+	asProxy bool
+}
+
+func (t *observedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := t.next.RoundTrip(request)
+	var failed bool
+	if err != nil {
+		failed = !errors.Is(context.Cause(request.Context()), context.Canceled)
+	} else {
+		code := response.StatusCode
+		failed = code > http.StatusNotImplemented || t.asProxy && code == http.StatusUnauthorized
+	}
+	if failed != (t.monitor.State() == status.ClusterDown) {
+		select {
+		case t.monitor.probeNow <- struct{}{}:
+		default:
+		}
+	}
+	return response, err
+}

@@ -1,0 +1,29 @@
+package proxy
+
+import (
+	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/proxy/internal/access"
+	"github.com/watchproxy/watchproxy/proxy/internal/answer"
+)
+
+// authorizer stands before the cache. It never refuses a consumer itself: a request that gets no permit
+// is forwarded, so that the cluster answers in its own words.
+type authorizer struct {
+	checker   *access.Checker
+	forwarder *forwarder
+}
+
+// authorize returns a permit for the verb on the request's target, or nil once it has forwarded the request.
+func (a *authorizer) authorize(w *answer.Writer, r *request, verb string) *access.Permit {
+	permit, verdict := a.checker.Check(r.Context(), access.Question{
+		Consumer: r.consumer, Verb: verb, Collection: r.plan.Target.Collection, Selector: r.plan.Options.Selector,
+	})
+	switch verdict {
+	case access.Allowed:
+	case access.Unknown:
+		a.forwarder.forward(w, r, source.AccessUnknown)
+	default:
+		a.forwarder.forward(w, r, source.NotAllowed)
+	}
+	return permit
+}

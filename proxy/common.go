@@ -1,0 +1,42 @@
+package proxy
+
+import (
+	"golang.org/x/sync/semaphore"
+
+	"github.com/watchproxy/watchproxy/cache"
+	"github.com/watchproxy/watchproxy/proxy/internal/cors"
+	"github.com/watchproxy/watchproxy/proxy/internal/forward"
+)
+
+// common is all that the clusters of a proxy share: its options and its limits.
+type common struct {
+	Options
+	origins cors.Origins
+	budget  *cache.Budget
+	watches *openWatches
+	// readAhead is the memory for bodies that are held so that they can be sent again.
+	readAhead *semaphore.Weighted
+	panics    *panics
+	// isServed reports whether a cluster of that name is served at present.
+	isServed func(name string) bool
+}
+
+func newCommon(opts Options, isServed func(name string) bool) (*common, error) {
+	if err := opts.complete(); err != nil {
+		return nil, err
+	}
+	origins, err := cors.Compile(opts.Settings.CORSAllowedOrigins)
+	if err != nil {
+		return nil, err
+	}
+	if err := opts.registerMetrics(); err != nil {
+		return nil, err
+	}
+	return &common{
+		Options: opts, origins: origins, isServed: isServed,
+		budget:    cache.NewBudget(opts.Settings.MaxCacheBytes, opts.Settings.MaxStreams),
+		watches:   newOpenWatches(opts.Settings),
+		readAhead: semaphore.NewWeighted(forward.MaxReadAheadBytes),
+		panics:    &panics{log: opts.Log, count: opts.Metrics.Panics},
+	}, nil
+}

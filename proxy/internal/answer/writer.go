@@ -1,0 +1,99 @@
+// Package answer is the consumer's end of a request. It labels each answer with its source and reason,
+// writes errors in the form that Kubernetes clients read, and gives up on a consumer that stops reading.
+package answer
+
+import (
+	"bufio"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/watchproxy/watchproxy/internal/source"
+)
+
+// Outcome is how a request was answered.
+type Outcome struct {
+	Source source.Source
+	Reason source.Reason
+	Code   int
+}
+
+// Options describe one answer.
+type Options struct {
+	// Path is the request's escaped path within its cluster, which decides the form of an error.
+	Path string
+	// StallTimeout is how long a write may block.
+	StallTimeout time.Duration
+	// OnHeader is called once, just before the final headers go out, so a watch is reported while it is open.
+	OnHeader func(Outcome)
+}
+
+// Writer is the http.ResponseWriter of one request. It supports flushing and hijacking.
+type Writer struct {
+	next    http.ResponseWriter
+	opts    Options
+	outcome Outcome
+	stall   stallGuard
+}
+
+// NewWriter wraps the server's writer. The caller must Close it before the handler returns.
+func NewWriter(next http.ResponseWriter, opts Options) *Writer {
+	return &Writer{next: next, opts: opts, stall: stallGuard{writer: next, timeout: opts.StallTimeout}}
+}
+
+// Label says who answers, and why.
+func (w *Writer) Label(from source.Source, reason source.Reason) {
+	w.outcome.Source, w.outcome.Reason = from, reason
+	w.Header().Set(source.Header, string(from))
+	w.Header().Set(source.ReasonHeader, string(reason))
+}
+
+// Started reports whether the headers have gone out, so that it is too late for an error.
+func (w *Writer) Started() bool { return w.outcome.Code != 0 }
+
+// Stalled reports whether a write was made to fail because the consumer had stopped reading.
+func (w *Writer) Stalled() bool { return w.stall.hasStalled() }
+
+// Close stops the timer that watches for a stall.
+func (w *Writer) Close() { w.stall.stop() }
+
+// Header implements http.ResponseWriter.
+func (w *Writer) Header() http.Header { return w.next.Header() }
+
+// WriteHeader implements http.ResponseWriter.
+func (w *Writer) WriteHeader(code int) {
+	if code >= http.StatusOK {
+		w.start(code)
+	}
+	w.next.WriteHeader(code)
+}
+
+func (w *Writer) Write(p []byte) (int, error) {
+	w.start(http.StatusOK)
+	w.stall.beginWrite()
+	defer w.stall.endWrite()
+	return w.next.Write(p)
+}
+
+// FlushError is for http.ResponseController.
+func (w *Writer) FlushError() error {
+	w.stall.beginWrite()
+	defer w.stall.endWrite()
+	return http.NewResponseController(w.next).Flush()
+}
+
+// Hijack is for upgrades.
+func (w *Writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffered, err := http.NewResponseController(w.next).Hijack()
+	if err == nil {
+		w.start(http.StatusSwitchingProtocols)
+	}
+	return conn, buffered, err
+}
+
+func (w *Writer) start(code int) {
+	if !w.Started() {
+		w.outcome.Code = code
+		w.opts.OnHeader(w.outcome)
+	}
+}

@@ -1,0 +1,70 @@
+package identity
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+)
+
+const (
+	impersonatePrefix = "Impersonate-"
+	impersonateUser   = "Impersonate-User"
+)
+
+// Consumer is a credential, and whom it acts as. As a RoundTripper it sends requests as that consumer.
+type Consumer struct {
+	// Key tells consumers apart. It is a hash, and gives no credential away.
+	Key string
+	// Issued is set for a token of ours, whose requests go up with the proxy's credential.
+	Issued       bool
+	Anonymous    bool
+	Impersonates bool
+
+	transport http.RoundTripper
+	// header is the credential and the impersonation, as they go upstream.
+	header    http.Header
+	userAgent []string
+	verify    func() error
+}
+
+func keyOf(authorization string, impersonation http.Header) string {
+	// No header can hold a line break, so different identities never give the same text.
+	text := []byte(authorization)
+	for _, name := range slices.Sorted(maps.Keys(impersonation)) {
+		for _, value := range impersonation[name] {
+			text = append(text, "\n"+name+":"+value...)
+		}
+	}
+	sum := sha256.Sum256(text)
+	return hex.EncodeToString(sum[:])
+}
+
+// RoundTrip sends a request as the consumer, whatever identity its own headers name.
+func (c *Consumer) RoundTrip(r *http.Request) (*http.Response, error) {
+	out := *r
+	out.Header = make(http.Header, len(r.Header)+len(c.header)+1)
+	if c.userAgent != nil {
+		out.Header["User-Agent"] = c.userAgent
+	}
+	for name, values := range r.Header {
+		// A cluster believes X-Remote-* from a front proxy's certificate, which the proxy's own might be.
+		namesIdentity := name == "Authorization" || strings.HasPrefix(name, impersonatePrefix) ||
+			c.Issued && strings.HasPrefix(name, "X-Remote-")
+		if !namesIdentity {
+			out.Header[name] = values
+		}
+	}
+	maps.Copy(out.Header, c.header)
+	return c.transport.RoundTrip(&out)
+}
+
+// Revoked returns an error once an issued token has expired or been denied.
+func (c *Consumer) Revoked() error {
+	if c.verify == nil {
+		return nil
+	}
+	return c.verify()
+}

@@ -1,0 +1,73 @@
+package proxy
+
+import (
+	"fmt"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/rs/zerolog"
+
+	"github.com/watchproxy/watchproxy/cluster"
+	"github.com/watchproxy/watchproxy/internal/metrics"
+	"github.com/watchproxy/watchproxy/internal/token"
+	"github.com/watchproxy/watchproxy/settings"
+)
+
+// Options are what holds for all clusters. The zero value means the defaults.
+type Options struct {
+	// Settings are the defaults if they are wholly zero. To change some, start from DefaultOptions.
+	Settings settings.Proxy
+	// Log gets faults, and requests if Settings.AccessLog is set. The zero value logs nothing.
+	Log zerolog.Logger
+	// Registerer, if set, gets the proxy's counters and its histogram.
+	Registerer prometheus.Registerer
+
+	// Tokens is for the watchproxy command. It is nil when issued tokens are off.
+	Tokens *token.Keyring
+	// Metrics is for the watchproxy command. The proxy makes its own if it is nil.
+	Metrics *metrics.Metrics
+}
+
+// DefaultOptions returns what the zero Options mean, for editing.
+func DefaultOptions() Options { return Options{Settings: settings.DefaultProxy()} }
+
+// complete fills in the defaults, and checks the result.
+func (o *Options) complete() error {
+	o.Settings = o.Settings.OrDefault()
+	if err := o.Settings.Validate(); err != nil {
+		return err
+	}
+	if o.Metrics == nil {
+		o.Metrics = metrics.New(nil)
+	}
+	return nil
+}
+
+func (o *Options) registerMetrics() error {
+	if o.Registerer == nil {
+		return nil
+	}
+	if err := o.Registerer.Register(o.Metrics); err != nil {
+		return fmt.Errorf("registering watchproxy's metrics: %w", err)
+	}
+	return nil
+}
+
+// Member is a cluster to serve, at /k8s/clusters/NAME.
+type Member struct {
+	Name string
+	// Cluster is nil if it can't be used. It then answers 503, and Err says why.
+	// The caller closes a Cluster once the proxy no longer serves it.
+	Cluster *cluster.Cluster
+	Err     error
+	// Settings are the defaults if they are wholly zero. To change some, start from settings.DefaultCluster.
+	Settings settings.Cluster
+}
+
+// completed returns the member with its defaults. One whose settings are invalid can't be used.
+func (m Member) completed() Member {
+	m.Settings = m.Settings.OrDefault()
+	if err := m.Settings.Validate(); err != nil && m.Cluster != nil {
+		m.Cluster, m.Err = nil, err
+	}
+	return m
+}

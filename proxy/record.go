@@ -1,0 +1,42 @@
+package proxy
+
+import (
+	"cmp"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/proxy/internal/answer"
+)
+
+// record counts an answer as its headers go out, and logs it if the access log is on. The backend may be nil.
+func record(opts *Options, b *backend, r *request, outcome answer.Outcome) {
+	took := time.Since(r.began)
+	name, verb := b.name(), cmp.Or(r.plan.Verb, "other")
+	from, reason := string(outcome.Source), string(outcome.Reason)
+	opts.Metrics.Requests.WithLabelValues(name, verb, from, reason, strconv.Itoa(outcome.Code)).Inc()
+	opts.Metrics.RequestDuration.WithLabelValues(name, verb, from).Observe(took.Seconds())
+	if r.plan.IsRead() && outcome.Source != source.Cache && outcome.Code < http.StatusMultipleChoices {
+		b.unshared.note(r.plan.Target.GroupResource(), outcome.Reason)
+	}
+	if !opts.Settings.AccessLog {
+		return
+	}
+
+	event := opts.Log.Info().Str("cluster", name).Str("verb", verb)
+	if r.consumer != nil {
+		if outcome.Code != http.StatusUnauthorized && outcome.Code < http.StatusInternalServerError {
+			r.user(b.names)
+		}
+		event.Str("user", b.names.Known(r.consumer))
+	}
+	if r.plan.IsResource {
+		t := &r.plan.Target
+		event.Stringer("resource", t.GroupResource()).Str("subresource", t.Subresource).
+			Str("namespace", t.Namespace).Str("name", t.Name)
+	}
+	// Never the query: an exec's command is there, and may hold a secret.
+	event.Str("path", r.path).Int("code", outcome.Code).Str("source", from).Str("reason", reason).
+		Str("client", r.RemoteAddr).Str("userAgent", r.UserAgent()).Dur("took", took).Msg("request")
+}

@@ -1,0 +1,55 @@
+package proxy
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/watchproxy/watchproxy/cache"
+	"github.com/watchproxy/watchproxy/proxy/internal/answer"
+	"github.com/watchproxy/watchproxy/proxy/internal/classify"
+	"github.com/watchproxy/watchproxy/proxy/internal/identity"
+)
+
+// request is a consumer's request, and what has been found out about it. Handlers get it complete.
+type request struct {
+	*http.Request
+	began time.Time
+	// root is the part of the escaped path that names the cluster, and path the rest.
+	root, path string
+
+	// consumer is nil, and plan zero, for a request that is refused before it is identified.
+	consumer *identity.Consumer
+	plan     classify.Plan
+}
+
+// handler answers a request that has been identified and classified.
+type handler func(*answer.Writer, *request)
+
+// cancelable gives the request a context that the returned function ends. The caller must call it.
+func (r *request) cancelable() context.CancelCauseFunc {
+	ctx, end := context.WithCancelCause(r.Context())
+	r.Request = r.WithContext(ctx)
+	return end
+}
+
+// forCache returns a list or a watch in the cache's terms.
+func (r *request) forCache() *cache.Request {
+	read := &cache.Request{
+		Collection: r.plan.Target.Collection, Options: r.plan.Options,
+		Accept: r.Header.Get("Accept"), Preference: r.plan.Preference,
+		Consumer: r.consumer, ConsumerKey: r.consumer.Key, Connection: r.RemoteAddr,
+	}
+	if read.Accept == "" {
+		read.Accept = read.Preference.Accept()
+	}
+	if r.plan.Handler != classify.SharedList && r.plan.Handler != classify.SharedWatch {
+		read.Unshared = r.plan.Reason
+	}
+	return read
+}
+
+// user is the consumer's name. The first time, that takes a request to the cluster.
+func (r *request) user(names *identity.Names) string {
+	return names.Lookup(r.Context(), r.consumer, r.plan.Target.Prefix)
+}

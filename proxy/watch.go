@@ -1,0 +1,158 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/watchproxy/watchproxy/cache"
+	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/proxy/internal/access"
+	"github.com/watchproxy/watchproxy/proxy/internal/answer"
+	"github.com/watchproxy/watchproxy/proxy/internal/classify"
+	"github.com/watchproxy/watchproxy/proxy/internal/deliver"
+	"github.com/watchproxy/watchproxy/proxy/internal/identity"
+	"github.com/watchproxy/watchproxy/status"
+)
+
+// errTimedOut ends a watch cleanly, with a final bookmark.
+var errTimedOut = errors.New("the watch's timeoutSeconds has passed")
+
+// watchHandler serves the watches that the cache keeps open: shared, dedicated and polled.
+// It sends no event that the consumer's permit doesn't cover.
+type watchHandler struct {
+	cache      *cache.Cache
+	authorizer *authorizer
+	forwarder  *forwarder
+	names      *identity.Names
+	// socket has the timers of a WebSocket watch.
+	socket deliver.Socket
+	// sent counts events, and ended is told why each watch ended.
+	sent  *atomic.Uint64
+	ended func(cause string)
+}
+
+func (h *watchHandler) serve(w *answer.Writer, r *request, open *openWatch) {
+	verb := "watch"
+	if r.plan.Handler == classify.PolledWatch {
+		verb = "list" // which is all that the cluster will be asked to do
+	}
+	permit := h.authorizer.authorize(w, r, verb)
+	if permit == nil {
+		return
+	}
+	watcher, err := h.cache.Watch(r.Context(), r.forCache())
+	if err != nil {
+		h.fail(w, r, err)
+		return
+	}
+	defer watcher.Close()
+	release := permit.Hold(open.end)
+	defer release()
+	open.show(h.describe(r, watcher))
+
+	events, err := h.openEvents(w, r, watcher, open.end)
+	if err != nil {
+		return
+	}
+	defer events.Close()
+	if timeout := r.plan.Options.Timeout; timeout > 0 {
+		timer := time.AfterFunc(timeout, func() { open.end(errTimedOut) })
+		defer timer.Stop()
+	}
+	cause := h.send(r.Context(), watcher, permit, events)
+	h.ended(nameOfEnd(cause, w.Stalled()))
+	last := watcher.Last(cause)
+	if last.Len() > 0 {
+		_ = events.Send(last) // the watch is over either way
+	}
+}
+
+// fail answers a watch that the cache did not open.
+func (h *watchHandler) fail(w *answer.Writer, r *request, err error) {
+	if miss, ok := errors.AsType[cache.Miss](err); ok {
+		h.forwarder.forward(w, r, source.Reason(miss))
+	} else if refusal, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		w.Label(source.Forward, source.StreamDown)
+		w.WriteStatus(refusal.ErrStatus)
+	} else {
+		h.forwarder.unavailable(w, r, err)
+	}
+}
+
+// describe returns a function that any goroutine may call for the watch's row in the status.
+func (h *watchHandler) describe(r *request, watcher *cache.Watcher) func() status.Consumer {
+	t := &r.plan.Target
+	fixed := status.Consumer{
+		User: r.user(h.names), UserAgent: r.UserAgent(), Since: r.began,
+		Resource: t.GroupResource().String(), Prefix: t.Prefix, Namespace: t.Namespace,
+	}
+	return func() status.Consumer {
+		row := fixed
+		from, reason := watcher.Source()
+		events, lag := watcher.Lag()
+		row.Source, row.Reason, row.LagEvents, row.LagSeconds = string(from), string(reason), events, lag.Seconds()
+		return row
+	}
+}
+
+// openEvents sends the headers, over HTTP or as a WebSocket's handshake.
+func (h *watchHandler) openEvents(
+	w *answer.Writer, r *request, watcher *cache.Watcher, end context.CancelCauseFunc,
+) (deliver.Events, error) {
+	w.Label(watcher.Source())
+	if !r.plan.WebSocket {
+		return deliver.OpenHTTP(w, watcher.Encoding, watcher.Warnings)
+	}
+	socket := h.socket
+	socket.Refuse = func(err error) { w.Refuse(source.BadRequest, apierrors.NewBadRequest(err.Error())) }
+	socket.Gone = func() { end(nil) }
+	return socket.Open(w, r.Request, watcher.Encoding, watcher.Warnings)
+}
+
+// send passes events on until the watch is over, and returns why it is.
+func (h *watchHandler) send(
+	ctx context.Context, watcher *cache.Watcher, permit *access.Permit, events deliver.Events,
+) error {
+	for {
+		batch, err := watcher.Next()
+		if err != nil {
+			return err
+		}
+		if err := permit.Await(ctx, batch.Arrived); err != nil {
+			return err
+		}
+		h.sent.Add(uint64(batch.Len()))
+		if err := events.Send(batch); err != nil {
+			return err
+		}
+	}
+}
+
+// nameOfEnd is the metric's word for why a watch ended.
+func nameOfEnd(cause error, stalled bool) string {
+	switch {
+	case stalled:
+		return "stalled"
+	case errors.Is(cause, errTimedOut):
+		return "timeout"
+	case errors.Is(cause, errDraining):
+		return "drain"
+	case errors.Is(cause, io.EOF):
+		return "upstream"
+	case apierrors.IsResourceExpired(cause), apierrors.IsGone(cause):
+		return "expired"
+	case apierrors.IsForbidden(cause), errors.Is(cause, errTokenRevoked):
+		return "revoked"
+	case apierrors.IsServiceUnavailable(cause):
+		return "stale"
+	case apierrors.ReasonForError(cause) != "":
+		return "error"
+	default:
+		return "consumer"
+	}
+}

@@ -94,7 +94,9 @@ func (m *Monitor) client() kubeclient.Client {
 }
 
 func (m *Monitor) explain(err error) *status.Fault {
-	attempt := diagnosis.Attempt{Cluster: m.cluster.Name(), Identity: m.cluster.Identity(), Verb: "get", Path: probePath}
+	attempt := diagnosis.Attempt{
+		Cluster: m.cluster.Name(), Identity: m.cluster.Identity(), Verb: "get", Path: probePath,
+	}
 	return diagnosis.Of(attempt, err)
 }
 

@@ -91,7 +91,8 @@ func TestAPanicEndsOnlyItsOwnRequest(t *testing.T) {
 	})
 
 	answer, cut := r.get("/api/v1/nodes/early")
-	if cut || answer.Code != http.StatusInternalServerError || !strings.Contains(answer.Body.String(), `"kind":"Status"`) {
+	isStatus := strings.Contains(answer.Body.String(), `"kind":"Status"`)
+	if cut || answer.Code != http.StatusInternalServerError || !isStatus {
 		t.Errorf("a panic before the headers gave %d %s", answer.Code, answer.Body)
 	}
 	_, cut = r.get("/api/v1/nodes/late")

@@ -20,7 +20,8 @@ func TestOnlyAWhollyZeroStructMeansTheDefaults(t *testing.T) {
 	}
 	edited.Streams, edited.Shim = Streams{}, Shim{}
 	got := edited.OrDefault()
-	if got.NoCache != nil || got.Streams != DefaultCluster().Streams || !reflect.DeepEqual(got.Shim, DefaultCluster().Shim) {
+	want := DefaultCluster()
+	if got.NoCache != nil || got.Streams != want.Streams || !reflect.DeepEqual(got.Shim, want.Shim) {
 		t.Errorf("zero structs inside a Cluster became %+v", got)
 	}
 }

@@ -19,7 +19,8 @@ func (rs Resources) Validate() error {
 		_, resourceErr := path.Match(resource, "")
 		_, groupErr := path.Match(group, "")
 		if resource == "" || resourceErr != nil || groupErr != nil || strings.ContainsAny(glob, "/ ") {
-			return fmt.Errorf("%q is not a RESOURCE[.GROUP] glob, such as secrets, deployments.apps or *.example.com", glob)
+			return fmt.Errorf("%q is not a RESOURCE[.GROUP] glob, "+
+				"such as secrets, deployments.apps or *.example.com", glob)
 		}
 	}
 	return nil

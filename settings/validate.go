@@ -53,7 +53,8 @@ func (c Cluster) Validate() error {
 	}
 	for _, pair := range c.Shim.APIGroups {
 		group, version, _ := strings.Cut(pair, "/")
-		v.require(group != "" && version != "" && !strings.Contains(version, "/"), "Shim.APIGroups", pair, "GROUP/VERSION")
+		valid := group != "" && version != "" && !strings.Contains(version, "/")
+		v.require(valid, "Shim.APIGroups", pair, "GROUP/VERSION")
 	}
 	v.globs("Shim.Hide", c.Shim.Hide)
 	if c.Shim.HideUnlistable {

@@ -63,7 +63,8 @@ const (
 	StreamReconnecting StreamState = "reconnecting"
 	// StreamStale has been out of contact for longer than --max-staleness.
 	StreamStale StreamState = "stale"
-	// StreamRefused is one that the cluster won't give to the proxy's own credential. Its consumers have dedicated watches.
+	// StreamRefused is one that the cluster won't give to the proxy's own credential.
+	// Its consumers have dedicated watches.
 	StreamRefused StreamState = "refused"
 )
 

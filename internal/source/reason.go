@@ -78,14 +78,15 @@ var details = map[Reason]string{
 	AccessUnknown:    "the access check failed",
 	UnknownResource:  "discovery doesn't list the resource at this scope",
 	Unwatchable:      "the resource can't be both listed and watched",
-	Aggregated:       "an aggregated API may answer each caller differently; if this is none, let the proxy list apiservices",
-	ProxyNotAllowed:  "the cluster refuses the proxy's own credential; run watchproxy doctor",
-	CacheFull:        "it doesn't fit in --max-cache-bytes",
-	TooManyStreams:   "--max-streams is reached",
-	StreamDown:       "the shared stream is out of contact",
-	NotCurrent:       "asking the cluster was quicker than proving the cache current",
-	ForeignPage:      "this replica holds no snapshot for the page",
-	BeforeHistory:    "the version is outside the stream's history; the watch joins the stream once it catches up",
+	Aggregated: "an aggregated API may answer each caller differently; " +
+		"if this is none, let the proxy list apiservices",
+	ProxyNotAllowed: "the cluster refuses the proxy's own credential; run watchproxy doctor",
+	CacheFull:       "it doesn't fit in --max-cache-bytes",
+	TooManyStreams:  "--max-streams is reached",
+	StreamDown:      "the shared stream is out of contact",
+	NotCurrent:      "asking the cluster was quicker than proving the cache current",
+	ForeignPage:     "this replica holds no snapshot for the page",
+	BeforeHistory:   "the version is outside the stream's history; the watch joins the stream once it catches up",
 }
 
 // Detail says in words why a list or watch was not shared.

@@ -57,8 +57,9 @@ func Request(r *http.Request, path string, cluster Cluster) Plan {
 
 func (p *Plan) verb(method string) string {
 	named := p.Target.Name != ""
+	watches := p.Target.LegacyWatch || !named && query.IsTrue(p.Values["watch"])
 	switch {
-	case method == http.MethodGet && p.IsResource && (p.Target.LegacyWatch || !named && query.IsTrue(p.Values["watch"])):
+	case method == http.MethodGet && p.IsResource && watches:
 		return "watch"
 	case method == http.MethodGet && p.IsResource && !named:
 		return "list"

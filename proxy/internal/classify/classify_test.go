@@ -38,8 +38,8 @@ var requests = []struct{ method, target, accept, upgrade, want string }{
 	{"GET", pods + "?watch=1&resourceVersion=12/34", "", "", "watch dedicated-watch opaque-version"},
 	{"GET", "/api/v1/secrets?watch=1", "", "", "watch dedicated-watch no-cache"},
 	{
-		"GET", "/api/v1/secrets?watch=1&resourceVersion=x&sendInitialEvents=1&resourceVersionMatch=NotOlderThan", "", "",
-		"watch forwarded-watch opaque-version",
+		"GET", "/api/v1/secrets?watch=1&resourceVersion=x&sendInitialEvents=1&resourceVersionMatch=NotOlderThan",
+		"", "", "watch forwarded-watch opaque-version",
 	},
 	{"GET", "/apis/example.com/v1/gauges", "", "", "list polled-list polled"},
 	{"GET", "/apis/example.com/v1/gauges?watch=1", "", "", "watch polled-watch polled"},

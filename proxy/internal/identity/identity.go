@@ -72,7 +72,8 @@ func findIssued(texts ...string) string {
 
 func (id *Identifier) acceptIssued(c *Consumer, bearer string) *apierrors.StatusError {
 	if id.Tokens == nil {
-		return apierrors.NewUnauthorized("this watchproxy accepts no issued tokens: send your own token for the cluster")
+		return apierrors.NewUnauthorized("this watchproxy accepts no issued tokens: " +
+			"send your own token for the cluster")
 	}
 	grant, err := id.Tokens.Verify(bearer, id.Cluster)
 	if err != nil {
@@ -83,7 +84,8 @@ func (id *Identifier) acceptIssued(c *Consumer, bearer string) *apierrors.Status
 		return &apierrors.StatusError{ErrStatus: metav1.Status{
 			Status: metav1.StatusFailure, Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden,
 			Message: fmt.Sprintf("cluster %q: this issued token already acts as a user, "+
-				"and Kubernetes has no nested impersonation: drop --as, or send your own token for the cluster", id.Cluster),
+				"and Kubernetes has no nested impersonation: drop --as, or send your own token for the cluster",
+				id.Cluster),
 		}}
 	}
 	if grant.User != "" {

@@ -1,0 +1,1 @@
+../../proxy/example_test.go

@@ -116,10 +116,15 @@ func (o *Options) validate() error {
 	if o.Continue != "" && (o.Watch || o.ResourceVersion != "") {
 		return errors.New("continue goes with neither watch nor resourceVersion")
 	}
+	version := o.ResourceVersion
+	if version == "0" {
+		// An exact list is forwarded under a reason of its own, whatever its version; the cluster refuses this one.
+		version = "1"
+	}
 	const streamingLists = true
 	return validation.ValidateListOptions(&internalversion.ListOptions{
 		Watch:                o.Watch,
-		ResourceVersion:      o.ResourceVersion,
+		ResourceVersion:      version,
 		ResourceVersionMatch: o.Match,
 		Continue:             o.Continue,
 		SendInitialEvents:    o.SendInitialEvents,

@@ -40,7 +40,7 @@ var queries = []struct {
 	{raw: "watch=1&resourceVersion=7&resourceVersionMatch=NotOlderThan", err: query.ErrInvalid},
 	{raw: "resourceVersionMatch=NotOlderThan", err: query.ErrInvalid},
 	{raw: "resourceVersion=7&resourceVersionMatch=Newest", err: query.ErrInvalid},
-	{raw: "resourceVersion=0&resourceVersionMatch=Exact", err: query.ErrInvalid},
+	{raw: "resourceVersion=0&resourceVersionMatch=Exact", exact: true},
 	{raw: "sendInitialEvents=true", err: query.ErrInvalid},
 	{raw: "watch=1&sendInitialEvents=true", err: query.ErrInvalid},
 	{raw: "labelSelector=a+b", err: query.ErrInvalid},

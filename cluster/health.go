@@ -18,7 +18,7 @@ const (
 	// probePath costs the server nothing, and any answer to it shows that the server is there.
 	probePath = "/version"
 	// probeTimeout is longer than a dial, a handshake or an exec plugin may take, since their own errors say more.
-	probeTimeout = DefaultExecTimeout + 5*time.Second
+	probeTimeout = defaultExecTimeout + 5*time.Second
 	// probeInterval is for a cluster whose requests all succeed.
 	probeInterval = 30 * time.Second
 	// probeSpacing keeps a failing aggregated API from having the cluster probed at every request.

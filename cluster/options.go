@@ -7,11 +7,11 @@ import (
 	"github.com/rs/zerolog"
 )
 
-// The defaults of Options.
+// The defaults of Options, which DefaultOptions returns.
 const (
-	DefaultExecTimeout           = 30 * time.Second
-	DefaultDeadConnectionTimeout = 18 * time.Second
-	DefaultReloadInterval        = 2 * time.Second
+	defaultExecTimeout           = 30 * time.Second
+	defaultDeadConnectionTimeout = 18 * time.Second
+	defaultReloadInterval        = 2 * time.Second
 )
 
 // Options tunes a Cluster. The zero Options means the defaults. None of these limits can be turned
@@ -33,9 +33,9 @@ type Options struct {
 func DefaultOptions() Options { return Options{}.withDefaults() }
 
 func (o Options) withDefaults() Options {
-	o.ExecTimeout = cmp.Or(o.ExecTimeout, DefaultExecTimeout)
-	o.DeadConnectionTimeout = cmp.Or(o.DeadConnectionTimeout, DefaultDeadConnectionTimeout)
-	o.ReloadInterval = cmp.Or(o.ReloadInterval, DefaultReloadInterval)
+	o.ExecTimeout = cmp.Or(o.ExecTimeout, defaultExecTimeout)
+	o.DeadConnectionTimeout = cmp.Or(o.DeadConnectionTimeout, defaultDeadConnectionTimeout)
+	o.ReloadInterval = cmp.Or(o.ReloadInterval, defaultReloadInterval)
 	o.UserAgent = cmp.Or(o.UserAgent, "watchproxy")
 	return o
 }

@@ -4,31 +4,67 @@
 // A watcher converges on the cluster's state, or ends with an error. A list is complete, and as
 // recent as it was asked to be. Whatever can't be answered with that certainty is a Miss, for the
 // caller to forward. The cache checks no rights: the caller does, before it asks.
+//
+// A program that embeds watchproxy needs only package proxy, which runs a Cache for each cluster.
 package cache
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
 	"runtime/debug"
-	"sync"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
 
-	"github.com/watchproxy/watchproxy/cache/internal/round"
-	"github.com/watchproxy/watchproxy/cache/internal/store"
+	"github.com/watchproxy/watchproxy/cache/internal/budget"
+	"github.com/watchproxy/watchproxy/cache/internal/lister"
+	"github.com/watchproxy/watchproxy/cache/internal/poll"
+	"github.com/watchproxy/watchproxy/cache/internal/registry"
+	"github.com/watchproxy/watchproxy/cache/internal/stream"
 	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/cache/internal/watcher"
 	"github.com/watchproxy/watchproxy/internal/apipath"
+	"github.com/watchproxy/watchproxy/internal/backoff"
+	"github.com/watchproxy/watchproxy/internal/grace"
 	"github.com/watchproxy/watchproxy/internal/metrics"
-	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/settings"
+	"github.com/watchproxy/watchproxy/status"
 )
 
-// Options describe one cluster.
+// sweepInterval is how late an idle stream or an abandoned list may be dropped.
+const sweepInterval = time.Second
+
+type (
+	// Request is a consumer's list or watch.
+	Request = registry.Request
+	// Page is a list from the cache, or one page of it.
+	Page = lister.Page
+	// Watcher is one consumer's watch. It moves between a shared stream and
+	// a watch of its own as it must, and its consumer notices nothing.
+	Watcher = watcher.Watcher
+	// Miss is the error for a request that the cluster should answer itself.
+	Miss = source.Miss
+)
+
+// Budget bounds the memory and the number of streams of all the caches that share it.
+// Past it idle streams go first, then history, and then the largest stream.
+type Budget struct{ shared *budget.Budget }
+
+// NewBudget returns a budget with nothing spent.
+func NewBudget(maxBytes int64, maxStreams int) *Budget {
+	return &Budget{budget.New(maxBytes, maxStreams)}
+}
+
+// Bytes is what the caches hold.
+func (b *Budget) Bytes() int64 { return b.shared.Bytes() }
+
+// Options describe one cluster. Only Own is required.
 type Options struct {
 	Cluster string
 	// Server is the cluster's URL, which may hold a kcp prefix.
@@ -36,135 +72,113 @@ type Options struct {
 	// Own carries the proxy's credential, and Identity names it.
 	Own      http.RoundTripper
 	Identity func() string
+	// Settings mean the defaults if they are wholly zero.
 	Settings settings.Cluster
 	Budget   *Budget
 	Log      zerolog.Logger
 	Metrics  *metrics.Metrics
 }
 
-// Request is a consumer's list or watch.
-type Request struct {
-	apipath.Collection
-	query.Options
-	// Accept is the consumer's header, and Preference what it comes to.
-	Accept     string
-	Preference wire.Preference
-	// Unshared is why the request must not use a shared stream, or "".
-	Unshared source.Reason
-	// Consumer carries the consumer's credential, and ConsumerKey tells it from others.
-	Consumer    http.RoundTripper
-	ConsumerKey string
-	// Connection is the same for requests that share one.
-	Connection string
+func (o Options) withDefaults() Options {
+	o.Settings = o.Settings.OrDefault()
+	if o.Identity == nil {
+		o.Identity = func() string { return "" }
+	}
+	if o.Budget == nil {
+		limits := settings.DefaultProxy()
+		o.Budget = NewBudget(limits.MaxCacheBytes, limits.MaxStreams)
+	}
+	if o.Metrics == nil {
+		o.Metrics = metrics.New(nil)
+	}
+	return o
 }
 
-// Miss is the error for a request that the cluster should answer itself.
-type Miss source.Reason
+func (o Options) notePanic(cause any) {
+	o.Metrics.Panics.WithLabelValues(o.Cluster).Inc()
+	o.Log.Error().Str("panic", fmt.Sprint(cause)).Bytes("stack", debug.Stack()).Msg("a stream's task panicked")
+}
 
-func (m Miss) Error() string { return source.Reason(m).Detail() }
-
-// Cache holds the streams of one cluster.
+// Cache holds the streams of one cluster. It is safe for concurrent use.
 type Cache struct {
-	opts   Options
-	tuning settings.Streams
-	// ctx ends with Run. Streams and shared requests outlive the request that began them, so they use it.
-	ctx  context.Context
-	stop context.CancelFunc
-
-	tasksMu sync.Mutex
-	tasks   sync.WaitGroup
-
-	mu        sync.Mutex
-	resources map[apipath.Collection]*resource
-
-	describing round.Group[apipath.Collection, *resource]
-	listSlots  chan struct{}
-	pages      *recents[pageKey, *store.Snapshot]
-	baselines  *recents[baselineKey, []*wire.Object]
-	received   atomic.Uint64
+	asProxy  http.RoundTripper
+	streams  *registry.Registry
+	lists    *lister.Lister
+	watchers *watcher.Config
 }
 
 // New makes an empty cache. Streams start on demand, and stop when Run returns.
 func New(opts Options) *Cache {
-	c := &Cache{
-		opts:      opts,
-		tuning:    opts.Settings.Streams,
-		resources: map[apipath.Collection]*resource{},
-		listSlots: make(chan struct{}, max(1, opts.Settings.Streams.MaxConcurrentLists)),
-		pages:     newRecents[pageKey, *store.Snapshot](),
-		baselines: newRecents[baselineKey, []*wire.Object](),
+	opts = opts.withDefaults()
+	tuning := opts.Settings.Streams
+	server := upstream.Server{URL: opts.Server, SilenceTimeout: tuning.SilenceTimeout}
+	cluster := &stream.Cluster{
+		Name: opts.Cluster, Identity: opts.Identity, Tuning: tuning, Budget: opts.Budget.shared,
+		Slots: stream.NewListSlots(tuning.MaxConcurrentLists), Received: new(atomic.Uint64),
+		Log: opts.Log, Metrics: opts.Metrics, OnPanic: opts.notePanic,
 	}
-	c.ctx, c.stop = context.WithCancel(context.Background())
-	c.describing.Go = c.spawn
-	return c
+	streams := registry.New(registry.Config{Cluster: cluster, Server: server, AsProxy: opts.Own})
+	return &Cache{
+		asProxy: opts.Own, streams: streams, lists: lister.New(streams),
+		watchers: &watcher.Config{
+			Cluster: cluster, Server: server, Streams: streams,
+			Baselines: poll.NewBaselines(), PollInterval: opts.Settings.PollInterval,
+		},
+	}
 }
 
-// tendInterval is how late a time limit of a stream may be applied.
-const tendInterval = time.Second
-
-// Run tends the streams until ctx ends, and then stops them.
+// Run drops what is no longer used until ctx ends, and then stops the streams.
 func (c *Cache) Run(ctx context.Context) {
-	defer c.opts.Budget.join(c)()
-	ticker := time.NewTicker(tendInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-			c.tend(time.Now())
-		case <-ctx.Done():
-			c.tasksMu.Lock()
-			c.stop()
-			c.tasksMu.Unlock()
-			c.tasks.Wait()
-			return
+	defer c.streams.Close()
+	for backoff.Sleep(ctx, sweepInterval) {
+		c.streams.Sweep()
+		c.lists.Sweep()
+		c.watchers.Baselines.Sweep()
+	}
+}
+
+// List answers a list. Every error is a Miss.
+func (c *Cache) List(ctx context.Context, r *Request) (*Page, error) { return c.lists.List(ctx, r) }
+
+// Watch opens a watch, which lasts until ctx ends. The error is a Miss, or what kept the cluster from answering.
+func (c *Cache) Watch(ctx context.Context, r *Request) (*Watcher, error) {
+	return watcher.Open(ctx, c.watchers, r)
+}
+
+// Remember returns the transport for the list of a polled resource. It keeps the answer for the watch that follows.
+func (c *Cache) Remember(r *Request) http.RoundTripper {
+	return c.watchers.Baselines.Recorder(watcher.PollQuestion(r), registry.ConsumerClient(c.watchers.Server, r))
+}
+
+// Doubts returns a fault if the cluster's 401, 403 or 404 for a list or watch
+// may be that of a server which is still starting, and so should not be passed on.
+func (c *Cache) Doubts(collection apipath.Collection, code int) error {
+	return c.streams.Doubt(collection, code)
+}
+
+// Notify calls changed whenever an object of the collection is changed or deleted, until ctx ends.
+// It passes the object's namespace, or "" when any object may have been. It holds no objects,
+// and while the proxy may not watch the collection it says nothing.
+func (c *Cache) Notify(ctx context.Context, collection apipath.Collection, changed func(namespace string)) {
+	tuning := c.watchers.Tuning
+	notifier := upstream.Notifier{
+		Client: c.watchers.Server.Client(c.asProxy, collection, wire.MetadataAccept), Changed: changed,
+		Retry: backoff.Backoff{Max: tuning.MaxBackoff}, Refusals: grace.Timer{Period: tuning.NotFoundTimeout},
+	}
+	notifier.Run(ctx)
+}
+
+// Report describes the streams, and counts the events that have come from upstream.
+func (c *Cache) Report() (streams []status.Stream, received uint64) {
+	streams = []status.Stream{}
+	for _, s := range c.streams.Streams() {
+		if report, shown := s.Report(); shown {
+			streams = append(streams, report)
 		}
 	}
-}
-
-// spawn runs a task that Run waits for. A panic ends only that task.
-func (c *Cache) spawn(task func()) {
-	guarded := func() {
-		defer func() {
-			if cause := recover(); cause != nil {
-				c.opts.Metrics.Panics.WithLabelValues(c.opts.Cluster).Inc()
-				c.opts.Log.Error().Str("panic", fmt.Sprint(cause)).Bytes("stack", debug.Stack()).Msg("a stream's task panicked")
-			}
-		}()
-		task()
-	}
-	c.tasksMu.Lock()
-	defer c.tasksMu.Unlock()
-	if c.ctx.Err() != nil {
-		go guarded() // it has only to notice that ctx has ended, and release whoever waits for it
-		return
-	}
-	c.tasks.Go(guarded)
-}
-
-func (c *Cache) client(transport http.RoundTripper, collection apipath.Collection, accept string) *upstream.Client {
-	return &upstream.Client{
-		Transport: transport, Collection: collection, Accept: accept,
-		Wildcard: c.isWildcard(collection), SilenceTimeout: c.tuning.SilenceTimeout,
-	}
-}
-
-// consumerClient asks the cluster what the consumer asked, as the consumer.
-func (c *Cache) consumerClient(r *Request) *upstream.Client {
-	client := c.client(r.Consumer, r.Collection, r.Accept)
-	client.Query = r.Selector.Values()
-	if r.IncludeObject != "" {
-		client.Query.Set("includeObject", string(r.IncludeObject))
-	}
-	return client
-}
-
-func (c *Cache) filter(r *Request) *store.Filter {
-	f := &store.Filter{
-		Namespace: r.Namespace, Name: r.Selector.Pinned(query.NameField),
-		Selector: r.Selector, Bookmarks: r.Bookmarks, Connection: r.Connection,
-	}
-	if f.Namespace == "" {
-		f.Namespace = r.Selector.Pinned(query.NamespaceField)
-	}
-	return f
+	slices.SortFunc(streams, func(a, b status.Stream) int {
+		return cmp.Or(cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.APIVersion, b.APIVersion),
+			cmp.Compare(a.Prefix, b.Prefix), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Format, b.Format))
+	})
+	return streams, c.watchers.Received.Load()
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io"
 	"iter"
 	"maps"
 	"math/rand/v2"
@@ -15,6 +16,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/watchproxy/watchproxy/cache/internal/cachetest"
+	"github.com/watchproxy/watchproxy/cache/internal/registry"
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/query"
@@ -28,7 +31,8 @@ type consumer struct {
 	*simulation
 	id        uint64
 	rand      *rand.Rand
-	selector  string
+	selection cachetest.Selection
+	encoding  wire.Encoding
 	bookmarks bool
 	dropRate  int
 
@@ -50,18 +54,23 @@ type consumer struct {
 	heldMu sync.Mutex
 	// version is where it resumes; zero means that it must start again.
 	version uint64
-	held    map[string]item
+	held    map[string]cachetest.Item
 }
 
 func newConsumer(s *simulation, id uint64) *consumer {
 	r := rand.New(rand.NewPCG(s.seed, 1+id))
-	return &consumer{
-		simulation: s, id: id, rand: r, pinned: -1,
-		selector: pick(r, "", "colour=red"), bookmarks: r.IntN(2) == 0, dropRate: pick(r, 0, 10, 40),
+	c := &consumer{
+		simulation: s, id: id, rand: r, pinned: -1, encoding: pick(r, s.encodings...),
+		bookmarks: r.IntN(2) == 0, dropRate: pick(r, 0, 10, 40),
 	}
+	c.selection.Colour = pick(r, "", "red")
+	if !s.hasEvents() { // a merge would take away the history that some consumers of Events need
+		c.selection.Namespace = pick(r, "", "", "x", "y")
+	}
+	return c
 }
 
-func (c *consumer) holding() map[string]item {
+func (c *consumer) holding() map[string]cachetest.Item {
 	c.heldMu.Lock()
 	defer c.heldMu.Unlock()
 	return maps.Clone(c.held)
@@ -70,7 +79,7 @@ func (c *consumer) holding() map[string]item {
 func (c *consumer) startAgain() {
 	c.heldMu.Lock()
 	defer c.heldMu.Unlock()
-	c.version, c.held, c.given, c.torn = 0, map[string]item{}, map[string]bool{}, false
+	c.version, c.held, c.given, c.torn = 0, map[string]cachetest.Item{}, map[string]bool{}, false
 }
 
 func (c *consumer) run(ctx context.Context) {
@@ -93,33 +102,37 @@ func (c *consumer) run(ctx context.Context) {
 }
 
 func (c *consumer) request(values url.Values) *Request {
-	values.Set("labelSelector", c.selector)
+	if c.selection.Colour != "" {
+		values.Set("labelSelector", "colour="+c.selection.Colour)
+	}
 	options, err := query.Parse(values)
 	if err != nil {
 		c.fail("%v", err)
 	}
 	options.Bookmarks = c.bookmarks
-	r := &Request{Options: options, Accept: string(wire.JSON), Consumer: c.direct}
-	r.Version, r.Resource, r.Preference.Encoding = "v1", c.model.resource, wire.JSON
+	r := &Request{Options: options, Accept: string(c.encoding), Consumer: c.direct}
+	r.Version, r.Resource, r.Namespace = "v1", c.model.Resource, c.selection.Namespace
+	r.Preference.Encoding = c.encoding
 	return r
 }
 
 // list takes each page from any replica, and from the cluster when that declines.
 func (c *consumer) list(ctx context.Context, resourceVersion string) {
-	began, values := c.model.current(), url.Values{"limit": {"2"}, "resourceVersion": {resourceVersion}}
-	listed := map[string]item{}
+	began, values := c.model.Version(), url.Values{"limit": {"2"}, "resourceVersion": {resourceVersion}}
+	listed := map[string]cachetest.Item{}
 	var list *wire.List
 	for list == nil || list.Continue != "" {
 		r, from := c.request(values), pick(c.rand, c.replicas...).cache
+		direct := registry.ConsumerClient(from.watchers.Server, r)
 		if page, err := from.List(ctx, r); err == nil {
 			list = &page.List
-		} else if page, err := from.consumerClient(r).FirstPage(ctx, url.Values{"continue": {r.Continue}}); err == nil {
+		} else if page, err := direct.FirstPage(ctx, url.Values{"continue": {r.Continue}}); err == nil {
 			list = page.List
 		} else {
 			return
 		}
 		for _, o := range list.Items {
-			listed[o.Name], c.given[o.UID] = itemOf(o), true
+			listed[o.Key], c.given[o.UID] = cachetest.ItemOf(o), true
 		}
 		values = url.Values{"limit": {"2"}, "continue": {list.Continue}}
 	}
@@ -132,12 +145,10 @@ func (c *consumer) list(ctx context.Context, resourceVersion string) {
 	if c.isFaulty() && resourceVersion == "" && c.version < began {
 		c.fail("consumer %d got a most-recent list at %d, after a write at %d", c.id, c.version, began)
 	}
-	if c.isFaulty() && !maps.Equal(listed, c.model.state(c.version, c.selector)) {
+	if c.isFaulty() && !maps.Equal(listed, c.model.State(c.version, c.selection)) {
 		c.fail("consumer %d got a list that the cluster never had", c.id)
 	}
 }
-
-func itemOf(o *wire.Object) item { return item{o.Name, o.UID, o.Labels.Get("colour"), o.Version} }
 
 func (c *consumer) watch(ctx context.Context, index int, values url.Values) {
 	r := c.request(values)
@@ -151,11 +162,12 @@ func (c *consumer) watch(ctx context.Context, index int, values url.Values) {
 	}
 	defer watcher.Close()
 	from, reason := watcher.Source()
-	c.note("  consumer %d (%q) watches replica %d from %q: %s, %s", c.id, c.selector, index, r.ResourceVersion, from, reason)
+	c.note("  consumer %d %v watches replica %d from %q: %s, %s",
+		c.id, c.selection, index, r.ResourceVersion, from, reason)
 	c.needsHistory.Store(c.pinned >= 0)
 	c.torn, c.pinned = c.isTorn(), -1
 	if c.resumedAt, c.openedAt = c.version, 0; c.version == 0 {
-		c.openedAt = c.model.current()
+		c.openedAt = c.model.Version()
 	}
 	// A dedicated watch's initial events are in key order, as the cluster's are.
 	unordered := c.version == 0 && from == source.Dedicated
@@ -165,7 +177,7 @@ func (c *consumer) watch(ctx context.Context, index int, values url.Values) {
 		if batch, err = watcher.Next(); err != nil {
 			break
 		}
-		for event := range eventsOf(batch) {
+		for event := range c.eventsOf(batch) {
 			unordered = unordered && event.Type == watch.Added
 			c.apply(event, unordered)
 			if c.isFaulty() && c.rand.IntN(100) < c.dropRate && c.drop(watcher, index, unordered) {
@@ -184,17 +196,18 @@ func (c *consumer) watch(ctx context.Context, index int, values url.Values) {
 	c.note("  consumer %d is told: %v", c.id, err)
 	if unordered || apierrors.IsResourceExpired(err) {
 		c.startAgain()
-	} else if !errors.Is(err, context.Canceled) && kubeclient.Code(err) == 0 {
+	} else if !errors.Is(err, context.Canceled) && !errors.Is(err, io.EOF) && kubeclient.Code(err) == 0 {
 		c.fail("consumer %d's watch ended with %v", c.id, err)
 	}
 }
 
-func eventsOf(batch *wire.Batch) iter.Seq[wire.Event] {
+// eventsOf reads a batch as it would come over the wire.
+func (c *consumer) eventsOf(batch *wire.Batch) iter.Seq[wire.Event] {
 	return func(yield func(wire.Event) bool) {
 		if batch.Len() == 0 {
 			return
 		}
-		events := (&wire.Decoder{Encoding: wire.JSON}).Events(bytes.NewReader(batch.Bytes()))
+		events := (&wire.Decoder{Encoding: c.encoding}).Events(bytes.NewReader(batch.Bytes()))
 		for event, end := events.Next(); end == nil && yield(event); event, end = events.Next() {
 			continue
 		}
@@ -204,7 +217,7 @@ func eventsOf(batch *wire.Batch) iter.Seq[wire.Event] {
 // timeOut has the proxy end the watch. Its last bookmark must pass over nothing.
 func (c *consumer) timeOut(watcher *Watcher) {
 	c.note("  consumer %d's time is up", c.id)
-	for event := range eventsOf(watcher.Last(context.DeadlineExceeded)) {
+	for event := range c.eventsOf(watcher.Last(context.DeadlineExceeded)) {
 		if event.Type == watch.Error {
 			c.startAgain()
 		} else if c.apply(event, false); c.isTorn() {
@@ -216,22 +229,23 @@ func (c *consumer) timeOut(watcher *Watcher) {
 func (c *consumer) isTorn() bool {
 	c.heldMu.Lock()
 	defer c.heldMu.Unlock()
-	return c.version != 0 && !maps.Equal(c.held, c.model.state(c.version, c.selector))
+	return c.version != 0 && !maps.Equal(c.held, c.model.State(c.version, c.selection))
 }
 
 // drop reports whether the consumer drops here.
 func (c *consumer) drop(watcher *Watcher, index int, unordered bool) bool {
 	for _, it := range c.holding() {
 		// No difference shows that an object left and came back, so another replica's might never take it away.
-		if !unordered && c.model.isAway(it, c.version, c.selector) {
+		if !unordered && c.model.IsAway(it, c.version, c.selection) {
 			return false
 		}
 	}
 	if unordered {
 		c.startAgain()
-	} else if c.model.isShared(c.version) && c.isTorn() {
+	} else if c.model.IsShared(c.version) && c.isTorn() {
 		// The cluster can't resume among events of one version. Only a replica that has them all can.
-		if from, _ := watcher.Source(); from != source.Cache || c.replicas[index].evictions.Load() != c.evictions {
+		from, _ := watcher.Source()
+		if from != source.Cache || c.replicas[index].evictions.Load() != c.evictions {
 			return false
 		}
 		c.pinned = index
@@ -242,29 +256,30 @@ func (c *consumer) drop(watcher *Watcher, index int, unordered bool) bool {
 }
 
 func (c *consumer) apply(event wire.Event, unordered bool) {
-	it := itemOf(event.Object)
+	it := cachetest.ItemOf(event.Object)
 	c.note("  consumer %d gets %s %v", c.id, event.Type, it)
-	if it.version < c.version && !unordered {
+	if it.Version < c.version && !unordered {
 		c.fail("consumer %d's version went back from %d", c.id, c.version)
 	}
 
 	c.heldMu.Lock()
 	defer c.heldMu.Unlock()
-	c.version = it.version
-	old, held := c.held[it.name]
+	c.version = it.Version
+	old, held := c.held[it.Key]
 	var fits bool
 	switch event.Type {
 	case watch.Added:
 		fits = !held
-		c.held[it.name], c.given[it.uid] = it, true
+		c.held[it.Key], c.given[it.UID] = it, true
 	case watch.Modified:
-		fits = held && old.uid == it.uid
-		c.held[it.name], c.given[it.uid] = it, true
+		fits = held && old.UID == it.UID
+		c.held[it.Key], c.given[it.UID] = it, true
 	case watch.Deleted:
 		// A stream that was cut among the deletions of a version can't tell which of them a consumer has.
-		replayed := it.version == c.resumedAt && c.given[it.uid] || it.version <= max(c.resumedAt, c.openedAt) && c.model.isShared(it.version)
-		fits = held && old.uid == it.uid || replayed
-		delete(c.held, it.name)
+		replayed := it.Version == c.resumedAt && c.given[it.UID] ||
+			it.Version <= max(c.resumedAt, c.openedAt) && c.model.IsShared(it.Version)
+		fits = held && old.UID == it.UID || replayed
+		delete(c.held, it.Key)
 	default:
 		fits = c.bookmarks
 	}
@@ -278,9 +293,9 @@ func (c *consumer) apply(event wire.Event, unordered bool) {
 
 // checkDeletionsCameLocked fails if the consumer holds what a resume from its version would never take away.
 func (c *consumer) checkDeletionsCameLocked() {
-	selected := c.model.state(c.version, c.selector)
+	selected := c.model.State(c.version, c.selection)
 	for name, it := range c.held {
-		if selected[name].uid != it.uid && !c.model.isAway(it, c.version, c.selector) {
+		if selected[name].UID != it.UID && !c.model.IsAway(it, c.version, c.selection) {
 			c.fail("consumer %d is at %d, and still holds %v", c.id, c.version, it)
 		}
 	}

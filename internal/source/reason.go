@@ -44,6 +44,7 @@ const (
 	NotCurrent      Reason = "not-current"
 	ForeignPage     Reason = "foreign-page"
 	BeforeHistory   Reason = "before-history"
+	Contradictory   Reason = "contradictory-upstream"
 )
 
 // Why the proxy answered with an error of its own.
@@ -86,6 +87,7 @@ var details = map[Reason]string{
 	StreamDown:      "the shared stream is out of contact",
 	NotCurrent:      "asking the cluster was quicker than proving the cache current",
 	ForeignPage:     "this replica holds no snapshot for the page",
+	Contradictory:   "the cluster's watches keep contradicting its lists",
 	BeforeHistory:   "the version is outside the stream's history; the watch joins the stream once it catches up",
 }
 

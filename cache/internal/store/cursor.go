@@ -37,12 +37,20 @@ type Cursor struct {
 	version uint64
 	// midway are the UIDs of the deletions that it has of the next version.
 	midway []string
+	// beforeBatch is the place from which the last batch would come again.
+	beforeBatch place
 	// parked cursors have read all that is published. The writer moves one
 	// straight to the next entry that it wants, so others cost it nothing.
 	parked bool
 	// ahead cursors are at a version that the store hasn't reached, and have no position yet.
 	ahead bool
 	err   error
+}
+
+// place is a cursor's version and midway.
+type place struct {
+	version uint64
+	midway  []string
 }
 
 func (s *Store) openLocked(f *Filter, version uint64, position int) *Cursor {
@@ -55,11 +63,14 @@ func (s *Store) openLocked(f *Filter, version uint64, position int) *Cursor {
 // Begin returns the present state and a cursor for what follows it, or nils if the store has ended.
 func (s *Store) Begin(f *Filter) (*Snapshot, *Cursor) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.ended != nil {
+	state := s.freezeLocked()
+	if state == nil {
+		s.mu.Unlock()
 		return nil, nil
 	}
-	return s.snapshotLocked(f), s.openLocked(f, s.head, s.log.end())
+	cursor := s.openLocked(f, s.head, s.log.end())
+	s.mu.Unlock()
+	return state.snapshot(f), cursor
 }
 
 // Resume returns a cursor for what follows a version, or nil if the store doesn't cover it.
@@ -130,6 +141,9 @@ func (c *Cursor) fill(batch *wire.Batch) error {
 	}
 	for ; c.position < s.readers.published && !batch.Full(); c.position++ {
 		e := s.log.at(c.position)
+		if batch.Len() == 0 {
+			c.beforeBatch = c.placeBefore(e)
+		}
 		if whole := wholeVersion(e.version, e.midway); whole > c.version {
 			c.version, c.midway = whole, nil
 		}
@@ -144,6 +158,26 @@ func (c *Cursor) fill(batch *wire.Batch) error {
 		return s.ended
 	}
 	return nil
+}
+
+// placeBefore is the latest place from which an entry is still to come. The cursor's own
+// version may be much older, and expired, since a parked cursor skips what it doesn't want.
+func (c *Cursor) placeBefore(e *entry) place {
+	switch {
+	case e.kind == bookmark && e.version > c.version:
+		return place{version: e.version}
+	case e.kind == change && e.version-1 > c.version:
+		return place{version: e.version - 1}
+	default:
+		return place{c.version, c.midway}
+	}
+}
+
+// Unread takes back the last batch, so that Place gives the place before it. The cursor can't be read again.
+func (c *Cursor) Unread() {
+	c.store.mu.Lock()
+	defer c.store.mu.Unlock()
+	c.version, c.midway, c.err = c.beforeBatch.version, c.beforeBatch.midway, ErrNotCovered
 }
 
 // Place is where the consumer can resume, once it has been sent all that Read gave.

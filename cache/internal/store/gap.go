@@ -92,8 +92,14 @@ func SortByVersion(objects []*wire.Object) {
 }
 
 // Reuse replaces each item that the store holds unchanged with the store's copy, so that
-// listing again doesn't double the memory. It returns the size of the others.
+// listing again doesn't double the memory. It returns the size of the others. A nil store holds none.
 func (s *Store) Reuse(items []*wire.Object) (fresh int64) {
+	if s == nil {
+		for _, o := range items {
+			fresh += o.Size()
+		}
+		return fresh
+	}
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	for i, o := range items {

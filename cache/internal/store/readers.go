@@ -108,7 +108,7 @@ func (s *Store) pacePublishLocked(now time.Time) {
 	case !now.Before(r.due):
 		s.publishLocked(now)
 	default:
-		r.delayed = time.AfterFunc(r.due.Sub(now), func() { s.opts.Confine(s.publish) })
+		r.delayed = time.AfterFunc(r.due.Sub(now), func() { s.opts.Go(s.publish) })
 	}
 }
 

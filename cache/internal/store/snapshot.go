@@ -1,8 +1,11 @@
 package store
 
 import (
+	"cmp"
 	"fmt"
 	"time"
+
+	"k8s.io/utils/third_party/forked/golang/btree"
 
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/wire"
@@ -18,6 +21,14 @@ type Filter struct {
 	ListedAt uint64
 	// Connection is the same for consumers that share one.
 	Connection string
+}
+
+// NewFilter picks what a list or watch asks for, in the namespace of its path.
+func NewFilter(namespace string, o *query.Options, connection string) *Filter {
+	return &Filter{
+		Namespace: cmp.Or(namespace, o.Selector.Pinned(query.NamespaceField)), Name: o.Selector.Pinned(query.NameField),
+		Selector: o.Selector, Bookmarks: o.Bookmarks, Connection: connection,
+	}
 }
 
 // Matches reports whether the consumer asks for the object.
@@ -37,50 +48,70 @@ type Snapshot struct {
 	Midway bool
 }
 
-// scanLocked visits, in storage order, a range of objects that holds all those that the filter matches.
-func (s *Store) scanLocked(f *Filter, visit func(*wire.Object) bool) {
+// frozen is a store's objects at one moment. It shares the tree's nodes with the store, which copies those
+// that it changes. So freezing takes constant time, and no consumer's selector runs under the store's lock.
+type frozen struct {
+	Snapshot
+	objects *btree.BTree[*wire.Object]
+}
+
+// freezeLocked needs the write lock, since a clone changes its original.
+func (s *Store) freezeLocked() *frozen {
+	if s.ended != nil {
+		return nil
+	}
+	return &frozen{Snapshot{Type: s.typ, Version: s.head, Arrived: s.arrived, Midway: s.midway}, s.objects.Clone()}
+}
+
+// freeze returns nil if the store has ended.
+func (s *Store) freeze() *frozen {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.freezeLocked()
+}
+
+// scan visits the objects that the filter matches, in storage order, until visit returns false.
+func (z *frozen) scan(f *Filter, visit func(*wire.Object) bool) {
+	visitMatch := func(o *wire.Object) bool { return !f.Matches(o) || visit(o) }
 	switch {
 	case f.Namespace == "":
-		s.objects.Ascend(visit)
+		z.objects.Ascend(visitMatch)
 	case f.Name != "":
-		if o, held := s.objects.Get(&wire.Object{Key: f.Namespace + "/" + f.Name}); held {
-			visit(o)
+		if o, held := z.objects.Get(&wire.Object{Key: f.Namespace + "/" + f.Name}); held {
+			visitMatch(o)
 		}
 	default:
 		// '0' is the byte after '/'.
-		s.objects.AscendRange(&wire.Object{Key: f.Namespace + "/"}, &wire.Object{Key: f.Namespace + "0"}, visit)
+		z.objects.AscendRange(&wire.Object{Key: f.Namespace + "/"}, &wire.Object{Key: f.Namespace + "0"}, visitMatch)
 	}
 }
 
-func (s *Store) snapshotLocked(f *Filter) *Snapshot {
-	snapshot := &Snapshot{Type: s.typ, Version: s.head, Arrived: s.arrived, Midway: s.midway}
-	s.scanLocked(f, func(o *wire.Object) bool {
-		if f.Matches(o) {
-			snapshot.Objects = append(snapshot.Objects, o)
-		}
+func (z *frozen) snapshot(f *Filter) *Snapshot {
+	snapshot := z.Snapshot
+	z.scan(f, func(o *wire.Object) bool {
+		snapshot.Objects = append(snapshot.Objects, o)
 		return true
 	})
-	return snapshot
+	return &snapshot
 }
 
 // Snapshot returns the objects that the filter matches, or nil if the store has ended.
 func (s *Store) Snapshot(f *Filter) *Snapshot {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	if s.ended != nil {
+	state := s.freeze()
+	if state == nil {
 		return nil
 	}
-	return s.snapshotLocked(f)
+	return state.snapshot(f)
 }
 
 // Exceeds reports whether the objects that the filter matches come to more than size.
 func (s *Store) Exceeds(f *Filter, size int64) bool {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	s.scanLocked(f, func(o *wire.Object) bool {
-		if f.Matches(o) {
-			size -= o.Size()
-		}
+	state := s.freeze()
+	if state == nil {
+		return false
+	}
+	state.scan(f, func(o *wire.Object) bool {
+		size -= o.Size()
 		return size >= 0
 	})
 	return size < 0

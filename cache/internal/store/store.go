@@ -35,8 +35,8 @@ type Options struct {
 	VersionsRepeat bool
 	// Charge is told of every change in the store's size.
 	Charge func(delta int64)
-	// Confine runs the work of the store's timer, and keeps a panic there from ending the process.
-	Confine func(task func())
+	// Go runs the work of the store's timer, and keeps a panic there from ending the process.
+	Go func(task func())
 }
 
 // Store is the state and history of one collection.
@@ -163,8 +163,10 @@ func (s *Store) Head() uint64 {
 	return s.head
 }
 
-// Await reports whether the store reached a version before ctx ended.
-func (s *Store) Await(ctx context.Context, version uint64) bool {
+// Await reports whether the store reached a version within the limit, and before ctx ended.
+func (s *Store) Await(ctx context.Context, version uint64, limit time.Duration) bool {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
 	for {
 		s.mu.Lock()
 		if reached := s.head >= version; reached || s.ended != nil {

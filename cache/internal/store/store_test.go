@@ -45,7 +45,7 @@ func apply(t testing.TB, s *Store, eventType watch.EventType, object string) {
 }
 
 func newStore(l *wire.List) *Store {
-	return New(l, Options{HistoryAge: time.Hour, HistoryBytes: 1 << 20, Charge: func(int64) {}, Confine: func(task func()) { task() }})
+	return New(l, Options{HistoryAge: time.Hour, HistoryBytes: 1 << 20, Charge: func(int64) {}, Go: func(task func()) { task() }})
 }
 
 // drain returns the events that are ready, each as "TYPE key uid version colour".

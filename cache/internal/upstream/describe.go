@@ -43,7 +43,7 @@ func (c *Client) Discover(ctx context.Context) (Resource, error) {
 			custom := slices.Equal(r.Verbs, customVerbs) // which on kcp a resource of a built-in group may be
 			return Resource{
 				Kind:       r.Kind,
-				Namespaced: r.Namespaced && !c.Wildcard, // under a wildcard, kcp finds nothing by namespace
+				Namespaced: r.Namespaced && !c.IsWildcard(c.Collection), // under a wildcard, kcp finds nothing by namespace
 				Watchable:  slices.Contains(r.Verbs, "list") && slices.Contains(r.Verbs, "watch"),
 				BuiltIn:    !custom && (apipath.IsBuiltIn(c.Group) || c.Group == "apiextensions.k8s.io"),
 				Custom:     custom,

@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -17,6 +18,8 @@ const (
 	pagedAttempts = 3
 )
 
+var errPagesExpired = errors.New("the list expired between two pages")
+
 // Page is one page of a list.
 type Page struct {
 	*wire.List
@@ -26,7 +29,7 @@ type Page struct {
 
 func (c *Client) page(ctx context.Context, query url.Values) (Page, error) {
 	request := kubeclient.NewGet(ctx, c.Path(), c.queryWith(query), wire.ListAccept(c.Accept))
-	document, header, err := c.http(c.SilenceTimeout).Read(request)
+	document, header, err := c.long().Read(request)
 	if err != nil {
 		return Page{}, err
 	}
@@ -70,30 +73,43 @@ func (c *Client) NextPage(ctx context.Context, last Page) (Page, error) {
 	return page, err
 }
 
-// List returns a whole list or an error, never a part. If visit isn't nil it sees each page's
-// objects as they come, and may replace them; attempt counts up when the list had to begin again.
-func (c *Client) List(ctx context.Context, at url.Values, visit func(attempt int, items []*wire.Object) error) (Page, error) {
-	for attempt := 1; ; attempt++ {
-		if attempt > pagedAttempts {
-			at = url.Values{"limit": nil}
+// Visit sees the objects of each page as they come, and may replace them. A list
+// that has to begin again has a first page again. An error gives the list up.
+type Visit func(first bool, items []*wire.Object) error
+
+// List returns a whole list or an error, never a part. The visit may be nil.
+func (c *Client) List(ctx context.Context, at url.Values, visit Visit) (Page, error) {
+	for range pagedAttempts {
+		whole, err := c.allPages(ctx, at, visit)
+		if !errors.Is(err, errPagesExpired) || len(at) > 0 {
+			return whole, err
 		}
-		whole, err := c.FirstPage(ctx, at)
+	}
+	return c.allPages(ctx, url.Values{"limit": nil}, visit)
+}
+
+func (c *Client) allPages(ctx context.Context, at url.Values, visit Visit) (Page, error) {
+	whole, err := c.FirstPage(ctx, at)
+	if err != nil {
+		return Page{}, err
+	}
+	var items []*wire.Object
+	for page := whole; ; {
+		if visit != nil {
+			if err := visit(page.List == whole.List, page.Items); err != nil {
+				return Page{}, err
+			}
+		}
+		items = append(items, page.Items...)
+		if page.Continue == "" {
+			whole.Items, whole.Continue = items, ""
+			return whole, nil
+		}
+		page, err = c.NextPage(ctx, page)
+		if kubeclient.Code(err) == http.StatusGone {
+			return Page{}, fmt.Errorf("%w: %w", errPagesExpired, err)
+		}
 		if err != nil {
-			return Page{}, err
-		}
-		var items []*wire.Object
-		for page := whole; err == nil; page, err = c.NextPage(ctx, page) {
-			if visit != nil {
-				if err := visit(attempt, page.Items); err != nil {
-					return Page{}, err
-				}
-			}
-			if items = append(items, page.Items...); page.Continue == "" {
-				whole.Items, whole.Continue = items, ""
-				return whole, nil
-			}
-		}
-		if kubeclient.Code(err) != http.StatusGone || len(at) > 0 {
 			return Page{}, err
 		}
 	}

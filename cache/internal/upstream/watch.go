@@ -112,7 +112,7 @@ func (c *Client) Watch(ctx context.Context, from *Position, timeout time.Duratio
 	request := kubeclient.NewGet(ctx, c.Path(), c.queryWith(query), c.Accept)
 	request.Close = from.headless // retires the connection, should it swallow this request too
 	asked := time.Now()
-	response, err := c.http(c.SilenceTimeout).Do(request) //nolint:bodyclose // the feed owns it
+	response, err := c.long().Do(request) //nolint:bodyclose // the feed owns it
 	from.headless = errors.Is(err, kubeclient.ErrSilent)
 	if err != nil {
 		return nil, err

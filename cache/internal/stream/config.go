@@ -1,0 +1,50 @@
+package stream
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/watchproxy/watchproxy/cache/internal/budget"
+	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/metrics"
+	"github.com/watchproxy/watchproxy/internal/wire"
+	"github.com/watchproxy/watchproxy/settings"
+)
+
+// Cluster is what all the streams of one cluster have in common.
+type Cluster struct {
+	Name string
+	// Identity is the proxy's credential in words.
+	Identity func() string
+	Tuning   settings.Streams
+	Budget   *budget.Budget
+	Slots    *ListSlots
+	// Received counts the events that come from upstream.
+	Received *atomic.Uint64
+	Log      zerolog.Logger
+	Metrics  *metrics.Metrics
+	// OnPanic is called on a goroutine that has panicked.
+	OnPanic func(cause any)
+}
+
+// Config describes one stream.
+type Config struct {
+	*Cluster
+	// Client reads the stream's collection in Format, on the proxy's credential.
+	Client *upstream.Client
+	Format wire.Format
+	// Resource is what discovery said of the collection, at the time Described.
+	Resource  upstream.Resource
+	Described time.Time
+}
+
+func (c *Config) explain(verb string, err error) *diagnosis.Fault {
+	attempt := diagnosis.Attempt{
+		Cluster: c.Name, Identity: c.Identity(), Verb: verb,
+		Resource: c.Client.GroupResource(), Namespace: c.Client.Namespace,
+	}
+	return diagnosis.Of(attempt, err)
+}

@@ -1,0 +1,109 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/watchproxy/watchproxy/cache/internal/store"
+	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/wire"
+)
+
+// follower opens the stream's upstream watches, and applies their events to the store.
+type follower struct {
+	*Config
+	contents *contents
+	verifier *verifier
+	judge    *judge
+	// bookmarkDue is set while a brief watch has yet to give its bookmark.
+	bookmarkDue atomic.Bool
+}
+
+// follow runs one watch until it ends.
+func (f *follower) follow(ctx context.Context, timeout time.Duration) result {
+	v := f.contents.view()
+	if v.Store == nil {
+		return outdatedBy("retry")
+	}
+	f.bookmarkDue.Store(timeout == upstream.BookmarkTimeout)
+	defer f.bookmarkDue.Store(false)
+
+	f.Metrics.UpstreamWatches.WithLabelValues(f.Name, "shared").Inc()
+	feed, err := f.Client.Watch(ctx, v.lastList.position, timeout)
+	if err != nil {
+		return resultOf(err)
+	}
+	defer feed.Close()
+	defer f.noteOpen()()
+
+	for {
+		event, err := feed.Next()
+		if errors.Is(err, upstream.ErrOver) {
+			return result{outcome: watchOver}
+		}
+		if err != nil {
+			return resultOf(err)
+		}
+		if r := f.apply(v.Store, event); r.outcome != succeeded {
+			return r
+		}
+	}
+}
+
+// noteOpen records an accepted watch. That counts as contact only once it has lasted, or given an event.
+func (f *follower) noteOpen() (noteClosed func()) {
+	f.judge.noteAccepted()
+	f.contents.update(func(v *View) { v.contact.failure, v.contact.watchOpen = nil, true })
+	settling := time.AfterFunc(upstream.Settled, func() { f.contents.noteContact(0) })
+	return func() {
+		f.contents.update(func(v *View) { v.contact.watchOpen = false })
+		if !settling.Stop() {
+			f.judge.noteLasted()
+		}
+	}
+}
+
+func (f *follower) apply(st *store.Store, event wire.Event) result {
+	if event.Object.Type().Format != f.Format {
+		return resultOf(source.Miss(source.UnknownFormat))
+	}
+	isBookmark := event.Type == watch.Bookmark
+	// An orphaned watch still gets bookmarks, which would move the store past objects that it never heard of.
+	if isBookmark && f.verifier.mayBeOrphaned(st) {
+		if _, err := f.verifier.currentVersion(f.verifier.tasks.Context(), st); err != nil {
+			return outdatedBy("workspace") // the watch's position has passed the bookmark, so it can't resume
+		}
+	}
+	if err := st.Apply(event); err != nil {
+		return f.contents.reset(st, err)
+	}
+
+	f.judge.noteEvent()
+	if isBookmark {
+		f.bookmarkDue.Store(false)
+		f.contents.noteContact(0)
+	} else {
+		f.Received.Add(1)
+		f.contents.noteContact(1)
+	}
+	f.Budget.Enforce()
+	return resultOf(nil)
+}
+
+// probe finds out whether the cluster would accept a watch.
+func (f *follower) probe(ctx context.Context) result {
+	feed, err := f.Client.Watch(ctx, upstream.At("1"), 0) // long expired, so the server prepares no events
+	if err == nil {
+		feed.Close()
+	} else if kubeclient.Code(err) != http.StatusGone {
+		return resultOf(err)
+	}
+	return resultOf(nil)
+}

@@ -1,0 +1,117 @@
+package stream
+
+import (
+	"context"
+	"time"
+
+	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/backoff"
+	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
+)
+
+// roomPatience is how long a stream that didn't fit waits for room before it looks whether it has shrunk.
+const roomPatience = 2 * time.Minute
+
+// life is the stream's goroutine: it does each state's work, has the result judged, and moves to the next state.
+type life struct {
+	*Config
+	usage    *Usage
+	contents *contents
+	mailbox  *mailbox
+	loader   *loader
+	verifier *verifier
+	follower *follower
+	judge    *judge
+
+	// pause and listCause are those of the last verdict that had one.
+	pause     time.Duration
+	listCause string
+}
+
+// run returns why the stream ends: ErrGone, or ErrMoved when ctx has ended.
+func (l *life) run(ctx context.Context) error {
+	l.listCause = "start"
+	for s := listing; s != stopped; {
+		r := l.mailbox.during(ctx, s, func(ctx context.Context) result { return l.work(ctx, s) })
+		if ctx.Err() != nil {
+			return ErrMoved
+		}
+		decided := l.judge.decide(s, r, l.contents.view(), l.usage.isDemanded())
+		l.record(s, decided)
+		s = next(s, decided.outcome)
+	}
+	return ErrGone
+}
+
+func (l *life) work(ctx context.Context, s state) result {
+	switch s {
+	case listing:
+		return l.loader.load(ctx, l.listCause)
+	case verifying:
+		_, r := l.verifier.verify(ctx, l.contents.view())
+		return r
+	case watching:
+		return l.follower.follow(ctx, upstream.LongTimeout())
+	case watchingBriefly:
+		return l.follower.follow(ctx, upstream.BookmarkTimeout)
+	case probing:
+		return l.follower.probe(ctx)
+	case unsharedBeforeList, unsharedBeforeProbe:
+		backoff.Sleep(ctx, l.pause)
+		l.usage.awaitWanted(ctx)
+		l.awaitRoom(ctx)
+	default:
+		backoff.Sleep(ctx, l.pause)
+	}
+	return resultOf(nil)
+}
+
+func (l *life) awaitRoom(ctx context.Context) {
+	// A list that gave up midway is larger than the part that came, and failed with the room that there was.
+	needed := l.contents.view().neededBytes * 5 / 4
+	deadline := time.Now().Add(roomPatience)
+	for needed > 0 && !l.Budget.Fits(needed) && time.Now().Before(deadline) {
+		if !backoff.Sleep(ctx, cheapPause) {
+			return
+		}
+	}
+}
+
+// record makes a verdict known to readers and to the user.
+func (l *life) record(s state, decided verdict) {
+	l.pause = decided.pause
+	if decided.listCause != "" {
+		l.listCause = decided.listCause
+	}
+	if decided.err != nil {
+		l.recordFailure(s, decided)
+	}
+	switch {
+	case decided.unshared != "":
+		l.contents.unshare(decided.unshared)
+	case decided.outcome == failed:
+		l.contents.answer() // whoever waits for a first list goes to the cluster
+	}
+}
+
+func (l *life) recordFailure(s state, decided verdict) {
+	fault := l.explain(s.verb(), decided.err)
+	timedOut := kubeclient.Code(decided.err) == 0 && fault.Kind == diagnosis.Timeout
+	l.contents.update(func(v *View) {
+		c := &v.contact
+		if c.lost.IsZero() {
+			c.lost = time.Now()
+		}
+		c.wentDead = c.wentDead || s.isWatching() && c.failure == nil && timedOut
+		c.fault = fault
+		// After a contradiction the cluster still answers, so requests wait for the list that follows.
+		if decided.outcome != contradicted {
+			c.failure = decided.err
+		}
+		v.counts.reconnects++
+	})
+	if decided.isFault {
+		l.contents.faults.Fail(fault)
+	}
+}

@@ -1,0 +1,141 @@
+package stream
+
+import (
+	"context"
+	"time"
+
+	"github.com/watchproxy/watchproxy/cache/internal/store"
+	"github.com/watchproxy/watchproxy/cache/internal/task"
+	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/wire"
+)
+
+// freshDescription is how long after discovery a stream's first list need not ask it again.
+const freshDescription = time.Second
+
+// loader lists the whole collection, and makes the store match. No part of a list is ever served.
+type loader struct {
+	*Config
+	contents *contents
+	verifier *verifier
+	tasks    *task.Group
+}
+
+// load takes the metric's word for why the list is needed.
+func (l *loader) load(ctx context.Context, cause string) result {
+	if err := l.verifier.checkReady(ctx, l.contents.view()); err != nil {
+		return resultOf(err)
+	}
+	slot, err := l.Slots.take(ctx)
+	if err != nil {
+		return resultOf(err)
+	}
+	defer slot.release()
+
+	before := l.contents.view()
+	known := before.KnownVersion()
+	// The CRD is read first: a change during the list must show as a change.
+	definition, r := l.describe(ctx, before)
+	if r.outcome != succeeded {
+		return r
+	}
+	began := time.Now()
+	page, err := l.list(ctx, before.Store, slot)
+	if err != nil {
+		return resultOf(err)
+	}
+	l.Metrics.UpstreamLists.WithLabelValues(l.Name, cause).Inc()
+	listed := lastList{began, definition, page.Warnings, upstream.At(page.ResourceVersion)}
+	return l.install(page.List, known, listed)
+}
+
+// describe returns the state of the resource's CRD, where the proxy may read it.
+// It ends the stream if the resource is no longer the one that it began with.
+func (l *loader) describe(ctx context.Context, v View) (upstream.Definition, result) {
+	if l.Resource.BuiltIn {
+		return upstream.Definition{}, resultOf(nil)
+	}
+	definition, err := l.Client.Definition(ctx)
+	before := v.lastList.definition
+	switch {
+	case err != nil && !kubeclient.IsRefusal(err):
+		return definition, resultOf(err)
+	case v.counts.lists == 0 && time.Since(l.Described) < freshDescription:
+		return definition, resultOf(nil)
+	case err == nil && before.UID != "" && before.UID != definition.UID:
+		return definition, result{outcome: ended}
+	}
+	now, err := l.Client.Discover(ctx)
+	if err == nil && (now.Kind != l.Resource.Kind || now.Namespaced != l.Resource.Namespaced) {
+		return definition, result{outcome: ended}
+	}
+	return definition, resultOf(err)
+}
+
+// list counts its pages in the budget as they come. Objects that the store holds unchanged are not held twice.
+func (l *loader) list(ctx context.Context, held *store.Store, slot *listSlot) (upstream.Page, error) {
+	claim := l.Budget.NewClaim()
+	defer claim.Release()
+	page, err := l.Client.List(ctx, nil, func(first bool, items []*wire.Object) error {
+		slot.noteProgress()
+		if first {
+			claim.Release()
+		}
+		if claim.Grow(held.Reuse(items)) {
+			return nil
+		}
+		l.contents.update(func(v *View) { v.neededBytes = max(v.neededBytes, claim.Size()) })
+		return source.Miss(source.CacheFull)
+	})
+	if err != nil {
+		return page, err
+	}
+	return page, validateList(page.List, l.Format)
+}
+
+// validateList refuses a list that a store can't be built on.
+func validateList(list *wire.List, format wire.Format) error {
+	if list.Type.Format != format {
+		return source.Miss(source.UnknownFormat)
+	}
+	version := wire.ParseVersion(list.ResourceVersion)
+	if version == 0 {
+		return source.Miss(source.OpaqueVersion)
+	}
+	for _, o := range list.Items {
+		if o.Version == 0 || o.Version > version || o.Name == "" {
+			return source.Miss(source.OpaqueVersion)
+		}
+	}
+	return nil
+}
+
+// install logs the gap between the store and the list or, with no store or one that the list
+// contradicts, makes a new one. The cluster had reached the known version before the list began.
+func (l *loader) install(list *wire.List, known uint64, listed lastList) result {
+	old := l.contents.view().Store
+	if old != nil {
+		err := store.ErrRewound
+		if wire.ParseVersion(list.ResourceVersion) >= known {
+			err = old.Replace(list)
+		}
+		if err != nil {
+			l.contents.reset(old, err)
+			old = nil
+		}
+	}
+	st := old
+	if st == nil {
+		st = store.New(list, store.Options{
+			HistoryAge: l.Tuning.HistoryAge, HistoryBytes: l.Tuning.HistoryBytes,
+			VersionsRepeat: l.Client.VersionsRepeat(), Charge: l.Budget.Charge, Go: l.tasks.Go,
+		})
+	}
+	if !l.contents.install(old, st, listed) {
+		st.End(ErrMoved)
+		return outdatedBy("retry")
+	}
+	return resultOf(nil)
+}

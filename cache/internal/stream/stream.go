@@ -1,0 +1,190 @@
+// Package stream is one upstream list-and-watch, which any number of consumers share.
+//
+// A stream keeps a store equal to the cluster's collection at some version, and logs every change to it.
+// It survives cuts, expired versions and restarts of the server, and logs what it missed as a gap. It does
+// not survive a restore or a lost event: when it finds one it drops the store, and its watchers get 410.
+//
+// Its life is the table in state.go and the loop in life.go. Readers get a View, and ask for things by a method.
+package stream
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/watchproxy/watchproxy/cache/internal/budget"
+	"github.com/watchproxy/watchproxy/cache/internal/store"
+	"github.com/watchproxy/watchproxy/cache/internal/task"
+	"github.com/watchproxy/watchproxy/internal/backoff"
+	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/wire"
+	"github.com/watchproxy/watchproxy/status"
+)
+
+// Stream is safe for concurrent use. It is a budget.Tenant.
+type Stream struct {
+	*Usage
+	*ConsistentReads
+
+	config   *Config
+	tasks    *task.Group
+	contents *contents
+	mailbox  *mailbox
+	life     *life
+}
+
+// New starts nothing.
+func New(config Config) *Stream {
+	c := &config
+	s := &Stream{Usage: newUsage(), config: c, contents: newContents(c), mailbox: &mailbox{}}
+	s.tasks = task.NewGroup(func(cause any) {
+		defer s.Stop()
+		c.OnPanic(cause)
+	})
+	judge := newJudge(c)
+	verifier := &verifier{Config: c, contents: s.contents, mailbox: s.mailbox, tasks: s.tasks}
+	verifier.rounds.Go = s.tasks.Go
+	follower := &follower{Config: c, contents: s.contents, verifier: verifier, judge: judge}
+	loader := &loader{Config: c, contents: s.contents, verifier: verifier, tasks: s.tasks}
+	s.life = &life{
+		Config: c, usage: s.Usage, contents: s.contents, mailbox: s.mailbox,
+		loader: loader, verifier: verifier, follower: follower, judge: judge,
+	}
+	s.ConsistentReads = &ConsistentReads{
+		config: c, contents: s.contents, mailbox: s.mailbox, verifier: verifier, follower: follower,
+	}
+	s.fetches.Go = s.tasks.Go
+	return s
+}
+
+// Run keeps the stream until ctx ends, Stop is called or one of its goroutines panics, and then
+// returns ErrMoved. It returns ErrGone once the resource is gone, or is no longer what it was.
+func (s *Stream) Run(ctx context.Context) error {
+	defer context.AfterFunc(ctx, s.Stop)()
+	running := s.tasks.Context()
+	drift := &driftChecker{Config: s.config, contents: s.contents, mailbox: s.mailbox}
+	s.tasks.Go(func() { s.stop(s.life.run(running)) })
+	s.tasks.Go(func() { drift.run(running) })
+	s.tasks.Go(func() { s.applyTimeLimits(running) })
+	s.tasks.Wait()
+	return s.contents.stop(ErrMoved)
+}
+
+// Stop frees the stream's memory, and has its watchers go on elsewhere.
+func (s *Stream) Stop() { s.stop(ErrMoved) }
+
+func (s *Stream) stop(cause error) {
+	defer s.tasks.Stop()
+	_ = s.contents.stop(cause) // Run reports it
+}
+
+func (s *Stream) applyTimeLimits(ctx context.Context) {
+	for backoff.Sleep(ctx, tick) {
+		v := s.View()
+		if v.Store == nil {
+			continue
+		}
+		v.Store.Trim(s.config.Tuning.HistoryBytes)
+		if v.stale {
+			v.Store.Interrupt(StaleError(time.Since(v.contact.lost), v.contact.fault))
+		}
+	}
+}
+
+// Format is that of the stream's objects.
+func (s *Stream) Format() wire.Format { return s.config.Format }
+
+// View returns the stream as it stands.
+func (s *Stream) View() View { return s.contents.view() }
+
+// Await returns the view once the stream has loaded, failed to, or stopped; or when ctx ends.
+func (s *Stream) Await(ctx context.Context) View { return s.contents.await(ctx) }
+
+// NoteExpired remembers that the cluster has refused to watch from a version.
+func (s *Stream) NoteExpired(version uint64) {
+	st := s.View().Store
+	if st == nil || version >= st.Head() {
+		return
+	}
+	s.contents.update(func(v *View) {
+		if v.Store == st {
+			v.versions.expired = max(v.versions.expired, version)
+		}
+	})
+}
+
+// Doubt returns a fault if the cluster's 401, 403 or 404 for a consumer's
+// read of this collection may be that of a server which is still starting.
+func (s *Stream) Doubt(code int) *diagnosis.Fault {
+	v := s.View()
+	switch c := v.contact; {
+	case v.Store == nil:
+		return nil
+	case code == http.StatusNotFound:
+		s.mailbox.post(result{outcome: watchOver}) // to find out whether it lasts
+		return s.config.explain("list", apierrors.NewServiceUnavailable(
+			"the cluster answers 404 for a resource that it has just served, as a server does while it starts"))
+	case c.failure != nil && (kubeclient.IsRefusal(c.failure) || c.fault.Kind == diagnosis.Refused):
+		return c.fault
+	default:
+		return nil
+	}
+}
+
+// Stats measures the store, if there is one.
+func (s *Stream) Stats() store.Stats {
+	if st := s.View().Store; st != nil {
+		return st.Stats()
+	}
+	return store.Stats{}
+}
+
+// Size is the memory of the stream's objects and history.
+func (s *Stream) Size() int64 {
+	stats := s.Stats()
+	return stats.Bytes + stats.HistoryBytes
+}
+
+// Trim drops the history that no open watcher is about to read.
+func (s *Stream) Trim() {
+	if st := s.View().Store; st != nil {
+		st.Trim(0)
+	}
+}
+
+// Evict stops an idle stream, and unshares one that is too large until there is room for it.
+func (s *Stream) Evict(why budget.Eviction) {
+	if why == budget.Idle {
+		s.Stop()
+		return
+	}
+	size := s.Size()
+	s.contents.update(func(v *View) { v.neededBytes = size })
+	s.mailbox.post(result{outcome: abandoned})
+	s.contents.unshare(source.CacheFull)
+}
+
+// Report describes the stream. One that can't be shared for its format, size or versions
+// has no fault, and is not shown: the status lists it among the unshared resources.
+func (s *Stream) Report() (report status.Stream, shown bool) {
+	v, client := s.View(), s.config.Client
+	report = status.Stream{
+		Resource: client.GroupResource().String(), APIVersion: client.GroupVersion().String(),
+		Prefix: client.Prefix, Namespace: client.Namespace, Format: s.config.Format.String(),
+		State: v.Availability(), LastContact: v.contact.last,
+		Reconnects: v.counts.reconnects, Lists: v.counts.lists, Events: v.counts.events,
+	}
+	if v.Store != nil {
+		stats := v.Store.Stats()
+		report.ResourceVersion, report.Consumers = wire.FormatVersion(stats.Head), stats.Cursors
+		report.Objects, report.Bytes, report.HistoryBytes = stats.Objects, stats.Bytes, stats.HistoryBytes
+	}
+	if v.contact.failure != nil || !v.contact.lost.IsZero() {
+		report.LastError = v.contact.fault
+	}
+	return report, !v.Stopped && (v.Unshared == "" || s.contents.faults.Current() != nil)
+}

@@ -1,0 +1,157 @@
+package stream
+
+import (
+	"fmt"
+	"net/http"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/watchproxy/watchproxy/cache/internal/store"
+	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/status"
+)
+
+// View is a stream as it stood at one moment. It never changes, though its store moves on.
+type View struct {
+	// Store is nil until a list has succeeded, after a reset, and while the stream is unshared.
+	Store *store.Store
+	// Unshared is why consumers must use their own credentials for now, or "".
+	Unshared source.Reason
+	Stopped  bool
+
+	lastList lastList
+	versions versions
+	contact  contact
+	counts   counts
+	// stale is set once contact has been lost for longer than MaxStaleness.
+	stale bool
+	// suspectAt is when the store is to be compared with a list ahead of its turn, or zero.
+	suspectAt time.Time
+	// neededBytes is the size that last didn't fit in the budget.
+	neededBytes int64
+}
+
+// lastList is what came with the stream's last list.
+type lastList struct {
+	// began is when the list was asked for. The store has every write that finished before.
+	began      time.Time
+	definition upstream.Definition
+	warnings   []string
+	// position is where the next watch begins. Only the stream's goroutine uses it.
+	position *upstream.Position
+}
+
+// versions is what a stream knows of versions, beside its store's history.
+type versions struct {
+	// seen is the highest that the cluster has shown us outside the stream's watch.
+	seen uint64
+	// expired is the highest that the cluster has refused to watch from.
+	expired uint64
+	// A consumer at a version below trustedFrom may have got something wrong from us.
+	trustedFrom uint64
+	wasReset    bool
+}
+
+// contact is how a stream stands with upstream.
+type contact struct {
+	// last is when upstream last showed that it serves the stream.
+	last time.Time
+	// lost is when that stopped, or zero. A watch that is merely accepted doesn't clear it.
+	lost time.Time
+	// wentDead is set if the loss was noticed only by a time-out, and so is longer ago.
+	wentDead  bool
+	watchOpen bool
+	// failure ended the last attempt, and is nil once a list or a watch is accepted. fault explains the latest.
+	failure error
+	fault   *diagnosis.Fault
+}
+
+type counts struct{ reconnects, lists, events uint64 }
+
+// Availability is what readers get, in the words of /status.
+func (v View) Availability() status.StreamState {
+	switch {
+	case v.Unshared != "":
+		return status.StreamRefused
+	case v.Store == nil:
+		return status.StreamLoading
+	case v.stale:
+		return status.StreamStale
+	case v.contact.failure != nil:
+		return status.StreamReconnecting
+	default:
+		return status.StreamLive
+	}
+}
+
+// Live reports whether the store follows the cluster.
+func (v View) Live() bool { return v.Availability() == status.StreamLive }
+
+// Err returns nil if the store may be read, and else the source.Miss that says why not.
+// A store that may be read and is not Live has old data.
+func (v View) Err() error {
+	switch v.Availability() {
+	case status.StreamLive:
+		return nil
+	case status.StreamRefused:
+		return source.Miss(v.Unshared)
+	case status.StreamReconnecting:
+		if kubeclient.Code(v.contact.failure) != http.StatusNotFound {
+			return nil
+		}
+	}
+	return source.Miss(source.StreamDown)
+}
+
+// HasFailed reports whether the stream has nothing to serve, and not just because it is loading.
+func (v View) HasFailed() bool {
+	return v.Store == nil && (v.contact.failure != nil || v.Unshared != "")
+}
+
+// Warnings are the Warning headers of an answer from the view.
+func (v View) Warnings() []string {
+	if v.Live() {
+		return v.lastList.warnings
+	}
+	age := time.Since(v.contact.last).Round(time.Second)
+	warning := fmt.Sprintf(`299 - "watchproxy is out of contact with the cluster: this data is %s old"`, age)
+	return append([]string{warning}, v.lastList.warnings...)
+}
+
+// Confirmed returns the view for an answer that is known not to be too old, whatever has become of the watch.
+func (v View) Confirmed() View {
+	v.contact.failure = nil
+	return v
+}
+
+// KnownVersion is the highest version that the cluster is known to have reached.
+func (v View) KnownVersion() uint64 {
+	if v.Store == nil {
+		return 0
+	}
+	return max(v.versions.seen, v.Store.Head())
+}
+
+// CheckResume returns 410 for a version that a consumer must not, or can't, go on from.
+func (v View) CheckResume(version uint64) error {
+	switch {
+	case version < v.versions.trustedFrom:
+		return apierrors.NewResourceExpired(fmt.Sprintf(
+			"watchproxy found its copy wrong, and has reloaded it since version %d: list again", version))
+	case version <= v.versions.expired && v.Store != nil && !v.Store.Covers(version):
+		// The cluster has said so, and need not say it again to a consumer that spins.
+		return apierrors.NewResourceExpired(fmt.Sprintf("too old resource version: %d (%d)", version, v.versions.expired+1))
+	default:
+		return nil
+	}
+}
+
+// StaleError ends a watch that has been out of contact for too long.
+func StaleError(lost time.Duration, fault error) error {
+	return apierrors.NewServiceUnavailable(fmt.Sprintf(
+		"watchproxy has been out of contact for %s, which is past --max-staleness: %v", lost.Round(time.Second), fault))
+}

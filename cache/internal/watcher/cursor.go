@@ -1,0 +1,74 @@
+package watcher
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/watchproxy/watchproxy/cache/internal/store"
+	"github.com/watchproxy/watchproxy/cache/internal/stream"
+	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/wire"
+)
+
+// cursorFeed reads a stream's log.
+type cursorFeed struct {
+	stream *stream.Stream
+	store  *store.Store
+	cursor *store.Cursor
+	// permission ends when the watcher must leave the stream.
+	permission context.Context
+	// unproven is set while the cursor's version may be one that the cluster never had, or no longer has.
+	// The cluster is then asked every askInterval, until it answers.
+	unproven    bool
+	askInterval time.Duration
+	// resume returns the feed that goes on from a position.
+	resume func(context.Context, *wire.Type, *upstream.Position) feed
+}
+
+var errAskAgain = errors.New("it is time to ask for the cluster's version again")
+
+func (f *cursorFeed) read(ctx context.Context, batch *wire.Batch) (feed, error) {
+	reading := f.permission
+	if f.unproven && f.cursor.Version() > f.store.Head() {
+		current, err := f.stream.CurrentVersion(reading, f.store)
+		if err == nil && current < f.cursor.Version() {
+			return nil, aheadOfCluster(f.cursor.Version(), current)
+		}
+		f.unproven = err != nil
+		if f.unproven {
+			var cancel context.CancelFunc
+			reading, cancel = context.WithTimeoutCause(reading, f.askInterval, errAskAgain)
+			defer cancel()
+		}
+	}
+
+	err := f.cursor.Read(reading, batch)
+	switch {
+	case err == nil:
+		batch.Shared = true
+		return nil, nil
+	case errors.Is(err, errAskAgain):
+		return nil, nil
+	case errors.Is(err, stream.ErrMoved), errors.Is(err, store.ErrNotCovered), errors.Is(err, errUnshared):
+		return f.resume(ctx, f.store.Type(), f.position()), nil
+	case errors.Is(err, stream.ErrGone):
+		return nil, io.EOF
+	case errors.Is(err, store.ErrFellBehind):
+		return nil, expired("too old resource version: %d: %v", f.cursor.Version(), err)
+	default:
+		return nil, err
+	}
+}
+
+func (f *cursorFeed) position() *upstream.Position {
+	version, midway := f.cursor.Place()
+	return upstream.At(wire.FormatVersion(version), midway...)
+}
+
+func (f *cursorFeed) finalBookmark() (*wire.Object, error) {
+	return bookmarkAt(f.store.Type(), f.position()), nil
+}
+
+func (f *cursorFeed) close() { f.cursor.Close() }

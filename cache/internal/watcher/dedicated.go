@@ -1,0 +1,279 @@
+package watcher
+
+import (
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/watchproxy/watchproxy/cache/internal/registry"
+	"github.com/watchproxy/watchproxy/cache/internal/stream"
+	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/query"
+	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/wire"
+)
+
+// sharing is a dedicated watch's way to the shared streams.
+type sharing interface {
+	// join returns a feed that goes on from a position, or nil if no stream can.
+	join(context.Context, *upstream.Position) feed
+	// noteExpired tells them that the cluster has refused to watch from a version.
+	noteExpired(version uint64)
+}
+
+// opening is how a watch begins: its first feed, and what goes into its headers.
+type opening struct {
+	feed     feed
+	encoding wire.Encoding
+	warnings []string
+	// listedAt is the version of the list that gave the initial state, if one did.
+	listedAt uint64
+}
+
+// dedicatedFeed is an upstream watch on the consumer's own credential, with reconnect and resume.
+type dedicatedFeed struct {
+	cluster *stream.Cluster
+	request *registry.Request
+	client  *upstream.Client
+	sharing sharing
+	outage  outage
+
+	position *upstream.Position
+	// upstream is nil between two watches.
+	upstream *upstream.Feed
+	encoding wire.Encoding
+	// typ is that of the last object, or nil.
+	typ *wire.Type
+	// initial is set while upstream's own initial events may still be coming. They are in key
+	// order, so no version among them is one to resume from.
+	initial bool
+	// delivered is set once an event has come.
+	delivered bool
+	// bridging is set for the first watch of a consumer that needs only a bookmark to reach a stream's history.
+	bridging bool
+	// proven is set when the position is known not to be ahead of the cluster.
+	proven bool
+	// listening is when the open watch was first read, or zero.
+	listening time.Time
+}
+
+// open opens the first upstream watch. If the cluster refuses it, the error is
+// the Miss, so that the consumer is forwarded and gets the cluster's own answer.
+func (d *dedicatedFeed) open(ctx context.Context, why source.Miss) (opening, error) {
+	r := d.request
+	var state upstream.Page
+	if r.WantsState() || !r.HasVersion() {
+		var err error
+		state, err = d.findStart(ctx)
+		if err != nil {
+			return opening{}, err
+		}
+	}
+
+	err := d.connect(ctx)
+	switch code := kubeclient.Code(err); {
+	case code == http.StatusGone:
+		d.noteExpired()
+		return opening{feed: endedFeed{err}, encoding: r.Preference.Encoding}, nil
+	case err != nil && kubeclient.IsTransient(err) && code != http.StatusInternalServerError:
+		return opening{}, err
+	case err != nil: // a malformed version gets 500
+		return opening{}, why
+	}
+	d.encoding = d.upstream.Encoding
+	opened := opening{feed: d, encoding: d.encoding, warnings: d.upstream.Warnings}
+	if state.List == nil {
+		return opened, nil
+	}
+	opened.listedAt = wire.ParseVersion(state.ResourceVersion)
+	opened.feed, err = d.after(state)
+	return opened, err
+}
+
+// findStart gets the state, if it is wanted, and the version to watch from. A list gives both for certain,
+// from any server. If the consumer may not list, or lists have no version, the watch itself has to.
+func (d *dedicatedFeed) findStart(ctx context.Context) (state upstream.Page, err error) {
+	var version string
+	if d.request.WantsState() {
+		state, err = d.client.FirstPage(ctx, nil)
+		if err == nil {
+			version = state.ResourceVersion
+		}
+	} else {
+		version, err = d.currentVersion(ctx)
+	}
+	switch {
+	case err != nil && kubeclient.IsTransient(err):
+		return state, err
+	case version != "" && version != "0":
+		d.position, d.proven = upstream.At(version), true
+		return state, nil
+	default:
+		d.initial = true
+		return upstream.Page{}, nil
+	}
+}
+
+// after returns a feed that sends a list's pages, and then goes on with d.
+func (d *dedicatedFeed) after(page upstream.Page) (feed, error) {
+	asked, listed := wire.ParseVersion(d.request.ResourceVersion), wire.ParseVersion(page.ResourceVersion)
+	if listed != 0 && listed < asked {
+		d.close()
+		return endedFeed{aheadOfCluster(asked, listed)}, nil
+	}
+	if page.Type.Encoding != d.encoding {
+		d.close()
+		return nil, source.Miss(source.UnknownFormat)
+	}
+	d.typ = page.Type
+	state := newStateFeed(page.List, d.request.Bookmarks, d)
+	state.more = func(ctx context.Context) (items []*wire.Object, err error) {
+		if page.Continue == "" {
+			return nil, io.EOF
+		}
+		page, err = d.client.NextPage(ctx, page)
+		if err != nil {
+			return nil, err
+		}
+		return page.Items, nil
+	}
+	return state, nil
+}
+
+func (d *dedicatedFeed) currentVersion(ctx context.Context) (string, error) {
+	// A consumer's rights may be for one name only.
+	var selector url.Values
+	if name := d.request.Selector.Pinned(query.NameField); name != "" {
+		selector = url.Values{"fieldSelector": {fields.OneTermEqualSelector(query.NameField, name).String()}}
+	}
+	return d.client.CurrentVersion(ctx, selector)
+}
+
+func (d *dedicatedFeed) connect(ctx context.Context) (err error) {
+	client, timeout := *d.client, upstream.LongTimeout()
+	if d.bridging {
+		timeout, d.bridging = upstream.BookmarkTimeout, false
+	}
+	if r := d.request; d.initial && r.SendInitialEvents != nil {
+		client.Query = maps.Clone(client.Query)
+		client.Query.Set("sendInitialEvents", strconv.FormatBool(*r.SendInitialEvents))
+		client.Query.Set("resourceVersionMatch", string(r.Match))
+	}
+	d.cluster.Metrics.UpstreamWatches.WithLabelValues(d.cluster.Name, "dedicated").Inc()
+	d.upstream, err = client.Watch(ctx, d.position, timeout)
+	return err
+}
+
+func (d *dedicatedFeed) resumable() bool { return !d.initial && d.position.ResourceVersion() != "" }
+
+func (d *dedicatedFeed) read(ctx context.Context, batch *wire.Batch) (feed, error) {
+	if d.resumable() && d.proven {
+		if joined := d.sharing.join(ctx, d.position); joined != nil {
+			return joined, nil
+		}
+	}
+	event, err := d.next(ctx)
+	if err != nil {
+		return nil, d.handleFailure(ctx, err)
+	}
+	d.typ, d.delivered = event.Object.Type(), true
+	d.outage.noteContact()
+	d.initial = d.initial && event.Type == watch.Added
+	if event.Type != watch.Bookmark {
+		d.cluster.Received.Add(1)
+	}
+	if event.Type != watch.Bookmark || d.request.Bookmarks {
+		batch.Add(event.Type, event.Object, time.Now())
+	}
+	return nil, nil
+}
+
+func (d *dedicatedFeed) next(ctx context.Context) (wire.Event, error) {
+	if d.upstream == nil {
+		if err := d.connect(ctx); err != nil {
+			return wire.Event{}, err
+		}
+		if d.upstream.Encoding != d.encoding {
+			return wire.Event{}, expired("the cluster has changed its encoding: list again")
+		}
+	}
+	if err := d.prove(ctx); err != nil {
+		return wire.Event{}, err
+	}
+	if d.listening.IsZero() {
+		d.listening = time.Now()
+	}
+	return d.upstream.Next()
+}
+
+// prove checks the position, since after a restore the server accepts
+// a watch from a version that it doesn't have, and stays silent.
+func (d *dedicatedFeed) prove(ctx context.Context) error {
+	if version := wire.ParseVersion(d.position.ResourceVersion()); !d.proven && version != 0 {
+		answer, err := d.currentVersion(ctx)
+		if current := wire.ParseVersion(answer); current != 0 && current < version {
+			return aheadOfCluster(version, current)
+		}
+		if err != nil && kubeclient.IsTransient(err) {
+			return err
+		}
+	}
+	d.proven = true
+	return nil
+}
+
+// handleFailure returns nil once it is time to reconnect, or the error that ends the consumer's watch.
+func (d *dedicatedFeed) handleFailure(ctx context.Context, err error) error {
+	// A watch that the cluster fails is no contact, however long it took to do so.
+	if !d.listening.IsZero() && time.Since(d.listening) >= upstream.Settled && !kubeclient.IsAnswer(err) {
+		d.outage.end()
+	}
+	d.close()
+	d.proven, d.listening = false, time.Time{}
+	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case kubeclient.Code(err) == http.StatusGone:
+		d.noteExpired()
+		return err
+	case !d.resumable() && (d.delivered || !d.request.WantsState()):
+		return errPartialState
+	case errors.Is(err, upstream.ErrOver):
+		return nil
+	default:
+		return d.outage.waitOut(ctx, err)
+	}
+}
+
+func (d *dedicatedFeed) noteExpired() {
+	if !d.delivered {
+		d.sharing.noteExpired(wire.ParseVersion(d.position.ResourceVersion()))
+	}
+}
+
+func (d *dedicatedFeed) finalBookmark() (*wire.Object, error) {
+	switch {
+	case d.initial && d.delivered:
+		return nil, errPartialState
+	case d.resumable():
+		return bookmarkAt(d.typ, d.position), nil
+	default:
+		return nil, nil
+	}
+}
+
+func (d *dedicatedFeed) close() {
+	if d.upstream != nil {
+		d.upstream.Close()
+		d.upstream = nil
+	}
+}

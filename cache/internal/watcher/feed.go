@@ -1,0 +1,123 @@
+package watcher
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/wire"
+)
+
+// feed is where a watcher's events come from at present. It is given what it needs, and holds no watcher.
+type feed interface {
+	// read adds events to an empty batch, or returns the feed to go on with, or an error.
+	// It may do none of those, and is then called again.
+	read(ctx context.Context, batch *wire.Batch) (next feed, err error)
+	// finalBookmark returns the bookmark that the consumer can resume from, if there is one,
+	// or the error that it must be told in place of a clean end.
+	finalBookmark() (*wire.Object, error)
+	close()
+}
+
+func expired(format string, args ...any) error {
+	return apierrors.NewResourceExpired(fmt.Sprintf(format, args...))
+}
+
+func aheadOfCluster(version, current uint64) error {
+	return expired("resource version %d is ahead of the cluster's, %d, as after a restore: list again", version, current)
+}
+
+var errPartialState = expired(
+	"the watch ended before its initial events were known to be over, and can't be resumed: list again")
+
+// bookmarkAt returns nil for a position that a version alone can't express.
+func bookmarkAt(t *wire.Type, position *upstream.Position) *wire.Object {
+	if t == nil || !position.Whole() {
+		return nil
+	}
+	return t.Bookmark(position.ResourceVersion(), false)
+}
+
+// endedFeed is a watch that is over before it began. The API server too says so in an event, and not in the status.
+type endedFeed struct{ err error }
+
+func (f endedFeed) read(context.Context, *wire.Batch) (feed, error) { return nil, f.err }
+func (endedFeed) finalBookmark() (*wire.Object, error)              { return nil, nil }
+func (endedFeed) close()                                            {}
+
+// stateFeed sends the objects that exist, and then hands over to the feed of their changes.
+type stateFeed struct {
+	objects []*wire.Object
+	arrived time.Time
+	// shared is set if the objects came on the proxy's credential.
+	shared bool
+	// more, which may be nil, returns the next page, or io.EOF. Pages come in key order, not in version order.
+	more func(context.Context) ([]*wire.Object, error)
+	// closing is the bookmark that ends the initial events, for a consumer that takes bookmarks.
+	closing *wire.Object
+	then    feed
+}
+
+func newStateFeed(state *wire.List, bookmarks bool, then feed) *stateFeed {
+	f := &stateFeed{objects: state.Items, arrived: time.Now(), then: then}
+	if bookmarks {
+		f.closing = state.Type.Bookmark(state.ResourceVersion, true)
+	}
+	return f
+}
+
+func (f *stateFeed) read(ctx context.Context, batch *wire.Batch) (feed, error) {
+	if err := f.refill(ctx); err != nil {
+		return nil, err
+	}
+	if len(f.objects) == 0 && f.closing == nil {
+		next := f.then
+		f.then = nil
+		return next, nil
+	}
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	batch.Shared = f.shared
+	for len(f.objects) > 0 && !batch.Full() {
+		batch.Add(watch.Added, f.objects[0], f.arrived)
+		f.objects = f.objects[1:]
+	}
+	if len(f.objects) == 0 && f.more == nil && f.closing != nil {
+		batch.Add(watch.Bookmark, f.closing, f.arrived)
+		f.closing = nil
+	}
+	return nil, nil
+}
+
+func (f *stateFeed) refill(ctx context.Context) error {
+	for len(f.objects) == 0 && f.more != nil {
+		page, err := f.more(ctx)
+		if errors.Is(err, io.EOF) {
+			f.more = nil
+		} else if err != nil {
+			return errPartialState
+		}
+		f.objects, f.arrived = page, time.Now()
+	}
+	return nil
+}
+
+func (f *stateFeed) finalBookmark() (*wire.Object, error) {
+	if f.more != nil {
+		return nil, errPartialState
+	}
+	return nil, nil
+}
+
+func (f *stateFeed) close() {
+	if f.then != nil {
+		f.then.close()
+	}
+}

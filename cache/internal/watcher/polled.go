@@ -1,0 +1,117 @@
+package watcher
+
+import (
+	"context"
+	"time"
+
+	"github.com/watchproxy/watchproxy/cache/internal/poll"
+	"github.com/watchproxy/watchproxy/cache/internal/registry"
+	"github.com/watchproxy/watchproxy/cache/internal/store"
+	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/backoff"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/wire"
+)
+
+var errPollEnded = expired("a watch by polling can't be resumed: list again")
+
+// PollQuestion is what a list of a polled resource and the watch after it have in common.
+func PollQuestion(r *registry.Request) poll.Question {
+	return poll.Question{
+		Consumer: r.ConsumerKey, Collection: r.Collection, Format: r.Preference.Format,
+		Labels: r.Selector.Labels, Fields: r.Selector.Fields,
+	}
+}
+
+// pollFeed makes a watch out of lists, on the consumer's own credential.
+type pollFeed struct {
+	client    *upstream.Client
+	interval  time.Duration
+	baselines *poll.Baselines
+	question  poll.Question
+	outage    outage
+
+	held    []*wire.Object
+	pending []wire.Event
+	arrived time.Time
+}
+
+func (f *pollFeed) open(ctx context.Context, r *registry.Request) (opening, error) {
+	page, err := f.client.List(ctx, nil, nil)
+	if err != nil && !kubeclient.IsTransient(err) {
+		return opening{}, source.Miss(source.Polled)
+	}
+	if err != nil {
+		return opening{}, err
+	}
+	opened := opening{feed: f, encoding: page.Type.Encoding, warnings: page.Warnings}
+
+	baseline, remembered := f.baselines.Get(f.question, r.ResourceVersion)
+	switch {
+	case r.WantsState():
+		if r.SendInitialEvents == nil {
+			// The consumer may come from a list that had no version, and hold what has gone since.
+			f.pending = poll.Vanished(baseline, page.Items)
+		}
+		f.held, f.arrived = page.Items, time.Now()
+		opened.feed = newStateFeed(page.List, r.Bookmarks, f)
+	case !r.HasVersion():
+		f.held = page.Items
+	case remembered:
+		f.held = baseline
+		f.advance(page.Items)
+	default:
+		// The cluster's state at that version is no substitute: an event has its object's
+		// version, which may be older than other objects that the consumer holds.
+		opened.feed = endedFeed{errPollEnded}
+	}
+	return opened, nil
+}
+
+func (f *pollFeed) advance(items []*wire.Object) {
+	store.SortByVersion(items)
+	deletions, changes := poll.Difference(f.held, items)
+	f.pending = append(append(f.pending, deletions...), changes...)
+	f.held, f.arrived = items, time.Now()
+}
+
+func (f *pollFeed) read(ctx context.Context, batch *wire.Batch) (feed, error) {
+	if len(f.pending) == 0 {
+		if err := f.poll(ctx); err != nil {
+			return nil, err
+		}
+	}
+	for len(f.pending) > 0 && !batch.Full() {
+		event := f.pending[0]
+		f.pending = f.pending[1:]
+		batch.Add(event.Type, event.Object, f.arrived)
+		if version := event.Object.ResourceVersion; version != "" {
+			// A consumer that comes back with this version holds more than the list that had it.
+			f.baselines.Forget(f.question, version)
+		}
+	}
+	return nil, nil
+}
+
+// poll waits for its turn, and then lists until that succeeds.
+func (f *pollFeed) poll(ctx context.Context) error {
+	if !backoff.Sleep(ctx, f.interval) {
+		return context.Cause(ctx)
+	}
+	for {
+		page, err := f.client.List(ctx, nil, nil)
+		if err == nil {
+			f.outage.end()
+			f.advance(page.Items)
+			return nil
+		}
+		if err := f.outage.waitOut(ctx, err); err != nil {
+			return err
+		}
+	}
+}
+
+func (*pollFeed) finalBookmark() (*wire.Object, error) { return nil, errPollEnded }
+
+func (*pollFeed) close() {}

@@ -27,10 +27,13 @@ func TestSimulationCatchesEachBrokenRule(t *testing.T) {
 		{"a waiting version inside a gap isn't served", "internal/store/readers.go", "!s.log.covers(c.version)", "false"},
 		{"a resume at a shared version replays it", history, "changes > 1", "changes < 0"},
 		{"a cut among deletions of one version loses none", "internal/upstream/watch.go", "!p.Whole() && version > 1", "false"},
-		{"no list is made amid deletions of one version", "list.go", "case snapshot.Midway:", "case false:"},
-		{"a watcher that moves amid them loses none", "shared.go", "version), midway...)", "version), midway[:0]...)"},
+		{"no list is made amid deletions of one version", "internal/lister/pager.go", "case snapshot.Midway:", "case false:"},
+		{"a watcher that moves amid them loses none", "internal/watcher/cursor.go", "version), midway...)", "version), midway[:0]...)"},
 		{"no bookmark passes over them", "internal/store/readers.go", "wholeVersion(s.head, s.midway)", "s.head"},
-		{"a rewind ends the stream", "check.go", "current < known", "current < known && false"},
+		{"a rewind ends the stream", "internal/stream/verifier.go", "current < known", "current < known && false"},
+		{"every way back to a list passes a wait", "internal/stream/life.go", "l.pause = decided.pause", "l.pause = 0"},
+		{"the drift check finds a lost event", "internal/stream/drift.go", "case difference == nil ||", "case true ||"},
+		{"a stream that stops gives its memory back", "internal/store/store.go", "Charge(-s.bytes - s.log.bytes)", "Charge(-s.bytes)"},
 	} {
 		t.Run(mutant.rule, func(t *testing.T) {
 			t.Parallel()

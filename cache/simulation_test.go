@@ -53,6 +53,7 @@ const (
 	// drop and come back at once; a stream that retried without a back-off would pass it in no time.
 	maxRequests = 250
 	costWindow  = 2 * time.Second
+	ample       = 1 << 30
 )
 
 type replica struct {
@@ -68,6 +69,7 @@ type simulation struct {
 	rand      *rand.Rand
 	model     *cachetest.Cluster
 	settings  settings.Cluster
+	maxBytes  int64
 	encodings []wire.Encoding
 	// direct is the consumers' own way to the model, for their dedicated watches and forwarded lists.
 	direct    *cachetest.Link
@@ -121,11 +123,11 @@ func simulate(t *testing.T, seed uint64, counters *metrics.Metrics) {
 	defer tasks.Wait()
 	defer cancel()
 
-	maxBytes := s.configure()
+	s.configure()
 	for range 2 {
 		r := replica{link: s.model.NewLink(), evictions: new(atomic.Int64)}
 		r.link.Set(s.healthy(r.link))
-		r.cache = New(Options{Own: r.link, Settings: s.settings, Budget: NewBudget(maxBytes, 10), Metrics: counters})
+		r.cache = New(Options{Own: r.link, Settings: s.settings, Budget: NewBudget(s.maxBytes, 10), Metrics: counters})
 		s.replicas = append(s.replicas, r)
 		tasks.Go(func() { r.cache.Run(ctx) })
 	}
@@ -156,9 +158,9 @@ func simulate(t *testing.T, seed uint64, counters *metrics.Metrics) {
 	}
 }
 
-// configure picks the settings, and returns each replica's memory.
-func (s *simulation) configure() (maxBytes int64) {
-	s.settings = settings.DefaultCluster()
+// configure picks the settings and each replica's memory.
+func (s *simulation) configure() {
+	s.settings, s.maxBytes = settings.DefaultCluster(), ample
 	tuning := &s.settings.Streams
 	tuning.MaxBackoff, tuning.NotFoundTimeout = 500*time.Millisecond, time.Second
 	tuning.DriftCheckInterval = pick(s.rand, 0, 2*time.Second)
@@ -166,10 +168,10 @@ func (s *simulation) configure() (maxBytes int64) {
 	s.encodings = pick(s.rand, []wire.Encoding{wire.JSON}, []wire.Encoding{wire.Protobuf},
 		[]wire.Encoding{wire.JSON, wire.Protobuf})
 	if s.hasEvents() { // some of whose consumers need the history
-		return 1 << 30
+		return
 	}
 	tuning.HistoryBytes = pick[int64](s.rand, 1000, 1<<20, 1<<20)
-	return pick[int64](s.rand, 1500, 4000, 1<<30, 1<<30)
+	s.maxBytes = pick[int64](s.rand, 1500, 4000, ample, ample)
 }
 
 // healthy is a link with no faults. It fails a seed whose replica spins, in which virtual time would stand still.

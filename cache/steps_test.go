@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/watchproxy/watchproxy/cache/internal/cachetest"
+	"github.com/watchproxy/watchproxy/cache/internal/stream"
 )
 
 var keys = []string{"x/a", "x/b", "x/c", "y/a", "y/d"}
@@ -119,13 +120,17 @@ func (s *simulation) evict(index int) {
 }
 
 // loseEvent leaves a write for the drift check to find. Consumers stay where they are
-// meanwhile, since one that takes a wrong copy to another replica can't be told.
+// meanwhile, since one that takes a wrong copy to another stream or replica can't be told.
 func (s *simulation) loseEvent(index int) {
-	if s.settings.Streams.DriftCheckInterval == 0 {
+	if s.settings.Streams.DriftCheckInterval == 0 || s.maxBytes != ample {
 		return
 	}
 	s.calmly(func() {
 		s.settle()
+		isDown := func(s *stream.Stream) bool { return !s.View().Live() }
+		if slices.ContainsFunc(s.replicas[index].cache.streams.Streams(), isDown) {
+			return // it may come up, and take over the others' watchers
+		}
 		lost := s.model.Version() + 1
 		s.replicas[index].link.Change(func(f *cachetest.Faults) { f.Lose = lost })
 		s.note("link %d loses the next event", index)

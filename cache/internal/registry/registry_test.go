@@ -1,0 +1,193 @@
+package registry
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/watchproxy/watchproxy/cache/internal/budget"
+	"github.com/watchproxy/watchproxy/cache/internal/cachetest"
+	"github.com/watchproxy/watchproxy/cache/internal/stream"
+	"github.com/watchproxy/watchproxy/internal/metrics"
+	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/wire"
+	"github.com/watchproxy/watchproxy/settings"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const maxStreams = 8
+
+// lab is a registry in front of the model, which has one object in each of the namespaces n0 to n9.
+type lab struct {
+	*Registry
+	t     *testing.T
+	model *cachetest.Cluster
+	link  *cachetest.Link
+}
+
+func inLab(t *testing.T, test func(*testing.T, *lab)) {
+	synctest.Test(t, func(t *testing.T) {
+		l := &lab{t: t, model: cachetest.NewCluster("pods")}
+		l.link = l.model.NewLink()
+		for i := range 10 {
+			l.model.Put(fmt.Sprintf("n%d/a", i), "red")
+		}
+		l.Registry = New(Config{AsProxy: l.link, Cluster: &stream.Cluster{
+			Identity: func() string { return "" }, Tuning: settings.DefaultCluster().Streams,
+			Budget: budget.New(1<<30, maxStreams), Slots: stream.NewListSlots(4), Received: new(atomic.Uint64),
+			Metrics: metrics.New(nil), OnPanic: func(cause any) { t.Error(cause) },
+		}})
+		defer l.Close()
+		test(t, l)
+	})
+}
+
+func (l *lab) request(namespace, query string) *Request {
+	r := &Request{Collection: l.model.Collection(namespace), Options: cachetest.Options(l.t, query)}
+	r.Preference.Encoding = wire.JSON
+	return r
+}
+
+// watch holds the stream for a watch in a namespace.
+func (l *lab) watch(namespace string) *stream.Stream {
+	l.t.Helper()
+	s, err := l.HoldLoaded(l.t.Context(), l.request(namespace, "watch=1"))
+	if err != nil {
+		l.t.Fatal(err)
+	}
+	return s
+}
+
+// pass lets time go by, with a sweep in each second.
+func (l *lab) pass(d time.Duration) {
+	for range d / time.Second {
+		cachetest.Pass(time.Second)
+		l.Sweep()
+	}
+	synctest.Wait()
+}
+
+// expectStreams takes their namespaces, with * for all.
+func (l *lab) expectStreams(want string) {
+	l.t.Helper()
+	var scopes []string
+	for _, s := range l.Streams() {
+		report, _ := s.Report()
+		scopes = append(scopes, cmp.Or(report.Namespace, "*"))
+	}
+	slices.Sort(scopes)
+	cachetest.Equal(l.t, "the streams", strings.Join(scopes, " "), want)
+}
+
+func TestAStreamOutlivesItsLastUseByTheIdleTimeout(t *testing.T) {
+	inLab(t, func(_ *testing.T, l *lab) {
+		l.watch("n0")
+		l.watch("n1").Release()
+		l.watch("made-up").Release()
+		l.pass(briefly)
+		l.expectStreams("made-up n0 n1")
+		l.pass(time.Second)
+		l.expectStreams("n0 n1")
+		l.pass(l.config.Tuning.IdleTimeout - briefly - time.Second)
+		l.expectStreams("n0 n1")
+		l.pass(time.Second)
+		l.expectStreams("n0")
+	})
+}
+
+func TestNamespacesMergeIntoOneStreamOnceItCoversThem(t *testing.T) {
+	inLab(t, func(t *testing.T, l *lab) {
+		for i := range l.config.Tuning.MergeNamespaces - 1 {
+			l.watch(fmt.Sprint("n", i))
+		}
+		l.model.WriteElsewhere()
+		wide := l.watch("n9")
+		l.pass(time.Second)
+		l.expectStreams("* n0 n1 n2 n3")
+		l.pass(2 * time.Second)
+		l.expectStreams("*")
+		cachetest.Equal(t, "the stream of a namespace", l.watch("n0"), wide)
+	})
+}
+
+func TestNamespacesStayApartWhereTheProxyMayNotReadThemAll(t *testing.T) {
+	inLab(t, func(t *testing.T, l *lab) {
+		wideLists := 0
+		l.link.Set(cachetest.Faults{Answer: func(r cachetest.Request) *http.Response {
+			if r.Path != "/api/v1/pods" {
+				return nil
+			}
+			wideLists++
+			return cachetest.Response(http.StatusForbidden, "")
+		}})
+		for i := range 7 {
+			s := l.watch(fmt.Sprint("n", i))
+			cachetest.Equal(t, "live", s.View().Live(), true)
+		}
+		l.pass(10 * time.Second)
+		cachetest.Equal(t, "cluster-wide lists", wideLists, 1)
+		for _, s := range l.Streams() {
+			if report, shown := s.Report(); shown && report.LastError != nil {
+				t.Errorf("a refusal that nobody asked for is a fault: %v", report.LastError)
+			}
+		}
+	})
+}
+
+func TestAtTheLimitOfStreamsTheLongestIdleGoes(t *testing.T) {
+	inLab(t, func(t *testing.T, l *lab) {
+		l.config.Tuning.MergeNamespaces = 0
+		var held []*stream.Stream
+		for i := range maxStreams {
+			held = append(held, l.watch(fmt.Sprint("n", i)))
+		}
+		_, err := l.Hold(t.Context(), l.request("n9", ""))
+		cachetest.Equal[error](t, "one more", err, source.Miss(source.TooManyStreams))
+		for _, i := range []int{3, 2} {
+			held[i].Release()
+			l.pass(time.Second)
+		}
+		l.watch("n9")
+		l.pass(0)
+		l.expectStreams("n0 n1 n2 n4 n5 n6 n7 n9")
+	})
+}
+
+func TestOnlyWhatDiscoveryListsGetsAStream(t *testing.T) {
+	inLab(t, func(t *testing.T, l *lab) {
+		r := l.request("", "")
+		r.Resource = "unicorns"
+		_, err := l.Hold(t.Context(), r)
+		cachetest.Equal[error](t, "an unknown resource", err, source.Miss(source.UnknownResource))
+		for code, reason := range map[int]source.Reason{403: source.ProxyNotAllowed, 503: source.StreamDown} {
+			l.link.Set(cachetest.Faults{Answer: cachetest.Refuse(code)})
+			_, err = l.Hold(t.Context(), l.request("", ""))
+			cachetest.Equal[error](t, "a failure of discovery", err, source.Miss(reason))
+		}
+		l.expectStreams("")
+		l.link.Set(cachetest.Faults{})
+		l.watch("")
+		l.expectStreams("*")
+	})
+}
+
+func TestAResourceThatIsGoneIsDescribedAgain(t *testing.T) {
+	inLab(t, func(t *testing.T, l *lab) {
+		l.watch("")
+		l.link.Set(cachetest.Faults{Answer: cachetest.Refuse(http.StatusNotFound)})
+		l.link.Cut()
+		l.pass(l.config.Tuning.NotFoundTimeout + 5*time.Second)
+		l.expectStreams("")
+		_, err := l.Hold(t.Context(), l.request("", ""))
+		cachetest.Equal[error](t, "the next request", err, source.Miss(source.UnknownResource))
+	})
+}

@@ -1,0 +1,60 @@
+package stream
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/watchproxy/watchproxy/cache/internal/cachetest"
+	"github.com/watchproxy/watchproxy/cache/internal/store"
+	"github.com/watchproxy/watchproxy/internal/source"
+)
+
+var notCurrent error = source.Miss(source.NotCurrent)
+
+// awaitCurrent is a consistent read of everything. It returns how long it took, too.
+func (l *lab) awaitCurrent() (time.Duration, error) {
+	began := time.Now()
+	err := l.AwaitCurrent(l.t.Context(), l.View(), Read{Filter: &store.Filter{}, Arrived: began})
+	return time.Since(began), err
+}
+
+func (l *lab) makeLarge() { l.model.Put("x/large", strings.Repeat("x", smallBytes)) }
+
+func TestASmallConsistentReadOfAQuietResourceGoesToTheCluster(t *testing.T) {
+	inLab(t, "pods", func(t *testing.T, l *lab) {
+		l.start()
+		cachetest.Equal(t, "a current store", fmt.Sprint(l.awaitCurrent()), "0s <nil>")
+		l.model.WriteElsewhere()
+		took, err := l.awaitCurrent()
+		cachetest.Equal(t, "the answer", err, notCurrent)
+		cachetest.Equal(t, "the wait", took, 0)
+	})
+}
+
+func TestALargeConsistentReadDrawsABookmarkAndNoList(t *testing.T) {
+	inLab(t, "pods", func(t *testing.T, l *lab) {
+		l.makeLarge()
+		l.start()
+		l.model.WriteElsewhere()
+		cachetest.Equal(t, "the read", fmt.Sprint(l.awaitCurrent()), "1.02s <nil>")
+		pass(10 * time.Second)
+		l.expectLists(1)
+		cachetest.Equal(t, "watches", l.link.Count("watch"), 3)
+	})
+}
+
+func TestReadsStopWaitingForABookmarkThatNeverComes(t *testing.T) {
+	inLab(t, "events", func(t *testing.T, l *lab) {
+		l.makeLarge()
+		l.start()
+		l.model.WriteElsewhere()
+		for i, waits := range []bool{true, true, false, false, false, true} {
+			took, err := l.awaitCurrent()
+			cachetest.Equal(t, "the answer", err, notCurrent)
+			cachetest.Equal(t, fmt.Sprint("read ", i, " waited"), took >= catchUpLimit, waits)
+			pass(firstMissPause * 3 / 10)
+		}
+	})
+}

@@ -1,0 +1,75 @@
+package stream
+
+import (
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/watchproxy/watchproxy/cache/internal/cachetest"
+	"github.com/watchproxy/watchproxy/cache/internal/store"
+)
+
+func (l *lab) startInWorkspace() {
+	l.setup.Client.URL = "https://kcp.example/clusters/root%3Ateam"
+	l.start()
+}
+
+func TestAWorkspaceThatIsMadeAgainIsFollowed(t *testing.T) {
+	for name, notice := range map[string]func(*lab){
+		"at a bookmark": func(l *lab) { l.model.Bookmark() },
+		"at a consistent read": func(l *lab) {
+			if _, err := l.awaitCurrent(); err == nil {
+				l.t.Error("the empty store was taken for current")
+			}
+		},
+		"at a bookmark that could not be checked": func(l *lab) {
+			l.link.Set(cachetest.Faults{Answer: cachetest.Refuse(http.StatusBadGateway, "probe")})
+			l.model.Bookmark()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inLab(t, "pods", func(_ *testing.T, l *lab) {
+				l.startInWorkspace()
+				l.model.Recreate()
+				l.expectEvents("DELETED x/a 12")
+				l.model.Put("x/new", "red")
+				notice(l)
+				pass(time.Second)
+				l.model.Put("x/later", "red")
+				l.expectEvents("ADDED x/new 14, ADDED x/later 15")
+			})
+		})
+	}
+}
+
+func TestAnEmptyWorkspaceTakesBookmarksWithoutListingAgain(t *testing.T) {
+	inLab(t, "pods", func(t *testing.T, l *lab) {
+		l.model.Remove("x/a")
+		l.startInWorkspace()
+		l.model.WriteElsewhere()
+		l.model.Bookmark()
+		pass(time.Second)
+		cachetest.Equal(t, "the head", l.Stats().Head, l.model.Version())
+		l.expectLists(1)
+	})
+}
+
+func TestTheEmptyListOfAStartingKCPDeletesNothing(t *testing.T) {
+	inLab(t, "pods", func(t *testing.T, l *lab) {
+		l.startInWorkspace()
+		l.model.WriteElsewhere()
+		l.model.Expire(0)
+		l.fail(cachetest.Faults{Starting: true})
+		pass(10 * time.Second)
+		if version, err := l.CurrentVersion(t.Context(), l.View().Store); err == nil {
+			t.Errorf("version %d was believed", version)
+		}
+		if state, err := l.Fetch(t.Context(), "", &store.Filter{}); err == nil {
+			t.Errorf("a new watcher would begin with %d objects", len(state.Objects))
+		}
+		l.heal()
+		l.model.Put("x/a", "blue")
+		pass(10 * time.Second)
+		l.expectEvents("MODIFIED x/a 13")
+	})
+}

@@ -77,7 +77,7 @@ demo: ## Show watchers riding out a restart of a throwaway control plane
 	@go -C test build -o ../bin/demo ./demo
 	@exec bin/demo $(ARGS)
 
-bench: ## Measure against kube-apiserver and kubectl proxy (10 minutes at most)
+bench: ## Measure against kube-apiserver and kubectl proxy (20 minutes at most)
 	@go -C test build -race=false -o ../bin/bench ./bench
 	@exec bin/bench $(ARGS)
 

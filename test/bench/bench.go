@@ -28,8 +28,9 @@ type bench struct {
 	profiles map[string]int
 }
 
-func newBench(t bed.T, o options) *bench {
-	b := &bench{options: o, t: t, cluster: bed.StartCluster(t), datasets: map[int]dataset{}, profiles: map[string]int{}}
+func newBench(t bed.T, o options, serverFlags ...string) *bench {
+	b := &bench{options: o, t: t, datasets: map[int]dataset{}, profiles: map[string]int{}}
+	b.cluster = bed.StartCluster(t, serverFlags...)
 	b.admin = b.cluster.Client(bed.Admin)
 	b.consumer = b.cluster.NewUser()
 	b.admin.Grant(b.consumer, "", bed.Read("*.*"))

@@ -35,6 +35,11 @@ var rows = []row{
 	{"get", (*bench).forwardedGet},
 	{"reviews", (*bench).accessReviews},
 	{"fleet", (*bench).fleet},
+	{"agents", (*bench).fewAgents},
+	{"agents2000", (*bench).manyAgents},
+	{"controlplane", (*bench).controlPlane},
+	{"selections", (*bench).smallSelections},
+	{"restarts", (*bench).restarts},
 	{"held", (*bench).heldWatchers},
 	{"list", (*bench).lists},
 	{"recent", (*bench).recentLists},
@@ -78,7 +83,7 @@ func parseFlags() (o options, err error) {
 	}
 	picked := flag.String("rows", strings.Join(names, ","), "the rows to run")
 	flag.Float64Var(&o.scale, "scale", 1, "multiplies the numbers of objects, watchers and users; below 1 it also shortens each measurement")
-	flag.DurationVar(&o.limit, "limit", 10*time.Minute, "stop measuring after this long, and print what there is")
+	flag.DurationVar(&o.limit, "limit", 20*time.Minute, "stop measuring after this long, and print what there is")
 	flag.StringVar(&o.chart, "svg", "", "write a chart to this `file`")
 	flag.StringVar(&o.profileDir, "cpuprofile-dir", "", "write the proxy's profile of each measurement to this `directory`; profiling costs it a little CPU")
 	flag.Parse()

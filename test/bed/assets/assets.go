@@ -118,6 +118,8 @@ func (r release) install(ctx context.Context, dir string) (string, error) {
 	case r.tool == Etcd:
 		// The distributions' etcd predates the progress requests that streaming lists need.
 		_, err = runIn(ctx, toolsModule, []string{"CGO_ENABLED=0"}, "go", "build", "-race=false", "-trimpath", "-o", filepath.Join(bin, "etcd"), etcdModule)
+	case r.tool == APIServer && isUnpackaged(r.version):
+		err = buildAPIServer(ctx, r.version, dir)
 	case r.tool == KCP:
 		err = buildKCP(ctx, r.version, dir)
 	case noMamba == nil:

@@ -40,8 +40,10 @@ func publish(path string, content []byte, mode fs.FileMode, move func(from, to s
 		return nil
 	}
 	// The draft's random name would only confuse, and make each failure look new.
-	if cause := errors.Unwrap(err); cause != nil {
-		err = cause
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err
+	} else if linkErr, ok := errors.AsType[*os.LinkError](err); ok {
+		err = linkErr.Err
 	}
 	return fmt.Errorf("write %s: %w", path, err)
 }

@@ -26,6 +26,8 @@ tls:
     enabled: false
     # name, kind and group of an issuer. Without one, the chart makes a CA that lasts ten years.
     issuerRef: {}
+    # Put the Service's names in the certificate. Turn this off for a public issuer, such as ACME, which can't sign them.
+    serviceNames: true
     # Names besides the Service's.
     dnsNames: []
 
@@ -78,12 +80,15 @@ rbac:
         - discovery.k8s.io
         - events.k8s.io
         - flowcontrol.apiserver.k8s.io
+        - internal.apiserver.k8s.io
+        - lifecycle.k8s.io
         - networking.k8s.io
         - node.k8s.io
         - policy
         - resource.k8s.io
         - scheduling.k8s.io
         - storage.k8s.io
+        - storagemigration.k8s.io
       resources: ["*"]
   # Added to rules, for your custom resources.
   extraRules: []
@@ -137,6 +142,14 @@ serviceMonitor:
   interval: 30s
   labels: {}
 
+# More flags for serve. Prefer config, which doctor in the pod reads too.
+extraArgs: []
+# These go into the pod as they are, for example to bring in an exec plugin or a CA.
+extraVolumes: []
+extraVolumeMounts: []
+initContainers: []
+extraContainers: []
+hostAliases: []
 env: []
 podLabels: {}
 podAnnotations: {}

@@ -90,12 +90,15 @@ rules:
     - discovery.k8s.io
     - events.k8s.io
     - flowcontrol.apiserver.k8s.io
+    - internal.apiserver.k8s.io
+    - lifecycle.k8s.io
     - networking.k8s.io
     - node.k8s.io
     - policy
     - resource.k8s.io
     - scheduling.k8s.io
     - storage.k8s.io
+    - storagemigration.k8s.io
     resources:
     - '*'
     verbs:

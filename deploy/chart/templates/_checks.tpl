@@ -11,6 +11,14 @@
 {{- if and $v.tls.secretName $v.tls.certManager.enabled -}}
   {{- fail "tls.secretName and tls.certManager.enabled exclude each other: set one" -}}
 {{- end -}}
+{{- if and $v.tls.certManager.enabled (not (dig "serviceNames" true $v.tls.certManager)) (not $v.tls.certManager.dnsNames) -}}
+  {{- fail "the certificate would have no name: set tls.certManager.dnsNames" -}}
+{{- end -}}
+{{- range $v.extraVolumes -}}
+  {{- if regexMatch "^(home|config|tls|tokens|cluster-[0-9]+)$" .name -}}
+    {{- fail (printf "extraVolumes: the chart has a volume named %s: choose another name" .name) -}}
+  {{- end -}}
+{{- end -}}
 {{- if not (or $v.inCluster $v.kubeconfigSecrets) -}}
   {{- fail "there is no cluster to serve: set inCluster or kubeconfigSecrets" -}}
 {{- end -}}

@@ -1,6 +1,14 @@
-{{/* Short enough for the longest suffix, "-metrics", in a Service's name. */}}
+{{/*
+A Service's name, with room for the longest suffix, "-metrics". Unlike a release's name, it has no dot
+and begins with a letter. A hash keeps releases such as a.b and a-b apart.
+*/}}
 {{- define "watchproxy.name" -}}
-{{- ternary .Release.Name (print .Release.Name "-watchproxy") (contains "watchproxy" .Release.Name) | trunc 55 | trimSuffix "-" -}}
+{{- $release := .Release.Name -}}
+{{- if regexMatch "^[a-z][-a-z0-9]*$" $release -}}
+{{- ternary $release (print $release "-watchproxy") (contains "watchproxy" $release) | trunc 55 | trimSuffix "-" -}}
+{{- else -}}
+{{- printf "watchproxy-%s-%s" (replace "." "-" $release | trunc 35) (sha256sum $release | trunc 8) -}}
+{{- end -}}
 {{- end }}
 
 {{- define "watchproxy.labels" -}}

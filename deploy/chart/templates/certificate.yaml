@@ -5,9 +5,13 @@ kind: Certificate
 {{ include "watchproxy.metadata" (list . "") }}
 spec:
   secretName: {{ include "watchproxy.tlsSecret" . }}
+  {{- $dnsNames := .Values.tls.certManager.dnsNames }}
+  {{- if (dig "serviceNames" true .Values.tls.certManager) }}
+  {{- $dnsNames = concat (include "watchproxy.serviceNames" . | fromYamlArray) $dnsNames }}
   commonName: {{ $name }}
+  {{- end }}
   dnsNames:
-    {{- concat (include "watchproxy.serviceNames" . | fromYamlArray) .Values.tls.certManager.dnsNames | toYaml | nindent 4 }}
+    {{- toYaml $dnsNames | nindent 4 }}
   usages: [digital signature, server auth]
   privateKey: {algorithm: ECDSA, rotationPolicy: Always}
   issuerRef:

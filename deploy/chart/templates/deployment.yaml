@@ -41,7 +41,7 @@ spec:
         - name: {{ quote . }}
         {{- end }}
       {{- end }}
-      {{- range $field := list "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- range $field := list "priorityClassName" "nodeSelector" "tolerations" "affinity" "hostAliases" "initContainers" }}
       {{- with get $.Values $field }}
       {{- dict $field . | toYaml | nindent 6 }}
       {{- end }}
@@ -59,7 +59,7 @@ spec:
           image: {{ print .repository (ternary (print ":" .tag) (print "@" .digest) (empty .digest)) | quote }}
           imagePullPolicy: {{ .pullPolicy }}
           {{- end }}
-          args: [serve, --config=/etc/watchproxy/config/config.yaml]
+          args: [serve, --config=/etc/watchproxy/config/config.yaml{{ range .Values.extraArgs }}, {{ toJson . }}{{ end }}]
           env:
             - name: GOMEMLIMIT
               value: {{ include "watchproxy.goMemoryLimit" . | quote }}
@@ -99,6 +99,12 @@ spec:
             {{- range $i, $name := $clusters }}
             - {name: cluster-{{ $i }}, mountPath: /etc/watchproxy/clusters/{{ $name }}, readOnly: true}
             {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+        {{- with .Values.extraContainers }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
       volumes:
         - name: home
           emptyDir: {sizeLimit: 16Mi}
@@ -115,4 +121,7 @@ spec:
         {{- range $i, $name := $clusters }}
         - name: cluster-{{ $i }}
           secret: {secretName: {{ get $.Values.kubeconfigSecrets $name | quote }}}
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -56,6 +56,7 @@ func New(spec Spec, options Options) (*Cluster, error) {
 		execTimeout:    options.ExecTimeout,
 		reloadInterval: options.ReloadInterval,
 		fileFault:      diagnosis.NewLatch(options.Log),
+		unsavedTokens:  diagnosis.NewLatch(options.Log),
 		created:        time.Now(),
 	}
 	c.asProxy = &asProxyTransport{endpoint: &c.endpoint, credentials: c.credentials, userAgent: options.UserAgent}

@@ -20,6 +20,8 @@ type credentials struct {
 	reloadInterval time.Duration
 	// fileFault holds while a file is unusable and its last good content stands in.
 	fileFault *diagnosis.Latch
+	// unsavedTokens holds while refreshed tokens are in memory alone.
+	unsavedTokens *diagnosis.Latch
 
 	// mu orders changes of the link; requests only load it.
 	mu   sync.Mutex
@@ -41,21 +43,30 @@ func (c *credentials) setProfile(p *profile) error {
 	if err != nil {
 		return err
 	}
-	if old != nil && reflect.DeepEqual(p.exec, old.profile.exec) {
+	if old != nil && reflect.DeepEqual(p.exec, old.profile.exec) && reflect.DeepEqual(p.oidc, old.profile.oidc) {
 		c.installLocked(p, old.plugin, m)
 	} else {
-		c.installLocked(p, c.newPlugin(p.exec), m)
+		c.installLocked(p, c.newPlugin(p), m)
 	}
 	c.fileFault.Heal()
 	return nil
 }
 
-func (c *credentials) newPlugin(spec *execSpec) *plugin {
-	if spec == nil {
+// newPlugin returns nil for a profile whose credential is written down.
+func (c *credentials) newPlugin(p *profile) *plugin {
+	var source issuer
+	switch {
+	case p.exec != nil:
+		source = p.exec
+	case p.oidc != nil:
+		source = &oidcLogin{
+			persister: p.oidc.persister, config: p.oidc.config, unsaved: c.unsavedTokens, clusterName: c.clusterName,
+		}
+	default:
 		return nil
 	}
 	d := c.dialer
-	return &plugin{spec: spec, endpoint: d.endpoint, life: d.life, timeout: c.execTimeout, expires: time.Now()}
+	return &plugin{issuer: source, endpoint: d.endpoint, life: d.life, timeout: c.execTimeout, expires: time.Now()}
 }
 
 func (c *credentials) installLocked(p *profile, plugin *plugin, m material) *link {
@@ -104,6 +115,9 @@ func (c *credentials) login(ctx context.Context, l *link) (*link, error) {
 			return nil, err
 		}
 		issued.ca = l.material.ca
+		if l.profile.cert.isSet() {
+			issued.cert, issued.key = l.material.cert, l.material.key
+		}
 		if issued == l.material {
 			break
 		}

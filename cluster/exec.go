@@ -31,6 +31,7 @@ const maxPluginOutput = 1 << 20
 type execSpec struct {
 	command, apiVersion, installHint string
 	args, env                        []string
+	needsTerminal                    bool
 	// cluster is set for a plugin that asked for it.
 	cluster *rest.Config
 }
@@ -43,14 +44,12 @@ func execSpecOf(config *rest.Config) (*execSpec, error) {
 		return nil, fmt.Errorf("exec plugin %q has apiVersion %q: use %s",
 			provider.Command, provider.APIVersion, version)
 	}
-	if provider.InteractiveMode == clientcmdapi.AlwaysExecInteractiveMode {
-		return nil, fmt.Errorf("exec plugin %q has interactiveMode Always, and a proxy can't prompt", provider.Command)
-	}
 	spec := &execSpec{
-		command:     provider.Command,
-		apiVersion:  provider.APIVersion,
-		installHint: provider.InstallHint,
-		args:        slices.Clone(provider.Args),
+		command:       provider.Command,
+		apiVersion:    provider.APIVersion,
+		installHint:   provider.InstallHint,
+		args:          slices.Clone(provider.Args),
+		needsTerminal: provider.InteractiveMode == clientcmdapi.AlwaysExecInteractiveMode,
 	}
 	for _, variable := range provider.Env {
 		spec.env = append(spec.env, variable.Name+"="+variable.Value)
@@ -64,10 +63,15 @@ func execSpecOf(config *rest.Config) (*execSpec, error) {
 }
 
 // run returns a credential and its expiry. Nothing that the plugin prints gets into an error or a log.
-func (s *execSpec) run(ctx context.Context, server endpoint, limit time.Duration) (material, *metav1.Time, error) {
+func (s *execSpec) run(ctx context.Context, server endpoint, limit time.Duration) (material, time.Time, error) {
+	if s.needsTerminal {
+		prompts := s.problem("has interactiveMode Always, and a proxy can't prompt")
+		prompts.Cure = "Set interactiveMode to IfAvailable, and log in by hand first."
+		return material{}, time.Time{}, prompts
+	}
 	info, err := s.info(server)
 	if err != nil {
-		return material{}, nil, s.problem("can't be told of its cluster: " + err.Error())
+		return material{}, time.Time{}, s.problem("can't be told of its cluster: " + err.Error())
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
@@ -80,19 +84,19 @@ func (s *execSpec) run(ctx context.Context, server endpoint, limit time.Duration
 	err = cmd.Run()
 	switch {
 	case stdout.overflowed:
-		return material{}, nil, s.problem("printed more than 1 MiB")
+		return material{}, time.Time{}, s.problem("printed more than 1 MiB")
 	case err == nil, errors.Is(err, exec.ErrWaitDelay):
 		return s.decode(stdout.data.Bytes())
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
 		killed := fmt.Sprintf("did not finish within --exec-timeout (%s) and was killed", limit)
-		return material{}, nil, s.problem(killed)
+		return material{}, time.Time{}, s.problem(killed)
 	case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist):
 		missing := s.problem("is not installed")
 		cure := "Install it where watchproxy runs, or use a token. " + s.installHint
 		missing.Cure = strings.Join(strings.Fields(cure), " ")
-		return material{}, nil, missing
+		return material{}, time.Time{}, missing
 	default:
-		return material{}, nil, s.problem("failed: " + err.Error())
+		return material{}, time.Time{}, s.problem("failed: " + err.Error())
 	}
 }
 
@@ -115,21 +119,24 @@ func (s *execSpec) info(server endpoint) ([]byte, error) {
 	return json.Marshal(request)
 }
 
-func (s *execSpec) decode(output []byte) (material, *metav1.Time, error) {
+func (s *execSpec) decode(output []byte) (material, time.Time, error) {
 	var answer authv1.ExecCredential
 	parsed := json.Unmarshal(output, &answer) == nil || yaml.Unmarshal(output, &answer) == nil
 	if !parsed || answer.Status == nil || answer.APIVersion != s.apiVersion {
-		return material{}, nil, s.problem("did not print an ExecCredential of " + s.apiVersion)
+		return material{}, time.Time{}, s.problem("did not print an ExecCredential of " + s.apiVersion)
 	}
 	issued := answer.Status
 	m := material{token: issued.Token, cert: issued.ClientCertificateData, key: issued.ClientKeyData}
 	if m == (material{}) || !httpguts.ValidHeaderFieldValue(m.token) {
-		return material{}, nil, s.problem("printed no usable token or certificate")
+		return material{}, time.Time{}, s.problem("printed no usable token or certificate")
 	}
 	if _, err := tls.X509KeyPair([]byte(m.cert), []byte(m.key)); err != nil && m.cert+m.key != "" {
-		return material{}, nil, s.problem("printed a certificate and a key that are not a pair")
+		return material{}, time.Time{}, s.problem("printed a certificate and a key that are not a pair")
 	}
-	return m, issued.ExpirationTimestamp, nil
+	if issued.ExpirationTimestamp == nil {
+		return m, time.Time{}, nil
+	}
+	return m, issued.ExpirationTimestamp.Time, nil
 }
 
 func (s *execSpec) problem(what string) *diagnosis.Problem {

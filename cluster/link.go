@@ -78,6 +78,8 @@ func (l *link) identity() string {
 	switch {
 	case p.exec != nil:
 		words = fmt.Sprintf("the proxy's credential from exec plugin %q", p.exec.command)
+	case p.oidc != nil:
+		words = fmt.Sprintf("the proxy's OIDC token for client %q", p.oidc.config["client-id"])
 	case l.leaf != nil:
 		words = fmt.Sprintf("the proxy's client certificate for %q", l.leaf.Subject.CommonName)
 		// The API server answers an expired certificate with a bare 401.

@@ -4,11 +4,14 @@ import (
 	"os"
 )
 
-// value is given in the kubeconfig itself or in a file, which may change.
+// value is given in the kubeconfig itself or in a file, which may change. If it has both, the file wins.
 type value struct{ inline, file string }
 
 // material is a CA and credentials, as read or issued at one time. Every part of it has been found usable.
-type material struct{ ca, cert, key, token string }
+type material struct {
+	ca, cert, key, token string
+	tokenIsFromFile      bool
+}
 
 func dataOrFile(data []byte, file string) value {
 	if len(data) > 0 {

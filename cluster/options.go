@@ -17,7 +17,7 @@ const (
 // Options tunes a Cluster. The zero Options means the defaults. None of these limits can be turned
 // off, so a single zero duration means its default too.
 type Options struct {
-	// ExecTimeout is how long an exec plugin may run.
+	// ExecTimeout is how long an exec plugin may run, and an OIDC token may take to refresh.
 	ExecTimeout time.Duration
 	// DeadConnectionTimeout is how soon a connection that has stopped answering is given up.
 	DeadConnectionTimeout time.Duration

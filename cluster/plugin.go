@@ -5,6 +5,8 @@ import (
 	"errors"
 	"sync"
 	"time"
+
+	"github.com/watchproxy/watchproxy/internal/diagnosis"
 )
 
 const (
@@ -14,9 +16,17 @@ const (
 	expiryMargin = 10 * time.Second
 )
 
-// plugin shares one run of an exec plugin among all the requests that need it.
+// issuer is an exec plugin or an auth-provider.
+type issuer interface {
+	// run returns a credential and its expiry, which is zero if it has none. It takes no longer than limit.
+	run(ctx context.Context, server endpoint, limit time.Duration) (material, time.Time, error)
+	// problem words a failure of the issuer.
+	problem(what string) *diagnosis.Problem
+}
+
+// plugin shares one run of an issuer among all the requests that need it.
 type plugin struct {
-	spec     *execSpec
+	issuer   issuer
 	endpoint *endpoint
 	life     *lifetime
 	timeout  time.Duration
@@ -58,7 +68,7 @@ func (p *plugin) await(ctx context.Context, running <-chan struct{}) error {
 			return ctx.Err()
 		}
 		// The caller's patience has run out, and a plain time-out would blame the network.
-		return p.spec.problem("has not finished")
+		return p.issuer.problem("has not finished")
 	}
 }
 
@@ -72,7 +82,7 @@ func (p *plugin) startLocked() {
 }
 
 func (p *plugin) run(ctx context.Context) {
-	issued, expiry, err := p.spec.run(ctx, *p.endpoint, p.timeout)
+	issued, expiry, err := p.issuer.run(ctx, *p.endpoint, p.timeout)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.issued, p.err, p.finished, p.expires = issued, err, time.Now(), time.Time{}
@@ -89,7 +99,7 @@ func (p *plugin) run(ctx context.Context) {
 func (p *plugin) reject(used material) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if used.token == p.issued.token && used.cert == p.issued.cert {
+	if used.token == p.issued.token && (p.issued.cert == "" || used.cert == p.issued.cert) {
 		p.expires = p.finished
 	}
 }

@@ -25,6 +25,7 @@ type profile struct {
 	ca, cert, key, token value
 	basic                string // an Authorization header
 	exec                 *execSpec
+	oidc                 *oidcSpec
 	impersonation        http.Header
 	wrap                 transport.WrapperFunc
 	userAgent, userName  string
@@ -36,13 +37,10 @@ func profileOf(config *rest.Config, userinfo *url.Userinfo) (*profile, error) {
 		ca:            dataOrFile(config.CAData, config.CAFile),
 		cert:          dataOrFile(config.CertData, config.CertFile),
 		key:           dataOrFile(config.KeyData, config.KeyFile),
-		token:         value{inline: config.BearerToken},
+		token:         value{inline: config.BearerToken, file: config.BearerTokenFile},
 		impersonation: impersonationOf(config.Impersonate),
 		wrap:          config.WrapTransport,
 		userAgent:     config.UserAgent,
-	}
-	if config.BearerTokenFile != "" {
-		p.token = value{file: config.BearerTokenFile}
 	}
 	if config.Username != "" {
 		userinfo = url.UserPassword(config.Username, config.Password)
@@ -54,16 +52,13 @@ func profileOf(config *rest.Config, userinfo *url.Userinfo) (*profile, error) {
 	if p.insecure && p.ca.isSet() {
 		return nil, errors.New("it has both a certificate authority and insecure-skip-tls-verify")
 	}
-	// As in kubectl, a credential that is written down wins over a plugin.
-	if p.token.isSet() || p.cert.isSet() || p.basic != "" {
-		return p, nil
-	}
-	if config.AuthProvider != nil {
-		return nil, fmt.Errorf("auth-provider %q is not supported: use an exec plugin or a token",
-			config.AuthProvider.Name)
-	}
 	var err error
-	if config.ExecProvider != nil {
+	switch {
+	case p.token.isSet() || p.basic != "":
+		// As in kubectl, a credential that is written down wins over a plugin.
+	case config.AuthProvider != nil:
+		p.oidc, err = oidcSpecOf(config)
+	case config.ExecProvider != nil && !p.cert.isSet():
 		p.exec, err = execSpecOf(config)
 	}
 	return p, err
@@ -127,6 +122,11 @@ func (p *profile) readPair(m *material) error {
 
 func (p *profile) readToken(m *material) error {
 	token, err := p.token.read()
+	filed := p.token.file != "" && err == nil && strings.TrimSpace(token) != ""
+	// As in kubectl, a token beside the file stands in for it, until the file has given one.
+	if !filed && !m.tokenIsFromFile && p.token.inline != "" {
+		token, err = p.token.inline, nil
+	}
 	if err != nil || !p.token.isSet() {
 		return err
 	}
@@ -134,6 +134,6 @@ func (p *profile) readToken(m *material) error {
 	if token == "" || !httpguts.ValidHeaderFieldValue(token) {
 		return fmt.Errorf("%s is not one line of text", p.token.describe("token"))
 	}
-	m.token = token
+	m.token, m.tokenIsFromFile = token, filed
 	return nil
 }

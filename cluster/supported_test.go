@@ -23,7 +23,7 @@ type fieldCase struct {
 	want string
 }
 
-// ignoredFields tune a typed client or a refused auth provider, and bear on neither trust nor routing.
+// ignoredFields tune a typed client or store refreshed tokens, and bear on neither trust nor routing.
 var ignoredFields = strings.Fields(`APIPath AcceptContentTypes ContentType GroupVersion NegotiatedSerializer
 	AuthConfigPersister DisableCompression QPS Burst RateLimiter WarningHandler WarningHandlerWithContext Timeout`)
 

@@ -79,7 +79,7 @@ func TestBadSourcesGiveOneLineThatNamesThemAndNoSecret(t *testing.T) {
 		good + "    as: [s3cret]":      "wrong type",
 		good + "- name: a\n  user: {token: s3cret}":                                     `duplicate name "a"`,
 		good + "    client-key-data: s3cret!":                                           "base64",
-		good + "    tokenFile: gone":                                                    "gone: no such file",
+		strings.Replace(good, "token: s3cret", "tokenFile: gone", 1):                    "gone: no such file",
 		strings.Replace(good, "current-context: a", "current-context: b", 1):            `no context "b"`,
 		strings.Replace(good, "current-context: a", "", 1):                              "no current-context",
 		strings.Replace(good, "user: a", "user: b", 1):                                  `user "b" is not defined`,
@@ -148,12 +148,13 @@ func TestAnEmptyBrokenOrMissingFileKeepsItsLastGoodState(t *testing.T) {
 }
 
 func TestAnEntryThatBreaksKeepsItsStateUnlessItsServerMoved(t *testing.T) {
+	filed := strings.NewReplacer("token: s3cret", "tokenFile: token")
 	path := write(t, t.TempDir()+"/config", kubeconfig("a=a.test"))
 	loader := watch(KubeconfigOptions{Kubeconfig: path})
 	expect(t, load(loader), "a=a.test")
-	write(t, path, kubeconfig("a=a.test")+"    tokenFile: token\n")
+	write(t, path, filed.Replace(kubeconfig("a=a.test")))
 	expect(t, load(loader), "a=a.test !")
-	write(t, path, kubeconfig("a=moved.test")+"    tokenFile: token\n")
+	write(t, path, filed.Replace(kubeconfig("a=moved.test")))
 	expect(t, load(loader), "a=broken")
 	write(t, filepath.Dir(path)+"/token", "s3cret")
 	expect(t, load(loader), "a=moved.test")

@@ -39,6 +39,9 @@ type Entry struct {
 	// User is the context's user, with absolute paths, and UserName is its name in the kubeconfig.
 	User     clientcmdapi.AuthInfo
 	UserName string
+	// Cluster and Context are the kubeconfig's own entries. They must never be changed.
+	Cluster clientcmdapi.Cluster
+	Context clientcmdapi.Context
 	// Current marks the context that the kubeconfig had as its current one when it was first read.
 	Current bool
 }

@@ -29,6 +29,8 @@ type Entry struct {
 	Namespace string
 	User      clientcmdapi.AuthInfo
 	UserName  string
+	Cluster   clientcmdapi.Cluster
+	Context   clientcmdapi.Context
 	Current   bool
 }
 
@@ -60,6 +62,10 @@ func (k kubeContext) server() string {
 
 func (k kubeContext) entry(name, origin string) Entry {
 	e := Entry{Name: name, Origin: origin, Namespace: k.context.Namespace, UserName: k.context.AuthInfo}
+	e.Context = *k.context
+	if k.cluster != nil {
+		e.Cluster = *k.cluster
+	}
 	if k.user != nil {
 		e.User = *k.user.DeepCopy() // clientcmd writes to it, and contexts may share it
 	}

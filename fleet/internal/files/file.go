@@ -9,6 +9,7 @@ import (
 	"os"
 	"regexp"
 	"strings"
+	"sync"
 
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -28,6 +29,8 @@ type file struct {
 	err  error
 	// config is nil until the file has been good. It is replaced, and never changed.
 	config *clientcmdapi.Config
+	// refreshing is held while a cluster refreshes tokens that the file stores.
+	refreshing sync.Mutex
 }
 
 // refresh reads the file, and parses it only if it has changed and is not still changing.

@@ -48,7 +48,12 @@ func (p *pass) entry(name, origin string, from kubeContext) Entry {
 	if known && last.from == from {
 		return p.keep(last.Entry, from)
 	}
-	return p.keep(from.entry(name, origin), from)
+	e := from.entry(name, origin)
+	if e.Config != nil && e.Config.AuthProvider != nil {
+		f := p.file(from.user.LocationOfOrigin)
+		e.Config.AuthConfigPersister = storedLogin{Mutex: &f.refreshing, path: f.path, user: e.UserName}
+	}
+	return p.keep(e, from)
 }
 
 // podEntry is entry for the pod's service account.

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
@@ -77,8 +78,12 @@ func (r *rendering) targets(entries []fleet.Entry) ([]Target, error) {
 	}
 	var targets []Target
 	for _, entry := range entries {
-		target := Target{Name: entry.Name, Namespace: entry.Namespace}
-		target.Endpoint = clientcmdapi.Cluster{Server: ClusterURL(r.Server, entry.Name), CertificateAuthorityData: ca}
+		target := Target{Name: entry.Name, Namespace: entry.Namespace, ContextExtensions: entry.Context.Extensions}
+		// The cluster's other fields describe the way to it, which the proxy now goes in the consumer's place.
+		target.Endpoint = clientcmdapi.Cluster{
+			Server: ClusterURL(r.Server, entry.Name), CertificateAuthorityData: ca,
+			DisableCompression: entry.Cluster.DisableCompression, Extensions: entry.Cluster.Extensions,
+		}
 		if r.Format == FormatKubeconfig {
 			target.Namespace = cmp.Or(r.Namespace, entry.Namespace)
 		}
@@ -90,6 +95,7 @@ func (r *rendering) targets(entries []fleet.Entry) ([]Target, error) {
 		if err != nil {
 			return nil, err
 		}
+		r.noteChanges(target)
 		if Leads(entry, r.options.DefaultCluster) {
 			targets = slices.Insert(targets, 0, target)
 		} else {
@@ -101,6 +107,17 @@ func (r *rendering) targets(entries []fleet.Entry) ([]Target, error) {
 		r.note("default-cluster %q is none of these contexts, so the current one is %q.", lead, targets[0].Name)
 	}
 	return targets, nil
+}
+
+// noteChanges names the fields of a context that mean less through the proxy, or in this format.
+func (r *rendering) noteChanges(t Target) {
+	if t.User.Exec != nil && t.User.Exec.ProvideClusterInfo {
+		r.note("By provideClusterInfo, the plugin of context %q is now told the proxy's URL and CA.", t.Name)
+	}
+	unused := unusedByArgoCD(t)
+	if r.Format == FormatArgoCD && len(unused) > 0 {
+		r.note("The Secret for %q leaves out what Argo CD does not use: %s.", t.Name, strings.Join(unused, ", "))
+	}
 }
 
 func (r *rendering) ca() ([]byte, error) {
@@ -167,11 +184,7 @@ func (r *rendering) keep(entry fleet.Entry) (clientcmdapi.AuthInfo, error) {
 	case user.Token+user.TokenFile+user.Username == "" && user.Exec == nil && user.AuthProvider == nil:
 		r.note("Context %q has no credential; add the consumer's own, or use --as USER.", entry.Name)
 	case user.TokenFile != "" && r.Format != FormatKubeconfig:
-		r.note(
-			"The Secret for %q holds a copy of %s, and won't follow when that file changes.",
-			entry.Name,
-			user.TokenFile,
-		)
+		r.note("The Secret for %q holds today's token, and won't follow when %s changes.", entry.Name, user.TokenFile)
 	default:
 		r.note("Context %q keeps the credential of its user %q.", entry.Name, entry.UserName)
 	}

@@ -6,11 +6,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"regexp"
+	"slices"
 	"strings"
 
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/yaml"
 )
 
@@ -28,39 +28,74 @@ type secret struct {
 
 // argoConfig is the "config" key of an Argo CD cluster Secret.
 type argoConfig struct {
-	Username        string    `json:"username,omitempty"`
-	Password        string    `json:"password,omitempty"`
-	BearerToken     string    `json:"bearerToken,omitempty"`
-	Exec            *argoExec `json:"execProviderConfig,omitempty"`
-	TLSClientConfig struct {
+	Username           string    `json:"username,omitempty"`
+	Password           string    `json:"password,omitempty"`
+	BearerToken        string    `json:"bearerToken,omitempty"`
+	Exec               *argoExec `json:"execProviderConfig,omitempty"`
+	DisableCompression bool      `json:"disableCompression,omitempty"`
+	TLSClientConfig    struct {
 		Insecure bool   `json:"insecure"`
 		CAData   []byte `json:"caData,omitempty"`
 	} `json:"tlsClientConfig"`
 }
 
 type argoExec struct {
-	Command    string            `json:"command"`
-	Args       []string          `json:"args,omitempty"`
-	Env        map[string]string `json:"env,omitempty"`
-	APIVersion string            `json:"apiVersion"`
+	Command            string            `json:"command"`
+	Args               []string          `json:"args,omitempty"`
+	Env                map[string]string `json:"env,omitempty"`
+	APIVersion         string            `json:"apiVersion"`
+	InstallHint        string            `json:"installHint,omitempty"`
+	ProvideClusterInfo bool              `json:"provideClusterInfo,omitempty"`
+	Config             runtime.Object    `json:"config,omitempty"`
+}
+
+// execExtension names the extension of a cluster that an exec plugin is given.
+const execExtension = "client.authentication.k8s.io/exec"
+
+func argoExecOf(t Target) *argoExec {
+	plugin := t.User.Exec
+	if plugin == nil {
+		return nil
+	}
+	exec := &argoExec{
+		Command: plugin.Command, Args: plugin.Args, Env: map[string]string{}, APIVersion: plugin.APIVersion,
+		InstallHint: plugin.InstallHint, ProvideClusterInfo: plugin.ProvideClusterInfo,
+		Config: t.Endpoint.Extensions[execExtension],
+	}
+	for _, variable := range plugin.Env {
+		exec.Env[variable.Name] = variable.Value
+	}
+	return exec
+}
+
+// unusedByArgoCD names what a target has that an Argo CD Secret has no place for, and Argo CD no use.
+func unusedByArgoCD(t Target) []string {
+	var fields []string
+	if t.Namespace != "" {
+		fields = append(fields, fmt.Sprintf("the default namespace %q", t.Namespace))
+	}
+	for owner, extensions := range map[string]map[string]runtime.Object{
+		"cluster": t.Endpoint.Extensions, "user": t.User.Extensions, "context": t.ContextExtensions,
+	} {
+		for name := range extensions {
+			if name != execExtension {
+				fields = append(fields, fmt.Sprintf("the %s's extension %q", owner, name))
+			}
+		}
+	}
+	slices.Sort(fields)
+	return fields
 }
 
 // argoCD returns a cluster Secret for each target. The namespace is Argo CD's usual one if it is empty.
 func argoCD(namespace string, targets ...Target) ([]byte, error) {
 	labels := map[string]string{"argocd.argoproj.io/secret-type": "cluster"}
 	return secrets(cmp.Or(namespace, "argocd"), labels, targets, func(t Target) (map[string]string, error) {
-		if t.User.Impersonate != "" {
-			// Dropping it would hand Argo CD the rights of the credential itself.
-			return nil, fmt.Errorf("it impersonates %q, which an Argo CD Secret can't say", t.User.Impersonate)
+		config := argoConfig{
+			Username: t.User.Username, Password: t.User.Password, BearerToken: t.User.Token,
+			Exec: argoExecOf(t), DisableCompression: t.Endpoint.DisableCompression,
 		}
-		config := argoConfig{Username: t.User.Username, Password: t.User.Password, BearerToken: t.User.Token}
 		config.TLSClientConfig.CAData = t.Endpoint.CertificateAuthorityData
-		if plugin := t.User.Exec; plugin != nil {
-			config.Exec = &argoExec{Command: plugin.Command, Args: plugin.Args, APIVersion: plugin.APIVersion, Env: map[string]string{}}
-			for _, variable := range plugin.Env {
-				config.Exec.Env[variable.Name] = variable.Value
-			}
-		}
 		encoded, err := json.MarshalIndent(config, "", "  ")
 		return map[string]string{"name": t.Name, "server": t.Endpoint.Server, "config": string(encoded) + "\n"}, err
 	})
@@ -82,7 +117,8 @@ func secrets(namespace string, labels map[string]string, targets []Target, data 
 	for _, t := range targets {
 		s := secret{APIVersion: "v1", Kind: "Secret", Type: "Opaque"}
 		s.Metadata.Name, s.Metadata.Namespace, s.Metadata.Labels = secretName(t.Name), namespace, labels
-		err := inline(&t.User)
+		var err error
+		t.User, err = portableUser(t.User)
 		if err == nil {
 			s.StringData, err = data(t)
 		}
@@ -96,19 +132,6 @@ func secrets(namespace string, labels map[string]string, targets []Target, data 
 		documents = append(documents, string(document))
 	}
 	return []byte(strings.Join(documents, "---\n")), nil
-}
-
-// inline leaves no reference to a file of this host, which a pod elsewhere would not have.
-func inline(user *clientcmdapi.AuthInfo) error {
-	if user.AuthProvider != nil {
-		return errors.New("it uses an auth-provider, which can't run from a Secret")
-	}
-	if user.TokenFile == "" {
-		return nil
-	}
-	content, err := os.ReadFile(user.TokenFile)
-	user.Token, user.TokenFile = strings.TrimSpace(string(content)), ""
-	return err
 }
 
 func unusable(context string, why error) error {

@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"k8s.io/apimachinery/pkg/util/validation"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/watchproxy/watchproxy/tls"
 )
@@ -21,36 +20,6 @@ func TestSecretNamesAreValidAndDistinct(t *testing.T) {
 			t.Errorf("%q is named %q: %v; also taken by %q", cluster, name, problems, seen[name])
 		}
 		seen[name] = cluster
-	}
-}
-
-func TestSecretsHoldTheCredentialOrSayWhyNot(t *testing.T) {
-	tokenFile := filepath.Join(t.TempDir(), "token")
-	if err := os.WriteFile(tokenFile, []byte("from-file\n"), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	plugin := clientcmdapi.AuthInfo{Exec: &clientcmdapi.ExecConfig{Command: "aws", Env: []clientcmdapi.ExecEnvVar{{Name: "AWS_PROFILE", Value: "prod"}}}}
-	impersonating := clientcmdapi.AuthInfo{Token: "t", Impersonate: "viewer"}
-	for _, c := range []struct {
-		format func(string, ...Target) ([]byte, error)
-		user   clientcmdapi.AuthInfo
-		want   string
-	}{
-		{argoCD, clientcmdapi.AuthInfo{TokenFile: tokenFile}, `"bearerToken": "from-file"`},
-		{argoCD, plugin, `"AWS_PROFILE": "prod"`},
-		{argoCD, impersonating, `can't be kept: it impersonates "viewer"`},
-		{flux, clientcmdapi.AuthInfo{TokenFile: tokenFile}, "token: from-file"},
-		{flux, clientcmdapi.AuthInfo{TokenFile: tokenFile + "-gone"}, "no such file"},
-		{flux, plugin, "can't be kept: it runs an exec plugin"},
-		{flux, impersonating, "as: viewer"},
-	} {
-		content, err := c.format("", Target{Name: "prod", User: c.user})
-		if err != nil {
-			content = []byte(err.Error())
-		}
-		if !strings.Contains(string(content), c.want) || strings.Contains(string(content), "tokenFile") {
-			t.Errorf("want %q and no tokenFile in\n%s", c.want, content)
-		}
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"os"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/cert"
@@ -27,6 +28,8 @@ type Target struct {
 	User     clientcmdapi.AuthInfo
 	// Namespace is the context's default namespace.
 	Namespace string
+	// ContextExtensions are those of the context. The cluster and the user hold their own.
+	ContextExtensions map[string]runtime.Object
 }
 
 // Kubeconfig returns a kubeconfig with a context for each target. The first is the current one.
@@ -35,7 +38,9 @@ func Kubeconfig(targets ...Target) ([]byte, error) {
 	for _, t := range targets {
 		config.Clusters[t.Name] = &t.Endpoint
 		config.AuthInfos[t.Name] = &t.User
-		config.Contexts[t.Name] = &clientcmdapi.Context{Cluster: t.Name, AuthInfo: t.Name, Namespace: t.Namespace}
+		config.Contexts[t.Name] = &clientcmdapi.Context{
+			Cluster: t.Name, AuthInfo: t.Name, Namespace: t.Namespace, Extensions: t.ContextExtensions,
+		}
 		config.CurrentContext = cmp.Or(config.CurrentContext, t.Name)
 	}
 	return clientcmd.Write(*config)

@@ -79,6 +79,13 @@ func (r refusal) problem() Problem {
 		return problem(Credential, "the cluster saw no credential, and anonymous users may not "+r.right.String(),
 			"Give the kubeconfig's user a token or a client certificate that this cluster accepts.")
 	}
+	// From 1.36 the server names the first of several rights that a constrained impersonation needs, which alone
+	// would mend nothing.
+	if strings.HasPrefix(r.right.Verb, "impersonate-on:") || strings.HasPrefix(r.right.Verb, "impersonate:") {
+		return problem(Impersonation,
+			fmt.Sprintf("RBAC does not let user %q impersonate for this (it may not %s)", r.user, r.right),
+			"Bind the user to a ClusterRole that allows impersonate. `watchproxy doctor --as USER` has the manifest.")
+	}
 	p := Problem{Kind: RBAC, Cause: fmt.Sprintf("RBAC does not let user %q %s", r.user, r.right)}
 	p.manifest = Manifest(r.user, r.right)
 	if r.right.Verb == "impersonate" {

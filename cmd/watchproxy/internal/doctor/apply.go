@@ -18,6 +18,9 @@ var applyVerbs = []string{"patch", "get", "list", "create", "delete"}
 
 // checkApply asks by access review, since only the consumer knows what it would write.
 func (e *exam) checkApply(ctx context.Context, c client, resources []resource) {
+	if len(resources) == 0 {
+		return
+	}
 	verbs := applyVerbs
 	if len(e.Resources) == 0 {
 		verbs = verbs[:1] // enough for a survey of every kind

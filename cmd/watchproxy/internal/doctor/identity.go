@@ -50,20 +50,25 @@ func (e *exam) checkConnection(ctx context.Context, own client) bool {
 
 // checkCredential asks who the proxy is. Servers before 1.28 can't say, which is no fault.
 func (e *exam) checkCredential(ctx context.Context, own client) {
-	var review struct {
-		Status struct{ UserInfo struct{ Username string } }
-	}
-	reviews := schema.GroupResource{Group: authenticationGroup, Resource: "selfsubjectreviews"}
-	f := own.do(ctx, create(reviews, []byte("{}")), &review)
+	user, f := own.whoAmI(ctx)
 	switch {
 	case f == nil:
-		e.user = review.Status.UserInfo.Username
+		e.user = user
 		e.ok("credential", fmt.Sprintf("The cluster knows %s as user %q.", own.identity, e.user))
 	case f.Kind == diagnosis.Credential: // it was taken for anonymous
 		e.fault("credential", f.Fault)
 	default:
-		e.ok("credential", "The cluster does not reject "+own.identity+".")
+		e.note("credential", "The cluster does not reject "+own.identity+", but won't say whose it is.")
 	}
+}
+
+func (c client) whoAmI(ctx context.Context) (string, *failure) {
+	var review struct {
+		Status struct{ UserInfo struct{ Username string } }
+	}
+	reviews := schema.GroupResource{Group: authenticationGroup, Resource: "selfsubjectreviews"}
+	f := c.do(ctx, create(reviews, []byte("{}")), &review)
+	return review.Status.UserInfo.Username, f
 }
 
 func create(review schema.GroupResource, body []byte) call {
@@ -79,21 +84,35 @@ func create(review schema.GroupResource, body []byte) call {
 	}
 }
 
-// checkImpersonation returns the client that stands for a consumer.
+// checkImpersonation returns the client that stands for a consumer. It passes only if the cluster calls that
+// consumer by name: a request that merely succeeds may have lost its impersonation on the way.
 func (e *exam) checkImpersonation(ctx context.Context, own client) (client, bool) {
 	if e.As == "" {
 		return own, true
 	}
 	consumer := own.as(e.As, e.AsGroups)
-	f := consumer.do(ctx, get("/version"), nil)
+	user, f := consumer.whoAmI(ctx)
+	if f != nil && f.isMissing() {
+		user, _, _ = diagnosis.Refusal(f.message)
+		f = nil
+	}
 	switch {
-	case f == nil || f.isMissing():
+	case f != nil && f.Kind == diagnosis.Impersonation:
+		e.refusedImpersonation(f, rest.ImpersonationConfig{UserName: e.As, Groups: e.AsGroups})
+	case f != nil:
+		e.fault("impersonation", f.Fault)
+	case user == e.As:
 		e.ok("impersonation", fmt.Sprintf("The proxy may act as %q.", e.As))
 		return consumer, true
-	case f.Kind == diagnosis.Impersonation:
-		e.refusedImpersonation(f, rest.ImpersonationConfig{UserName: e.As, Groups: e.AsGroups})
+	case user == "":
+		e.note("impersonation", fmt.Sprintf("The cluster won't say whether the proxy acts as %q.", e.As))
+		return consumer, true
 	default:
-		e.fault("impersonation", f.Fault)
+		e.fault("impersonation", &diagnosis.Fault{
+			Kind: diagnosis.Impersonation, Identity: consumer.identity,
+			Cause: fmt.Sprintf("the cluster takes the proxy for %q when it asks to act as %q", user, e.As),
+			Cure:  "Have the gateway in front of it pass Impersonate-* headers on. Until then, issue no tokens for it.",
+		})
 	}
 	return consumer, false
 }

@@ -75,7 +75,7 @@ func (e *exam) checkRead(ctx context.Context, c client, resources []resource) {
 	}
 	e.reportUnusable("read", broken)
 	if len(refused.resources) == 0 {
-		if len(broken) == 0 {
+		if len(broken) == 0 && len(resources) > 0 {
 			e.ok("read", fmt.Sprintf("Listed and watched %s %s.", count(len(resources), "resource"), e.scope()))
 		}
 		return

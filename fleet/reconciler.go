@@ -106,6 +106,7 @@ func (r *Reconciler) Apply(target Target) error {
 	if root != r.root || !slices.EqualFunc(members, r.members, sameMember) {
 		target.SetClusters(members, root)
 		r.logChanges(members, root)
+		r.warnOfDefault(members, root)
 		r.members, r.root, r.lastRoot = members, root, cmp.Or(root, r.lastRoot)
 	}
 	r.replaceOpen(open)
@@ -176,5 +177,14 @@ func (r *Reconciler) logChanges(members []proxy.Member, root string) {
 	logMissing(r.members, members, "cluster removed")
 	if root == "" && r.root != "" {
 		log.Warn().Str("cluster", r.root).Msg(`no longer served at "/"; default-cluster chooses the cluster that is`)
+	}
+}
+
+// warnOfDefault speaks when a cluster comes to be at "/" beside others.
+func (r *Reconciler) warnOfDefault(members []proxy.Member, root string) {
+	known := root == r.root && len(r.members) > 1
+	if root != "" && len(members) > 1 && !known {
+		r.options.Log.Warn().Str("cluster", root).Msg(`default-cluster also gets the requests, writes and tokens ` +
+			`of any client that drops another cluster's path, as kubectl up to 1.33 does with --raw`)
 	}
 }

@@ -83,7 +83,7 @@ func (p *Proxy) replaceLocked(members []Member, atRoot string) {
 		}
 		next[name] = b
 	}
-	p.table.Store(&route.Table[backend]{ByName: next, AtRoot: next[atRoot]})
+	p.table.Store(p.table.Load().Next(next, atRoot))
 
 	var stopping sync.WaitGroup
 	for name, b := range old {

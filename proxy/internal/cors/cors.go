@@ -33,7 +33,9 @@ func Compile(patterns []string) (Origins, error) {
 }
 
 func (o Origins) allow(origin string) bool {
-	matches := func(pattern *regexp.Regexp) bool { return pattern.MatchString(origin) }
+	matches := func(pattern *regexp.Regexp) bool {
+		return pattern.MatchString(origin) || pattern.MatchString(withoutDefaultPort(origin))
+	}
 	return origin != "" && slices.ContainsFunc(o, matches)
 }
 
@@ -65,8 +67,21 @@ func (o Origins) AllowUpgrade(r *http.Request, anonymous bool) bool {
 		return true
 	}
 	// Clients that are no browsers send the server's own address.
-	parsed, err := url.Parse(origin)
-	return err == nil && strings.EqualFold(parsed.Host, r.Host)
+	// Whichever scheme they name, they reached the proxy over TLS.
+	parsed, err := url.Parse(withoutDefaultPort(origin))
+	return err == nil && strings.EqualFold(strings.TrimSuffix(parsed.Host, ":443"), strings.TrimSuffix(r.Host, ":443"))
+}
+
+// withoutDefaultPort returns an origin as a browser would write it.
+func withoutDefaultPort(origin string) string {
+	scheme, _, _ := strings.Cut(origin, ":")
+	switch scheme {
+	case "https", "wss":
+		return strings.TrimSuffix(origin, ":443")
+	case "http", "ws":
+		return strings.TrimSuffix(origin, ":80")
+	}
+	return origin
 }
 
 // Strip takes the cluster's own CORS headers out of an answer that gets ours.

@@ -42,3 +42,28 @@ func TestAPatternThatWouldEscapeItsAnchorsIsAnError(t *testing.T) {
 		}
 	}
 }
+
+func TestADefaultPortCountsAsNone(t *testing.T) {
+	origins, err := Compile([]string{`https://dashboard\.test`})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range []struct {
+		origin, host string
+		want         bool
+	}{
+		{"https://proxy.test:443", "proxy.test", true},
+		{"https://proxy.test", "proxy.test:443", true},
+		{"http://proxy.test:443", "proxy.test", true},
+		{"wss://[::1]:443", "[::1]", true},
+		{"https://dashboard.test:443", "proxy.test", true},
+		{"https://dashboard.test:80", "proxy.test", false},
+		{"https://proxy.test:8443", "proxy.test", false},
+		{"https://proxy.test", "proxy.test:7443", false},
+	} {
+		r := &http.Request{Host: c.host, Header: http.Header{"Origin": {c.origin}}}
+		if origins.AllowUpgrade(r, false) != c.want {
+			t.Errorf("%+v does not hold", c)
+		}
+	}
+}

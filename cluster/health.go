@@ -35,8 +35,10 @@ type Monitor struct {
 	cluster    *Cluster
 	maxBackoff time.Duration
 	state      atomic.Pointer[status.ClusterState]
-	probeNow   chan struct{}
-	startup    startup
+	// answered is when a probe last found the cluster up.
+	answered atomic.Pointer[time.Time]
+	probeNow chan struct{}
+	startup  startup
 }
 
 // NewMonitor starts nothing.
@@ -51,6 +53,20 @@ func NewMonitor(c *Cluster, tuning settings.Streams) *Monitor {
 // State is the outcome of the last probe.
 func (m *Monitor) State() status.ClusterState { return *m.state.Load() }
 
+// ProbeSoon has the cluster probed within half a second, unless a probe is under way.
+func (m *Monitor) ProbeSoon() {
+	select {
+	case m.probeNow <- struct{}{}:
+	default:
+	}
+}
+
+// AnsweredSince reports whether a probe has found the cluster up since a time.
+func (m *Monitor) AnsweredSince(t time.Time) bool {
+	answered := m.answered.Load()
+	return answered != nil && !answered.Before(t)
+}
+
 // Starting returns an error if the server may be starting after an outage, and so answer 401, 403 or 404 for
 // what it will allow in a moment. Call it before sending a request: a server that is ready afterwards may not
 // have been ready when it answered.
@@ -64,6 +80,9 @@ func (m *Monitor) Run(ctx context.Context, probed func(status.ClusterState, *sta
 		state, err := m.probe(ctx)
 		if ctx.Err() != nil {
 			return
+		}
+		if state != status.ClusterDown {
+			m.answered.Store(new(time.Now()))
 		}
 		m.startup.note(state == status.ClusterDown)
 		probed(state, m.explain(err))
@@ -150,10 +169,7 @@ func (t *observedTransport) RoundTrip(request *http.Request) (*http.Response, er
 		failed = code > http.StatusNotImplemented || t.asProxy && code == http.StatusUnauthorized
 	}
 	if failed != (t.monitor.State() == status.ClusterDown) {
-		select {
-		case t.monitor.probeNow <- struct{}{}:
-		default:
-		}
+		t.monitor.ProbeSoon()
 	}
 	return response, err
 }

@@ -1,13 +1,15 @@
 package proxy
 
 import (
+	"context"
 	"errors"
 	"net/http"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
-	"github.com/watchproxy/watchproxy/proxy/internal/classify"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 )
 
@@ -36,16 +38,14 @@ func (e explainer) explain(r *request, err error) *diagnosis.Fault {
 
 // unavailable answers 503, whatever kept the cluster from answering. On a 401, 403 or 404 Argo CD would drop the kind.
 func (e explainer) unavailable(w *answer.Writer, r *request, err error) {
+	if reason, ok := errors.AsType[*diagnosis.Problem](context.Cause(r.Context())); ok {
+		err = reason // the request was given up, and err says only that
+	}
 	status := answer.NewStatus(http.StatusServiceUnavailable, e.explain(r, err).Error())
-	// client-go sends a request again if told when to, and a write that was cut off may have been applied.
-	if r.plan.Handler != classify.Write || wasNeverSent(err) {
-		status = answer.RetryAfter(1, status)
+	// client-go sends a request again if told when to, and a write that was sent may have been applied.
+	seconds, told := apierrors.SuggestsClientDelay(err)
+	if told || !r.isWrite() || !r.sent.Load() || apierrors.IsUnauthorized(err) {
+		status = answer.RetryAfter(max(1, seconds), status)
 	}
 	w.Refuse(source.Unavailable, status)
-}
-
-func wasNeverSent(err error) bool {
-	_, diagnosed := errors.AsType[*diagnosis.Problem](err)
-	kind := diagnosis.Of(diagnosis.Attempt{}, err).Kind
-	return diagnosed || kind != diagnosis.Connection && kind != diagnosis.Timeout && kind != diagnosis.Other
 }

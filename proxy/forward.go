@@ -10,6 +10,7 @@ import (
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
 	"github.com/watchproxy/watchproxy/proxy/internal/cors"
@@ -17,7 +18,8 @@ import (
 )
 
 // forwarder has the cluster answer a request, as the consumer. The answer is passed on as it is, unless it is
-// a refusal that is not to be believed, or a fault of the proxy's: those become a 503 with cause and cure.
+// a refusal that is not to be believed, or a fault of the proxy's or of a load balancer: those become a 503
+// with cause and cure.
 type forwarder struct {
 	explainer
 	server    string
@@ -58,6 +60,8 @@ func (f *forwarder) forwardWith(w *answer.Writer, r *request, how forwarding) {
 	var starting error
 	if r.Method == http.MethodGet {
 		starting = f.starting(r.Context())
+	} else {
+		r.traceSending()
 	}
 	upstream := forward.Request{
 		Transport: how.transport, Root: r.root, Path: r.path, Server: f.server,
@@ -83,6 +87,8 @@ func (f *forwarder) accept(w *answer.Writer, r *request, response *http.Response
 	switch {
 	case code == http.StatusLoopDetected, code == http.StatusUnauthorized && r.consumer.Issued:
 		return diagnosis.FromResponse(response) // the fault is the proxy's, not the consumer's
+	case forward.IsGatewayFailure(response):
+		return diagnosis.FromResponse(response)
 	case answer.NeedsText(r.path, code):
 		answer.ReplaceWithText(response, f.explain(r, diagnosis.FromResponse(response)).Error())
 	case r.plan.IsRead() && r.plan.Target.Plain && diagnosis.IsRefusal(code):
@@ -101,6 +107,10 @@ func (f *forwarder) fail(w *answer.Writer, r *request, err error) {
 	case w.Started(): // an upgraded connection has no way to say it
 	case errors.Is(err, forward.ErrBody):
 		w.Refuse(source.BadRequest, apierrors.NewBadRequest(err.Error()))
+	case r.isWrite() && !kubeclient.IsAnswer(err) && (r.sent.Load() || r.plan.Target.Resource == "events"):
+		// A Status tells a client that its write was refused, and some then drop it. After a broken connection
+		// each decides for itself, as it would without the proxy. An Event's recorder outlasts an outage only so.
+		w.Abort(source.CutOff)
 	default:
 		f.unavailable(w, r, err)
 	}

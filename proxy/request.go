@@ -3,6 +3,8 @@ package proxy
 import (
 	"context"
 	"net/http"
+	"net/http/httptrace"
+	"sync/atomic"
 	"time"
 
 	"github.com/watchproxy/watchproxy/cache"
@@ -21,6 +23,18 @@ type request struct {
 	// consumer is nil, and plan zero, for a request that is refused before it is identified.
 	consumer *identity.Consumer
 	plan     classify.Plan
+	// sent is set once a write has gone to the cluster, even in part.
+	sent atomic.Bool
+}
+
+func (r *request) isWrite() bool {
+	return r.Method != http.MethodGet && r.Method != http.MethodHead && r.Method != http.MethodOptions
+}
+
+// traceSending has the transport set sent.
+func (r *request) traceSending() {
+	trace := &httptrace.ClientTrace{WroteHeaders: func() { r.sent.Store(true) }}
+	r.Request = r.WithContext(httptrace.WithClientTrace(r.Context(), trace))
 }
 
 // handler answers a request that has been identified and classified.

@@ -22,9 +22,13 @@ type frontend struct{ *common }
 func (f frontend) serve(writer http.ResponseWriter, in *http.Request, to route.Route[backend]) {
 	b := to.Cluster
 	r := &request{Request: in, began: time.Now(), root: to.Root, path: to.Path}
+	var waiting *patience
 	w := answer.NewWriter(writer, answer.Options{
 		Path: r.path, StallTimeout: f.Settings.StalledConsumerTimeout,
-		OnHeader: func(outcome answer.Outcome) { record(&f.Options, b, r, outcome) },
+		OnHeader: func(outcome answer.Outcome) {
+			waiting.stop()
+			record(&f.Options, b, r, outcome)
+		},
 	})
 	defer w.Close()
 	defer f.panics.recoverRequest(w, b.name())
@@ -41,6 +45,8 @@ func (f frontend) serve(writer http.ResponseWriter, in *http.Request, to route.R
 	})
 	stop := endWithToken(r)
 	defer stop()
+	waiting = awaitAnswer(b.health, r)
+	defer waiting.stop()
 	b.handlers[r.plan.Handler](w, r)
 }
 

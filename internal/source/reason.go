@@ -54,6 +54,7 @@ const (
 	BadRequest      Reason = "bad-request"
 	UnknownCluster  Reason = "unknown-cluster"
 	Unavailable     Reason = "unavailable"
+	CutOff          Reason = "cut-off"
 	OverLimit       Reason = "over-limit"
 	WriteLoop       Reason = "write-loop"
 	Loop            Reason = "loop"
@@ -63,7 +64,7 @@ const (
 
 var details = map[Reason]string{
 	Upgrade:          "it asks for a protocol other than a WebSocket watch",
-	UnusualPath:      "the path has escapes, dot segments or the old /watch/ form",
+	UnusualPath:      "the path has escapes or dot segments, or is a rare kind of the old /watch/ form",
 	UnknownParameter: "it has a parameter that the proxy doesn't know",
 	InvalidQuery:     "a parameter is malformed or repeated",
 	UnknownFormat:    "the format is not one that is shared for this resource",

@@ -136,7 +136,7 @@ func TestOtherFormatsAndPathsAreForwarded(t *testing.T) {
 	compare("", bed.Collection("v1", "nothings", ""), "forward/unknown-resource")
 
 	legacy := r.proxied.Watch("/api/v1/watch/namespaces/" + namespace + "/configmaps")
-	expectOrigin(t, "the old watch path", legacy.Response, "forward/unusual-path")
+	expectOrigin(t, "the old watch path", legacy.Response, "cache/shared")
 	legacy.Expect(bed.Added, "a")
 }
 

@@ -54,6 +54,14 @@ func (w *Writer) Started() bool { return w.outcome.Code != 0 }
 // Stalled reports whether a write was made to fail because the consumer had stopped reading.
 func (w *Writer) Stalled() bool { return w.stall.hasStalled() }
 
+// Abort breaks the connection, or its HTTP/2 stream, in place of an answer. It is recorded as a 502, and does
+// not return.
+func (w *Writer) Abort(reason source.Reason) {
+	w.Label(source.Proxy, reason)
+	w.start(http.StatusBadGateway)
+	panic(http.ErrAbortHandler)
+}
+
 // Close stops the timer that watches for a stall.
 func (w *Writer) Close() { w.stall.stop() }
 

@@ -112,13 +112,13 @@ func (p *Plan) byVerb(other, watch Handler) Handler {
 func (p *Plan) hasUnusualPath() bool {
 	t := &p.Target
 	invalidNamespace := t.Namespace != "" && len(validation.IsDNS1123Label(t.Namespace)) > 0
-	return !t.Plain || t.LegacyWatch || t.Resource == "watch" || invalidNamespace
+	return !t.Plain || p.isUnusualLegacyWatch() || t.Resource == "watch" || invalidNamespace
 }
 
 // parseOptions sets Options and Preference. It returns a reason if the cluster might read them differently.
 func (p *Plan) parseOptions(r *http.Request, err error) source.Reason {
 	if err == nil {
-		p.Options, err = query.Parse(p.Values)
+		p.Options, err = query.Parse(p.modernValues())
 	}
 	var known bool
 	p.Preference, known = wire.Negotiate(r.Header.Get("Accept"), p.Options.Watch)

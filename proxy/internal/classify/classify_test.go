@@ -27,7 +27,8 @@ var requests = []struct{ method, target, accept, upgrade, want string }{
 	{"GET", "/apis/apps/v1", "", "", "get document non-resource"},
 	{"POST", pods, "", "", "create write write"},
 	{"DELETE", pods + "?watch=1", "", "", "deletecollection write write"},
-	{"GET", "/api/v1/watch/pods", "", "", "watch forwarded-watch unusual-path"},
+	{"GET", "/api/v1/watch/pods", "", "", "watch shared-watch shared"},
+	{"GET", "/api/v1/watch/namespaces/a/pods/b/log", "", "", "watch forwarded-watch unusual-path"},
 	{"GET", "/api/v1/namespaces/../pods", "", "", "list forward unusual-path"},
 	{"GET", "/api/v1/namespaces/a%2Fb/pods", "", "", "list forward unusual-path"},
 	{"GET", pods + "?pretty=1", "", "", "list forward unknown-parameter"},
@@ -80,6 +81,12 @@ func FuzzRequest(f *testing.F) {
 		// What the proxy asks the cluster in the consumer's place must be what the consumer asked.
 		rawPath, _, _ := strings.Cut(target, "?")
 		path, err := url.PathUnescape(rawPath)
+		if t := p.Target; t.LegacyWatch {
+			path = strings.Replace(path, t.GroupVersionPath()+"/watch/", t.GroupVersionPath()+"/", 1)
+			if name := p.Options.Selector.Pinned("metadata.name"); t.Name != "" {
+				path = strings.TrimSuffix(path, "/"+name)
+			}
+		}
 		if err != nil || path != p.Target.Path() || method != http.MethodGet || p.Options.Watch != (p.Verb == "watch") {
 			t.Errorf("it is answered as a %s of %s", p.Verb, p.Target.Path())
 		}

@@ -1,0 +1,45 @@
+package proxy
+
+import (
+	"net/http/httptest"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+// fading is a cluster that answers probes until a moment, and then none.
+type fading struct{ until time.Time }
+
+func (fading) ProbeSoon() {}
+
+func (f fading) AnsweredSince(asked time.Time) bool { return asked.Before(f.until) }
+
+func TestAReadIsGivenUpOnlyOnceItsClusterAnswersNothing(t *testing.T) {
+	const never = time.Hour
+	for _, c := range []struct {
+		method, query   string
+		answering, want time.Duration
+	}{
+		{"GET", "", 0, 27 * time.Second},
+		{"GET", "timeout=10s", 0, 9 * time.Second},
+		{"GET", "timeout=5m", 0, 27 * time.Second},
+		{"GET", "timeout=soon", 0, 27 * time.Second},
+		{"GET", "", 20 * time.Second, 54 * time.Second},
+		{"GET", "timeout=10s", never, never},
+		{"POST", "timeout=10s", 0, never},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			began := time.Now()
+			r := &request{Request: httptest.NewRequestWithContext(t.Context(), c.method, "/?"+c.query, nil)}
+			r.plan.Values = r.URL.Query()
+			defer awaitAnswer(fading{began.Add(c.answering)}, r).stop()
+			select {
+			case <-r.Context().Done():
+			case <-time.After(never):
+			}
+			if got := time.Since(began); got != c.want {
+				t.Errorf("%+v: waited %s", c, got)
+			}
+		})
+	}
+}

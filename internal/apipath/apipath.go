@@ -63,15 +63,16 @@ type Target struct {
 	Subresource string
 	// LegacyWatch is the /watch/ form of a path.
 	LegacyWatch bool
-	// Plain is false for a path that a server might read differently from us:
-	// one with escapes, dot segments or empty segments.
+	// Plain is false for a path that a server might read differently from us: one with escapes,
+	// dot segments or empty segments, or whose resource has the name of a verb.
 	Plain bool
 }
 
 // prefixEscapes undoes what clients do to a kcp prefix: client-go sends * as %2A.
 var prefixEscapes = strings.NewReplacer("%2A", "*", "%2a", "*", "%3A", ":", "%3a", ":")
 
-// Parse reads an escaped path as the API server does. It reports false for a non-resource path.
+// Parse reads an escaped path, and reports false for a non-resource path. If the target is Plain, the API server
+// reads the same from it, except that the server also gives a Namespace object its own name as its namespace.
 func Parse(path string) (Target, bool) {
 	var t Target
 	t.Prefix, path = SplitPrefix(path)
@@ -93,6 +94,10 @@ func Parse(path string) (Target, bool) {
 		t.Namespace, parts = parts[1], parts[2:]
 	}
 	t.Resource = parts[0]
+	// The server takes these words for a verb where they follow the version, as in the path for all namespaces.
+	if t.Resource == "watch" || t.Resource == "proxy" {
+		t.Plain = false
+	}
 	if len(parts) > 1 {
 		t.Name = parts[1]
 	}

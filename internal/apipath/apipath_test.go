@@ -34,6 +34,7 @@ func TestAPathThatAServerMightReadOtherwiseIsNotPlain(t *testing.T) {
 	for _, path := range []string{
 		"/api/v1/pods/", "//api/v1/pods", "/apis//v1/pods", "/api/v1/%70ods", "/api/v1/pods;x", "/api/v1/namespaces/../pods",
 		"/clusters/../api/v1/pods", "/clusters/a%2Fb/api/v1/pods", "api/v1/pods",
+		"/apis/g/v/proxy", "/apis/g/v/namespaces/n/watch", "/api/v1/proxy/namespaces/n/pods/p",
 	} {
 		if target, _ := Parse(path); target.Plain {
 			t.Errorf("%s is plain", path)

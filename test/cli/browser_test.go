@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/watchproxy/watchproxy/test/bed"
+	"github.com/watchproxy/watchproxy/test/bed/assets"
 )
 
 // browser is one tab of headless Chromium, driven by its DevTools protocol over a pipe.
@@ -25,19 +26,9 @@ type browser struct {
 	complaints []string
 }
 
-func chromium(t *testing.T) string {
-	for _, name := range []string{os.Getenv("WATCHPROXY_TEST_CHROMIUM"), "chromium", "chromium-browser", "google-chrome"} {
-		if path, err := exec.LookPath(name); err == nil {
-			return path
-		}
-	}
-	t.Fatal("no Chromium on the PATH; install it, or name one in WATCHPROXY_TEST_CHROMIUM")
-	return ""
-}
-
 func startBrowser(t *testing.T) *browser {
 	home := t.TempDir()
-	cmd := exec.Command(chromium(t), "--headless", "--remote-debugging-pipe", "--user-data-dir="+home,
+	cmd := exec.Command(bed.Tool(t, assets.Chromium), "--headless", "--remote-debugging-pipe", "--user-data-dir="+home,
 		"--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update",
 		"--disable-sync", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
 	if os.Geteuid() == 0 {

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/watchproxy/watchproxy/test/bed"
+	"github.com/watchproxy/watchproxy/test/bed/assets"
 	"github.com/watchproxy/watchproxy/test/bed/relay"
 )
 
@@ -67,8 +68,9 @@ func TestThePythonClientListsFromTheCacheAndSharesAWatch(t *testing.T) {
 	r := start(t)
 	// This client can't read the nulls in the bed's own file.
 	kubeconfig := bed.WriteFile(t, "kubeconfig", []byte(bed.NewKubectl(t, r.front.Endpoint, r.user).Output("config", "view", "--raw")))
+	python := bed.Tool(t, assets.Python)
 	output := r.expectProgramsFollow(t, func() *exec.Cmd {
-		return exec.Command("/usr/bin/python3", "-u", "testdata/follow.py", kubeconfig, r.namespace)
+		return exec.Command(python, "-u", "testdata/follow.py", kubeconfig, r.namespace)
 	})
 	if !strings.Contains(output, "listed a from cache") || !strings.Contains(output, "MODIFIED b changed") {
 		t.Errorf("the client printed:\n%s\nwant a list from the cache, and the objects' data", output)

@@ -1,8 +1,9 @@
 // Package assets finds the programs that tests run, and fetches or builds those that are missing.
 //
-// It looks in KUBEBUILDER_ASSETS, then in the user's cache directory. What is in neither comes from
-// conda-forge if micromamba is on the PATH, and otherwise from setup-envtest or the Go module proxy.
-// etcd is built from test/tools. Any number of processes may ask at once.
+// It looks in KUBEBUILDER_ASSETS, on the PATH for Python and Chromium, and then in the user's cache directory.
+// What is missing comes from conda-forge if micromamba is on the PATH, and otherwise from setup-envtest, the Go
+// module proxy or Debian's packages. etcd is built from test/tools. Nothing needs root, and everything goes into the
+// cache directory. Any number of processes may ask at once.
 package assets
 
 import (
@@ -28,6 +29,9 @@ const (
 	Kustomize    Tool = "kustomize"
 	GolangciLint Tool = "golangci-lint"
 	KCP          Tool = "kcp"
+	// Python is an interpreter that can import the Kubernetes client.
+	Python   Tool = "python3"
+	Chromium Tool = "chromium"
 )
 
 const (
@@ -41,25 +45,40 @@ func KubeVersion() string { return cmp.Or(os.Getenv(versionEnv), currentVersion)
 
 // release says where one version of a tool can be had.
 type release struct {
-	tool    Tool
+	tool Tool
+	// version is "any" for a tool that may come from Debian, which chooses the version.
 	version string
-	conda   string
-	// goPackage is empty for what setup-envtest provides.
+	// conda is conda-forge's package and its version.
+	conda     string
 	goPackage string
+	debian    *debianProgram
 }
 
 func releaseOf(tool Tool) (release, error) {
+	pinned := func(version, conda, goPackage string) (release, error) {
+		return release{tool: tool, version: version, conda: conda + "=" + version, goPackage: goPackage}, nil
+	}
 	switch tool {
 	case APIServer:
-		return release{tool, KubeVersion(), "kubernetes-server", ""}, nil
+		return pinned(KubeVersion(), "kubernetes-server", "")
 	case Kubectl:
-		return release{tool, currentVersion, "kubernetes-client", ""}, nil
+		return pinned(currentVersion, "kubernetes-client", "")
 	case Helm:
-		return release{tool, "4.2.0", "kubernetes-helm", "helm.sh/helm/v4/cmd/helm"}, nil
+		return pinned("4.2.0", "kubernetes-helm", "helm.sh/helm/v4/cmd/helm")
 	case Kustomize:
-		return release{tool, "5.8.1", "kustomize", "sigs.k8s.io/kustomize/kustomize/v5"}, nil
+		return pinned("5.8.1", "kustomize", "sigs.k8s.io/kustomize/kustomize/v5")
 	case GolangciLint:
-		return release{tool, "2.12.2", "golangci-lint", "github.com/golangci/golangci-lint/v2/cmd/golangci-lint"}, nil
+		return pinned("2.12.2", "golangci-lint", "github.com/golangci/golangci-lint/v2/cmd/golangci-lint")
+	case Python:
+		return release{tool: tool, version: "any", conda: "python-kubernetes=35.0.0", debian: &debianProgram{
+			pkg: "python3-kubernetes", path: "/usr/bin/python3",
+			otherwise: "install micromamba, or put a python3 with the package \"kubernetes\" on the PATH",
+		}}, nil
+	case Chromium:
+		return release{tool: tool, version: "any", debian: &debianProgram{
+			pkg: "chromium-headless-shell", path: "/usr/lib/chromium/chromium-headless-shell",
+			otherwise: "install Chromium or Google Chrome, and put it on the PATH or name it in " + chromiumEnv,
+		}}, nil
 	case KCP:
 		return release{tool: tool, version: "0.26.0"}, nil
 	case Etcd:
@@ -71,8 +90,8 @@ func releaseOf(tool Tool) (release, error) {
 
 // Path returns the path of a tool, which it first fetches if need be.
 func Path(ctx context.Context, tool Tool) (string, error) {
-	if path, ok := provided(tool); ok {
-		return path, nil
+	if path, err := provided(ctx, tool); path != "" || err != nil {
+		return path, err
 	}
 	r, err := releaseOf(tool)
 	if err != nil {
@@ -92,22 +111,12 @@ func Path(ctx context.Context, tool Tool) (string, error) {
 	if err := os.RemoveAll(dir); err != nil {
 		return "", err
 	}
-	fmt.Fprintf(os.Stderr, "fetching %s %s into %s\n", tool, r.version, dir)
+	fmt.Fprintf(os.Stderr, "fetching %s into %s\n", tool, dir)
 	path, err := r.install(ctx, filepath.Join(dir, "files"))
 	if err != nil {
-		return "", fmt.Errorf("fetch %s %s: %w", tool, r.version, err)
+		return "", fmt.Errorf("fetch %s: %w", tool, err)
 	}
 	return link, os.Symlink(path, link)
-}
-
-// provided looks in KUBEBUILDER_ASSETS, unless a version was asked for, which that may not hold.
-func provided(tool Tool) (string, bool) {
-	dir := os.Getenv("KUBEBUILDER_ASSETS")
-	if dir == "" || tool == APIServer && os.Getenv(versionEnv) != "" {
-		return "", false
-	}
-	path := filepath.Join(dir, string(tool))
-	return path, exists(path)
 }
 
 func (r release) install(ctx context.Context, dir string) (string, error) {
@@ -117,21 +126,37 @@ func (r release) install(ctx context.Context, dir string) (string, error) {
 	switch {
 	case r.tool == Etcd:
 		// The distributions' etcd predates the progress requests that streaming lists need.
-		_, err = runIn(ctx, toolsModule, []string{"CGO_ENABLED=0"}, "go", "build", "-race=false", "-trimpath", "-o", filepath.Join(bin, "etcd"), etcdModule)
+		_, err = runIn(ctx, toolsModule, []string{"CGO_ENABLED=0"},
+			"go", "build", "-race=false", "-trimpath", "-o", filepath.Join(bin, "etcd"), etcdModule)
 	case r.tool == APIServer && isUnpackaged(r.version):
 		err = buildAPIServer(ctx, r.version, dir)
 	case r.tool == KCP:
 		err = buildKCP(ctx, r.version, dir)
-	case noMamba == nil:
-		_, err = runIn(ctx, ".", nil, "micromamba", "create", "--yes", "--quiet", "--prefix", dir, "--channel", "conda-forge", r.conda+"="+r.version)
+	case r.conda != "" && noMamba == nil:
+		err = installConda(ctx, r.conda, dir)
+	case r.debian != nil:
+		err = r.debian.unpack(ctx, dir, filepath.Join(bin, string(r.tool)))
 	case r.goPackage != "":
 		_, err = runIn(ctx, ".", []string{"GOBIN=" + bin}, "go", "install", "-race=false", r.goPackage+"@v"+r.version)
 	default:
 		// envtest publishes only some patch releases.
 		minor := strings.TrimSuffix(r.version, filepath.Ext(r.version)) + ".x"
-		bin, err = runIn(ctx, toolsModule, []string{"GOFLAGS="}, "go", "tool", "setup-envtest", "use", minor, "--bin-dir", dir, "--print", "path")
+		bin, err = runIn(ctx, toolsModule, []string{"GOFLAGS="},
+			"go", "tool", "setup-envtest", "use", minor, "--bin-dir", dir, "--print", "path")
 	}
 	return filepath.Join(bin, string(r.tool)), err
+}
+
+func installConda(ctx context.Context, pkg, dir string) error {
+	// All installs share micromamba's package cache, so they take turns.
+	_, unlock, err := lockDir("micromamba")
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	_, err = runIn(ctx, ".", nil, "micromamba", "create", "--yes", "--quiet", "--prefix", dir,
+		"--override-channels", "--channel", "conda-forge", pkg)
+	return err
 }
 
 func etcdVersion() (string, error) {

@@ -10,7 +10,11 @@ STAMP := -X main.version=$(VERSION)
 # Argo CD's module holds a second copy of Kubernetes, too big to build with the race detector.
 PLAIN_MODULES := $(patsubst %/go.mod,%,$(wildcard test/argocd/go.mod))
 RACE_MODULES  := . test $(filter-out test/tools $(PLAIN_MODULES),$(patsubst %/go.mod,%,$(wildcard test/*/go.mod)))
-MODULES       ?= $(RACE_MODULES) $(PLAIN_MODULES)
+# test, lint and vet run in MODULES: all, but those in SKIP.
+MODULES       ?= $(filter-out $(SKIP),$(RACE_MODULES) $(PLAIN_MODULES))
+
+# FETCH prints the paths of the tools that it is given. Targets run it first, so that no test's time limit covers a download.
+FETCH := go -C test run ./bed/fetch
 
 # These analyse every dependency from source, which takes minutes in the modules of the real clients.
 DEEP_LINTERS := bodyclose,govet,staticcheck,unparam,unused
@@ -39,37 +43,43 @@ build: ## Build bin/watchproxy
 install: ## Install watchproxy into Go's bin directory
 	go install -ldflags '$(STAMP)' ./cmd/watchproxy
 
-test: ## Run all tests, against a real kube-apiserver that they fetch
+test: ## Fetch kube-apiserver and all else that the tests need, and run them
+	$(FETCH) etcd kube-apiserver kubectl helm kustomize python3 chromium
 	CGO_ENABLED=0 go test -count=1 -vet=off -race=false -trimpath -run ConvergesOrIsTold ./cache
 	go build -race -o bin/race/watchproxy ./cmd/watchproxy
-	@export WATCHPROXY_TEST_BINARY='$(CURDIR)/bin/race/watchproxy'; $(call each,go test -count=1 -vet=off -p=3 -timeout=20m ./...)
+	@export WATCHPROXY_TEST_BINARY='$(CURDIR)/bin/race/watchproxy' GORACE="atexit_sleep_ms=0 $$GORACE"; \
+	$(call each,go test -count=1 -vet=off -p=3 -timeout=20m ./...)
 
 # precompile fills the build cache for the tests of MODULES.
 precompile:
 	@$(call each,go list -export -deps -test ./... >/dev/null)
 
 test-old: ## Compare answers with kube-apiserver 1.29.4 and 1.25.3
-	WATCHPROXY_TEST_KUBE_VERSION=1.29.4 go -C test test -race -count=1 ./differential/...
-	WATCHPROXY_TEST_KUBE_VERSION=1.25.3 go -C test test -race -count=1 ./differential/...
+	set -e; for version in 1.29.4 1.25.3; do \
+		export WATCHPROXY_TEST_KUBE_VERSION=$$version; \
+		$(FETCH) etcd kube-apiserver kubectl; \
+		go -C test test -race -count=1 ./differential/...; \
+	done
 
 test-kcp: ## Run against a real kcp, which takes minutes to build the first time
+	$(FETCH) kcp kubectl
 	go -C test test -race -count=1 -timeout=30m -tags kcp ./kcp
 
 mutants: ## Break each rule of the cache in turn, and see the simulation catch it
 	go test -count=1 -tags mutants -run CatchesEachBrokenRule -v ./cache
 
 lint: ## Run golangci-lint on every module
-	@linter=$$(go -C test run ./bed/fetch golangci-lint) || exit; \
+	@linter=$$($(FETCH) golangci-lint) || exit; \
 	$(call each,case $$module in (test/*) skip=--disable=$(DEEP_LINTERS);; (*) skip=;; esac && "$$linter" run $$skip ./...)
 
 vet: ## Run go vet on every module
 	@$(call each,go vet ./...)
 
 fuzz: ## Run each fuzz target for FUZZTIME
-	@set -e; for dir in $$(go list -f '{{.Dir}}' ./...); do \
+	@set -e; for dir in $$(go list -f '{{.Dir}}' ./...) '$(CURDIR)/test/apipath'; do \
 		for target in $$(sed -n 's/^func \(Fuzz[A-Za-z0-9_]*\)(.*/\1/p' $$dir/*.go); do \
 			echo "== $$target in $$dir"; \
-			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $$dir; \
+			go -C $$dir test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME); \
 		done; \
 	done
 
@@ -97,6 +107,6 @@ dist: ## Write static archives for PLATFORMS, and their checksums, to DIST
 	cd '$(DIST)'; $$(command -v sha256sum || echo shasum -a 256) $$archives > checksums.txt
 
 manifests: ## Render deploy/kustomize/watchproxy.yaml from the chart
-	@helm=$$(go -C test run ./bed/fetch helm) && \
+	@helm=$$($(FETCH) helm) && \
 	yaml=$$("$$helm" template watchproxy deploy/chart --namespace watchproxy --values deploy/kustomize/values.yaml) && \
 	printf '%s\n' "$$yaml" > deploy/kustomize/watchproxy.yaml

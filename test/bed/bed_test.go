@@ -3,7 +3,6 @@ package bed_test
 import (
 	"net/http"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 
@@ -55,18 +54,17 @@ func TestWatchOfACustomResourceIsCountedAndSeesEachWrite(t *testing.T) {
 	bed.WaitFor(t, "patches", 1, func() int { return cluster.Requests("PATCH", crd.Plural) })
 }
 
-func TestClusterSurvivesAnOutageAndCanBeRewound(t *testing.T) {
+func TestAWriteThroughASecondServerDuringAnOutageExpiresAWatch(t *testing.T) {
 	cluster := bed.StartCluster(t)
 	admin := cluster.Client(bed.Admin)
 	path := bed.ConfigMaps(admin.NewNamespace())
 	admin.Create(path, bed.ConfigMap("before", ""))
-	backup := cluster.Backup()
 	second := cluster.AddServer()
 	once, reflector := admin.Consume(path), admin.Reflect(path)
 
 	cluster.Stop()
 	once.WaitEnded()
-	lost := second.Client(bed.Admin).Create(path, bed.ConfigMap("after", ""))
+	second.Client(bed.Admin).Create(path, bed.ConfigMap("after", ""))
 	second.Stop()
 	cluster.Start()
 	reflector.WaitConverged(admin)
@@ -75,11 +73,5 @@ func TestClusterSurvivesAnOutageAndCanBeRewound(t *testing.T) {
 	}
 	if once.Diff(admin.List(path)) == nil {
 		t.Error("a consumer that missed a write has converged")
-	}
-
-	reflector.Stop()
-	cluster.Restore(backup)
-	if got := admin.List(path).Names(); !slices.Equal(got, []string{"before"}) {
-		t.Errorf("after the restore there are %v; %v should be gone", got, lost)
 	}
 }

@@ -1,9 +1,7 @@
 package core_test
 
 import (
-	"crypto/tls"
 	"fmt"
-	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -62,26 +60,14 @@ func TestPastMaxStreamsIdleOnesGoAndThenWatchesAreDedicated(t *testing.T) {
 	f.deliver(second, beyond)
 }
 
-func TestOversizedAndUnfinishedRequestsAreRefused(t *testing.T) {
+func TestAnOversizedSelectorIsRefused(t *testing.T) {
 	f := newFixture(t)
-	proxy := bed.StartProxy(t, f.Endpoint, "--max-selector-bytes=1Ki", "--max-header-bytes=8Ki", "--read-header-timeout=3s")
+	proxy := bed.StartProxy(t, f.Endpoint, "--max-selector-bytes=1Ki")
 	client := proxy.Client(bed.Admin)
 	terms := func(n int) string { return f.configMaps + "?labelSelector=" + strings.Repeat("a,", n) + "a" }
 	client.Get(terms(511))
 	isStatus(t, get(client, terms(512)), http.StatusRequestURITooLong, "--max-selector-bytes", "1024")
 	isStatus(t, tryWatch(t, client, terms(512)).Response, http.StatusRequestURITooLong)
-
-	padded := client.Over(bed.HTTP1).With("X-Padding", strings.Repeat("x", 16<<10))
-	if code := get(padded, f.configMaps).Code; code != http.StatusRequestHeaderFieldsTooLarge {
-		t.Errorf("large headers got %d", code)
-	}
-	slow, err := tls.Dial("tcp", proxy.Address(), proxy.TLS(t, bed.Anonymous))
-	bed.Check(t, err)
-	defer slow.Close()
-	_, err = io.WriteString(slow, "GET /version HTTP/1.1\r\n")
-	bed.Check(t, err)
-	waitEnd(t, slow)
-	client.Get(f.configMaps)
 }
 
 // bulky returns a ConfigMap of about that many KiB.

@@ -43,6 +43,7 @@ func startDemo(t *testing.T, args ...string) (demo *bed.Process, finish func()) 
 }
 
 func TestDemoKeepsItsWatchersThroughARestart(t *testing.T) {
+	t.Parallel()
 	demo, finish := startDemo(t, "-duration=1s")
 	demo.WaitLog("All 20 watchers stayed connected")
 	if line := demo.WaitLog("by its own count"); !strings.HasSuffix(line, ": 1") {
@@ -52,6 +53,7 @@ func TestDemoKeepsItsWatchersThroughARestart(t *testing.T) {
 }
 
 func TestDemoPrintsACommandThatWorksAndCleansUpOnInterrupt(t *testing.T) {
+	t.Parallel()
 	demo, finish := startDemo(t)
 	command := strings.Fields(strings.TrimSuffix(demo.WaitLog("get sensors"), "--watch"))
 	bed.Eventually(t, func() error {

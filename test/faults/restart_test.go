@@ -34,13 +34,20 @@ func together(t *testing.T, event func(), scenarios map[string]scenario) {
 	event()
 }
 
-func TestWhenTheAPIServerRestarts(t *testing.T) {
+// One control plane serves all the tests that take it down.
+func TestWhenTheControlPlaneRestarts(t *testing.T) {
 	t.Parallel()
 	cluster := bed.StartCluster(t)
+	t.Run("from a backup watchers get 410 and the cache matches the cluster", func(t *testing.T) {
+		followsARestore(t, cluster)
+	})
+	on := func(test func(*testing.T, *bed.Cluster, func())) scenario {
+		return func(t *testing.T, restart func()) { test(t, cluster, restart) }
+	}
 	together(t, cluster.Restart, map[string]scenario{
-		"a consumer that never reconnects stays correct": func(t *testing.T, restart func()) { staysCorrect(t, cluster, restart) },
-		"no reader is told 401 403 or 404":               func(t *testing.T, restart func()) { isNeverRefused(t, cluster, restart) },
-		"a crowd costs one list for each stream":         func(t *testing.T, restart func()) { crowdListsLittle(t, cluster, restart) },
+		"a consumer that never reconnects stays correct": on(staysCorrect),
+		"no reader is told 401 403 or 404":               on(isNeverRefused),
+		"a crowd costs one list for each stream":         on(crowdListsLittle),
 	})
 }
 

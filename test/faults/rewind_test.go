@@ -17,9 +17,7 @@ func number(t *testing.T, version string) int {
 	return n
 }
 
-func TestAfterEtcdIsRestoredWatchersGet410AndTheCacheMatchesTheCluster(t *testing.T) {
-	t.Parallel()
-	cluster := bed.StartCluster(t)
+func followsARestore(t *testing.T, cluster *bed.Cluster) {
 	// The one reconnects at once. The other is kept out until the cluster has passed its old version.
 	early, late := newRigOn(t, cluster, relay.HTTPOptions{}), newRigOn(t, cluster, relay.HTTPOptions{})
 	rigs := []*rig{early, late}

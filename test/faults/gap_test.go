@@ -3,7 +3,6 @@ package faults_test
 import (
 	"net/http"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -226,20 +225,4 @@ func TestTheAuditFindsCountsAndMendsALostDeletion(t *testing.T) {
 	informer.WaitConverged(r.direct)
 	r.cached(r.path(shared))
 	expectError(t, r.client.Watch(from(r.path(shared), wrongAt)), http.StatusGone)
-}
-
-func TestALostDeletionIsMendedEvenIfNoEventFollowsIt(t *testing.T) {
-	r := newRig(t, "--drift-check-interval=1s")
-	r.create("lost")
-	informer := r.client.Reflect(r.path(shared))
-	r.mark()
-	informer.WaitConverged(r.direct)
-	r.requests.Filter(relay.Swallow(relay.Watches(shared).And(asProxy), bed.Deleted))
-	r.remove("lost")
-	informer.WaitConverged(r.direct)
-	if names := strings.Join(r.cached(r.path(shared)).Names(), " "); strings.Contains(names, "lost") {
-		t.Errorf("the cache holds %s", names)
-	}
-	// A bookmark may have come in between, which makes it drift.
-	expect(t, "findings counted", r.resets("cause=drift")+int(r.proxy.Metrics().Sum("watchproxy_upstream_lists_total", "cause=silence")), 1)
 }

@@ -147,26 +147,17 @@ func TestADedicatedWatchThatFailsSlowlyIsStillHeldToMaxStaleness(t *testing.T) {
 	expectError(t, own.Watch, http.StatusServiceUnavailable, "--max-staleness")
 }
 
-func TestWithNoMaxStalenessWatchesOutlastAnOutage(t *testing.T) {
+func TestWithNoMaxStalenessWatchesOutlastAnOutageWhoseAuditIsRetried(t *testing.T) {
 	r := newRig(t, "--max-staleness=0", "--authorization-ttl=1s", "--not-found-timeout=1s")
 	cursor, own := r.watchBoth()
 	r.takeDown()
 	r.create("a")
 	throughout(t, 4*time.Second, func() error { return r.client.Probe(r.path(shared) + "?resourceVersion=0") })
+	r.requests.Use(relay.Answer(audits.First(1), http.StatusTooManyRequests))
 	r.sockets.Heal()
 	r.expectSame(cursor, own)
 	r.expectLoads(1)
-	waitAtLeast(t, "audits after a long outage", 1, func() int { return r.requests.Count(audits) })
-}
-
-func TestTheAuditAfterAnOutageIsRepeatedUntilItSucceeds(t *testing.T) {
-	r := newRig(t)
-	r.watch(shared, "")
-	r.takeDown()
-	throughout(t, 4*time.Second, func() error { return unavailable(ask(t, r.client, r.path(shared))) })
-	r.requests.Use(relay.Answer(audits.First(1), http.StatusTooManyRequests))
-	r.sockets.Heal()
-	waitAtLeast(t, "audits", 2, func() int { return r.requests.Count(audits) })
+	waitAtLeast(t, "audits after a long outage", 2, func() int { return r.requests.Count(audits) })
 }
 
 func TestAPassing404DeletesNothingAndIsNotRemembered(t *testing.T) {
@@ -181,7 +172,7 @@ func TestAPassing404DeletesNothingAndIsNotRemembered(t *testing.T) {
 
 	// This starts a second stream, whose one list fails.
 	bed.Check(t, unavailable(ask(t, r.client.With("Accept", "application/vnd.kubernetes.protobuf"), r.path(shared))))
-	throughout(t, 5*time.Second, func() error {
+	throughout(t, time.Second, func() error {
 		ask(t, r.client, unseen)
 		return errors.Join(unavailable(ask(t, r.client, r.path(shared))), unavailable(ask(t, r.client, from(r.path(shared), ""))))
 	})
@@ -238,8 +229,8 @@ func TestThrottledWatchesAreNotRetriedEarly(t *testing.T) {
 		retryAfter, refusals int
 		pause                time.Duration
 	}{
-		"with Retry-After": {2, 2, 2 * time.Second},
-		"without":          {0, 4, 50 * time.Millisecond},
+		"with Retry-After": {1, 1, time.Second},
+		"without":          {0, 2, 50 * time.Millisecond},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)

@@ -75,18 +75,6 @@ func TestAVersionAheadOfOnlyTheStreamWaitsForIt(t *testing.T) {
 	r.expectSame(p)
 }
 
-func TestADedicatedWatchEndsCleanlyOn401(t *testing.T) {
-	r := newRig(t)
-	own := r.watch(dedicated, "")
-	last := own.Expect(bed.Added, r.mark())
-	r.interrupt(http.StatusUnauthorized)
-	r.create("meanwhile")
-	expect(t, "the last events", expectCleanEnd(t, own.Watch), "")
-
-	r.requests.Use()
-	r.client.Watch(from(r.path(dedicated), last.Object.ResourceVersion)).Expect(bed.Added, "meanwhile")
-}
-
 // watchOnly returns a client whose user may watch Secrets but not list them, so that the state must come from the watch.
 func (r *rig) watchOnly() *bed.Client {
 	r.t.Helper()

@@ -89,7 +89,10 @@ func (c *ConsistentReads) catchUp(ctx context.Context, st *store.Store, version 
 		if ctx.Err() != nil || c.isPaused() || c.contents.view().Store != st {
 			return false
 		}
-		c.DrawBookmark()
+		// In this order, since a bookmark is applied before it stops being due.
+		if !c.follower.bookmarkDue.Load() && st.Head() < version {
+			c.DrawBookmark()
+		}
 		if st.Await(ctx, version, recheck) {
 			c.noteHit()
 			return true

@@ -122,7 +122,7 @@ func New(opts Options) *Cache {
 		asProxy: opts.Own, streams: streams, lists: lister.New(streams),
 		watchers: &watcher.Config{
 			Cluster: cluster, Server: server, Streams: streams,
-			Baselines: poll.NewBaselines(), PollInterval: opts.Settings.PollInterval,
+			Baselines: poll.NewBaselines(), PollInterval: opts.Settings.PollInterval, Pace: watcher.NewPace(),
 		},
 	}
 }
@@ -178,7 +178,8 @@ func (c *Cache) Report() (streams []status.Stream, received uint64) {
 	}
 	slices.SortFunc(streams, func(a, b status.Stream) int {
 		return cmp.Or(cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.APIVersion, b.APIVersion),
-			cmp.Compare(a.Prefix, b.Prefix), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Format, b.Format))
+			cmp.Compare(a.Prefix, b.Prefix), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Format, b.Format),
+			cmp.Compare(a.FieldSelector, b.FieldSelector), cmp.Compare(a.LabelSelector, b.LabelSelector))
 	})
 	return streams, c.watchers.Received.Load()
 }

@@ -32,6 +32,8 @@ type consumer struct {
 	id        uint64
 	rand      *rand.Rand
 	selection cachetest.Selection
+	// byField is set if it selects its colour as a node, and not as a label.
+	byField   bool
 	encoding  wire.Encoding
 	bookmarks bool
 	dropRate  int
@@ -63,7 +65,8 @@ func newConsumer(s *simulation, id uint64) *consumer {
 		simulation: s, id: id, rand: r, pinned: -1, encoding: pick(r, s.encodings...),
 		bookmarks: r.IntN(2) == 0, dropRate: pick(r, 0, 10, 40),
 	}
-	c.selection.Colour = pick(r, "", "red")
+	c.selection.Colour = pick(r, "", "", "red", "red", "blue")
+	c.byField = r.IntN(2) == 0
 	if !s.hasEvents() { // a merge would take away the history that some consumers of Events need
 		c.selection.Namespace = pick(r, "", "", "x", "y")
 	}
@@ -102,7 +105,9 @@ func (c *consumer) run(ctx context.Context) {
 }
 
 func (c *consumer) request(values url.Values) *Request {
-	if c.selection.Colour != "" {
+	if c.selection.Colour != "" && c.byField {
+		values.Set("fieldSelector", "spec.nodeName="+c.selection.Colour)
+	} else if c.selection.Colour != "" {
 		values.Set("labelSelector", "colour="+c.selection.Colour)
 	}
 	options, err := query.Parse(values)

@@ -18,7 +18,7 @@ func TestSimulationCatchesEachBrokenRule(t *testing.T) {
 	for _, mutant := range []struct{ rule, file, right, wrong string }{
 		{"deletions are stamped with the old head", gap, "log(gapDeletion, s.head, old, nil)", "log(gapDeletion, version, old, nil)"},
 		{"deletions come first", history, "e.kind != gapChange:", "(e.kind != gapDeletion || e.new == nil):"},
-		{"selector exits are deletions", gap, "held && !slices.Equal(old.Labels, o.Labels)", "held && false"},
+		{"selector exits are deletions", gap, "Get(o); held {", "Get(o); held && false {"},
 		{"an old UID is deleted", gap, "!listed || uid != old.UID", "!listed || uid == \"\""},
 		{"changes come in version order", gap, "\tSortByVersion(changed)\n", ""},
 		{"unchanged objects send nothing", gap, "case o.Version > s.head:", "case true:"},

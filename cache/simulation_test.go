@@ -75,8 +75,6 @@ type simulation struct {
 	direct    *cachetest.Link
 	replicas  []replica
 	consumers []*consumer
-	// sent counts the replicas' requests.
-	sent atomic.Int64
 
 	mu     sync.Mutex
 	trace  []string
@@ -126,8 +124,10 @@ func simulate(t *testing.T, seed uint64, counters *metrics.Metrics) {
 	s.configure()
 	for range 2 {
 		r := replica{link: s.model.NewLink(), evictions: new(atomic.Int64)}
-		r.link.Set(s.healthy(r.link))
-		r.cache = New(Options{Own: r.link, Settings: s.settings, Budget: NewBudget(s.maxBytes, 10), Metrics: counters})
+		r.cache = New(Options{
+			Own: &metered{simulation: s, link: r.link}, Settings: s.settings,
+			Budget: NewBudget(s.maxBytes, 10), Metrics: counters,
+		})
 		s.replicas = append(s.replicas, r)
 		tasks.Go(func() { r.cache.Run(ctx) })
 	}
@@ -148,7 +148,6 @@ func simulate(t *testing.T, seed uint64, counters *metrics.Metrics) {
 			s.fail("consumer %d holds %v, and the cluster %v", c.id, held, want)
 		}
 	}
-	s.checkCost()
 	cancel()
 	tasks.Wait()
 	for i, r := range s.replicas {
@@ -167,36 +166,35 @@ func (s *simulation) configure() {
 	tuning.MergeNamespaces = pick(s.rand, 0, 2)
 	s.encodings = pick(s.rand, []wire.Encoding{wire.JSON}, []wire.Encoding{wire.Protobuf},
 		[]wire.Encoding{wire.JSON, wire.Protobuf})
+	tuning.MergeSelectors = pick(s.rand, 1, 1, 2, 5)
 	if s.hasEvents() { // some of whose consumers need the history
+		tuning.MergeSelectors = 1
 		return
 	}
 	tuning.HistoryBytes = pick[int64](s.rand, 1000, 1<<20, 1<<20)
 	s.maxBytes = pick[int64](s.rand, 1500, 4000, ample, ample)
 }
 
-// healthy is a link with no faults. It fails a seed whose replica spins, in which virtual time would stand still.
-func (s *simulation) healthy(l *cachetest.Link) cachetest.Faults {
-	return cachetest.Faults{Answer: func(cachetest.Request) *http.Response {
-		if s.sent.Add(1)%maxRequests == 0 && !s.checkCostOf(l) {
-			time.Sleep(time.Second)
-		}
-		return nil
-	}}
+// metered is a replica's link, which fails the seed if the replica sends too much.
+type metered struct {
+	*simulation
+	link *cachetest.Link
+
+	mu sync.Mutex
+	// sent has the times of the last maxRequests requests, in a ring.
+	sent  [maxRequests]time.Time
+	count int
 }
 
-func (s *simulation) checkCost() {
-	for _, r := range s.replicas {
-		s.checkCostOf(r.link)
+func (m *metered) RoundTrip(r *http.Request) (*http.Response, error) {
+	m.mu.Lock()
+	slot := &m.sent[m.count%maxRequests]
+	took := time.Since(*slot)
+	*slot, m.count = time.Now(), m.count+1
+	m.mu.Unlock()
+	if took < costWindow {
+		m.fail("a replica sent over %d requests in %v", maxRequests, took)
+		time.Sleep(costWindow) // virtual time stands still while a goroutine spins
 	}
-}
-
-func (s *simulation) checkCostOf(l *cachetest.Link) bool {
-	requests := l.Requests()
-	for i := maxRequests; i < len(requests); i++ {
-		if took := requests[i].Time.Sub(requests[i-maxRequests].Time); took < costWindow {
-			s.fail("a replica sent over %d requests in %v", maxRequests, took)
-			return false
-		}
-	}
-	return true
+	return m.link.RoundTrip(r)
 }

@@ -31,6 +31,8 @@ func (s *simulation) step() {
 		s.writeSome(3)
 	case dice < 45:
 		s.evict(index)
+	case dice < 47:
+		s.model.Compact()
 	case dice < 50:
 		s.model.WriteElsewhere()
 	case dice < 56:
@@ -43,7 +45,7 @@ func (s *simulation) step() {
 		l.Change(func(f *cachetest.Faults) { f.DownAfter = events })
 	case dice < 79:
 		s.note("link %d is up", index)
-		l.Set(s.healthy(l))
+		l.Set(cachetest.Faults{})
 	case dice < 95:
 		s.missWrites(index)
 	case dice < 96:
@@ -178,7 +180,7 @@ func (s *simulation) calmly(fault func()) {
 func (s *simulation) settle() {
 	s.setFaulty(false)
 	for _, l := range s.links() {
-		l.Set(s.healthy(l))
+		l.Set(cachetest.Faults{})
 	}
 	time.Sleep(calm)
 	synctest.Wait()

@@ -103,6 +103,9 @@ type Streams struct {
 	// MergeNamespaces is the number of watched namespaces at which a resource
 	// moves to one cluster-wide stream. Zero never merges.
 	MergeNamespaces int
+	// MergeSelectors is the number of distinct selectors at which a resource moves to
+	// one stream with no selector. Until then the cluster evaluates each. Zero never merges.
+	MergeSelectors int
 }
 
 // Shim says what is filled in and filtered for a cluster.
@@ -144,6 +147,7 @@ func DefaultCluster() Cluster {
 			HistoryBytes:       32 << 20,
 			MaxConcurrentLists: 4,
 			MergeNamespaces:    5,
+			MergeSelectors:     5,
 		},
 		Shim: Shim{UnlistableAfter: time.Minute},
 	}

@@ -47,6 +47,7 @@ func (c Cluster) Validate() error {
 	positive(&v, "Streams.HistoryBytes", s.HistoryBytes)
 	positive(&v, "Streams.MaxConcurrentLists", s.MaxConcurrentLists)
 	notNegative(&v, "Streams.MergeNamespaces", s.MergeNamespaces)
+	notNegative(&v, "Streams.MergeSelectors", s.MergeSelectors)
 
 	for _, endpoint := range c.Shim.Disabled {
 		oneOf(&v, "Shim.Disabled", endpoint, ShimEndpoints()...)

@@ -71,10 +71,13 @@ const (
 // Stream is one shared upstream list-and-watch.
 type Stream struct {
 	// Resource is RESOURCE[.GROUP].
-	Resource        string      `json:"resource"`
-	APIVersion      string      `json:"apiVersion"`
-	Prefix          string      `json:"prefix,omitempty"`
-	Namespace       string      `json:"namespace,omitempty"`
+	Resource   string `json:"resource"`
+	APIVersion string `json:"apiVersion"`
+	Prefix     string `json:"prefix,omitempty"`
+	Namespace  string `json:"namespace,omitempty"`
+	// LabelSelector and FieldSelector are set for a stream that holds only what they select.
+	LabelSelector   string      `json:"labelSelector,omitempty"`
+	FieldSelector   string      `json:"fieldSelector,omitempty"`
 	Format          string      `json:"format"`
 	State           StreamState `json:"state"`
 	ResourceVersion string      `json:"resourceVersion"`

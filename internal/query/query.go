@@ -40,6 +40,8 @@ type Options struct {
 	SendInitialEvents *bool
 	// Timeout is timeoutSeconds, or zero.
 	Timeout time.Duration
+	// RequestTimeout is the parameter timeout, or zero.
+	RequestTimeout time.Duration
 	// IncludeObject is what a Table's rows hold.
 	IncludeObject metav1.IncludeObjectPolicy
 }
@@ -100,7 +102,7 @@ func (o *Options) set(name string, values []string) error {
 	case "timeout":
 		// client-go sends this beside timeoutSeconds. The API server ignores it on a watch.
 		timeout, err := time.ParseDuration(value)
-		valid = err == nil && timeout >= 0
+		o.RequestTimeout, valid = timeout, err == nil && timeout >= 0
 	default:
 		return fmt.Errorf("%w %q", ErrUnknown, name)
 	}
@@ -138,6 +140,9 @@ func (o *Options) HasVersion() bool { return o.ResourceVersion != "" && o.Resour
 func (o *Options) Exact() bool {
 	return o.Match == metav1.ResourceVersionMatchExact || o.Match == "" && o.Limit > 0 && o.HasVersion()
 }
+
+// Resumes reports whether a watch goes on from a particular version.
+func (o *Options) Resumes() bool { return o.Watch && o.HasVersion() && !o.WantsState() }
 
 // WantsState reports whether a watch begins with the objects that exist.
 func (o *Options) WantsState() bool {

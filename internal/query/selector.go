@@ -1,6 +1,7 @@
 package query
 
 import (
+	"iter"
 	"net/url"
 
 	"k8s.io/apimachinery/pkg/fields"
@@ -9,10 +10,11 @@ import (
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
-// The fields that every object has, and so the only ones that we evaluate.
+// The field labels that the cache has indexes for. Every object has the first two, and they never change.
 const (
 	NameField      = "metadata.name"
 	NamespaceField = "metadata.namespace"
+	NodeField      = "spec.nodeName"
 )
 
 // Selector picks objects by labels and fields. The zero value picks all.
@@ -62,14 +64,36 @@ func (s *Selector) Values() url.Values {
 // Empty reports whether the selector picks every object.
 func (s *Selector) Empty() bool { return s.labels == nil && s.fields == nil }
 
-// Evaluable reports whether Matches knows every field that the selector uses.
+// FieldLabels yields the label of each of the field selector's terms.
+func (s *Selector) FieldLabels() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, requirement := range s.fieldTerms {
+			if !yield(requirement.Field) {
+				return
+			}
+		}
+	}
+}
+
+// Evaluable reports whether an object's metadata is enough for Matches.
 func (s *Selector) Evaluable() bool {
-	for _, requirement := range s.fieldTerms {
-		if requirement.Field != NameField && requirement.Field != NamespaceField {
+	for label := range s.FieldLabels() {
+		if !IsMetadataField(label) {
 			return false
 		}
 	}
 	return true
+}
+
+// IsMetadataField reports whether a field label is the name's or the namespace's.
+func IsMetadataField(label string) bool { return label == NameField || label == NamespaceField }
+
+// IsMutable reports whether a change can make an object enter or leave the selector.
+func (s *Selector) IsMutable() bool { return s.labels != nil || !s.Evaluable() }
+
+// Same reports whether two selectors are the same words.
+func (s *Selector) Same(other *Selector) bool {
+	return s.Labels == other.Labels && s.Fields == other.Fields
 }
 
 // Uses reports whether the selector mentions a field.
@@ -91,8 +115,8 @@ func (s *Selector) Pinned(field string) string {
 	return value
 }
 
-// Matches reports whether an evaluable selector picks the object. It runs for each watcher and event,
-// and allocates nothing.
+// Matches reports whether the selector picks the object, which must be whole unless the selector is Evaluable.
+// It runs for each watcher and event, and allocates nothing once the object has read its fields.
 func (s *Selector) Matches(o *wire.Object) bool {
 	return (s.fields == nil || s.fields.Matches((*objectFields)(o))) && (s.labels == nil || s.labels.Matches(&o.Labels))
 }
@@ -100,7 +124,7 @@ func (s *Selector) Matches(o *wire.Object) bool {
 // objectFields shows an object to a fields.Selector, without the map that a fields.Set would need.
 type objectFields wire.Object
 
-func (*objectFields) Has(field string) bool { return field == NameField || field == NamespaceField }
+func (*objectFields) Has(string) bool { return true }
 
 func (o *objectFields) Get(field string) string {
 	switch field {
@@ -108,6 +132,7 @@ func (o *objectFields) Get(field string) string {
 		return o.Name
 	case NamespaceField:
 		return o.Namespace
+	default:
+		return (*wire.Object)(o).Field(field)
 	}
-	return ""
 }

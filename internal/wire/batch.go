@@ -68,7 +68,7 @@ func (b *Batch) AddError(encoding Encoding, status metav1.Status) {
 	b.Add(watch.Error, o, time.Time{})
 }
 
-// Events returns the events, which are valid until Reset.
+// Events returns the events, which are valid until Reset. They may be changed until they are framed.
 func (b *Batch) Events() []Event {
 	if b.buffer == nil {
 		return nil

@@ -149,12 +149,17 @@ func (d *Decoder) tableRow(t *Type, table []byte) (*Object, error) {
 }
 
 func restampJSON(body []byte, resourceVersion string, path ...string) []byte {
+	return replaceMember(body, appendQuoted(nil, resourceVersion), path...)
+}
+
+// replaceMember copies an object with another value at a path, if it has one there.
+func replaceMember(body, value []byte, path ...string) []byte {
 	old := member(body, path...)
 	if old == nil {
 		return body
 	}
 	at := cap(body) - cap(old)
-	return slices.Concat(body[:at], appendQuoted(nil, resourceVersion), body[at+len(old):])
+	return slices.Concat(body[:at], value, body[at+len(old):])
 }
 
 func jsonBookmark(resourceVersion string, endsInitialEvents bool) []byte {

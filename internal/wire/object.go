@@ -70,7 +70,8 @@ type Object struct {
 	// body is a list item, or a Table's row.
 	body []byte
 	// typed is set when body holds type information that could not be taken off its front.
-	typed bool
+	typed  bool
+	fields fieldValues
 }
 
 // ParseVersion reads a resourceVersion as a number. It returns zero for one that is not written as etcd's are.
@@ -105,7 +106,7 @@ func (o *Object) SameContent(other *Object) bool {
 
 // Restamped returns the object with another resourceVersion.
 func (o *Object) Restamped(version uint64) *Object {
-	stamped := *o
+	stamped := o.withBody(nil)
 	stamped.Version, stamped.ResourceVersion = version, FormatVersion(version)
 	switch {
 	case o.typ.Encoding == Protobuf:
@@ -115,7 +116,15 @@ func (o *Object) Restamped(version uint64) *Object {
 	default:
 		stamped.body = restampJSON(o.body, stamped.ResourceVersion, "metadata", "resourceVersion")
 	}
-	return &stamped
+	return stamped
+}
+
+// withBody copies all but the body, and what has been read from it.
+func (o *Object) withBody(body []byte) *Object {
+	return &Object{
+		Key: o.Key, Namespace: o.Namespace, Name: o.Name, UID: o.UID, ResourceVersion: o.ResourceVersion,
+		Version: o.Version, Labels: o.Labels, typ: o.typ, body: body, typed: o.typed,
+	}
 }
 
 // Label is one of an object's labels.

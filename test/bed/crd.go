@@ -18,6 +18,8 @@ type CRD struct {
 	Schema Map
 	// Columns are the additionalPrinterColumns.
 	Columns []Map
+	// SelectableFields are JSON paths, such as .spec.value.
+	SelectableFields []string
 }
 
 // APIVersion is GROUP/v1.
@@ -49,12 +51,17 @@ func (c *Client) PostCRD(d CRD) CRD {
 	if d.ClusterScoped {
 		scope = "Cluster"
 	}
+	var selectable []Map
+	for _, path := range d.SelectableFields {
+		selectable = append(selectable, Map{"jsonPath": path})
+	}
 	c.Create(definitions, Map{
 		"metadata": Map{"name": d.Plural + "." + d.Group},
 		"spec": Map{
 			"group": d.Group, "scope": scope, "names": Map{"kind": d.Kind, "plural": d.Plural},
 			"versions": []Map{{
 				"name": "v1", "served": true, "storage": true, "schema": Map{"openAPIV3Schema": d.Schema}, "additionalPrinterColumns": d.Columns,
+				"selectableFields": selectable,
 			}},
 		},
 	})

@@ -28,12 +28,12 @@ type matrix struct {
 
 func TestListsAndWatchesOfABuiltInKindEqualTheServers(t *testing.T) {
 	t.Parallel()
-	runMatrix(t, kind{apiVersion: "v1", name: "Pod", resource: "pods", body: podBody}, "status.phase=Pending")
+	runMatrix(t, kind{apiVersion: "v1", name: "Pod", resource: "pods", body: podBody}, "status.podIPs=")
 }
 
 func TestListsAndWatchesOfAClusterScopedKindEqualTheServers(t *testing.T) {
 	t.Parallel()
-	runMatrix(t, kind{apiVersion: "v1", name: "Node", resource: "nodes", clusterScoped: true}, "spec.unschedulable=false")
+	runMatrix(t, kind{apiVersion: "v1", name: "Node", resource: "nodes", clusterScoped: true}, "spec.podCIDR=")
 }
 
 func TestListsAndWatchesOfACustomResourceEqualTheServers(t *testing.T) {
@@ -129,10 +129,10 @@ func (m *matrix) compareLists(t *testing.T, f format) {
 			for _, version := range versions {
 				path, origins := query(s.path, selector, version.parameters), version.origins
 				switch {
-				case selector == m.ownField:
-					origins = []string{"forward/field-selector"}
 				case f == table && origins[0] == shared:
 					origins = []string{"forward/table-list"}
+				case selector == m.ownField && origins[0] == shared:
+					origins = []string{"forward/field-selector"}
 				case strings.Contains(selector, "metadata.namespace") && strings.Contains(path, "limit=2"):
 					origins = []string{"forward/foreign-page"}
 				}

@@ -70,6 +70,7 @@ func TestAWatchFromBeforeTheHistoryIsDedicatedUntilItJoinsTheStream(t *testing.T
 
 	var pairs []pair
 	for _, f := range formats {
+		r.proxied.watch(t, http2, f, query(path, "resourceVersion=0")).close() // the stream's history begins here
 		p := watchBoth(t, r.proxied, r.direct, http2, f, path, "resourceVersion="+early, "")
 		expectOrigin(t, p.got.what, p.got.Response, "dedicated/before-history")
 		pairs = append(pairs, p)
@@ -176,7 +177,7 @@ func TestAConsumerThatSpinsOnAnExpiredVersionGetsTheServers410WithoutLoadingIt(t
 	path := query(crd.Path(""), "resourceVersion=1")
 	expectExpired(t, "direct", r.direct.Watch(path))
 	expectExpired(t, "the first try", r.proxied.Watch(path))
-	bed.WaitFor(t, "the stream's watches", 1, func() int { return r.link.Count(byProxy(relay.Watches(crd.Plural))) })
+	bed.WaitFor(t, "the stream's watches", 1, func() int { return r.link.OpenWatches(crd.Plural) })
 	before := r.link.Count(relay.Resource(crd.Plural))
 	for range 20 {
 		expectExpired(t, "a later try", r.proxied.Watch(path))

@@ -37,7 +37,7 @@ func (s Selection) Matches(it Item) bool {
 type encoder wire.Encoding
 
 const (
-	jsonType   = `"kind":"Thing","apiVersion":"v1",`
+	jsonType   = `"kind":"Pod","apiVersion":"v1",`
 	statusGone = `{"kind":"Status","apiVersion":"v1","status":"Failure","reason":"Expired","code":410}`
 )
 
@@ -67,18 +67,18 @@ func (e encoder) list(version uint64, next string, items []Item) []byte {
 		for _, it := range items {
 			encoded = append(encoded, string(e.item(it, "")))
 		}
-		return fmt.Appendf(nil, `{"kind":"ThingList","apiVersion":"v1","metadata":{"resourceVersion":"%d","continue":%q},`+
+		return fmt.Appendf(nil, `{"kind":"PodList","apiVersion":"v1","metadata":{"resourceVersion":"%d","continue":%q},`+
 			`"items":[%s]}`, version, next, strings.Join(encoded, ","))
 	}
 	raw := field(1, slices.Concat(field(2, strconv.FormatUint(version, 10)), field(3, next)))
 	for _, it := range items {
 		raw = append(raw, field(2, e.item(it, ""))...)
 	}
-	return envelope("ThingList", raw)
+	return envelope("PodList", raw)
 }
 
 func (e encoder) event(eventType watch.EventType, it Item) []byte {
-	return e.frame(eventType, "Thing", e.item(it, jsonType))
+	return e.frame(eventType, "Pod", e.item(it, jsonType))
 }
 
 func (e encoder) gone() []byte {

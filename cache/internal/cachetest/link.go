@@ -144,7 +144,7 @@ func (l *Link) RoundTrip(request *http.Request) (*http.Response, error) {
 	case r.Path == "/readyz" && faults.Starting:
 		return Response(http.StatusInternalServerError, ""), nil
 	case r.Verb == "get":
-		const resources = `{"resources":[{"name":%q,"kind":"Thing","namespaced":true,"verbs":["list","watch"]}]}`
+		const resources = `{"resources":[{"name":%q,"kind":"Pod","namespaced":true,"verbs":["list","watch"]}]}`
 		return Response(http.StatusOK, fmt.Sprintf(resources, c.Resource)), nil
 	}
 	selection, known := selectionOf(r)

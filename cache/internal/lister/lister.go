@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
-	"github.com/watchproxy/watchproxy/cache/internal/store"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
@@ -36,10 +35,9 @@ func (l *Lister) Sweep() { l.pager.snapshots.Sweep() }
 // List returns a list, or one page of it. Every error is a source.Miss.
 func (l *Lister) List(ctx context.Context, r *registry.Request) (*Page, error) {
 	if r.Continue != "" {
-		// It starts no stream: a page that isn't in a snapshot of ours is the cluster's to give.
-		return l.pager.next(r, l.streams.Running(r))
+		return l.nextPage(ctx, r)
 	}
-	read := stream.Read{Filter: store.NewFilter(r.Namespace, &r.Options, ""), Limit: r.Limit, Arrived: time.Now()}
+	read := registry.ReadOf(r)
 	s, err := l.streams.HoldLoaded(ctx, r)
 	if err != nil {
 		return nil, err
@@ -49,17 +47,47 @@ func (l *Lister) List(ctx context.Context, r *registry.Request) (*Page, error) {
 	if err := v.Err(); err != nil {
 		return nil, err
 	}
+	filter, err := s.Filter(ctx, v, read)
+	if err != nil {
+		return nil, err
+	}
+	v, err = awaitVersion(ctx, s, v, read)
+	if err != nil {
+		return nil, err
+	}
+	return l.pager.first(listing{r, v, filter, registry.WantsLessThan(s, r)})
+}
 
-	switch {
-	case r.ResourceVersion == "":
-		if err := s.AwaitCurrent(ctx, v, read); err != nil {
+// nextPage starts no stream: a page that isn't in a snapshot of ours is the cluster's to give.
+func (l *Lister) nextPage(ctx context.Context, r *registry.Request) (*Page, error) {
+	for _, s := range l.streams.Running(r) {
+		v := s.View()
+		if v.Err() != nil {
+			continue
+		}
+		filter, err := s.Filter(ctx, v, registry.ReadOf(r))
+		if err != nil {
 			return nil, err
 		}
-		v = v.Confirmed()
-	case r.HasVersion():
-		if !v.Live() || !v.Store.Await(ctx, wire.ParseVersion(r.ResourceVersion), notOlderThanWait) {
-			return nil, source.Miss(source.NotCurrent)
+		// A page is as old as its list, whatever has happened since.
+		if page := l.pager.next(listing{r, v.Confirmed(), filter, registry.WantsLessThan(s, r)}); page != nil {
+			return page, nil
 		}
 	}
-	return l.pager.first(r, v, read.Filter)
+	return nil, source.Miss(source.ForeignPage)
+}
+
+// awaitVersion returns the view once its store is as recent as the read asks.
+func awaitVersion(ctx context.Context, s *stream.Stream, v stream.View, read stream.Read) (stream.View, error) {
+	if read.ResourceVersion == "" {
+		return v.Confirmed(), s.AwaitCurrent(ctx, v, read)
+	}
+	if err := s.AwaitCaughtUp(ctx, v, read); err != nil {
+		return v, err
+	}
+	version := wire.ParseVersion(read.ResourceVersion)
+	if read.HasVersion() && (!v.Live() || !v.Store.Await(ctx, version, notOlderThanWait)) {
+		return v, source.Miss(source.NotCurrent)
+	}
+	return v, nil
 }

@@ -24,13 +24,39 @@ type Page struct {
 	Arrived time.Time
 }
 
-func newPage(v stream.View, snapshot *store.Snapshot, items []*wire.Object) *Page {
-	page := &Page{Reason: source.Shared, Warnings: v.Warnings(), Arrived: snapshot.Arrived}
+// listing is a request, and how it is answered from one stream.
+type listing struct {
+	*registry.Request
+	view   stream.View
+	filter *store.Filter
+	// metadataOnly is set if the stream's objects must be reduced to that.
+	metadataOnly bool
+}
+
+func (l listing) page(snapshot *store.Snapshot, items []*wire.Object) *Page {
+	page := &Page{Reason: source.Shared, Warnings: l.view.Warnings(), Arrived: snapshot.Arrived}
 	page.List = wire.List{Type: snapshot.Type, ResourceVersion: wire.FormatVersion(snapshot.Version), Items: items}
-	if !v.Live() {
+	if !l.view.Live() {
 		page.Reason = source.OldData
 	}
+	if l.metadataOnly {
+		page.Type = page.Type.MetadataOnly()
+		for i, o := range items {
+			items[i] = o.MetadataOnly()
+		}
+	}
 	return page
+}
+
+func (l listing) snapshot(f *store.Filter) (*store.Snapshot, error) {
+	switch snapshot := l.view.Store.Snapshot(f); {
+	case snapshot == nil:
+		return nil, source.Miss(source.StreamDown)
+	case snapshot.Midway:
+		return nil, source.Miss(source.NotCurrent)
+	default:
+		return snapshot, nil
+	}
 }
 
 // snapshotKey names the snapshot that a list's later pages come from. Lists with other selectors share it.
@@ -56,64 +82,56 @@ func (p *pager) canPage(r *registry.Request) bool {
 	return !narrowsKeys && !p.isWildcard(r.Collection)
 }
 
-func (p *pager) first(r *registry.Request, v stream.View, filter *store.Filter) (*Page, error) {
+func (p *pager) first(l listing) (*Page, error) {
+	snapshot, err := l.snapshot(l.filter)
+	if err != nil {
+		return nil, err
+	}
 	// The server's watch cache ignores the limit of a list at version 0. Events have no watch cache.
-	limited := r.Limit > 0 && (r.ResourceVersion != "0" || r.Resource == "events")
-	paged := limited && p.canPage(r)
-	if paged {
-		filter = &store.Filter{Namespace: r.Namespace}
-	}
-	snapshot := v.Store.Snapshot(filter)
+	limited := l.Limit > 0 && (l.ResourceVersion != "0" || l.Resource == "events")
+	count, canPage := int64(len(snapshot.Objects)), p.canPage(l.Request)
 	switch {
-	case snapshot == nil:
-		return nil, source.Miss(source.StreamDown)
-	case snapshot.Midway:
-		return nil, source.Miss(source.NotCurrent)
-	case paged:
-		return p.cut(r, v, snapshot, snapshot.Objects), nil
-	case limited && int64(len(snapshot.Objects)) > r.Limit:
+	case !limited, count < l.Limit, count == l.Limit && !canPage:
+		return l.page(snapshot, snapshot.Objects), nil
+	case !canPage:
 		return nil, source.Miss(source.ForeignPage)
-	default:
-		return newPage(v, snapshot, snapshot.Objects), nil
+	case !l.filter.Selector.Empty():
+		snapshot, err = l.snapshot(&store.Filter{Namespace: l.Namespace})
+		if err != nil {
+			return nil, err
+		}
 	}
+	return p.cut(l, snapshot, snapshot.Objects), nil
 }
 
-func (p *pager) next(r *registry.Request, streams []*stream.Stream) (*Page, error) {
-	version, lastKey, ours := decodeToken(r.Continue)
-	if !ours || !p.canPage(r) {
-		return nil, source.Miss(source.ForeignPage)
+// next returns nil unless it has the snapshot of the request's token.
+func (p *pager) next(l listing) *Page {
+	version, lastKey, ours := decodeToken(l.Continue)
+	snapshot, held := p.snapshots.Get(snapshotKey{l.view.Store.ID, version, l.Namespace})
+	if !ours || !held || !p.canPage(l.Request) {
+		return nil
 	}
-	lastKey = keyPrefix(r) + lastKey
-	for _, s := range streams {
-		v := s.View()
-		if v.Err() != nil {
-			continue
-		}
-		if snapshot, ok := p.snapshots.Get(snapshotKey{v.Store.ID, version, r.Namespace}); ok {
-			next := sort.Search(len(snapshot.Objects), func(i int) bool { return snapshot.Objects[i].Key > lastKey })
-			// A page is as old as its list, whatever has happened since.
-			return p.cut(r, v.Confirmed(), snapshot, snapshot.Objects[next:]), nil
-		}
-	}
-	return nil, source.Miss(source.ForeignPage)
+	lastKey = keyPrefix(l.Request) + lastKey
+	next := sort.Search(len(snapshot.Objects), func(i int) bool { return snapshot.Objects[i].Key > lastKey })
+	return p.cut(l, snapshot, snapshot.Objects[next:])
 }
 
 // cut takes a page off the front of the rest of a snapshot.
-func (p *pager) cut(r *registry.Request, v stream.View, snapshot *store.Snapshot, rest []*wire.Object) *Page {
+func (p *pager) cut(l listing, snapshot *store.Snapshot, rest []*wire.Object) *Page {
 	var items []*wire.Object
-	for len(rest) > 0 && (r.Limit == 0 || int64(len(items)) < r.Limit) {
-		if r.Selector.Matches(rest[0]) {
+	for len(rest) > 0 && (l.Limit == 0 || int64(len(items)) < l.Limit) {
+		if l.filter.Matches(rest[0]) {
 			items = append(items, rest[0])
 		}
 		rest = rest[1:]
 	}
-	page := newPage(v, snapshot, items)
+	page := l.page(snapshot, items)
 	if len(rest) == 0 {
 		return page
 	}
-	p.snapshots.Put(snapshotKey{v.Store.ID, snapshot.Version, r.Namespace}, snapshot)
-	page.Continue = encodeToken(snapshot.Version, strings.TrimPrefix(items[len(items)-1].Key, keyPrefix(r)))
-	if r.Selector.Empty() {
+	p.snapshots.Put(snapshotKey{l.view.Store.ID, snapshot.Version, l.Namespace}, snapshot)
+	page.Continue = encodeToken(snapshot.Version, strings.TrimPrefix(items[len(items)-1].Key, keyPrefix(l.Request)))
+	if l.Selector.Empty() {
 		page.Remaining = int64(len(rest))
 	}
 	return page

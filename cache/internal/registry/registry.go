@@ -10,6 +10,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"sync"
 	"time"
 
@@ -22,6 +23,7 @@ import (
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
 // Config describes one cluster.
@@ -78,8 +80,8 @@ func (g *Registry) Hold(ctx context.Context, r *Request) (*stream.Stream, error)
 	}
 }
 
-// HoldLoaded is Hold, once the stream has loaded or failed to. A stream that fails
-// may have been only the first choice of scope or format, so then it chooses again.
+// HoldLoaded is Hold, once the stream has loaded or failed to, or is not worth waiting for. A stream
+// that fails may have been only the first choice of scope or format, so then it chooses again.
 func (g *Registry) HoldLoaded(ctx context.Context, r *Request) (*stream.Stream, error) {
 	var failed *stream.Stream
 	for {
@@ -91,14 +93,15 @@ func (g *Registry) HoldLoaded(ctx context.Context, r *Request) (*stream.Stream, 
 			return s, err
 		}
 		// A stream that was stopped as it loaded is not worth a second wait.
-		if v := s.Await(ctx); v.Store != nil || v.Stopped || ctx.Err() != nil {
+		if v := s.AwaitLoaded(ctx, ReadOf(r)); !v.HasFailed() || v.Stopped {
 			return s, nil
 		}
 		failed = s
 	}
 }
 
-// Running returns the streams that could serve a request, the widest first. It starts none.
+// Running returns the streams that could serve a request, the widest first. It starts none, and
+// leaves out those that are still catching up from a past version.
 func (g *Registry) Running(r *Request) []*stream.Stream {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -111,8 +114,9 @@ func (g *Registry) Running(r *Request) []*stream.Stream {
 		return nil
 	}
 	var found []*stream.Stream
-	for _, k := range []key{own.clusterWide(), own} {
-		if m := res.running(k); m != nil {
+	for _, m := range res.candidates(own) {
+		if !m.View().IsBehind() {
+			m.reused.Store(m.reused.Load() || r.Continue == "")
 			found = append(found, m.Stream)
 		}
 	}
@@ -159,23 +163,23 @@ func (g *Registry) Doubt(collection apipath.Collection, code int) error {
 
 // Sweep stops the streams that are idle or that a wider one can take over, and forgets resources that have none.
 func (g *Registry) Sweep() {
-	type candidate struct{ own, wide *member }
-	var candidates []candidate
+	// Each stream, and those that hold all that it does.
+	candidates := map[*member][]*member{}
 	g.mu.Lock()
 	maps.DeleteFunc(g.resources, func(_ apipath.Collection, res *resource) bool {
 		return len(res.streams) == 0 && time.Since(res.described) > briefly
 	})
 	for _, res := range g.resources {
 		for k, m := range res.streams {
-			candidates = append(candidates, candidate{m, res.streams[k.clusterWide()]})
+			candidates[m] = res.candidates(k)
 		}
 	}
 	g.mu.Unlock()
 
 	// Without the lock: a store that is busy with a large list must hold up no other.
-	for _, c := range candidates {
-		if c.own.isExpired(g.config.Tuning.IdleTimeout) || c.own.canMergeInto(c.wide) {
-			c.own.Stop()
+	for m, wider := range candidates {
+		if m.isExpired(g.config.Tuning.IdleTimeout) || slices.ContainsFunc(wider, m.canMergeInto) {
+			m.Stop()
 		}
 	}
 }
@@ -239,32 +243,42 @@ func (g *Registry) holdIn(res *resource, r *Request, own key) (*stream.Stream, e
 	if g.resources[collection] != res {
 		return nil, errForgotten
 	}
-	chosen := res.choose(r, own, g.config.Tuning.MergeNamespaces)
+	chosen := res.choose(r, own, &g.config.Tuning)
 	m := res.running(chosen)
-	if m == nil {
-		m = g.newMember(collection, res, chosen)
+	if m != nil {
+		m.reused.Store(true)
+	} else {
+		m = g.newMember(r, res, chosen)
 		if g.tasks.Context().Err() != nil || !g.config.Budget.Admit(m.Stream) {
 			return nil, source.Miss(source.TooManyStreams)
 		}
 		res.streams[chosen] = m
 		defer g.tasks.Go(func() { g.run(collection, res, m) }) // once it is held and demanded
 	}
-	if chosen.namespace == own.namespace {
+	if chosen.namespace == own.namespace && chosen.selector == own.selector {
 		m.Demand()
+	}
+	if r.Resumes() {
+		m.BeginBy(wire.ParseVersion(r.ResourceVersion))
 	}
 	m.Hold()
 	return m.Stream, nil
 }
 
-func (g *Registry) newMember(collection apipath.Collection, res *resource, k key) *member {
-	collection.Namespace = k.namespace
-	client := g.config.Server.Client(g.config.AsProxy, collection, k.format.Accept())
+func (g *Registry) newMember(r *Request, res *resource, k key) *member {
+	client := g.config.Server.Client(g.config.AsProxy, r.Collection, k.format.Accept())
+	client.Namespace = k.namespace
+	if k.selector != (selector{}) {
+		client.Selector = r.Selector
+	}
 	if k.wholeObjects {
 		client.Query = url.Values{"includeObject": {string(metav1.IncludeObject)}}
 	}
-	return &member{key: k, Stream: stream.New(stream.Config{
+	m := &member{key: k, Stream: stream.New(stream.Config{
 		Cluster: g.config.Cluster, Client: client, Format: k.format, Resource: res.Resource, Described: res.described,
 	})}
+	m.reused.Store(r.Watch)
+	return m
 }
 
 // run removes a stream once it has ended. If its resource is gone its siblings find that

@@ -60,11 +60,7 @@ func (l *lab) request(namespace, query string) *Request {
 // watch holds the stream for a watch in a namespace.
 func (l *lab) watch(namespace string) *stream.Stream {
 	l.t.Helper()
-	s, err := l.HoldLoaded(l.t.Context(), l.request(namespace, "watch=1"))
-	if err != nil {
-		l.t.Fatal(err)
-	}
-	return s
+	return l.hold(namespace, "watch=1")
 }
 
 // pass lets time go by, with a sweep in each second.
@@ -76,13 +72,17 @@ func (l *lab) pass(d time.Duration) {
 	synctest.Wait()
 }
 
-// expectStreams takes their namespaces, with * for all.
+// expectStreams takes their namespaces, with * for all, and ? after one that has a selector.
 func (l *lab) expectStreams(want string) {
 	l.t.Helper()
 	var scopes []string
 	for _, s := range l.Streams() {
 		report, _ := s.Report()
-		scopes = append(scopes, cmp.Or(report.Namespace, "*"))
+		scope := cmp.Or(report.Namespace, "*")
+		if report.LabelSelector+report.FieldSelector != "" {
+			scope += "?"
+		}
+		scopes = append(scopes, scope)
 	}
 	slices.Sort(scopes)
 	cachetest.Equal(l.t, "the streams", strings.Join(scopes, " "), want)
@@ -190,4 +190,57 @@ func TestAResourceThatIsGoneIsDescribedAgain(t *testing.T) {
 		_, err := l.Hold(t.Context(), l.request("", ""))
 		cachetest.Equal[error](t, "the next request", err, source.Miss(source.UnknownResource))
 	})
+}
+
+func (l *lab) hold(namespace, query string) *stream.Stream {
+	l.t.Helper()
+	s, err := l.HoldLoaded(l.t.Context(), l.request(namespace, query))
+	if err != nil {
+		l.t.Fatal(err)
+	}
+	return s
+}
+
+func TestAStreamThatHasServedOneListStopsAfterAMinute(t *testing.T) {
+	inLab(t, func(_ *testing.T, l *lab) {
+		for _, namespace := range []string{"n0", "n1", "n1"} {
+			l.hold(namespace, "").Release()
+		}
+		l.pass(trialPeriod)
+		l.expectStreams("n0 n1")
+		l.pass(time.Second)
+		l.expectStreams("n1")
+	})
+}
+
+func TestASelectorStaysUpstreamUntilThereAreSeveral(t *testing.T) {
+	inLab(t, func(t *testing.T, l *lab) {
+		for i := range l.config.Tuning.MergeSelectors - 1 {
+			for range 2 {
+				s := l.hold("", fmt.Sprint("watch=1&fieldSelector=spec.nodeName=node", i))
+				cachetest.Equal(t, "objects", s.Stats().Objects, 0)
+			}
+		}
+		l.expectStreams("*? *? *? *?")
+		cachetest.Equal(t, "objects", l.hold("", "watch=1&labelSelector=colour=blue").Stats().Objects, 10)
+		l.pass(time.Second)
+		l.expectStreams("*")
+	})
+}
+
+func TestStreamsWidenOnlyInTheWayThatTheirConsumersDiffer(t *testing.T) {
+	for want, request := range map[string]func(i int) (namespace, name string){
+		"*?": func(i int) (string, string) { return fmt.Sprint("n", i), "a" },
+		"n0": func(i int) (string, string) { return "n0", fmt.Sprint("a", i) },
+		"*":  func(i int) (string, string) { return fmt.Sprint("n", i), fmt.Sprint("a", i) },
+	} {
+		inLab(t, func(_ *testing.T, l *lab) {
+			for i := range 7 {
+				namespace, name := request(i)
+				l.hold(namespace, "watch=1&fieldSelector=metadata.name="+name)
+			}
+			l.pass(time.Second)
+			l.expectStreams(want)
+		})
+	}
 }

@@ -2,7 +2,12 @@ package registry
 
 import (
 	"net/http"
+	"net/url"
+	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/watchproxy/watchproxy/cache/internal/stream"
 	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/query"
@@ -26,10 +31,21 @@ type Request struct {
 	Connection string
 }
 
+// ReadOf is what a stream needs to know of a request that has just arrived.
+func ReadOf(r *Request) stream.Read {
+	return stream.Read{Namespace: r.Namespace, Options: &r.Options, Client: r.ConsumerKey + r.Connection, Arrived: time.Now()}
+}
+
+// WantsLessThan reports whether a request is for metadata alone, and the stream that was chosen for it has whole objects.
+func WantsLessThan(s *stream.Stream, r *Request) bool {
+	wantsWhole := r.Preference.Shape == wire.Full || r.Preference.Shape == wire.Table && r.IncludeObject == metav1.IncludeObject
+	return !wantsWhole && s.HasWholeObjects()
+}
+
 // ConsumerClient asks the cluster what the consumer asked, as the consumer.
 func ConsumerClient(server upstream.Server, r *Request) *upstream.Client {
 	client := server.Client(r.Consumer, r.Collection, r.Accept)
-	client.Query = r.Selector.Values()
+	client.Selector, client.Query = r.Selector, url.Values{}
 	if r.IncludeObject != "" {
 		client.Query.Set("includeObject", string(r.IncludeObject))
 	}

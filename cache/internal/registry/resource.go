@@ -1,7 +1,14 @@
 package registry
 
 import (
+	"cmp"
+	"slices"
+	"sync/atomic"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/watchproxy/watchproxy/settings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -12,23 +19,12 @@ import (
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
-// key tells the streams of one resource apart.
-type key struct {
-	namespace string
-	format    wire.Format
-	// wholeObjects is set for a Table whose rows hold more than metadata.
-	wholeObjects bool
-}
-
-func (k key) clusterWide() key {
-	k.namespace = ""
-	return k
-}
-
 // member is a stream of a resource.
 type member struct {
 	*stream.Stream
 	key key
+	// reused is set once the stream has served a watch, or more than one read.
+	reused atomic.Bool
 	// drewBookmark is set once the stream has been asked to catch up for a merge. Only the sweep uses it.
 	drewBookmark bool
 }
@@ -44,6 +40,9 @@ type resource struct {
 // keyFor returns the narrowest stream that would serve a request, or the source.Miss that rules all out.
 func (res *resource) keyFor(r *Request) (key, error) {
 	k := key{namespace: r.Namespace, format: r.Preference.Format}
+	if !r.Selector.Empty() {
+		k.selector = selector{r.Selector.Labels, r.Selector.Fields, !r.Selector.Evaluable()}
+	}
 	k.wholeObjects = k.format.Shape == wire.Table && r.IncludeObject == metav1.IncludeObject
 	switch {
 	case res.aggregated:
@@ -52,8 +51,8 @@ func (res *resource) keyFor(r *Request) (key, error) {
 		return k, source.Miss(source.Unwatchable)
 	case !res.Namespaced && r.Namespace != "":
 		return k, source.Miss(source.UnknownResource)
-	case !res.Namespaced && r.Selector.Uses(query.NamespaceField):
-		return k, source.Miss(source.FieldSelector) // some such resources refuse the field, and some don't
+	case !res.canEvaluate(r):
+		return k, source.Miss(source.FieldSelector)
 	case res.Custom && k.format == wire.Format{Encoding: wire.Protobuf}:
 		k.format.Encoding = wire.JSON
 		if !r.Preference.OrJSON {
@@ -71,41 +70,85 @@ func (res *resource) running(k key) *member {
 	return nil
 }
 
+// canEvaluate reports whether the proxy knows where each of a field selector's labels is in an object.
+// A custom resource's labels are their paths. Whether the server accepts them is for a stream to find out.
+func (res *resource) canEvaluate(r *Request) bool {
+	for label := range r.Selector.FieldLabels() {
+		// Some cluster-scoped resources refuse the namespace, and some don't.
+		if label == query.NamespaceField && !res.Namespaced {
+			return false
+		}
+		if !query.IsMetadataField(label) && !res.Custom && !wire.IsSelectable(r.GroupVersion().String(), res.Kind, label) {
+			return false
+		}
+	}
+	return true
+}
+
+// candidates returns the running streams that could serve a key, the widest first.
+func (res *resource) candidates(own key) []*member {
+	var found []*member
+	for _, k := range append(own.wider(res.Custom), own) {
+		if m := res.running(k); m != nil {
+			found = append(found, m)
+		}
+	}
+	return found
+}
+
 // choose returns the stream that should serve a request, whose own key is given. It may have to be started.
-func (res *resource) choose(r *Request, own key, mergeAt int) key {
-	chosen := res.chooseScope(own, mergeAt)
+func (res *resource) choose(r *Request, own key, tuning *settings.Streams) key {
+	chosen := res.chooseScope(r, own, tuning)
 	m := res.running(chosen)
 	if m != nil && r.Preference.OrJSON && own.format.Shape == wire.Full && m.View().Unshared == source.UnknownFormat {
 		m.Want()
 		own.format.Encoding = wire.JSON
-		return res.chooseScope(own, mergeAt)
+		return res.chooseScope(r, own, tuning)
 	}
 	return chosen
 }
 
-// chooseScope decides between the stream of a namespace and the cluster-wide one,
-// which is started once mergeAt namespaces would have streams.
-func (res *resource) chooseScope(own key, mergeAt int) key {
-	wide := res.running(own.clusterWide())
-	switch {
-	case own.namespace == "" || wide != nil && wide.View().Live():
-		return own.clusterWide()
-	case wide != nil && wide.View().HasFailed():
-		wide.Want() // so that it is tried again, and not started anew for each request
-		return own
-	case res.running(own) != nil:
-		return own
-	case wide != nil:
-		return own.clusterWide()
-	}
-	namespaces := 1
-	for other := range res.streams {
-		if other != own && other.clusterWide() == own.clusterWide() {
-			namespaces++
+// chooseScope takes the widest stream that is live, or else the narrowest that may soon be.
+// With none, it starts the widest that is worth its memory.
+func (res *resource) chooseScope(r *Request, own key, tuning *settings.Streams) key {
+	var live, hopeful *member
+	for _, m := range res.candidates(own) {
+		switch v := m.View(); {
+		case v.Live() && (!r.Resumes() || v.Store.Covers(wire.ParseVersion(r.ResourceVersion))):
+			return m.key
+		case v.Live():
+			live = cmp.Or(live, m)
+		case v.HasFailed() && m.key != own:
+			m.Want() // so that it is tried again, and not started anew for each request
+		default:
+			hopeful = m
 		}
 	}
-	if mergeAt > 0 && namespaces >= mergeAt {
-		return own.clusterWide()
+	if m := cmp.Or(live, hopeful); m != nil {
+		return m.key
+	}
+	for _, k := range own.wider(res.Custom) {
+		// While a stream with no selector fails, a crowd costs the cluster less on its own watches than on a stream each.
+		if (res.running(k) == nil || k.namespace == own.namespace) && res.isWorthHolding(k, own, tuning) {
+			return k
+		}
 	}
 	return own
+}
+
+// isWorthHolding reports whether a wide stream would take the place of enough narrow ones, own included.
+func (res *resource) isWorthHolding(wide, own key, tuning *settings.Streams) bool {
+	namespaces, selectors := sets.New(own.namespace), sets.New(own.selector)
+	for k := range res.streams {
+		// Only streams that differ from own in the same way as the wide one speak for it.
+		sameNamespace, sameSelector := k.namespace == own.namespace, k.selector == own.selector
+		alike := (sameNamespace || wide.namespace != own.namespace) && (sameSelector || wide.selector != own.selector)
+		if alike && slices.Contains(k.wider(res.Custom), wide) {
+			namespaces.Insert(k.namespace)
+			selectors.Insert(k.selector)
+		}
+	}
+	enough := func(count, limit int) bool { return limit > 0 && count >= limit }
+	return (wide.namespace == own.namespace || enough(namespaces.Len(), tuning.MergeNamespaces)) &&
+		(wide.selector == own.selector || enough(selectors.Len(), tuning.MergeSelectors))
 }

@@ -2,9 +2,13 @@ package registry
 
 import "time"
 
-// briefly is how long the registry keeps what costs little to get again: a description
-// with no stream, or an unused stream with no objects.
-const briefly = 30 * time.Second
+const (
+	// briefly is how long the registry keeps what costs little to get again: a description
+	// with no stream, or an unused stream with no objects.
+	briefly = 30 * time.Second
+	// trialPeriod is how long it keeps a stream that has served one list and nothing else.
+	trialPeriod = time.Minute
+)
 
 // isExpired reports whether a stream has been idle for too long.
 func (m *member) isExpired(idleTimeout time.Duration) bool {
@@ -12,20 +16,21 @@ func (m *member) isExpired(idleTimeout time.Duration) bool {
 	if since.IsZero() {
 		return false
 	}
-	// A made-up namespace gets only the brief time.
-	if m.View().HasFailed() || m.key.namespace != "" && m.Stats().Objects == 0 {
+	if !m.reused.Load() {
+		idleTimeout = min(idleTimeout, trialPeriod)
+	}
+	// A made-up namespace or selector gets only the brief time.
+	narrow := m.key.namespace != "" || m.key.selector != selector{}
+	if m.View().HasFailed() || narrow && m.Stats().Objects == 0 {
 		idleTimeout = min(idleTimeout, briefly)
 	}
 	return time.Since(since) > idleTimeout
 }
 
-// canMergeInto reports whether a wider stream, which may be nil, can take over the watchers of this one.
+// canMergeInto reports whether a wider stream can take over the watchers of this one.
 func (m *member) canMergeInto(wide *member) bool {
-	if wide == nil || wide == m {
-		return false
-	}
 	own, target := m.View(), wide.View()
-	if !target.Live() {
+	if wide == m || !target.Live() {
 		return false
 	}
 	if own.Err() != nil || !m.IdleSince().IsZero() || target.Store.Covers(own.Store.Head()) {

@@ -20,9 +20,11 @@ type round[V any] struct {
 type Group[K comparable, V any] struct {
 	// Go runs a function on a goroutine that the owner waits for.
 	Go func(func())
+	// Gather, unless it is nil, is called before each round, which callers can still join until it returns.
+	Gather func()
 
 	mu sync.Mutex
-	// next has an entry for each key with a round under way: the round to follow, or nil.
+	// next has an entry for each key with a round under way or gathering: the round that callers join, or nil.
 	next map[K]*round[V]
 }
 
@@ -55,7 +57,7 @@ func (g *Group[K, V]) Do(ctx context.Context, key K, work func() (V, error)) (V,
 func (g *Group[K, V]) startNext(key K, work func() (V, error)) {
 	g.mu.Lock()
 	r := g.next[key]
-	if g.next[key] = nil; r == nil {
+	if r == nil {
 		delete(g.next, key)
 	}
 	g.mu.Unlock()
@@ -65,6 +67,19 @@ func (g *Group[K, V]) startNext(key K, work func() (V, error)) {
 	g.Go(func() {
 		defer g.startNext(key, work)
 		defer close(r.done)
+		g.begin(key)
 		r.value, r.err = work()
 	})
+}
+
+// begin lets no more callers join the round that is about to run.
+func (g *Group[K, V]) begin(key K) {
+	defer func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.next[key] = nil
+	}()
+	if g.Gather != nil {
+		g.Gather()
+	}
 }

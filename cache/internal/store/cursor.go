@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"hash/crc32"
@@ -130,12 +131,13 @@ func (c *Cursor) fill(batch *wire.Batch) error {
 	s := c.store
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	defer func() { c.drained = (c.parked || c.ahead) && c.err == nil && s.ended == nil }()
+	over := cmp.Or(s.ended, s.sealed)
+	defer func() { c.drained = (c.parked || c.ahead) && c.err == nil && over == nil }()
 	switch {
 	case c.err != nil:
 		return c.err
 	case c.parked || c.ahead:
-		return s.ended
+		return over
 	case c.position < s.log.start:
 		return ErrFellBehind
 	}
@@ -154,8 +156,9 @@ func (c *Cursor) fill(batch *wire.Batch) error {
 			}
 		}
 	}
-	if c.parked = c.position >= s.readers.published; c.parked && batch.Len() == 0 {
-		return s.ended
+	c.parked = c.position >= s.readers.published
+	if c.parked && batch.Len() == 0 {
+		return over
 	}
 	return nil
 }

@@ -30,7 +30,8 @@ func (s *Store) Replace(list *wire.List) error {
 	if version == s.head && (len(changed) > 0 || len(deleted) > 0 && !s.midway) {
 		return fmt.Errorf("%w: a list at version %d has other objects", ErrDrift, version)
 	}
-	if s.midway = false; version == s.head && len(deleted) == 0 {
+	s.midway = false
+	if version == s.head && len(deleted) == 0 {
 		return nil
 	}
 
@@ -44,13 +45,14 @@ func (s *Store) Replace(list *wire.List) error {
 		log(gapDeletion, s.head, old, nil)
 		s.deleteLocked(old)
 	}
+	// Any change may be an exit from somebody's label or field selector.
 	for _, o := range changed {
-		if old, held := s.objects.Get(o); held && !slices.Equal(old.Labels, o.Labels) {
+		if old, held := s.objects.byKey.Get(o); held {
 			log(gapDeletion, s.head, old, o)
 		}
 	}
 	for _, o := range changed {
-		old, _ := s.objects.Get(o)
+		old, _ := s.objects.byKey.Get(o)
 		log(gapChange, o.Version, old, o)
 		s.putLocked(o)
 	}
@@ -66,7 +68,7 @@ func (s *Store) differenceLocked(items []*wire.Object) (changed, deleted []*wire
 	uids := make(map[string]string, len(items))
 	for _, o := range items {
 		uids[o.Key] = o.UID
-		old, held := s.objects.Get(o)
+		old, held := s.objects.byKey.Get(o)
 		switch {
 		case o.Version > s.head:
 			changed = append(changed, o)
@@ -76,7 +78,7 @@ func (s *Store) differenceLocked(items []*wire.Object) (changed, deleted []*wire
 			return nil, nil, ErrContent
 		}
 	}
-	s.objects.Ascend(func(old *wire.Object) bool {
+	s.objects.byKey.Ascend(func(old *wire.Object) bool {
 		if uid, listed := uids[old.Key]; !listed || uid != old.UID {
 			deleted = append(deleted, old)
 		}
@@ -91,6 +93,14 @@ func SortByVersion(objects []*wire.Object) {
 	slices.SortStableFunc(objects, func(a, b *wire.Object) int { return cmp.Compare(a.Version, b.Version) })
 }
 
+// Holds reports whether the store holds this very object.
+func (s *Store) Holds(o *wire.Object) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	held, _ := s.objects.byKey.Get(o)
+	return held == o
+}
+
 // Reuse replaces each item that the store holds unchanged with the store's copy, so that
 // listing again doesn't double the memory. It returns the size of the others. A nil store holds none.
 func (s *Store) Reuse(items []*wire.Object) (fresh int64) {
@@ -103,7 +113,7 @@ func (s *Store) Reuse(items []*wire.Object) (fresh int64) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	for i, o := range items {
-		if old, held := s.objects.Get(o); held && old.SameContent(o) {
+		if old, held := s.objects.byKey.Get(o); held && old.SameContent(o) {
 			items[i] = old
 		} else {
 			fresh += o.Size()

@@ -99,7 +99,8 @@ func (h *history) at(position int) *entry { return h.entries[position-h.start] }
 // append returns the bytes that the entry adds. Its new object is counted with the state, until a later entry has it as old.
 func (h *history) append(e *entry) int64 {
 	e.size = int64(unsafe.Sizeof(*e))
-	if e.old != nil {
+	// The first half of a change in a gap leaves its old object to the second.
+	if e.old != nil && (e.kind != gapDeletion || e.new == nil) {
 		e.size += e.old.Size()
 	}
 	if e.old != nil && e.new == nil {

@@ -6,18 +6,23 @@ import (
 	"runtime"
 	"slices"
 	"time"
+
+	"github.com/watchproxy/watchproxy/internal/query"
+	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
-// interest indexes cursors by what they pin. An empty part matches any.
-type interest struct{ namespace, name string }
+// interest indexes cursors by what they pin. An empty part matches any, and a node stands alone.
+type interest struct{ namespace, name, node string }
 
 type cursorSet map[*Cursor]struct{}
 
 // readers are the open cursors, and how much of the log they have been shown.
 type readers struct {
 	byInterest map[interest]cursorSet
-	ahead      cursorSet
-	count      int
+	// byNode is set if cursors that pin a node are indexed by it.
+	byNode bool
+	ahead  cursorSet
+	count  int
 	// unparked are the cursors to signal once the lock is free.
 	unparked []*Cursor
 
@@ -29,11 +34,18 @@ type readers struct {
 	delayed *time.Timer
 }
 
+func (r *readers) interestOf(f *Filter) interest {
+	if r.byNode && f.Node != "" {
+		return interest{node: f.Node}
+	}
+	return interest{namespace: f.Namespace, name: f.Name}
+}
+
 func (r *readers) add(c *Cursor) {
 	if r.byInterest == nil {
 		r.byInterest, r.ahead = map[interest]cursorSet{}, cursorSet{}
 	}
-	key := interest{c.filter.Namespace, c.filter.Name}
+	key := r.interestOf(c.filter)
 	if r.byInterest[key] == nil {
 		r.byInterest[key] = cursorSet{}
 	}
@@ -45,10 +57,11 @@ func (r *readers) add(c *Cursor) {
 }
 
 func (r *readers) remove(c *Cursor) {
-	key := interest{c.filter.Namespace, c.filter.Name}
+	key := r.interestOf(c.filter)
 	r.count--
 	delete(r.ahead, c)
-	if delete(r.byInterest[key], c); len(r.byInterest[key]) == 0 {
+	delete(r.byInterest[key], c)
+	if len(r.byInterest[key]) == 0 {
 		delete(r.byInterest, key)
 	}
 }
@@ -86,7 +99,12 @@ func (r *readers) unpark(e *entry, position int) {
 	offer(r.byInterest[interest{name: o.Name}])
 	if o.Namespace != "" {
 		offer(r.byInterest[interest{namespace: o.Namespace}])
-		offer(r.byInterest[interest{o.Namespace, o.Name}])
+		offer(r.byInterest[interest{namespace: o.Namespace, name: o.Name}])
+	}
+	for _, side := range [...]*wire.Object{e.old, e.new} {
+		if r.byNode && side != nil && side.Field(query.NodeField) != "" {
+			offer(r.byInterest[interest{node: side.Field(query.NodeField)}])
+		}
 	}
 }
 
@@ -166,7 +184,8 @@ func wake(cursors []*Cursor) {
 	slices.SortFunc(cursors, func(a, b *Cursor) int { return cmp.Compare(a.connection, b.connection) })
 	group := 0
 	for i, c := range cursors {
-		if group++; group > wakeGroup && c.connection != cursors[i-1].connection {
+		group++
+		if group > wakeGroup && c.connection != cursors[i-1].connection {
 			runtime.Gosched()
 			group = 1
 		}

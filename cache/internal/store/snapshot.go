@@ -5,29 +5,27 @@ import (
 	"fmt"
 	"time"
 
-	"k8s.io/utils/third_party/forked/golang/btree"
-
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
 // Filter is what one consumer asks for.
 type Filter struct {
-	// Namespace and Name are "" unless the path or the selector allows only one.
-	Namespace, Name string
-	Selector        query.Selector
-	Bookmarks       bool
+	// Namespace, Name and Node are "" unless the path or the selector allows only one.
+	Namespace, Name, Node string
+	Selector              query.Selector
+	Bookmarks             bool
 	// ListedAt is the version of a list that the consumer has been given, and so has every change of.
 	ListedAt uint64
 	// Connection is the same for consumers that share one.
 	Connection string
 }
 
-// NewFilter picks what a list or watch asks for, in the namespace of its path.
-func NewFilter(namespace string, o *query.Options, connection string) *Filter {
+// NewFilter picks what a selector does, in the namespace of a request's path.
+func NewFilter(namespace string, selector query.Selector) *Filter {
 	return &Filter{
-		Namespace: cmp.Or(namespace, o.Selector.Pinned(query.NamespaceField)), Name: o.Selector.Pinned(query.NameField),
-		Selector: o.Selector, Bookmarks: o.Bookmarks, Connection: connection,
+		Namespace: cmp.Or(namespace, selector.Pinned(query.NamespaceField)),
+		Name:      selector.Pinned(query.NameField), Node: selector.Pinned(query.NodeField), Selector: selector,
 	}
 }
 
@@ -48,11 +46,12 @@ type Snapshot struct {
 	Midway bool
 }
 
-// frozen is a store's objects at one moment. It shares the tree's nodes with the store, which copies those
-// that it changes. So freezing takes constant time, and no consumer's selector runs under the store's lock.
+// frozen is a store's objects at one moment. Freezing takes constant
+// time, so no consumer's selector scans under the store's lock.
 type frozen struct {
 	Snapshot
-	objects *btree.BTree[*wire.Object]
+	objects       objects
+	clusterScoped bool
 }
 
 // freezeLocked needs the write lock, since a clone changes its original.
@@ -60,7 +59,8 @@ func (s *Store) freezeLocked() *frozen {
 	if s.ended != nil {
 		return nil
 	}
-	return &frozen{Snapshot{Type: s.typ, Version: s.head, Arrived: s.arrived, Midway: s.midway}, s.objects.Clone()}
+	empty := Snapshot{Type: s.typ, Version: s.head, Arrived: s.arrived, Midway: s.midway}
+	return &frozen{empty, s.objects.clone(), s.opts.ClusterScoped}
 }
 
 // freeze returns nil if the store has ended.
@@ -70,25 +70,9 @@ func (s *Store) freeze() *frozen {
 	return s.freezeLocked()
 }
 
-// scan visits the objects that the filter matches, in storage order, until visit returns false.
-func (z *frozen) scan(f *Filter, visit func(*wire.Object) bool) {
-	visitMatch := func(o *wire.Object) bool { return !f.Matches(o) || visit(o) }
-	switch {
-	case f.Namespace == "":
-		z.objects.Ascend(visitMatch)
-	case f.Name != "":
-		if o, held := z.objects.Get(&wire.Object{Key: f.Namespace + "/" + f.Name}); held {
-			visitMatch(o)
-		}
-	default:
-		// '0' is the byte after '/'.
-		z.objects.AscendRange(&wire.Object{Key: f.Namespace + "/"}, &wire.Object{Key: f.Namespace + "0"}, visitMatch)
-	}
-}
-
 func (z *frozen) snapshot(f *Filter) *Snapshot {
 	snapshot := z.Snapshot
-	z.scan(f, func(o *wire.Object) bool {
+	z.objects.scan(f, z.clusterScoped, func(o *wire.Object) bool {
 		snapshot.Objects = append(snapshot.Objects, o)
 		return true
 	})
@@ -110,7 +94,7 @@ func (s *Store) Exceeds(f *Filter, size int64) bool {
 	if state == nil {
 		return false
 	}
-	state.scan(f, func(o *wire.Object) bool {
+	state.objects.scan(f, state.clusterScoped, func(o *wire.Object) bool {
 		size -= o.Size()
 		return size >= 0
 	})

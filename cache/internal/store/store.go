@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/utils/third_party/forked/golang/btree"
 
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -33,6 +32,8 @@ type Options struct {
 	HistoryBytes int64
 	// VersionsRepeat is set if several deletions may share a version.
 	VersionsRepeat bool
+	// ClusterScoped is set if an object's key is its name, and IndexByNode if objects are selected by spec.nodeName.
+	ClusterScoped, IndexByNode bool
 	// Charge is told of every change in the store's size.
 	Charge func(delta int64)
 	// Go runs the work of the store's timer, and keeps a panic there from ending the process.
@@ -48,7 +49,7 @@ type Store struct {
 	opts Options
 
 	mu      sync.RWMutex
-	objects *btree.BTree[*wire.Object]
+	objects objects
 	bytes   int64
 	head    uint64
 	// midway is set after a deletion that more of its version may follow.
@@ -61,6 +62,8 @@ type Store struct {
 	log     history
 	readers readers
 	ended   error
+	// sealed is what cursors get at the end of the log of a replay that is complete.
+	sealed error
 }
 
 var lastID atomic.Uint64
@@ -70,7 +73,7 @@ func New(list *wire.List, opts Options) *Store {
 	s := &Store{ID: lastID.Add(1), opts: opts, typ: list.Type, arrived: time.Now()}
 	s.head = wire.ParseVersion(list.ResourceVersion)
 	s.log.floor, s.readers.version = s.head, s.head
-	s.objects = btree.New(32, func(a, b *wire.Object) bool { return a.Key < b.Key })
+	s.objects, s.readers.byNode = newObjects(opts.IndexByNode), opts.IndexByNode
 	for _, o := range list.Items {
 		s.putLocked(o)
 	}
@@ -78,18 +81,15 @@ func New(list *wire.List, opts Options) *Store {
 }
 
 func (s *Store) putLocked(o *wire.Object) {
-	delta := o.Size()
-	if old, ok := s.objects.ReplaceOrInsert(o); ok {
-		delta -= old.Size()
-	}
+	delta := s.objects.put(o)
 	s.bytes += delta
 	s.opts.Charge(delta)
 }
 
 func (s *Store) deleteLocked(o *wire.Object) {
-	s.objects.Delete(o)
-	s.bytes -= o.Size()
-	s.opts.Charge(-o.Size())
+	freed := s.objects.delete(o)
+	s.bytes -= freed
+	s.opts.Charge(-freed)
 }
 
 // Apply takes in an event from upstream. It returns ErrDrift for one that can't follow those before it.
@@ -105,7 +105,7 @@ func (s *Store) Apply(event wire.Event) error {
 		return nil
 	}
 
-	old, held := s.objects.Get(o)
+	old, held := s.objects.byKey.Get(o)
 	if o.Version < s.head || held == (event.Type == watch.Added) || held && old.UID != o.UID {
 		return fmt.Errorf("%w: %s for %q at version %d", ErrDrift, event.Type, o.Key, o.Version)
 	}
@@ -204,7 +204,7 @@ func (s *Store) End(err error) {
 	}
 	s.ended = err
 	s.opts.Charge(-s.bytes - s.log.bytes)
-	s.objects.Clear(false)
+	s.objects = newObjects(false)
 	s.signalMovedLocked()
 	for c := range s.readers.all() {
 		c.signal()
@@ -223,5 +223,5 @@ type Stats struct {
 func (s *Store) Stats() Stats {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return Stats{Head: s.head, Objects: s.objects.Len(), Cursors: s.readers.count, Bytes: s.bytes, HistoryBytes: s.log.bytes}
+	return Stats{Head: s.head, Objects: s.objects.byKey.Len(), Cursors: s.readers.count, Bytes: s.bytes, HistoryBytes: s.log.bytes}
 }

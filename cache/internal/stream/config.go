@@ -7,9 +7,12 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/watchproxy/watchproxy/cache/internal/budget"
+	"github.com/watchproxy/watchproxy/cache/internal/store"
+	"github.com/watchproxy/watchproxy/cache/internal/task"
 	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/metrics"
+	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/settings"
 )
@@ -39,6 +42,22 @@ type Config struct {
 	// Resource is what discovery said of the collection, at the time Described.
 	Resource  upstream.Resource
 	Described time.Time
+}
+
+// hasWholeObjects reports whether the stream's objects have more than their metadata.
+func (c *Config) hasWholeObjects() bool {
+	return c.Format.Shape == wire.Full || c.Client.Query.Has("includeObject")
+}
+
+func (c *Config) storeOptions(tasks *task.Group) store.Options {
+	client := c.Client
+	hasNodes := wire.IsSelectable(client.GroupVersion().String(), c.Resource.Kind, query.NodeField)
+	return store.Options{
+		HistoryAge: c.Tuning.HistoryAge, HistoryBytes: c.Tuning.HistoryBytes, VersionsRepeat: client.VersionsRepeat(),
+		ClusterScoped: !c.Resource.Namespaced && !client.IsWildcard(client.Collection),
+		IndexByNode:   hasNodes && c.hasWholeObjects() && client.Selector.Empty(),
+		Charge:        c.Budget.Charge, Go: tasks.Go,
+	}
 }
 
 func (c *Config) explain(verb string, err error) *diagnosis.Fault {

@@ -2,13 +2,13 @@ package stream
 
 import (
 	"context"
-	"maps"
 	"sync"
 	"time"
 
 	"github.com/watchproxy/watchproxy/cache/internal/round"
 	"github.com/watchproxy/watchproxy/cache/internal/store"
 	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -21,19 +21,13 @@ const (
 	inFlight = 20 * time.Millisecond
 	// recheck is how soon a waiting read notices that the bookmark which came was too old for it.
 	recheck = 100 * time.Millisecond
-	// An answer up to smallBytes or smallLimit objects is quicker to get from the cluster than to wait for.
+	// A lone answer of up to smallBytes is quicker to get from the cluster than to wait for.
 	smallBytes = 256 << 10
-	smallLimit = 10
+	// The larger a crowd is, the longer it gathers for each question.
+	gatherPerReader, maxCrowdGather = 10 * time.Millisecond, time.Second
 	// After a miss nobody waits for a while, which doubles with each miss in a row.
 	firstMissPause, maxMissPause = 30 * time.Second, time.Hour
 )
-
-// Read is a consumer's consistent read: one that must have every write that finished before it arrived.
-type Read struct {
-	Filter  *store.Filter
-	Limit   int64
-	Arrived time.Time
-}
 
 // ConsistentReads brings a stream's store up to the cluster's version for the reads that need that.
 // Reads that wait together share each request, but only one that began after they arrived.
@@ -43,6 +37,7 @@ type ConsistentReads struct {
 	mailbox  *mailbox
 	verifier *verifier
 	follower *follower
+	crowd    *crowd
 	fetches  round.Group[fetchKey, *store.Snapshot]
 
 	mu sync.Mutex
@@ -56,23 +51,45 @@ func (c *ConsistentReads) CurrentVersion(ctx context.Context, st *store.Store) (
 	return c.verifier.currentVersion(ctx, st)
 }
 
-// AwaitCurrent returns nil once the view's store can answer the read, or the source.Miss that sends it to the cluster.
+// AwaitCurrent returns nil once the view's store has every write that finished
+// before the read arrived, or the source.Miss that sends the read to the cluster.
 func (c *ConsistentReads) AwaitCurrent(ctx context.Context, v View, read Read) error {
-	if v.lastList.began.After(read.Arrived) {
+	if v.lastList.began.After(read.Arrived) && !v.IsBehind() {
 		return nil
 	}
+	defer c.crowd.enter(read.Client)()
 	current, err := c.CurrentVersion(ctx, v.Store)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case v.Store.Head() >= current:
+	}
+	return c.awaitVersion(ctx, v, read, current)
+}
+
+// AwaitCaughtUp is AwaitCurrent for a read that accepts old data, but none from before the stream began.
+func (c *ConsistentReads) AwaitCaughtUp(ctx context.Context, v View, read Read) error {
+	if !v.IsBehind() {
 		return nil
-	case !v.Live(), read.Limit > 0 && read.Limit <= smallLimit, !v.Store.Exceeds(read.Filter, smallBytes):
-		return source.Miss(source.NotCurrent)
-	case v.Store.Await(ctx, current, inFlight), c.catchUp(ctx, v.Store, current):
+	}
+	defer c.crowd.enter(read.Client)()
+	return c.awaitVersion(ctx, v, read, v.lastList.behindUntil)
+}
+
+func (c *ConsistentReads) awaitVersion(ctx context.Context, v View, read Read, version uint64) error {
+	if v.Store.Head() >= version {
 		return nil
-	default:
-		return source.Miss(source.NotCurrent)
+	}
+	worthWaiting := v.Live() &&
+		(c.crowd.isLarge() || !read.hasSmallLimit() && v.Store.Exceeds(c.config.filterFor(read), smallBytes))
+	if worthWaiting && (v.Store.Await(ctx, version, inFlight) || c.catchUp(ctx, v.Store, version)) {
+		return nil
+	}
+	return source.Miss(source.NotCurrent)
+}
+
+// gather holds back a crowd's next question for the cluster's version, so that more of it share the answer.
+func (c *ConsistentReads) gather() {
+	if size := c.crowd.size(); size >= crowdSize {
+		backoff.Sleep(c.verifier.tasks.Context(), min(time.Duration(size)*gatherPerReader, maxCrowdGather))
 	}
 }
 
@@ -125,12 +142,11 @@ func (c *ConsistentReads) noteMiss() {
 
 type fetchKey struct{ namespace, labels, fields string }
 
-// Fetch lists what a filter asks for from upstream, past the store. The objects are in version order.
-func (c *ConsistentReads) Fetch(ctx context.Context, namespace string, f *store.Filter) (*store.Snapshot, error) {
+// Fetch lists what a read asks for from upstream, past the store. The objects are in version order.
+func (c *ConsistentReads) Fetch(ctx context.Context, read Read) (*store.Snapshot, error) {
 	client := *c.config.Client
-	client.Namespace, client.Query = namespace, f.Selector.Values()
-	maps.Copy(client.Query, c.config.Client.Query)
-	key := fetchKey{namespace, f.Selector.Labels, f.Selector.Fields}
+	client.Namespace, client.Selector = read.Namespace, read.Selector
+	key := fetchKey{read.Namespace, read.Selector.Labels, read.Selector.Fields}
 	return c.fetches.Do(ctx, key, func() (*store.Snapshot, error) {
 		ctx := c.verifier.tasks.Context()
 		if c.verifier.checkReady(ctx, c.contents.view()) != nil {

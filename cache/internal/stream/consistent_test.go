@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/watchproxy/watchproxy/cache/internal/cachetest"
-	"github.com/watchproxy/watchproxy/cache/internal/store"
+	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/source"
 )
 
@@ -16,7 +16,7 @@ var notCurrent error = source.Miss(source.NotCurrent)
 // awaitCurrent is a consistent read of everything. It returns how long it took, too.
 func (l *lab) awaitCurrent() (time.Duration, error) {
 	began := time.Now()
-	err := l.AwaitCurrent(l.t.Context(), l.View(), Read{Filter: &store.Filter{}, Arrived: began})
+	err := l.AwaitCurrent(l.t.Context(), l.View(), Read{Options: &query.Options{}, Arrived: began})
 	return time.Since(began), err
 }
 

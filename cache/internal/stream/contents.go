@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/watchproxy/watchproxy/cache/internal/store"
+	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/source"
 )
@@ -63,15 +64,18 @@ func (c *contents) update(change func(*View)) {
 }
 
 // await returns the view once the stream has loaded or failed to, or ctx has ended.
-func (c *contents) await(ctx context.Context) View {
+// It reports false if the timeout came first.
+func (c *contents) await(ctx context.Context, timeout <-chan time.Time) (v View, over bool) {
 	c.mu.Lock()
 	answered := c.answered
 	c.mu.Unlock()
 	select {
 	case <-answered:
 	case <-ctx.Done():
+	case <-timeout:
+		return c.view(), false
 	}
-	return c.view()
+	return c.view(), true
 }
 
 func (c *contents) answer() {
@@ -104,7 +108,7 @@ func (c *contents) install(old, listed *store.Store, list lastList) bool {
 	if v.counts.lists > 0 && v.lastList.definition != list.definition {
 		v.suspectAt = now.Add(definitionLag)
 	}
-	v.Store, v.Unshared, v.lastList, v.neededBytes = listed, "", list, 0
+	v.Store, v.Unshared, v.lastList, v.neededBytes, v.loadIsLarge = listed, "", list, 0, false
 	v.contact = contact{last: now, fault: v.contact.fault}
 	v.counts.lists++
 	c.answerLocked()
@@ -125,6 +129,20 @@ func (c *contents) noteContact(events uint64) {
 	contact.last, contact.lost, contact.wentDead = now, time.Time{}, false
 	c.now.counts.events += events
 	c.faults.Heal()
+}
+
+// noteExpired remembers that the cluster has refused to watch from a version.
+func (c *contents) noteExpired(version uint64, gone error) {
+	v := c.view()
+	if v.Store == nil || version >= v.Newest() {
+		return
+	}
+	newest := v.Newest()
+	c.update(func(now *View) {
+		if now.Store == v.Store {
+			now.versions.expired = max(now.versions.expired, min(upstream.ExpiredUpTo(version, gone), newest))
+		}
+	})
 }
 
 // reset gives up a store that upstream has contradicted, unless that has been done. Its watchers get 410.
@@ -152,6 +170,19 @@ func (c *contents) reset(st *store.Store, contradiction error) result {
 	c.now.versions = versions{trustedFrom: trustedFrom, wasReset: true}
 	c.answered = make(chan struct{})
 	return result{outcome: contradicted, err: contradiction, listCause: cause}
+}
+
+// dropPast gives up a store that began at a version from which the cluster won't be watched.
+// Its watchers wait for the next list, and then get what the cluster says of their own versions.
+func (c *contents) dropPast(st *store.Store, gone error) {
+	expired := upstream.ExpiredUpTo(st.Head(), gone)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.now.Store == st {
+		c.now.versions.expired, c.now.contact.failure = expired, nil
+		c.answered = make(chan struct{})
+		c.dropStoreLocked(ErrMoved)
+	}
 }
 
 // unshare moves the stream's watchers to watches of their own.

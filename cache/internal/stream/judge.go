@@ -37,6 +37,8 @@ type verdict struct {
 	pause time.Duration
 	// unshared is set with refused and abandoned.
 	unshared source.Reason
+	// listExpired is set if no watch could begin at the last list's version.
+	listExpired bool
 	// isFault is set if the user should hear of it from this stream.
 	isFault bool
 }
@@ -44,9 +46,9 @@ type verdict struct {
 // judge decides what a failure means, from those that came before it. It makes no requests
 // and changes nothing but itself. Only the stream's goroutine uses it.
 type judge struct {
-	builtIn  bool
-	retry    backoff.Backoff
-	refusals grace.Timer
+	builtIn, hasFieldSelector bool
+	retry                     backoff.Backoff
+	refusals                  grace.Timer
 	// watched is set once a watch has been accepted since the stream was last unshared.
 	watched bool
 	// unproven is set from a list until a watch has worked.
@@ -58,9 +60,10 @@ type judge struct {
 
 func newJudge(config *Config) *judge {
 	return &judge{
-		builtIn:  config.Resource.BuiltIn,
-		retry:    backoff.Backoff{Max: config.Tuning.MaxBackoff},
-		refusals: grace.Timer{Period: config.Tuning.NotFoundTimeout},
+		builtIn:          config.Resource.BuiltIn,
+		hasFieldSelector: config.Client.Selector.Fields != "",
+		retry:            backoff.Backoff{Max: config.Tuning.MaxBackoff},
+		refusals:         grace.Timer{Period: config.Tuning.NotFoundTimeout},
 	}
 }
 
@@ -117,12 +120,14 @@ func (j *judge) decideFailure(s state, err error, v View) verdict {
 		if !j.unproven {
 			retry.pause = rand.N(relistJitter)
 		}
-		retry.isFault = false
+		retry.isFault, retry.listExpired = false, j.unproven
 		return relist("expired")
 	case miss == source.Miss(source.CacheFull):
 		return unshare(abandoned, err, source.CacheFull, cheapPause)
 	case isMiss && miss != source.Miss(source.StreamDown):
 		return unshare(refused, err, source.Reason(miss), costlyPause)
+	case code == http.StatusBadRequest && j.hasFieldSelector:
+		return unshare(refused, err, source.FieldSelector, costlyPause)
 	case code == http.StatusNotAcceptable:
 		return unshare(refused, err, source.UnknownFormat, costlyPause)
 	case code == http.StatusMethodNotAllowed:

@@ -49,7 +49,7 @@ func inLab(t *testing.T, resource string, test func(*testing.T, *lab)) {
 				Received: new(atomic.Uint64), Metrics: metrics.New(nil), OnPanic: func(any) { l.panics.Add(1) },
 			},
 			Client: server.Client(l.link, l.model.Collection(""), format.Accept()), Format: format,
-			Resource: upstream.Resource{Kind: "Thing", Namespaced: true, Watchable: true, BuiltIn: true},
+			Resource: upstream.Resource{Kind: "Pod", Namespaced: true, Watchable: true, BuiltIn: true},
 		}
 		test(t, l)
 	})

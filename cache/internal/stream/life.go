@@ -87,7 +87,9 @@ func (l *life) record(s state, decided verdict) {
 	if decided.err != nil {
 		l.recordFailure(s, decided)
 	}
-	switch {
+	switch v := l.contents.view(); {
+	case decided.listExpired && v.IsBehind():
+		l.contents.dropPast(v.Store, decided.err)
 	case decided.unshared != "":
 		l.contents.unshare(decided.unshared)
 	case decided.outcome == failed:

@@ -1,19 +1,28 @@
 package stream
 
 import (
+	"cmp"
 	"context"
+	"net/url"
+	"sync"
 	"time"
 
 	"github.com/watchproxy/watchproxy/cache/internal/store"
 	"github.com/watchproxy/watchproxy/cache/internal/task"
 	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
-// freshDescription is how long after discovery a stream's first list need not ask it again.
-const freshDescription = time.Second
+const (
+	// freshDescription is how long after discovery a stream's first list need not ask it again.
+	freshDescription = time.Second
+	// resumeGather is how long a stream that a resuming watcher has started waits for others.
+	resumeGather = 50 * time.Millisecond
+)
 
 // loader lists the whole collection, and makes the store match. No part of a list is ever served.
 type loader struct {
@@ -21,6 +30,22 @@ type loader struct {
 	contents *contents
 	verifier *verifier
 	tasks    *task.Group
+
+	mu sync.Mutex
+	// oldest is the oldest version that a watcher has come to resume from, or zero. Only the first list uses it.
+	oldest uint64
+}
+
+func (l *loader) beginBy(version uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.oldest = min(cmp.Or(l.oldest, version), version)
+}
+
+func (l *loader) oldestVersion() uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.oldest
 }
 
 // load takes the metric's word for why the list is needed.
@@ -28,7 +53,7 @@ func (l *loader) load(ctx context.Context, cause string) result {
 	if err := l.verifier.checkReady(ctx, l.contents.view()); err != nil {
 		return resultOf(err)
 	}
-	slot, err := l.Slots.take(ctx)
+	slot, err := l.takeSlot(ctx)
 	if err != nil {
 		return resultOf(err)
 	}
@@ -41,14 +66,47 @@ func (l *loader) load(ctx context.Context, cause string) result {
 	if r.outcome != succeeded {
 		return r
 	}
-	began := time.Now()
-	page, err := l.list(ctx, before.Store, slot)
+	listed := lastList{began: time.Now(), definition: definition}
+	var page upstream.Page
+	if before.counts.lists == 0 && before.contact.failure == nil {
+		page, listed.behindUntil = l.listPast(ctx, slot)
+	}
+	if page.List == nil {
+		page, err = l.list(ctx, nil, before.Store, slot)
+	}
 	if err != nil {
 		return resultOf(err)
 	}
 	l.Metrics.UpstreamLists.WithLabelValues(l.Name, cause).Inc()
-	listed := lastList{began, definition, page.Warnings, upstream.At(page.ResourceVersion)}
+	listed.warnings, listed.position = page.Warnings, upstream.At(page.ResourceVersion)
 	return l.install(page.List, known, listed)
+}
+
+// takeSlot lets the list of one name pass the large ones.
+func (l *loader) takeSlot(ctx context.Context) (*listSlot, error) {
+	if l.Client.Selector.Pinned(query.NameField) != "" {
+		return NewListSlots(1).take(ctx)
+	}
+	return l.Slots.take(ctx)
+}
+
+// listPast lists at exactly the oldest version that watchers resume from, so that the stream's own
+// watch brings them all up to date. It returns the cluster's version too, or nothing if that can't be had.
+func (l *loader) listPast(ctx context.Context, slot *listSlot) (upstream.Page, uint64) {
+	if l.oldestVersion() == 0 {
+		return upstream.Page{}, 0
+	}
+	backoff.Sleep(ctx, resumeGather)
+	answer, _ := l.Client.CurrentVersion(ctx) // the ordinary list reports what is wrong
+	current, oldest := wire.ParseVersion(answer), l.oldestVersion()
+	if oldest >= current {
+		return upstream.Page{}, 0
+	}
+	page, err := l.list(ctx, upstream.Exactly(wire.FormatVersion(oldest)), nil, slot)
+	if err != nil || wire.ParseVersion(page.ResourceVersion) != oldest {
+		return upstream.Page{}, 0
+	}
+	return page, current
 }
 
 // describe returns the state of the resource's CRD, where the proxy may read it.
@@ -75,15 +133,16 @@ func (l *loader) describe(ctx context.Context, v View) (upstream.Definition, res
 }
 
 // list counts its pages in the budget as they come. Objects that the store holds unchanged are not held twice.
-func (l *loader) list(ctx context.Context, held *store.Store, slot *listSlot) (upstream.Page, error) {
+func (l *loader) list(ctx context.Context, at url.Values, held *store.Store, slot *listSlot) (upstream.Page, error) {
 	claim := l.Budget.NewClaim()
 	defer claim.Release()
-	page, err := l.Client.List(ctx, nil, func(first bool, items []*wire.Object) error {
+	page, err := l.Client.List(ctx, at, func(first bool, items []*wire.Object) error {
 		slot.noteProgress()
 		if first {
 			claim.Release()
 		}
 		if claim.Grow(held.Reuse(items)) {
+			l.contents.update(func(v *View) { v.loadIsLarge = claim.Size() > largeLoad })
 			return nil
 		}
 		l.contents.update(func(v *View) { v.neededBytes = max(v.neededBytes, claim.Size()) })
@@ -128,10 +187,7 @@ func (l *loader) install(list *wire.List, known uint64, listed lastList) result 
 	}
 	st := old
 	if st == nil {
-		st = store.New(list, store.Options{
-			HistoryAge: l.Tuning.HistoryAge, HistoryBytes: l.Tuning.HistoryBytes,
-			VersionsRepeat: l.Client.VersionsRepeat(), Charge: l.Budget.Charge, Go: l.tasks.Go,
-		})
+		st = store.New(list, l.storeOptions(l.tasks))
 	}
 	if !l.contents.install(old, st, listed) {
 		st.End(ErrMoved)

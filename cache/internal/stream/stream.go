@@ -35,6 +35,8 @@ type Stream struct {
 	contents *contents
 	mailbox  *mailbox
 	life     *life
+	labels   *fieldLabels
+	replays  *replays
 }
 
 // New starts nothing.
@@ -55,9 +57,10 @@ func New(config Config) *Stream {
 		loader: loader, verifier: verifier, follower: follower, judge: judge,
 	}
 	s.ConsistentReads = &ConsistentReads{
-		config: c, contents: s.contents, mailbox: s.mailbox, verifier: verifier, follower: follower,
+		config: c, contents: s.contents, mailbox: s.mailbox, verifier: verifier, follower: follower, crowd: &crowd{},
 	}
-	s.fetches.Go = s.tasks.Go
+	s.labels, s.replays = &fieldLabels{Config: c, tasks: s.tasks}, newReplays(c, s.contents, s.tasks)
+	s.fetches.Go, s.labels.trying.Go, verifier.rounds.Gather = s.tasks.Go, s.tasks.Go, s.gather
 	return s
 }
 
@@ -71,6 +74,7 @@ func (s *Stream) Run(ctx context.Context) error {
 	s.tasks.Go(func() { drift.run(running) })
 	s.tasks.Go(func() { s.applyTimeLimits(running) })
 	s.tasks.Wait()
+	s.replays.dropAll()
 	return s.contents.stop(ErrMoved)
 }
 
@@ -80,11 +84,13 @@ func (s *Stream) Stop() { s.stop(ErrMoved) }
 func (s *Stream) stop(cause error) {
 	defer s.tasks.Stop()
 	_ = s.contents.stop(cause) // Run reports it
+	s.replays.dropAll()
 }
 
 func (s *Stream) applyTimeLimits(ctx context.Context) {
 	for backoff.Sleep(ctx, tick) {
 		v := s.View()
+		s.replays.sweep(v)
 		if v.Store == nil {
 			continue
 		}
@@ -101,21 +107,43 @@ func (s *Stream) Format() wire.Format { return s.config.Format }
 // View returns the stream as it stands.
 func (s *Stream) View() View { return s.contents.view() }
 
-// Await returns the view once the stream has loaded, failed to, or stopped; or when ctx ends.
-func (s *Stream) Await(ctx context.Context) View { return s.contents.await(ctx) }
+// HasWholeObjects reports whether the stream's objects have more than their metadata.
+func (s *Stream) HasWholeObjects() bool { return s.config.hasWholeObjects() }
+
+// AwaitLoaded returns the view once the stream has loaded, failed to, or stopped; or when
+// ctx ends; or, for a read that the cluster could answer sooner, when that has waited enough.
+func (s *Stream) AwaitLoaded(ctx context.Context, read Read) View {
+	if !s.config.isSmall(read) || s.View().Store != nil {
+		v, _ := s.contents.await(ctx, nil)
+		return v
+	}
+	defer s.crowd.enter(read.Client)()
+	for {
+		v, over := s.contents.await(ctx, time.After(loadLook))
+		if over || read.hasWaitedEnough(v, s.crowd.isLarge()) {
+			return v
+		}
+	}
+}
+
+// BeginBy asks a stream that has yet to list to begin no later than a version, from which a watcher resumes.
+func (s *Stream) BeginBy(version uint64) { s.life.loader.beginBy(version) }
+
+// Filter returns what picks a read's objects out of the view's store. The error is
+// a source.Miss, for a field selector that the server has not been seen to accept.
+func (s *Stream) Filter(ctx context.Context, v View, read Read) (*store.Filter, error) {
+	f := s.config.filterFor(read)
+	return f, s.labels.check(ctx, v, &f.Selector)
+}
+
+// Replay returns a cursor from a version that the store doesn't cover, which ends with ErrMoved at one that it
+// does. The error is the cluster's 410, or a source.Miss if the watcher is better off with a watch of its own.
+func (s *Stream) Replay(ctx context.Context, f *store.Filter, version uint64) (*store.Cursor, error) {
+	return s.replays.join(ctx, f, version)
+}
 
 // NoteExpired remembers that the cluster has refused to watch from a version.
-func (s *Stream) NoteExpired(version uint64) {
-	st := s.View().Store
-	if st == nil || version >= st.Head() {
-		return
-	}
-	s.contents.update(func(v *View) {
-		if v.Store == st {
-			v.versions.expired = max(v.versions.expired, version)
-		}
-	})
-}
+func (s *Stream) NoteExpired(version uint64, gone error) { s.contents.noteExpired(version, gone) }
 
 // Doubt returns a fault if the cluster's 401, 403 or 404 for a consumer's
 // read of this collection may be that of a server which is still starting.
@@ -146,11 +174,12 @@ func (s *Stream) Stats() store.Stats {
 // Size is the memory of the stream's objects and history.
 func (s *Stream) Size() int64 {
 	stats := s.Stats()
-	return stats.Bytes + stats.HistoryBytes
+	return stats.Bytes + stats.HistoryBytes + s.replays.size()
 }
 
 // Trim drops the history that no open watcher is about to read.
 func (s *Stream) Trim() {
+	s.replays.dropAll()
 	if st := s.View().Store; st != nil {
 		st.Trim(0)
 	}
@@ -175,6 +204,7 @@ func (s *Stream) Report() (report status.Stream, shown bool) {
 	report = status.Stream{
 		Resource: client.GroupResource().String(), APIVersion: client.GroupVersion().String(),
 		Prefix: client.Prefix, Namespace: client.Namespace, Format: s.config.Format.String(),
+		LabelSelector: client.Selector.Labels, FieldSelector: client.Selector.Fields,
 		State: v.Availability(), LastContact: v.contact.last,
 		Reconnects: v.counts.reconnects, Lists: v.counts.lists, Events: v.counts.events,
 	}

@@ -35,7 +35,11 @@ func (vf *verifier) verify(ctx context.Context, v View) (uint64, result) {
 	if r := vf.checkDefinition(ctx, v.lastList.definition); r.outcome != succeeded {
 		return 0, r
 	}
-	probe, err := vf.Client.Probe(ctx, nil)
+	ask, mayBeOrphaned := vf.Client.Probe, vf.mayBeOrphaned(v.Store)
+	if mayBeOrphaned {
+		ask = vf.Client.ProbeSelected
+	}
+	probe, err := ask(ctx)
 	if err != nil {
 		return 0, resultOf(err)
 	}
@@ -46,7 +50,7 @@ func (vf *verifier) verify(ctx context.Context, v View) (uint64, result) {
 		return 0, resultOf(fmt.Errorf("%w: a list's version is %q", wire.ErrMalformed, probe.ResourceVersion))
 	case current < known:
 		return 0, vf.contents.reset(v.Store, fmt.Errorf("%w: from %d to %d", store.ErrRewound, known, current))
-	case len(probe.Items) > 0 && vf.mayBeOrphaned(v.Store):
+	case len(probe.Items) > 0 && mayBeOrphaned && vf.mayBeOrphaned(v.Store):
 		return 0, outdatedBy("workspace")
 	}
 	vf.contents.update(func(now *View) {

@@ -31,16 +31,20 @@ type View struct {
 	stale bool
 	// suspectAt is when the store is to be compared with a list ahead of its turn, or zero.
 	suspectAt time.Time
+	// loadIsLarge is set while a list is under way that has passed largeLoad.
+	loadIsLarge bool
 	// neededBytes is the size that last didn't fit in the budget.
 	neededBytes int64
 }
 
 // lastList is what came with the stream's last list.
 type lastList struct {
-	// began is when the list was asked for. The store has every write that finished before.
+	// began is when the list was asked for. Unless it is behind, the store has every write that finished before.
 	began      time.Time
 	definition upstream.Definition
 	warnings   []string
+	// behindUntil is the cluster's version at the time of a list that was made at a past one.
+	behindUntil uint64
 	// position is where the next watch begins. Only the stream's goroutine uses it.
 	position *upstream.Position
 }
@@ -107,6 +111,16 @@ func (v View) Err() error {
 	return source.Miss(source.StreamDown)
 }
 
+// Covers reports whether a watcher at a version can go on from the store.
+func (v View) Covers(version uint64) bool { return v.Store != nil && v.Store.Covers(version) }
+
+// IsBehind reports whether the store began at a past version, and has yet to
+// catch up. It serves watches that resume meanwhile, and no list or initial state.
+func (v View) IsBehind() bool { return v.Store != nil && v.Store.Head() < v.lastList.behindUntil }
+
+// Newest is the version from which a watch gets only what is new.
+func (v View) Newest() uint64 { return max(v.Store.Head(), v.lastList.behindUntil) }
+
 // HasFailed reports whether the stream has nothing to serve, and not just because it is loading.
 func (v View) HasFailed() bool {
 	return v.Store == nil && (v.contact.failure != nil || v.Unshared != "")
@@ -133,21 +147,24 @@ func (v View) KnownVersion() uint64 {
 	if v.Store == nil {
 		return 0
 	}
-	return max(v.versions.seen, v.Store.Head())
+	return max(v.versions.seen, v.Newest())
 }
 
 // CheckResume returns 410 for a version that a consumer must not, or can't, go on from.
 func (v View) CheckResume(version uint64) error {
-	switch {
-	case version < v.versions.trustedFrom:
+	if version < v.versions.trustedFrom {
 		return apierrors.NewResourceExpired(fmt.Sprintf(
 			"watchproxy found its copy wrong, and has reloaded it since version %d: list again", version))
-	case version <= v.versions.expired && v.Store != nil && !v.Store.Covers(version):
-		// The cluster has said so, and need not say it again to a consumer that spins.
-		return apierrors.NewResourceExpired(fmt.Sprintf("too old resource version: %d (%d)", version, v.versions.expired+1))
-	default:
-		return nil
 	}
+	return v.checkExpired(version)
+}
+
+// checkExpired repeats what the cluster has said of a version, or of a later one, so that it need not say it again.
+func (v View) checkExpired(version uint64) error {
+	if version <= v.versions.expired && v.Store != nil && !v.Store.Covers(version) {
+		return upstream.Expired(version, v.versions.expired)
+	}
+	return nil
 }
 
 // StaleError ends a watch that has been out of contact for too long.

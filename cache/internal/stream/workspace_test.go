@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/watchproxy/watchproxy/cache/internal/cachetest"
-	"github.com/watchproxy/watchproxy/cache/internal/store"
+	"github.com/watchproxy/watchproxy/internal/query"
 )
 
 func (l *lab) startInWorkspace() {
@@ -64,7 +64,7 @@ func TestTheEmptyListOfAStartingKCPDeletesNothing(t *testing.T) {
 		if version, err := l.CurrentVersion(t.Context(), l.View().Store); err == nil {
 			t.Errorf("version %d was believed", version)
 		}
-		if state, err := l.Fetch(t.Context(), "", &store.Filter{}); err == nil {
+		if state, err := l.Fetch(t.Context(), Read{Options: &query.Options{}}); err == nil {
 			t.Errorf("a new watcher would begin with %d objects", len(state.Objects))
 		}
 		l.heal()

@@ -12,6 +12,7 @@ import (
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -33,8 +34,9 @@ type Client struct {
 	apipath.Collection
 	// Accept is the header of a watch. That of a list is derived from it.
 	Accept string
-	// Query is sent with every list and watch.
-	Query url.Values
+	// Selector and Query are sent with every list and watch.
+	Selector query.Selector
+	Query    url.Values
 }
 
 // Client returns a client for one of the server's collections.
@@ -60,10 +62,10 @@ func (s Server) IsWildcard(collection apipath.Collection) bool { return s.worksp
 func (c *Client) HasWorkspacePath() bool { return strings.Contains(c.workspace(c.Collection), ":") }
 
 func (c *Client) queryWith(extra url.Values) url.Values {
-	query := url.Values{}
-	maps.Copy(query, c.Query)
-	maps.Copy(query, extra)
-	return query
+	values := c.Selector.Values()
+	maps.Copy(values, c.Query)
+	maps.Copy(values, extra)
+	return values
 }
 
 // long returns the HTTP client for lists and watches.

@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/fields"
+
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -59,33 +61,8 @@ func (c *Client) Ready(ctx context.Context) error {
 }
 
 // byName reads one object with a list, because the proxy's own credential needs no "get".
-func byName(name string) url.Values { return url.Values{"fieldSelector": {"metadata.name=" + name}} }
-
-// MayBeAggregated reports false only when the resource is known not to be served by an aggregated API.
-func (c *Client) MayBeAggregated(ctx context.Context, resource Resource) (bool, error) {
-	if resource.BuiltIn {
-		return false, nil
-	}
-	type apiServices struct {
-		Items []struct {
-			Spec struct {
-				Service *struct{} `json:"service"`
-			} `json:"spec"`
-		} `json:"items"`
-	}
-	registry := c.Prefix + "/apis/apiregistration.k8s.io/v1"
-	list, err := getJSON[apiServices](ctx, c, registry+"/apiservices", byName(c.Version+"."+c.Group), string(wire.JSON))
-	if err == nil {
-		return len(list.Items) > 0 && list.Items[0].Spec.Service != nil, nil
-	}
-	if kubeclient.IsRefusal(err) && !resource.Custom {
-		// Whoever may read discovery can see whether the server aggregates at all.
-		_, err = getJSON[metav1.APIResourceList](ctx, c, registry, nil, string(wire.JSON))
-	}
-	if kubeclient.IsRefusal(err) {
-		return false, nil
-	}
-	return true, err
+func byName(name string) url.Values {
+	return url.Values{"fieldSelector": {fields.OneTermEqualSelector("metadata.name", name).String()}}
 }
 
 // Definition tells one state of a CRD from another. The zero value means that there is no such CRD.

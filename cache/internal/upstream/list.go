@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,7 +9,11 @@ import (
 	"net/http"
 	"net/url"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -27,8 +32,8 @@ type Page struct {
 	Warnings []string
 }
 
-func (c *Client) page(ctx context.Context, query url.Values) (Page, error) {
-	request := kubeclient.NewGet(ctx, c.Path(), c.queryWith(query), wire.ListAccept(c.Accept))
+func (c *Client) page(ctx context.Context, values url.Values) (Page, error) {
+	request := kubeclient.NewGet(ctx, c.Path(), c.queryWith(values), wire.ListAccept(c.Accept))
 	document, header, err := c.long().Read(request)
 	if err != nil {
 		return Page{}, err
@@ -53,9 +58,9 @@ func Exactly(resourceVersion string) url.Values {
 
 // FirstPage begins a list: the most recent state, unless at names a version.
 func (c *Client) FirstPage(ctx context.Context, at url.Values) (Page, error) {
-	query := url.Values{"limit": {pageSize}}
-	maps.Copy(query, at)
-	page, err := c.page(ctx, query)
+	values := url.Values{"limit": {pageSize}}
+	maps.Copy(values, at)
+	page, err := c.page(ctx, values)
 	if err != nil || !page.Type.KindIsGuess() {
 		return page, err
 	}
@@ -116,18 +121,44 @@ func (c *Client) allPages(ctx context.Context, at url.Values, visit Visit) (Page
 }
 
 // Probe asks for one object at most, and so for a version that is never behind the last finished write.
-// It sends no selector but the given one, since most make an old server scan the collection.
-func (c *Client) Probe(ctx context.Context, cheapSelector url.Values) (Page, error) {
-	probe := *c
-	probe.Accept, probe.Query, probe.SilenceTimeout = wire.MetadataAccept, cheapSelector, min(c.SilenceTimeout, shortTimeout)
+// Most selectors make an old server scan the collection, so it keeps only a name: rights may be for that alone.
+func (c *Client) Probe(ctx context.Context) (Page, error) {
+	var named url.Values
+	if name := c.Selector.Pinned(query.NameField); name != "" {
+		named = byName(name)
+	}
+	return c.probe(ctx, named)
+}
+
+// ProbeSelected is a Probe whose object, if it has one, the client's selector picks.
+func (c *Client) ProbeSelected(ctx context.Context) (Page, error) {
+	return c.probe(ctx, c.Selector.Values())
+}
+
+func (c *Client) probe(ctx context.Context, selector url.Values) (Page, error) {
+	probe := c.Server.Client(c.Transport, c.Collection, wire.MetadataAccept)
+	probe.Query, probe.SilenceTimeout = selector, min(c.SilenceTimeout, shortTimeout)
 	return probe.page(ctx, url.Values{"limit": {"1"}})
 }
 
 // CurrentVersion is the version of a Probe.
-func (c *Client) CurrentVersion(ctx context.Context, cheapSelector url.Values) (string, error) {
-	page, err := c.Probe(ctx, cheapSelector)
+func (c *Client) CurrentVersion(ctx context.Context) (string, error) {
+	page, err := c.Probe(ctx)
 	if err != nil {
 		return "", err
 	}
 	return page.ResourceVersion, nil
+}
+
+// TryFieldLabel returns nil if the server accepts a label in field selectors, and its 400 if it doesn't.
+func (c *Client) TryFieldLabel(ctx context.Context, label string, namespaced bool) error {
+	// With a namespace and a name, the server looks up one key.
+	probe := *c
+	if namespaced {
+		probe.Namespace = cmp.Or(c.Namespace, metav1.NamespaceDefault)
+	}
+	terms := fields.AndSelectors(
+		fields.OneTermEqualSelector(query.NameField, "watchproxy-probe"), fields.OneTermEqualSelector(label, ""))
+	_, err := probe.probe(ctx, url.Values{"fieldSelector": {terms.String()}})
+	return err
 }

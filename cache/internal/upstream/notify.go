@@ -52,7 +52,7 @@ func (n *Notifier) Run(ctx context.Context) {
 }
 
 func (n *Notifier) follow(ctx context.Context) error {
-	current, err := n.Client.CurrentVersion(ctx, nil)
+	current, err := n.Client.CurrentVersion(ctx)
 	if err != nil {
 		return err
 	}

@@ -12,11 +12,13 @@ import (
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
-// cursorFeed reads a stream's log.
+// cursorFeed reads a stream's log, or that of a replay on the way to it.
 type cursorFeed struct {
 	stream *stream.Stream
 	store  *store.Store
 	cursor *store.Cursor
+	// metadataOnly is set if the stream's objects must be reduced to that.
+	metadataOnly bool
 	// permission ends when the watcher must leave the stream.
 	permission context.Context
 	// unproven is set while the cursor's version may be one that the cluster never had, or no longer has.
@@ -48,11 +50,14 @@ func (f *cursorFeed) read(ctx context.Context, batch *wire.Batch) (feed, error) 
 	switch {
 	case err == nil:
 		batch.Shared = true
+		if f.metadataOnly {
+			reduceToMetadata(batch)
+		}
 		return nil, nil
 	case errors.Is(err, errAskAgain):
 		return nil, nil
 	case errors.Is(err, stream.ErrMoved), errors.Is(err, store.ErrNotCovered), errors.Is(err, errUnshared):
-		return f.resume(ctx, f.store.Type(), f.position()), nil
+		return f.resume(ctx, f.typ(), f.position()), nil
 	case errors.Is(err, stream.ErrGone):
 		return nil, io.EOF
 	case errors.Is(err, store.ErrFellBehind):
@@ -62,13 +67,20 @@ func (f *cursorFeed) read(ctx context.Context, batch *wire.Batch) (feed, error) 
 	}
 }
 
+func (f *cursorFeed) typ() *wire.Type {
+	if f.metadataOnly {
+		return f.store.Type().MetadataOnly()
+	}
+	return f.store.Type()
+}
+
 func (f *cursorFeed) position() *upstream.Position {
 	version, midway := f.cursor.Place()
 	return upstream.At(wire.FormatVersion(version), midway...)
 }
 
 func (f *cursorFeed) finalBookmark() (*wire.Object, error) {
-	return bookmarkAt(f.store.Type(), f.position()), nil
+	return bookmarkAt(f.typ(), f.position()), nil
 }
 
 func (f *cursorFeed) close() { f.cursor.Close() }

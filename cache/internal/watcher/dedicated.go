@@ -6,18 +6,18 @@ import (
 	"io"
 	"maps"
 	"net/http"
-	"net/url"
 	"strconv"
 	"time"
 
-	"k8s.io/apimachinery/pkg/fields"
+	"golang.org/x/time/rate"
+
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
 	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
-	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -27,7 +27,7 @@ type sharing interface {
 	// join returns a feed that goes on from a position, or nil if no stream can.
 	join(context.Context, *upstream.Position) feed
 	// noteExpired tells them that the cluster has refused to watch from a version.
-	noteExpired(version uint64)
+	noteExpired(version uint64, gone error)
 }
 
 // opening is how a watch begins: its first feed, and what goes into its headers.
@@ -46,6 +46,8 @@ type dedicatedFeed struct {
 	client  *upstream.Client
 	sharing sharing
 	outage  outage
+	// pace spreads the watches that many consumers would otherwise open at once.
+	pace *rate.Limiter
 
 	position *upstream.Position
 	// upstream is nil between two watches.
@@ -79,10 +81,13 @@ func (d *dedicatedFeed) open(ctx context.Context, why source.Miss) (opening, err
 		}
 	}
 
+	if r.Resumes() {
+		backoff.Sleep(ctx, d.pace.Reserve().Delay())
+	}
 	err := d.connect(ctx)
 	switch code := kubeclient.Code(err); {
 	case code == http.StatusGone:
-		d.noteExpired()
+		d.noteExpired(err)
 		return opening{feed: endedFeed{err}, encoding: r.Preference.Encoding}, nil
 	case err != nil && kubeclient.IsTransient(err) && code != http.StatusInternalServerError:
 		return opening{}, err
@@ -109,7 +114,7 @@ func (d *dedicatedFeed) findStart(ctx context.Context) (state upstream.Page, err
 			version = state.ResourceVersion
 		}
 	} else {
-		version, err = d.currentVersion(ctx)
+		version, err = d.client.CurrentVersion(ctx)
 	}
 	switch {
 	case err != nil && kubeclient.IsTransient(err):
@@ -147,15 +152,6 @@ func (d *dedicatedFeed) after(page upstream.Page) (feed, error) {
 		return page.Items, nil
 	}
 	return state, nil
-}
-
-func (d *dedicatedFeed) currentVersion(ctx context.Context) (string, error) {
-	// A consumer's rights may be for one name only.
-	var selector url.Values
-	if name := d.request.Selector.Pinned(query.NameField); name != "" {
-		selector = url.Values{"fieldSelector": {fields.OneTermEqualSelector(query.NameField, name).String()}}
-	}
-	return d.client.CurrentVersion(ctx, selector)
 }
 
 func (d *dedicatedFeed) connect(ctx context.Context) (err error) {
@@ -199,6 +195,7 @@ func (d *dedicatedFeed) read(ctx context.Context, batch *wire.Batch) (feed, erro
 
 func (d *dedicatedFeed) next(ctx context.Context) (wire.Event, error) {
 	if d.upstream == nil {
+		backoff.Sleep(ctx, d.pace.Reserve().Delay())
 		if err := d.connect(ctx); err != nil {
 			return wire.Event{}, err
 		}
@@ -219,7 +216,7 @@ func (d *dedicatedFeed) next(ctx context.Context) (wire.Event, error) {
 // a watch from a version that it doesn't have, and stays silent.
 func (d *dedicatedFeed) prove(ctx context.Context) error {
 	if version := wire.ParseVersion(d.position.ResourceVersion()); !d.proven && version != 0 {
-		answer, err := d.currentVersion(ctx)
+		answer, err := d.client.CurrentVersion(ctx)
 		if current := wire.ParseVersion(answer); current != 0 && current < version {
 			return aheadOfCluster(version, current)
 		}
@@ -243,7 +240,7 @@ func (d *dedicatedFeed) handleFailure(ctx context.Context, err error) error {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	case kubeclient.Code(err) == http.StatusGone:
-		d.noteExpired()
+		d.noteExpired(err)
 		return err
 	case !d.resumable() && (d.delivered || !d.request.WantsState()):
 		return errPartialState
@@ -254,9 +251,9 @@ func (d *dedicatedFeed) handleFailure(ctx context.Context, err error) error {
 	}
 }
 
-func (d *dedicatedFeed) noteExpired() {
+func (d *dedicatedFeed) noteExpired(gone error) {
 	if !d.delivered {
-		d.sharing.noteExpired(wire.ParseVersion(d.position.ResourceVersion()))
+		d.sharing.noteExpired(wire.ParseVersion(d.position.ResourceVersion()), gone)
 	}
 }
 

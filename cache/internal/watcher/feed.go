@@ -44,6 +44,13 @@ func bookmarkAt(t *wire.Type, position *upstream.Position) *wire.Object {
 	return t.Bookmark(position.ResourceVersion(), false)
 }
 
+func reduceToMetadata(batch *wire.Batch) {
+	events := batch.Events()
+	for i := range events {
+		events[i].Object = events[i].Object.MetadataOnly()
+	}
+}
+
 // endedFeed is a watch that is over before it began. The API server too says so in an event, and not in the status.
 type endedFeed struct{ err error }
 
@@ -57,6 +64,8 @@ type stateFeed struct {
 	arrived time.Time
 	// shared is set if the objects came on the proxy's credential.
 	shared bool
+	// metadataOnly is set if the objects must be reduced to that.
+	metadataOnly bool
 	// more, which may be nil, returns the next page, or io.EOF. Pages come in key order, not in version order.
 	more func(context.Context) ([]*wire.Object, error)
 	// closing is the bookmark that ends the initial events, for a consumer that takes bookmarks.
@@ -92,6 +101,9 @@ func (f *stateFeed) read(ctx context.Context, batch *wire.Batch) (feed, error) {
 	if len(f.objects) == 0 && f.more == nil && f.closing != nil {
 		batch.Add(watch.Bookmark, f.closing, f.arrived)
 		f.closing = nil
+	}
+	if f.metadataOnly {
+		reduceToMetadata(batch)
 	}
 	return nil, nil
 }

@@ -1,12 +1,11 @@
 package watcher
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
-	"time"
 
-	"github.com/watchproxy/watchproxy/cache/internal/poll"
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
 	"github.com/watchproxy/watchproxy/cache/internal/store"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
@@ -15,18 +14,6 @@ import (
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
-// rechoosePause spaces out a dedicated watch's attempts to find a stream.
-const rechoosePause = 2 * time.Second
-
-// Config is what the watchers of one cluster have in common.
-type Config struct {
-	*stream.Cluster
-	Server       upstream.Server
-	Streams      *registry.Registry
-	Baselines    *poll.Baselines
-	PollInterval time.Duration
-}
-
 // standing is what other goroutines may know of a watcher.
 type standing struct {
 	reason source.Reason
@@ -34,223 +21,110 @@ type standing struct {
 	cursor *store.Cursor
 }
 
-// router picks a watcher's feeds: the first from its request, and each later one from a position.
+// router picks the feed that goes on from a position: a stream's log, a replay, or a dedicated watch.
 type router struct {
 	*Config
+	holder
 	request    *registry.Request
-	filter     *store.Filter
 	permission *permission
 	standing   atomic.Pointer[standing]
 	encoding   wire.Encoding
-
-	// stream is held while the watcher reads it or hopes to. It is chosen again no sooner than rechoose.
-	stream   *stream.Stream
-	rechoose time.Time
-	// unshareable is set once no stream will ever serve the request.
-	unshareable bool
-}
-
-// open prefers a shared stream, and falls back on the consumer's own credential.
-func (rt *router) open(ctx context.Context) (opened opening, err error) {
-	r := rt.request
-	err = source.Miss(r.Unshared)
-	rt.unshareable = r.Unshared != ""
-	if !rt.unshareable {
-		opened, err = rt.openShared(ctx)
-	}
-	if miss, ok := errors.AsType[source.Miss](err); ok {
-		opened, err = rt.openOwn(ctx, miss)
-		rt.filter.ListedAt = opened.listedAt
-	}
-	rt.encoding = opened.encoding
-	return opened, err
-}
-
-func (rt *router) openOwn(ctx context.Context, why source.Miss) (opening, error) {
-	r := rt.request
-	if r.Unshared != source.Polled {
-		return rt.newDedicatedFeed(upstream.At(r.ResourceVersion), why).open(ctx, why)
-	}
-	rt.standing.Store(&standing{reason: source.Polled})
-	polled := &pollFeed{
-		client: registry.ConsumerClient(rt.Server, r), interval: rt.PollInterval,
-		baselines: rt.Baselines, question: PollQuestion(r), outage: newOutage(rt.Cluster, r.Collection),
-	}
-	return polled.open(ctx, r)
-}
-
-// openShared starts on a stream, or returns the source.Miss that says why the watcher needs a watch of its own.
-func (rt *router) openShared(ctx context.Context) (opening, error) {
-	r, arrived := rt.request, time.Now()
-	if err := rt.choose(ctx, rt.Streams.HoldLoaded); err != nil {
-		return opening{}, err
-	}
-	rt.encoding = rt.stream.Format().Encoding
-	rt.standing.Store(&standing{reason: source.Shared})
-	v, version := rt.stream.View(), wire.ParseVersion(r.ResourceVersion)
-	if r.HasVersion() && !r.WantsState() {
-		if err := v.CheckResume(version); err != nil {
-			return opening{feed: endedFeed{err}, encoding: rt.encoding}, nil
-		}
-	}
-	if err := v.Err(); err != nil {
-		return opening{}, err
-	}
-
-	switch {
-	case r.WantsState():
-		return rt.openWithState(ctx, v, arrived)
-	case r.ResourceVersion == "0":
-		version = v.Store.Head()
-	case r.ResourceVersion == "":
-		var err error
-		version, err = rt.stream.CurrentVersion(ctx, v.Store)
-		if err != nil {
-			return opening{}, err
-		}
-	}
-	cursor := v.Store.Resume(rt.filter, version)
-	if cursor == nil {
-		return opening{}, source.Miss(source.BeforeHistory)
-	}
-	return opening{feed: rt.newCursorFeed(v, cursor), encoding: rt.encoding, warnings: v.Warnings()}, nil
-}
-
-// openWithState sends the state, at least as new as the request's version, and then its changes.
-func (rt *router) openWithState(ctx context.Context, v stream.View, arrived time.Time) (opening, error) {
-	r, version := rt.request, wire.ParseVersion(rt.request.ResourceVersion)
-	var err error
-	switch {
-	case rt.stream.Format().Shape == wire.Table:
-		err = source.Miss(source.NotCurrent) // our rows have the Age of their last change
-	case r.ResourceVersion == "0", r.HasVersion() && v.Live() && v.Store.Head() >= version:
-	default:
-		err = rt.stream.AwaitCurrent(ctx, v, stream.Read{Filter: rt.filter, Limit: r.Limit, Arrived: arrived})
-		if err == nil {
-			v = v.Confirmed()
-		}
-	}
-
-	var snapshot *store.Snapshot
-	var changes feed
-	if err == nil {
-		snapshot, changes, err = rt.beginFromStore(v)
-	}
-	if errors.Is(err, source.Miss(source.NotCurrent)) {
-		snapshot, changes, err = rt.beginFromList(ctx)
-	}
-	if err != nil {
-		return opening{}, err
-	}
-	opened := opening{encoding: rt.encoding, warnings: v.Warnings()}
-	if snapshot.Version < version {
-		changes.close()
-		opened.feed = endedFeed{aheadOfCluster(version, snapshot.Version)}
-		return opened, nil
-	}
-	list := &wire.List{Type: snapshot.Type, ResourceVersion: wire.FormatVersion(snapshot.Version), Items: snapshot.Objects}
-	state := newStateFeed(list, r.Bookmarks, changes)
-	state.arrived, state.shared = snapshot.Arrived, true
-	opened.feed = state
-	return opened, nil
-}
-
-func (rt *router) beginFromStore(v stream.View) (*store.Snapshot, feed, error) {
-	snapshot, cursor := v.Store.Begin(rt.filter)
-	if cursor == nil {
-		return nil, nil, source.Miss(source.StreamDown)
-	}
-	if snapshot.Midway {
-		cursor.Close()
-		return nil, nil, source.Miss(source.NotCurrent)
-	}
-	store.SortByVersion(snapshot.Objects)
-	return snapshot, rt.newCursorFeed(v, cursor), nil
-}
-
-func (rt *router) beginFromList(ctx context.Context) (*store.Snapshot, feed, error) {
-	snapshot, err := rt.stream.Fetch(ctx, rt.request.Namespace, rt.filter)
-	if err != nil {
-		return nil, nil, source.Miss(source.StreamDown)
-	}
-	rt.filter.ListedAt = snapshot.Version
-	return snapshot, rt.resume(ctx, snapshot.Type, upstream.At(wire.FormatVersion(snapshot.Version))), nil
-}
-
-// choose holds the stream that suits the request now, in place of any other.
-func (rt *router) choose(ctx context.Context, hold func(context.Context, *registry.Request) (*stream.Stream, error)) error {
-	s, err := hold(ctx, rt.request)
-	rt.release()
-	rt.stream, rt.rechoose = s, time.Now().Add(rechoosePause)
-	switch miss, _ := errors.AsType[source.Miss](err); source.Reason(miss) {
-	case source.Aggregated, source.Unwatchable, source.FieldSelector, source.UnknownFormat:
-		rt.unshareable = true
-	}
-	return err
-}
-
-func (rt *router) release() {
-	if rt.stream != nil {
-		rt.stream.Release()
-		rt.stream = nil
-	}
-}
-
-// join returns a cursor's feed from a position that the cluster has given, or nil if no live stream covers it.
-func (rt *router) join(ctx context.Context, position *upstream.Position) feed {
-	version := wire.ParseVersion(position.ResourceVersion())
-	if _, withdrawn := rt.permission.current(); rt.unshareable || withdrawn != "" || version == 0 || !position.Whole() {
-		return nil
-	}
-	if (rt.stream == nil || !rt.stream.View().Live()) && !time.Now().Before(rt.rechoose) {
-		_ = rt.choose(ctx, rt.Streams.Hold) // without a stream the watch stays dedicated
-	}
-	if rt.stream == nil || rt.stream.Format().Encoding != rt.encoding {
-		return nil
-	}
-	v := rt.stream.View()
-	if !v.Live() {
-		return nil
-	}
-	cursor := v.Store.Resume(rt.filter, version)
-	if cursor == nil {
-		return nil
-	}
-	return rt.newCursorFeed(v, cursor)
 }
 
 // resume goes on from a position that the cluster has given: on a stream if it can, and else on a watch of its own.
 func (rt *router) resume(ctx context.Context, t *wire.Type, position *upstream.Position) feed {
-	rt.rechoose = time.Time{}
-	if joined := rt.join(ctx, position); joined != nil {
-		return joined
+	shared, err := rt.resumeShared(ctx, position)
+	if err == nil {
+		return shared
 	}
-	dedicated := rt.newDedicatedFeed(position, rt.whyDedicated())
+	miss, _ := errors.AsType[source.Miss](err)
+	dedicated := rt.newDedicatedFeed(position, miss)
 	dedicated.typ = t
 	return dedicated
 }
 
-func (rt *router) whyDedicated() source.Miss {
-	if _, withdrawn := rt.permission.current(); withdrawn != "" {
-		return source.Miss(withdrawn)
+func (rt *router) resumeShared(ctx context.Context, position *upstream.Position) (feed, error) {
+	if err := rt.checkShareable(position); err != nil {
+		return nil, err
 	}
-	if rt.stream == nil {
-		return source.Miss(source.StreamDown)
+	if err := rt.chooseLoaded(ctx, rt.requestAt(position)); err != nil {
+		return nil, err
 	}
-	switch v := rt.stream.View(); {
-	case v.Unshared != "":
-		return source.Miss(v.Unshared)
-	case v.Live():
+	v, filter, err := rt.liveView(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return rt.follow(ctx, v, filter, wire.ParseVersion(position.ResourceVersion()))
+}
+
+// join is resume for a dedicated watch, which waits for nothing. It returns nil if no live stream covers the position.
+func (rt *router) join(ctx context.Context, position *upstream.Position) feed {
+	if rt.checkShareable(position) != nil {
+		return nil
+	}
+	rt.refresh(ctx, rt.requestAt(position))
+	version := wire.ParseVersion(position.ResourceVersion())
+	if rt.stream == nil || !rt.stream.View().Covers(version) {
+		return nil
+	}
+	v, filter, err := rt.liveView(ctx)
+	if err != nil {
+		return nil
+	}
+	if cursor := v.Store.Resume(filter, version); cursor != nil {
+		return rt.newCursorFeed(v, cursor)
+	}
+	return nil
+}
+
+// follow returns the feed of a view's changes after a version, or the source.Miss for a watch of the consumer's own.
+func (rt *router) follow(ctx context.Context, v stream.View, filter *store.Filter, version uint64) (feed, error) {
+	if cursor := v.Store.Resume(filter, version); cursor != nil {
+		return rt.newCursorFeed(v, cursor), nil
+	}
+	cursor, err := rt.stream.Replay(ctx, filter, version)
+	if _, isMiss := errors.AsType[source.Miss](err); isMiss {
+		return nil, err
+	}
+	if err != nil {
+		return endedFeed{err}, nil
+	}
+	return rt.newCursorFeed(v, cursor), nil
+}
+
+// checkShareable returns the source.Miss that keeps the watcher from any stream at a position.
+func (rt *router) checkShareable(position *upstream.Position) error {
+	_, withdrawn := rt.permission.current()
+	switch why := cmp.Or(withdrawn, rt.unshareable); {
+	case why != "":
+		return source.Miss(why)
+	case wire.ParseVersion(position.ResourceVersion()) == 0:
+		return source.Miss(source.OpaqueVersion)
+	case !position.Whole():
 		return source.Miss(source.BeforeHistory)
 	default:
-		return source.Miss(source.StreamDown)
+		return nil
 	}
 }
 
-func (rt *router) noteExpired(version uint64) {
-	if rt.stream != nil {
-		rt.stream.NoteExpired(version)
+// requestAt is the watch that the consumer would ask for if it came back at a position.
+func (rt *router) requestAt(position *upstream.Position) *registry.Request {
+	r := *rt.request
+	r.ResourceVersion, r.SendInitialEvents, r.RequestTimeout = position.ResourceVersion(), nil, 0
+	return &r
+}
+
+// liveView returns a source.Miss unless the watcher can move to the stream that is held.
+func (rt *router) liveView(ctx context.Context) (stream.View, *store.Filter, error) {
+	v := rt.stream.View()
+	switch {
+	case rt.stream.Format().Encoding != rt.encoding:
+		return v, nil, source.Miss(source.UnknownFormat)
+	case !v.Live():
+		return v, nil, cmp.Or[error](v.Err(), source.Miss(source.StreamDown))
 	}
+	filter, err := rt.filter(ctx, v, rt.request)
+	return v, filter, err
 }
 
 func (rt *router) newCursorFeed(v stream.View, cursor *store.Cursor) feed {
@@ -263,6 +137,7 @@ func (rt *router) newCursorFeed(v stream.View, cursor *store.Cursor) feed {
 	return &cursorFeed{
 		stream: rt.stream, store: v.Store, cursor: cursor, permission: permission, resume: rt.resume,
 		unproven: cursor.Version() > rt.stream.View().KnownVersion(), askInterval: rt.Tuning.MaxBackoff,
+		metadataOnly: registry.WantsLessThan(rt.stream, rt.request),
 	}
 }
 
@@ -270,7 +145,7 @@ func (rt *router) newDedicatedFeed(position *upstream.Position, why source.Miss)
 	rt.standing.Store(&standing{reason: source.Reason(why)})
 	r, bridging := rt.request, why == source.Miss(source.BeforeHistory)
 	return &dedicatedFeed{
-		cluster: rt.Cluster, request: r, client: registry.ConsumerClient(rt.Server, r), sharing: rt,
+		cluster: rt.Cluster, request: r, client: registry.ConsumerClient(rt.Server, r), sharing: rt, pace: rt.Pace,
 		outage: newOutage(rt.Cluster, r.Collection), position: position, encoding: rt.encoding,
 		bridging: bridging, proven: bridging,
 	}

@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
-	"github.com/watchproxy/watchproxy/cache/internal/store"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -33,9 +32,9 @@ type Watcher struct {
 
 // Open begins a watch, which lasts until ctx ends. The error is a source.Miss, or what kept the cluster from answering.
 func Open(ctx context.Context, config *Config, r *registry.Request) (*Watcher, error) {
-	filter := store.NewFilter(r.Namespace, &r.Options, r.Connection)
-	rt := &router{Config: config, request: r, filter: filter, permission: newPermission(ctx)}
-	opened, err := rt.open(ctx)
+	rt := &router{Config: config, request: r, permission: newPermission(ctx)}
+	rt.holder = holder{streams: config.Streams, unshareable: r.Unshared}
+	opened, err := opener{rt, registry.ReadOf(r)}.open(ctx)
 	if err != nil {
 		rt.release()
 		rt.permission.close()

@@ -49,6 +49,7 @@ func inLab(t *testing.T, resource string, test func(*testing.T, *lab)) {
 		streams := registry.New(registry.Config{AsProxy: l.shared, Cluster: cluster})
 		defer streams.Close()
 		l.Config = &Config{Cluster: cluster, Streams: streams, Baselines: poll.NewBaselines(), PollInterval: time.Minute}
+		l.Pace = NewPace()
 		test(t, l)
 	})
 }
@@ -61,14 +62,18 @@ type consumer struct {
 	ended  chan error
 }
 
-func (l *lab) open(query string, unshared source.Reason) *Watcher {
-	l.t.Helper()
+func (l *lab) try(query string, unshared source.Reason) (*Watcher, error) {
 	r := &registry.Request{
 		Collection: l.model.Collection(""), Options: cachetest.Options(l.t, "watch=1&"+query),
 		Accept: string(wire.JSON), Consumer: l.own, Unshared: unshared,
 	}
 	r.Preference.Encoding = wire.JSON
-	w, err := Open(l.t.Context(), l.Config, r)
+	return Open(l.t.Context(), l.Config, r)
+}
+
+func (l *lab) open(query string, unshared source.Reason) *Watcher {
+	l.t.Helper()
+	w, err := l.try(query, unshared)
 	if err != nil {
 		l.t.Fatal(err)
 	}
@@ -76,7 +81,7 @@ func (l *lab) open(query string, unshared source.Reason) *Watcher {
 }
 
 func (l *lab) read(w *Watcher) *consumer {
-	c := &consumer{Watcher: w, t: l.t, events: make(chan wire.Event, 100), ended: make(chan error, 1)}
+	c := &consumer{Watcher: w, t: l.t, events: make(chan wire.Event, 1000), ended: make(chan error, 1)}
 	go func() {
 		defer w.Close()
 		for {

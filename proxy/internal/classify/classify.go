@@ -148,8 +148,6 @@ func (p *Plan) whyNotShared(cluster Cluster) source.Reason {
 		return source.NoCache
 	case !cluster.HasCredential:
 		return source.NoCredential
-	case !o.Selector.Evaluable():
-		return source.FieldSelector
 	case p.hasOpaqueVersion():
 		return source.OpaqueVersion
 	case !o.Watch && o.Exact():

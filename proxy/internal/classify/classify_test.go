@@ -34,8 +34,8 @@ var requests = []struct{ method, target, accept, upgrade, want string }{
 	{"GET", pods + "?pretty=1", "", "", "list forward unknown-parameter"},
 	{"GET", pods + "?limit=%zz", "", "", "list forward invalid-query"},
 	{"GET", pods + "?limit=1&resourceVersion=7", "", "", "list forward exact-version"},
-	{"GET", pods + "?fieldSelector=spec.nodeName=a", "", "", "list forward field-selector"},
-	{"GET", pods + "?fieldSelector=spec.nodeName=a&watch=1", "", "", "watch dedicated-watch field-selector"},
+	{"GET", pods + "?fieldSelector=spec.nodeName=a", "", "", "list shared-list shared"},
+	{"GET", pods + "?fieldSelector=spec.nodeName=a&watch=1", "", "", "watch shared-watch shared"},
 	{"GET", pods + "?watch=1&resourceVersion=12/34", "", "", "watch dedicated-watch opaque-version"},
 	{"GET", "/api/v1/secrets?watch=1", "", "", "watch dedicated-watch no-cache"},
 	{
@@ -90,7 +90,7 @@ func FuzzRequest(f *testing.F) {
 		if err != nil || path != p.Target.Path() || method != http.MethodGet || p.Options.Watch != (p.Verb == "watch") {
 			t.Errorf("it is answered as a %s of %s", p.Verb, p.Target.Path())
 		}
-		if shared && (p.Target.Resource == "secrets" || !p.Options.Selector.Evaluable()) {
+		if shared && p.Target.Resource == "secrets" {
 			t.Errorf("it is shared: %+v", p)
 		}
 	})

@@ -120,6 +120,7 @@ func clusterFlags(c *settings.Cluster) *pflag.FlagSet {
 		{"history-bytes", size(&s.HistoryBytes), "how much of them one stream keeps"},
 		{"max-concurrent-lists", count(&s.MaxConcurrentLists, positive), "streams that may list at once"},
 		{"merge-namespaces", count(&s.MergeNamespaces, notNegative), "watched namespaces at which one cluster-wide stream takes over; 0 never does"},
+		{"merge-selectors", count(&s.MergeSelectors, notNegative), "distinct selectors at which one stream of all objects takes over; 0 never does"},
 	})
 	declare(set, "Write loops (also per cluster)", []declaration{
 		{"write-loop", Choice(&c.WriteLoop, string(settings.WriteLoopReport), string(settings.WriteLoopBrake), string(settings.WriteLoopOff)), "what a runaway writer gets"},

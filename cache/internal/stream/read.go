@@ -1,0 +1,59 @@
+package stream
+
+import (
+	"time"
+
+	"github.com/watchproxy/watchproxy/cache/internal/store"
+	"github.com/watchproxy/watchproxy/internal/query"
+)
+
+const (
+	// A list of up to smallLimit objects costs the cluster little, whatever the collection's size.
+	smallLimit = 10
+	// A small read looks every loadLook whether the stream that it waits for has passed largeLoad bytes, and then
+	// goes to the cluster. It does so after lonePatience at the latest. A crowd waits longer, and shares the load.
+	loadLook      = 100 * time.Millisecond
+	largeLoad     = 1 << 20
+	lonePatience  = 5 * time.Second
+	crowdPatience = 30 * time.Second
+)
+
+// Read is a consumer's list or watch, of a stream that holds all that it asks for.
+type Read struct {
+	Namespace string
+	*query.Options
+	// Client is the same for the reads of one consumer on one connection.
+	Client  string
+	Arrived time.Time
+}
+
+func (r Read) hasSmallLimit() bool { return r.Limit > 0 && r.Limit <= smallLimit }
+
+// filterFor leaves out a selector that the cluster has applied to the stream already.
+func (c *Config) filterFor(r Read) *store.Filter {
+	selector := r.Selector
+	if selector.Same(&c.Client.Selector) {
+		selector = query.Selector{}
+	}
+	f := store.NewFilter(r.Namespace, selector)
+	f.Bookmarks = r.Bookmarks
+	return f
+}
+
+// isSmall reports whether the cluster could answer a read much sooner than the stream can load.
+func (c *Config) isSmall(r Read) bool {
+	return r.Namespace != c.Client.Namespace || !r.Selector.Same(&c.Client.Selector) || r.hasSmallLimit() || r.Resumes()
+}
+
+// hasWaitedEnough reports whether a small read should stop waiting for the stream to load.
+func (r Read) hasWaitedEnough(v View, inCrowd bool) bool {
+	waited := time.Since(r.Arrived)
+	switch {
+	case r.RequestTimeout > 0 && waited > r.RequestTimeout/2: // the cluster gets the other half
+		return true
+	case inCrowd:
+		return waited >= crowdPatience
+	default:
+		return v.loadIsLarge || waited >= lonePatience
+	}
+}

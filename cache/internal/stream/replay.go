@@ -1,0 +1,97 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/watchproxy/watchproxy/cache/internal/store"
+	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/wire"
+)
+
+// replay is one upstream watch from a past version up to where the stream's own history begins.
+type replay struct {
+	*Config
+	log  *store.Replay
+	main *store.Store
+	// exact is set for watchers whose selectors an object can enter or leave. The replay then
+	// finds out what an object was before its first change, for as long as the cluster can tell.
+	exact bool
+	// blind counts the changes for which it could not.
+	blind int
+}
+
+// run returns nil once the log is complete.
+func (r *replay) run(ctx context.Context) error {
+	position := upstream.At(wire.FormatVersion(r.log.Head()))
+	// On a quiet resource only a bookmark shows that the replay has arrived.
+	for timeout := upstream.BookmarkTimeout; ; timeout = upstream.LongTimeout() {
+		r.Metrics.UpstreamWatches.WithLabelValues(r.Name, "replay").Inc()
+		feed, err := r.Client.Watch(ctx, position, timeout)
+		if err == nil {
+			err = r.follow(ctx, feed)
+		}
+		if !errors.Is(err, upstream.ErrOver) {
+			return err
+		}
+	}
+}
+
+func (r *replay) follow(ctx context.Context, feed *upstream.Feed) error {
+	defer feed.Close()
+	for {
+		event, err := feed.Next()
+		if err != nil {
+			return err
+		}
+		if event.Object.Type().Format != r.Format {
+			return source.Miss(source.UnknownFormat)
+		}
+		// An event shows that the versions before its own are complete, and a bookmark that its own is too.
+		complete := event.Object.Version
+		if event.Type != watch.Bookmark {
+			complete--
+		}
+		if complete >= r.log.Head() && r.main.Covers(complete) {
+			r.log.Seal(complete, ErrMoved)
+			return nil
+		}
+		if r.exact && r.log.IsBlindTo(event) {
+			r.learn(ctx, complete)
+		}
+		if err := r.log.Apply(event); err != nil {
+			return err
+		}
+		r.Budget.Enforce()
+	}
+}
+
+// learn lists the objects at a version. If that has been compacted a later one may not
+// have been, so it tries again at the second blind change, the fourth, the eighth, and so on.
+func (r *replay) learn(ctx context.Context, version uint64) {
+	r.blind++
+	if r.blind&(r.blind-1) != 0 {
+		return
+	}
+	slot, err := r.Slots.take(ctx)
+	if err != nil {
+		return
+	}
+	defer slot.release()
+	at := wire.FormatVersion(version)
+	page, err := r.Client.List(ctx, upstream.Exactly(at), func(_ bool, items []*wire.Object) error {
+		slot.noteProgress()
+		r.main.Reuse(items)
+		return nil
+	})
+	if err != nil || page.ResourceVersion != at || validateList(page.List, r.Format) != nil {
+		return
+	}
+	r.Metrics.UpstreamLists.WithLabelValues(r.Name, "replay").Inc()
+	// What the stream holds unchanged has no event in the replay.
+	r.log.Learn(slices.DeleteFunc(page.Items, r.main.Holds)...)
+}

@@ -1,0 +1,26 @@
+package watcher
+
+import (
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/watchproxy/watchproxy/cache/internal/poll"
+	"github.com/watchproxy/watchproxy/cache/internal/registry"
+	"github.com/watchproxy/watchproxy/cache/internal/stream"
+	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+)
+
+// Config is what the watchers of one cluster have in common.
+type Config struct {
+	*stream.Cluster
+	Server       upstream.Server
+	Streams      *registry.Registry
+	Baselines    *poll.Baselines
+	PollInterval time.Duration
+	// Pace spreads the dedicated watches that resume together, as after a restart or an eviction.
+	Pace *rate.Limiter
+}
+
+// NewPace lets a few watches resume at once, and 2,000 in ten seconds.
+func NewPace() *rate.Limiter { return rate.NewLimiter(200, 50) }

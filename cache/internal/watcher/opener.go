@@ -1,0 +1,150 @@
+package watcher
+
+import (
+	"context"
+	"errors"
+
+	"github.com/watchproxy/watchproxy/cache/internal/registry"
+	"github.com/watchproxy/watchproxy/cache/internal/store"
+	"github.com/watchproxy/watchproxy/cache/internal/stream"
+	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/wire"
+)
+
+// opener picks a watcher's first feed, from what its request asks for.
+type opener struct {
+	*router
+	read stream.Read
+}
+
+// open prefers a shared stream, and falls back on the consumer's own credential.
+func (o opener) open(ctx context.Context) (opened opening, err error) {
+	err = source.Miss(o.unshareable)
+	if o.unshareable == "" {
+		opened, err = o.openShared(ctx)
+	}
+	if miss, ok := errors.AsType[source.Miss](err); ok {
+		opened, err = o.openOwn(ctx, miss)
+		o.listedAt = opened.listedAt
+	}
+	o.encoding = opened.encoding
+	return opened, err
+}
+
+func (o opener) openOwn(ctx context.Context, why source.Miss) (opening, error) {
+	r := o.request
+	if r.Unshared != source.Polled {
+		return o.newDedicatedFeed(upstream.At(r.ResourceVersion), why).open(ctx, why)
+	}
+	o.standing.Store(&standing{reason: source.Polled})
+	polled := &pollFeed{
+		client: registry.ConsumerClient(o.Server, r), interval: o.PollInterval,
+		baselines: o.Baselines, question: PollQuestion(r), outage: newOutage(o.Cluster, r.Collection),
+	}
+	return polled.open(ctx, r)
+}
+
+// openShared starts on a stream, or returns the source.Miss that says why the watcher needs a watch of its own.
+func (o opener) openShared(ctx context.Context) (opening, error) {
+	r := o.request
+	if err := o.chooseLoaded(ctx, r); err != nil {
+		return opening{}, err
+	}
+	o.encoding = o.stream.Format().Encoding
+	o.standing.Store(&standing{reason: source.Shared})
+	v, version := o.stream.View(), wire.ParseVersion(r.ResourceVersion)
+	if r.Resumes() {
+		if err := v.CheckResume(version); err != nil {
+			return opening{feed: endedFeed{err}, encoding: o.encoding}, nil
+		}
+	}
+	if err := v.Err(); err != nil {
+		return opening{}, err
+	}
+	filter, err := o.filter(ctx, v, r)
+	if err != nil {
+		return opening{}, err
+	}
+
+	switch {
+	case r.WantsState():
+		return o.openWithState(ctx, v, filter)
+	case r.ResourceVersion == "0":
+		version = v.Newest()
+	case r.ResourceVersion == "":
+		version, err = o.stream.CurrentVersion(ctx, v.Store)
+		if err != nil {
+			return opening{}, err
+		}
+	}
+	changes, err := o.follow(ctx, v, filter, version)
+	return opening{feed: changes, encoding: o.encoding, warnings: v.Warnings()}, err
+}
+
+// openWithState sends the state, at least as new as the request's version, and then its changes.
+func (o opener) openWithState(ctx context.Context, v stream.View, filter *store.Filter) (opening, error) {
+	r, version := o.request, wire.ParseVersion(o.request.ResourceVersion)
+	metadataOnly := registry.WantsLessThan(o.stream, r)
+	var err error
+	switch {
+	case o.stream.Format().Shape == wire.Table:
+		err = source.Miss(source.NotCurrent) // our rows have the Age of their last change
+	case r.ResourceVersion == "0", r.HasVersion() && v.Live() && v.Store.Head() >= version:
+		err = o.stream.AwaitCaughtUp(ctx, v, o.read)
+	default:
+		err = o.stream.AwaitCurrent(ctx, v, o.read)
+		if err == nil {
+			v = v.Confirmed()
+		}
+	}
+
+	var snapshot *store.Snapshot
+	var changes feed
+	if err == nil {
+		snapshot, changes, err = o.beginFromStore(v, filter)
+	}
+	if errors.Is(err, source.Miss(source.NotCurrent)) {
+		snapshot, changes, err = o.beginFromList(ctx)
+	}
+	if err != nil {
+		return opening{}, err
+	}
+	opened := opening{encoding: o.encoding, warnings: v.Warnings()}
+	if snapshot.Version < version {
+		changes.close()
+		opened.feed = endedFeed{aheadOfCluster(version, snapshot.Version)}
+		return opened, nil
+	}
+	list := &wire.List{Type: snapshot.Type, ResourceVersion: wire.FormatVersion(snapshot.Version), Items: snapshot.Objects}
+	state := newStateFeed(list, r.Bookmarks, changes)
+	state.arrived, state.shared, state.metadataOnly = snapshot.Arrived, true, metadataOnly
+	opened.feed = state
+	return opened, nil
+}
+
+func (o opener) beginFromStore(v stream.View, filter *store.Filter) (*store.Snapshot, feed, error) {
+	snapshot, cursor := v.Store.Begin(filter)
+	if cursor == nil {
+		return nil, nil, source.Miss(source.StreamDown)
+	}
+	if snapshot.Midway {
+		cursor.Close()
+		return nil, nil, source.Miss(source.NotCurrent)
+	}
+	store.SortByVersion(snapshot.Objects)
+	return snapshot, o.newCursorFeed(v, cursor), nil
+}
+
+func (o opener) beginFromList(ctx context.Context) (*store.Snapshot, feed, error) {
+	snapshot, err := o.stream.Fetch(ctx, o.read)
+	if err != nil {
+		return nil, nil, source.Miss(source.StreamDown)
+	}
+	o.listedAt = snapshot.Version
+	t := snapshot.Type
+	if registry.WantsLessThan(o.stream, o.request) {
+		t = t.MetadataOnly()
+	}
+	return snapshot, o.resume(ctx, t, upstream.At(wire.FormatVersion(snapshot.Version))), nil
+}

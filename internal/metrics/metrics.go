@@ -42,7 +42,7 @@ func New(registerer prometheus.Registerer) *Metrics {
 	m.UpstreamLists = counter("watchproxy_upstream_lists_total",
 		"Complete lists that streams made upstream, by cause.", "cause")
 	m.UpstreamWatches = counter("watchproxy_upstream_watches_total",
-		"Watches that were opened upstream, shared or dedicated.", "kind")
+		"Watches that were opened upstream: shared, replay or dedicated.", "kind")
 	m.Resets = counter("watchproxy_stream_resets_total",
 		"Times that a stream found its history wrong and ended its watchers: drift, rewind or content.",
 		"resource", "cause")

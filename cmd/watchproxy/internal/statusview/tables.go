@@ -140,7 +140,7 @@ func writeLoopRows(c status.Cluster, now time.Time) (rows [][]string) {
 
 func streamRows(c status.Cluster, now time.Time) (rows [][]string) {
 	for _, s := range c.Streams {
-		rows = append(rows, []string{under(s.Prefix, s.Resource), version(s.APIVersion), cmp.Or(s.Namespace, allNamespaces), s.Format, string(s.State),
+		rows = append(rows, []string{under(s.Prefix, s.Resource), version(s.APIVersion), scope(s), s.Format, string(s.State),
 			number(s.Objects), size(s.Bytes), number(s.Consumers), ago(s.LastContact, now), number(s.Reconnects)})
 	}
 	return rows
@@ -204,4 +204,13 @@ func size(bytes int64) string {
 		bytes >>= 10
 	}
 	return fmt.Sprint(bytes, "Gi")
+}
+
+// scope is a stream's namespace, and its selectors if it holds only what they pick.
+func scope(s status.Stream) string {
+	namespace := cmp.Or(s.Namespace, allNamespaces)
+	if selectors := strings.Trim(s.LabelSelector+","+s.FieldSelector, ","); selectors != "" {
+		return namespace + " (" + selectors + ")"
+	}
+	return namespace
 }

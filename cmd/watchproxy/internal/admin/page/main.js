@@ -80,7 +80,7 @@ function draw() {
     count('Streams', 'streamCount'), count('Watches', 'watches'), count('Saved', 'saved'), count('In/s', 'rateIn'), count('Out/s', 'rateOut'),
   ]);
   showTable('streams', 'Streams', counted(summary.totals.upstream, 'shared upstream watch', 'shared upstream watches'), summary.streams, [
-    cluster, ['Resource', (s) => s.resource], ['Scope', (s) => [s.prefix, s.namespace || 'all namespaces', s.format].filter(Boolean).join(' · '), 'quiet'], state,
+    cluster, ['Resource', (s) => s.resource], ['Scope', (s) => [s.prefix, s.namespace || 'all namespaces', s.labelSelector, s.fieldSelector, s.format].filter(Boolean).join(' · '), 'quiet'], state,
     count('Watches', 'consumers'), count('Objects', 'objects'), ['Size', (s) => bytes(s.bytes), 'number'],
     count('Events/s', 'rate'), ['Last contact', (s) => ago(s.lastContact), 'number'], count('Reconnects', 'reconnects'),
   ]);

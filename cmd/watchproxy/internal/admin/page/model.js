@@ -7,7 +7,7 @@ const slowSeconds = 10;
 
 const severity = (state) => ({ bad: 2, warn: 1, good: 0 })[tone(state)];
 const sum = (rows, value) => rows.reduce((total, row) => total + value(row), 0);
-const streamKey = (s) => JSON.stringify([s.cluster, s.prefix, s.apiVersion, s.resource, s.namespace, s.format]);
+const streamKey = (s) => JSON.stringify([s.cluster, s.prefix, s.apiVersion, s.resource, s.namespace, s.labelSelector, s.fieldSelector, s.format]);
 const isShared = (consumer) => consumer.source === 'cache';
 
 // A stream that nobody watches still costs an upstream watch; a refused one has none.

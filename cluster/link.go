@@ -20,12 +20,14 @@ type link struct {
 	wrapped       http.RoundTripper
 	authorization []string
 	leaf          *x509.Certificate
+	authorities   []string
 }
 
 // connect completes a link. It takes over the connections of old, which may be nil, unless they
 // were made with other TLS material.
 func (l *link) connect(d *dialer, old *link) {
 	m := l.material
+	l.authorities = authoritiesIn(m.ca)
 	if m.token != "" {
 		l.authorization = []string{"Bearer " + m.token}
 	} else if l.profile.basic != "" {

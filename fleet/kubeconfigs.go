@@ -40,7 +40,11 @@ func (k *Kubeconfigs) Load() ([]Entry, error) {
 	found, err := k.source.Load()
 	entries := make([]Entry, len(found))
 	for i, e := range found {
-		entries[i] = Entry(e)
+		entries[i] = Entry{
+			Name: e.Name, Origin: e.Origin, Config: e.Config, Err: e.Err,
+			Namespace: e.Namespace, User: e.User, UserName: e.UserName,
+			Cluster: e.Cluster, Context: e.Context, Current: e.Current,
+		}
 	}
 	return entries, err
 }

@@ -76,10 +76,14 @@ func (r *Reconciler) Entries() []Entry { return slices.Clone(r.entries) }
 // AtRoot names the entry that Apply also serves at "/". It is empty if there is none.
 func (r *Reconciler) AtRoot() string {
 	chosen := r.options.DefaultCluster
-	if chosen == "" && len(r.entries) == 1 {
-		chosen = cmp.Or(r.lastRoot, r.entries[0].Name)
+	candidates := r.entries
+	if chosen == "" { // a Secret neither gets the root nor takes it away
+		candidates = slices.DeleteFunc(r.Entries(), func(e Entry) bool { return e.secretName != "" })
 	}
-	if !slices.ContainsFunc(r.entries, func(e Entry) bool { return e.Name == chosen }) {
+	if chosen == "" && len(candidates) == 1 {
+		chosen = cmp.Or(r.lastRoot, candidates[0].Name)
+	}
+	if !slices.ContainsFunc(candidates, func(e Entry) bool { return e.Name == chosen }) {
 		return ""
 	}
 	return chosen

@@ -44,4 +44,7 @@ type Entry struct {
 	Context clientcmdapi.Context
 	// Current marks the context that the kubeconfig had as its current one when it was first read.
 	Current bool
+
+	// secretName is set for a cluster from a Secret. It is the name to fall back on.
+	secretName string
 }

@@ -88,6 +88,9 @@ func (b *backend) build(c *common, log zerolog.Logger) {
 	b.identifier = identity.Identifier{
 		Cluster: b.Name, NoCredential: b.health.NoCredential(), AsProxy: asProxy,
 		ProxyImpersonates: b.Cluster.Impersonates, Tokens: c.Tokens, AllowAnonymous: c.Settings.AnonymousAuth,
+		Certificates: identity.Certificates{
+			Own: b.Cluster.ClientCertificate, Everywhere: c.Settings.AcceptClusterCertificates,
+		},
 	}
 	b.names, b.unshared = identity.NewNames(), newUnshared()
 	panicked := func(cause any) { c.panics.note(b.Name, cause) }

@@ -27,6 +27,7 @@ type Proxy struct {
 	common  *common
 	handler http.Handler
 	table   atomic.Pointer[route.Table[backend]]
+	urls    atomic.Pointer[urlTable]
 
 	// mu is held while the table is replaced, and guards stopped.
 	mu sync.Mutex
@@ -39,12 +40,13 @@ type Proxy struct {
 func New(opts Options) (*Proxy, error) {
 	p := &Proxy{}
 	p.table.Store(&route.Table[backend]{})
+	p.urls.Store(&urlTable{})
 	var err error
 	p.common, err = newCommon(opts, func(name string) bool { return p.table.Load().ByName[name] != nil })
 	if err != nil {
 		return nil, err
 	}
-	p.handler = shim.WithPing(route.NewRouter(p.table.Load, frontend{p.common}.serve))
+	p.handler = shim.WithPing(p.routeTunnels(route.NewRouter(p.table.Load, frontend{p.common}.serve)))
 	return p, nil
 }
 
@@ -84,6 +86,7 @@ func (p *Proxy) replaceLocked(members []Member, atRoot string) {
 		next[name] = b
 	}
 	p.table.Store(p.table.Load().Next(next, atRoot))
+	p.urls.Store(new(p.urls.Load().next(next)))
 
 	var stopping sync.WaitGroup
 	for name, b := range old {

@@ -11,6 +11,9 @@ import "time"
 type Proxy struct {
 	// AnonymousAuth forwards requests that carry no credential.
 	AnonymousAuth bool
+	// AcceptClusterCertificates serves a consumer that presents the very client certificate that the proxy holds for
+	// a cluster on that credential. The server's TLS configuration must ask for one, as by tls.RequestClientCert.
+	AcceptClusterCertificates bool
 	// CORSAllowedOrigins are regular expressions for the origins that browsers may call from.
 	CORSAllowedOrigins []string
 	// AccessLog logs every request.

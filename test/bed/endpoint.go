@@ -20,6 +20,8 @@ type Endpoint struct {
 	URL string
 	// CA is the PEM that its certificate is checked against.
 	CA []byte
+	// ProxyURL, if set, is the HTTP proxy to go through, and ServerName the name that the certificate must have.
+	ProxyURL, ServerName string
 }
 
 // Address returns host:port.
@@ -45,7 +47,7 @@ func (e Endpoint) Config(user User) *rest.Config {
 // TLS returns a configuration that trusts the endpoint and presents the user's certificate, if any.
 func (e Endpoint) TLS(t T, user User) *tls.Config {
 	t.Helper()
-	config := &tls.Config{RootCAs: x509.NewCertPool()}
+	config := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: e.ServerName}
 	config.RootCAs.AppendCertsFromPEM(e.CA)
 	if user.Cert != nil {
 		config.Certificates = []tls.Certificate{user.TLS(t)}
@@ -58,6 +60,9 @@ func (e Endpoint) Transport(t T, user User, protocol Protocol) *http.Transport {
 	t.Helper()
 	transport := &http.Transport{
 		TLSClientConfig: e.TLS(t, user), Protocols: protocol.Allowed(), DisableCompression: true, MaxIdleConnsPerHost: 64,
+	}
+	if e.ProxyURL != "" {
+		transport.Proxy = func(*http.Request) (*url.URL, error) { return url.Parse(e.ProxyURL) }
 	}
 	t.Cleanup(transport.CloseIdleConnections)
 	return transport
@@ -105,6 +110,9 @@ func KubeconfigBytes(t T, contexts ...KubeContext) []byte {
 			current = c.Name
 		}
 		cluster := Map{"server": c.Endpoint.URL, "certificate-authority-data": c.Endpoint.CA}
+		if c.Endpoint.ProxyURL != "" {
+			cluster["proxy-url"], cluster["tls-server-name"] = c.Endpoint.ProxyURL, c.Endpoint.ServerName
+		}
 		user := Map{"token": c.User.Token, "client-certificate-data": c.User.Cert, "client-key-data": c.User.Key}
 		clusters = append(clusters, Map{"name": c.Name, "cluster": cluster.With(c.ClusterFields)})
 		users = append(users, Map{"name": c.Name, "user": user.With(c.UserFields)})

@@ -61,6 +61,8 @@ type Proxy struct {
 	Admin *Client
 	// AdminURL is the admin address, and ProbeURL that of --probe-listen, if given.
 	AdminURL, ProbeURL string
+	// ConnectURL is that of --connect-listen, if given. Only a port other than 0 survives a restart.
+	ConnectURL string
 	// Options is what the next Start uses.
 	Options ProxyOptions
 }
@@ -94,7 +96,7 @@ func (p *Proxy) start(t T, listen, admin string) {
 		}
 	})
 
-	var serving struct{ Listen, Admin, Probe string }
+	var serving struct{ Listen, Admin, Probe, Connect string }
 	decode(t, []byte(process.WaitLog(`"message":"serving"`)), &serving)
 	p.Process = process
 	p.Endpoint = Endpoint{URL: "https://" + serving.Listen, CA: p.Options.CA}
@@ -108,6 +110,14 @@ func (p *Proxy) start(t T, listen, admin string) {
 	if serving.Probe != "" {
 		p.ProbeURL = "http://" + serving.Probe
 	}
+	if serving.Connect != "" {
+		p.ConnectURL = "http://" + serving.Connect
+	}
+}
+
+// Tunnel returns the endpoint at which --connect-listen serves the cluster that has this URL.
+func (p *Proxy) Tunnel(url string) Endpoint {
+	return Endpoint{URL: url, CA: p.CA, ProxyURL: p.ConnectURL, ServerName: "localhost"}
 }
 
 func (p *Proxy) command(t T, subcommand string, args []string) *exec.Cmd {

@@ -18,7 +18,8 @@ const (
 type Consumer struct {
 	// Key tells consumers apart. It is a hash, and gives no credential away.
 	Key string
-	// Issued is set for a token of ours, whose requests go up with the proxy's credential.
+	// Issued is set for a token of ours, and for the proxy's own certificate. Their requests go up with the
+	// proxy's credential.
 	Issued       bool
 	Anonymous    bool
 	Impersonates bool

@@ -25,6 +25,7 @@ type Identifier struct {
 	// Tokens is nil when issued tokens are off.
 	Tokens         *token.Keyring
 	AllowAnonymous bool
+	Certificates   Certificates
 }
 
 // Identify reads a request's credential. It takes a WebSocket's token out of the request's subprotocols.
@@ -45,13 +46,23 @@ func (id *Identifier) Identify(r *http.Request) (*Consumer, *apierrors.StatusErr
 		c.Key = keyOf(issued, c.header)
 		return c, id.acceptIssued(c, issued)
 	}
+	if certificate := id.Certificates.presented(r); certificate != nil {
+		id.acceptCertificate(c, certificate)
+		return c, nil
+	}
 	c.Key = keyOf(authorization, c.header)
 	c.Anonymous = authorization == ""
-	if !c.Anonymous {
+	switch {
+	case !c.Anonymous:
 		c.header.Set("Authorization", authorization)
-	} else if !id.AllowAnonymous {
+	case id.Certificates.offered(r): // even with AllowAnonymous: its holder does not mean to be nobody
+		return nil, apierrors.NewUnauthorized(fmt.Sprintf("this client certificate has expired, or is not the one "+
+			"that watchproxy holds for cluster %q, and no other can be forwarded. Send that one, or a bearer token",
+			id.Cluster))
+	case !id.AllowAnonymous:
 		return nil, apierrors.NewUnauthorized("watchproxy needs a bearer token. Send your own token for the cluster, " +
-			"which is forwarded; or, since a client certificate can't be, one from `watchproxy kubeconfig --as USER`")
+			"which is forwarded; or, since a client certificate can't be, one from `watchproxy kubeconfig --as USER`. " +
+			"With --accept-cluster-certificates it also accepts the certificate that it holds for the cluster")
 	}
 	return c, nil
 }

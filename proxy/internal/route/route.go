@@ -25,19 +25,19 @@ type Route[C any] struct {
 func NewRouter[C any](table func() *Table[C], serve func(http.ResponseWriter, *http.Request, Route[C])) http.Handler {
 	router := mux.NewRouter().SkipClean(true).UseEncodedPath()
 	router.MatcherFunc(hasPrefix(apipath.ClustersRoot)).HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		serve(w, r, table().named(pathAsSent(r)))
+		serve(w, r, table().named(PathAsSent(r)))
 	})
 	router.NotFoundHandler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		serve(w, r, Route[C]{Cluster: table().AtRoot, Path: pathAsSent(r)})
+		serve(w, r, Route[C]{Cluster: table().AtRoot, Path: PathAsSent(r)})
 	})
 	return router
 }
 
 // hasPrefix is mux's PathPrefix for the path as it was sent.
 func hasPrefix(prefix string) mux.MatcherFunc {
-	return func(r *http.Request, _ *mux.RouteMatch) bool { return strings.HasPrefix(pathAsSent(r), prefix) }
+	return func(r *http.Request, _ *mux.RouteMatch) bool { return strings.HasPrefix(PathAsSent(r), prefix) }
 }
 
-// pathAsSent differs from EscapedPath for a path with a character such as |.
+// PathAsSent differs from EscapedPath for a path with a character such as |.
 // EscapedPath escapes such a path anew, and so turns its %2F into a slash.
-func pathAsSent(r *http.Request) string { return cmp.Or(r.URL.RawPath, r.URL.EscapedPath()) }
+func PathAsSent(r *http.Request) string { return cmp.Or(r.URL.RawPath, r.URL.EscapedPath()) }

@@ -1,6 +1,8 @@
 package config
 
 import (
+	"k8s.io/apimachinery/pkg/util/validation"
+
 	"github.com/watchproxy/watchproxy/cluster"
 	"github.com/watchproxy/watchproxy/fleet"
 )
@@ -12,6 +14,32 @@ func (o *Options) Kubeconfigs() fleet.KubeconfigOptions {
 		Dir:         o.KubeconfigDir,
 		Contexts:    o.Contexts,
 		AllContexts: o.AllContexts,
+	}
+}
+
+func (o *Options) secretFlags() []declaration {
+	namespace := func(s string) error { return want(len(validation.IsDNS1123Label(s)) == 0, "a namespace's name") }
+	variable := func(s string) error { return want(len(validation.IsEnvVarName(s)) == 0, "a variable's name") }
+	return []declaration{
+		{
+			"cluster-secrets", &list{target: &o.ClusterSecrets, kind: "NAMESPACE", commas: true, check: namespace},
+			"also use the clusters in Argo CD's and Cluster API's Secrets there; repeatable",
+		},
+		{
+			"cluster-secret-exec", &list{target: &o.ClusterSecretExec, kind: "COMMAND"},
+			"an exec plugin that those Secrets may run, with any leading arguments; repeatable",
+		},
+		{
+			"cluster-secret-exec-env", &list{target: &o.ClusterSecretExecEnv, kind: "NAME", commas: true, check: variable},
+			"an environment variable that they may give it; repeatable",
+		},
+	}
+}
+
+// SecretOptions says which cluster Secrets are read, and what they may run.
+func (o *Options) SecretOptions() fleet.ClusterSecretOptions {
+	return fleet.ClusterSecretOptions{
+		Namespaces: o.ClusterSecrets, Exec: o.ClusterSecretExec, ExecEnv: o.ClusterSecretExecEnv,
 	}
 }
 

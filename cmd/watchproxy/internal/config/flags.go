@@ -54,6 +54,7 @@ func (o *Options) flags() *pflag.FlagSet {
 		{"listen", text(&o.Listen, "ADDR", address), "address of the Kubernetes API, over TLS; port 0 picks one"},
 		{"admin-listen", text(&o.AdminListen, "ADDR", address), "address of /livez, /readyz, /metrics, /status and the page, over plain HTTP"},
 		{"probe-listen", text(&o.ProbeListen, "ADDR", optional(address)), "a second address with only /livez, /readyz and /metrics"},
+		{"connect-listen", text(&o.ConnectListen, "ADDR", optional(address)), "address of an HTTP proxy that serves each cluster at its own URL"},
 		{"default-cluster", text(&o.DefaultCluster, "NAME"), "of several clusters, the one that is also served at /"},
 		{"write-kubeconfig", text(&o.WriteKubeconfig, kindFile), "keep a kubeconfig here for another container of the pod"},
 		{"write-kubeconfig-token-file", text(&o.PodTokenFile, kindFile), "where that container finds its own token"},
@@ -61,6 +62,7 @@ func (o *Options) flags() *pflag.FlagSet {
 		{"shutdown-delay-duration", duration(&o.ShutdownDelay, notNegative), "how long to go on serving, unready, after a signal"},
 		{"shutdown-grace-period", duration(&o.ShutdownGracePeriod, notNegative), "how long requests then have to end"},
 	})
+	declare(set, "Clusters from Secrets", o.secretFlags())
 	declare(set, "TLS", []declaration{
 		{"tls-cert-file", text(&o.TLSCertFile, kindFile), "serving certificate chain, in place of a generated one"},
 		{"tls-private-key-file", text(&o.TLSKeyFile, kindFile), "the key of --tls-cert-file"},
@@ -72,6 +74,7 @@ func (o *Options) flags() *pflag.FlagSet {
 		{"token-signing-key-file", &list{target: &o.SigningKeyFiles, kind: kindFile}, "signing keys, in place of a generated one; repeatable, and the first signs"},
 		{"token-deny-list-file", text(&o.DenyListFile, kindFile), "IDs of revoked tokens, one a line"},
 		{"anonymous-auth", boolean(&o.Proxy.AnonymousAuth), "forward requests that carry no credential"},
+		{"accept-cluster-certificates", boolean(&o.Proxy.AcceptClusterCertificates), "at --listen too, accept the client certificate that the proxy holds for a cluster"},
 		{"cors-allowed-origins", &list{target: &o.Proxy.CORSAllowedOrigins, kind: "REGEXP", check: regularExpression}, "origins that browsers may call from; repeatable"},
 	})
 	declare(set, "Logs and profiles", []declaration{

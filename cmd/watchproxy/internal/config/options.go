@@ -25,9 +25,14 @@ type Options struct {
 	ConfigFile     string
 	StateDir       string
 
+	ClusterSecrets       []string
+	ClusterSecretExec    []string
+	ClusterSecretExecEnv []string
+
 	Listen          string
 	AdminListen     string
 	ProbeListen     string
+	ConnectListen   string
 	WriteKubeconfig string
 	PodTokenFile    string
 
@@ -112,6 +117,8 @@ func (o *Options) checkTogether() error {
 	switch {
 	case o.AllContexts && len(o.Contexts) > 0:
 		return errors.New("context and all-contexts exclude each other; give one")
+	case len(o.ClusterSecretExecEnv) > 0 && len(o.ClusterSecretExec) == 0:
+		return errors.New("cluster-secret-exec-env has no use without cluster-secret-exec")
 	case o.TLSCertFile != "" && len(o.TLSSANs) > 0:
 		return errors.New("tls-san adds names to the generated certificate, so it can't go with tls-cert-file")
 	case !o.IssuedTokens && (len(o.SigningKeyFiles) > 0 || o.DenyListFile != ""):

@@ -11,6 +11,7 @@ import (
 
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/logging"
+	"github.com/watchproxy/watchproxy/internal/tunnel"
 )
 
 const (
@@ -33,6 +34,7 @@ func newAPIServer(
 		Handler:           handler,
 		TLSConfig:         tlsConfig,
 		BaseContext:       func(net.Listener) context.Context { return ctx },
+		ConnContext:       tunnel.ConnContext,
 		ErrorLog:          logging.Standard(log),
 		ReadHeaderTimeout: o.ReadHeaderTimeout,
 		MaxHeaderBytes:    int(o.MaxHeaderBytes),

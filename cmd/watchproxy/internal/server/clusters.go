@@ -1,8 +1,13 @@
 package server
 
 import (
+	"context"
 	"fmt"
+	"net/http"
+	"net/url"
 	"slices"
+
+	"k8s.io/client-go/rest"
 
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
 	"github.com/watchproxy/watchproxy/fleet"
@@ -13,6 +18,8 @@ import (
 type clusters struct {
 	*fleet.Reconciler
 	kubeconfigs *fleet.Kubeconfigs
+	// secrets is nil without --cluster-secrets.
+	secrets *clusterSecrets
 	// fixed is the part of the reconciler's options that only a restart changes.
 	fixed fleet.Options
 	// options are the last good ones; only their choice of clusters and per-cluster settings are read.
@@ -20,20 +27,42 @@ type clusters struct {
 }
 
 // loadClusters reads the sources for the first time, and fails if the proxy should not start.
-func loadClusters(o *config.Options, fixed fleet.Options, api *listener) (*clusters, error) {
+func loadClusters(ctx context.Context, o *config.Options, fixed fleet.Options, own listeners) (*clusters, error) {
 	c := &clusters{kubeconfigs: fleet.NewKubeconfigs(o.Kubeconfigs()), fixed: fixed}
-	c.Reconciler = fleet.NewReconciler(fixed, withoutLoops{c.kubeconfigs, api})
+	sources := []fleet.Source{withoutLoops{c.kubeconfigs, own}}
+	if len(o.ClusterSecrets) > 0 {
+		var err error
+		c.secrets, err = openClusterSecrets(ctx, o, fixed.Cluster)
+		if err != nil {
+			return nil, err
+		}
+		sources = append(sources, withoutLoops{c.secrets, own})
+	}
+	c.Reconciler = fleet.NewReconciler(fixed, sources...)
 	c.configure(o)
 	err := c.Refresh()
+	if c.secrets != nil {
+		return c, nil // any cluster may be yet to come, and the first reload logs what is wrong
+	}
 	entries := c.Entries()
 	// With entries, an error is about one file of several: the rest are served, and the first reload logs it.
 	if err != nil && len(entries) == 0 {
 		return nil, err
 	}
-	if len(entries) == 1 && o.KubeconfigDir == "" && entries[0].Err != nil {
+	if o.KubeconfigDir != "" {
+		return c, nil // one Secret that is not mounted yet must not hold up the other clusters
+	}
+	if len(entries) == 1 && entries[0].Err != nil {
 		return nil, fmt.Errorf("cluster %q: %w", entries[0].Name, entries[0].Err)
 	}
 	return c, o.CheckServed(c.names())
+}
+
+func (c *clusters) close() {
+	c.Close()
+	if c.secrets != nil {
+		c.secrets.home.Close()
+	}
 }
 
 func (c *clusters) configure(o *config.Options) {
@@ -52,23 +81,38 @@ func (c *clusters) names() []string {
 	return names
 }
 
-// withoutLoops fails the entries of a source whose server is this proxy itself.
+// withoutLoops fails the entries of a source whose server, or whose forward proxy, is this proxy itself.
 type withoutLoops struct {
 	source fleet.Source
-	api    *listener
+	own    listeners
 }
 
 func (w withoutLoops) Load() ([]fleet.Entry, error) {
 	entries, err := w.source.Load()
 	entries = slices.Clone(entries) // the source may keep them
 	for i, entry := range entries {
-		if entry.Config != nil && w.api.isAt(entry.Config.Host) {
+		if cause := w.loopIn(entry.Config); cause != "" {
 			entries[i].Config, entries[i].Err = nil, &diagnosis.Problem{
-				Kind:  diagnosis.Loop,
-				Cause: fmt.Sprintf("its server is this proxy's own address, %s", w.api.Addr()),
-				Cure:  "Give the proxy a kubeconfig that points at the cluster itself.",
+				Kind: diagnosis.Loop, Cause: cause, Cure: "Give the proxy a kubeconfig that points at the cluster itself.",
 			}
 		}
 	}
 	return entries, err
+}
+
+func (w withoutLoops) loopIn(config *rest.Config) (cause string) {
+	if config == nil {
+		return ""
+	}
+	if w.own.api.isAt(config.Host) {
+		return fmt.Sprintf("its server is this proxy's own address, %s", w.own.api.Addr())
+	}
+	if config.Proxy == nil || w.own.connect == nil {
+		return ""
+	}
+	through, _ := config.Proxy(&http.Request{URL: &url.URL{}}) // these sources' proxies are fixed URLs
+	if through != nil && w.own.connect.isAt(through.String()) {
+		return fmt.Sprintf("its forward proxy is this proxy's own address, %s", w.own.connect.Addr())
+	}
+	return ""
 }

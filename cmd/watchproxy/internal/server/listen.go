@@ -23,14 +23,20 @@ type listener struct {
 
 type listeners struct {
 	api, admin *listener
-	// probe is nil unless it was asked for.
-	probe *listener
+	// probe and connect are nil unless they were asked for.
+	probe, connect *listener
 }
 
 // listen returns what it has opened, even with an error.
 func listen(o *config.Options) (l listeners, err error) {
 	if l.api, err = bind("--listen", o.Listen); err != nil {
 		return l, err
+	}
+	if o.ConnectListen != "" {
+		l.connect, err = bind("--connect-listen", o.ConnectListen)
+		if err != nil {
+			return l, err
+		}
 	}
 	if l.admin, err = bind("--admin-listen", o.AdminListen); err != nil || o.ProbeListen == "" {
 		return l, err
@@ -51,7 +57,7 @@ func bind(flag, address string) (*listener, error) {
 }
 
 func (l listeners) close() {
-	for _, each := range []*listener{l.api, l.admin, l.probe} {
+	for _, each := range []*listener{l.api, l.admin, l.probe, l.connect} {
 		if each != nil {
 			_ = each.Close()
 		}

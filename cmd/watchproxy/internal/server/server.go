@@ -55,19 +55,19 @@ type server struct {
 func Run(ctx context.Context, process Process) error {
 	s := &server{Process: process, started: time.Now(), registry: prometheus.NewRegistry()}
 	defer s.close()
-	if err := s.open(); err != nil {
+	if err := s.open(ctx); err != nil {
 		return err
 	}
 	return s.serve(ctx)
 }
 
-func (s *server) open() (err error) {
+func (s *server) open(ctx context.Context) (err error) {
 	o := s.Options
 	if s.listeners, err = listen(o); err != nil {
 		return err
 	}
 	fixed := fleet.Options{Cluster: o.ClusterOptions(s.Version), Log: s.Log}
-	if s.clusters, err = loadClusters(o, fixed, s.listeners.api); err != nil {
+	if s.clusters, err = loadClusters(ctx, o, fixed, s.listeners); err != nil {
 		return err
 	}
 	if s.certificate, err = openCertificate(o, s.listeners.api); err != nil {
@@ -91,7 +91,7 @@ func (s *server) close() {
 		s.proxy.Close()
 	}
 	if s.clusters != nil {
-		s.clusters.Close()
+		s.clusters.close()
 	}
 	s.listeners.close()
 }
@@ -105,9 +105,16 @@ func (s *server) serve(ctx context.Context) error {
 	running, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 
-	api := newAPIServer(requests, s.Options, s.proxy, s.certificate.Config(), s.Log)
+	api := newAPIServer(requests, s.Options, s.proxy, s.tlsConfig(s.Options.Proxy.AcceptClusterCertificates), s.Log)
 	defer func() { _ = api.Close() }()
 	tasks.Go(func() { fail(api.ServeTLS(s.listeners.api, "", "")) })
+	if s.listeners.connect != nil {
+		connect, tunnels := s.newConnectServer()
+		defer func() { _ = connect.Close() }()
+		api.RegisterOnShutdown(func() { _ = connect.Close() })
+		tasks.Go(func() { fail(connect.Serve(s.listeners.connect)) })
+		tasks.Go(func() { fail(api.Serve(tunnels)) })
+	}
 	for listener, handler := range s.adminHandlers() {
 		plain := &http.Server{
 			Handler:           handler,
@@ -123,6 +130,9 @@ func (s *server) serve(ctx context.Context) error {
 	var followers sync.WaitGroup
 	following, stopFollowing := context.WithCancel(requests)
 	followers.Go(func() { s.followClusters(following) })
+	if secrets := s.clusters.secrets; secrets != nil {
+		followers.Go(func() { secrets.Run(following) })
+	}
 	// Keys and the deny list count for as long as any request runs.
 	tasks.Go(func() { s.followSecrets(requests) })
 
@@ -166,6 +176,9 @@ func (s *server) announce() {
 	event := s.Log.Info().Stringer("listen", s.listeners.api.Addr()).Stringer("admin", s.listeners.admin.Addr())
 	if s.listeners.probe != nil {
 		event.Stringer("probe", s.listeners.probe.Addr())
+	}
+	if s.listeners.connect != nil {
+		event.Stringer("connect", s.listeners.connect.Addr())
 	}
 	event.Int("clusters", len(s.clusters.Entries())).Str("version", s.Version).Msg("serving")
 	if err == nil { // else the first reload logs it

@@ -1,0 +1,103 @@
+package secrets
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+// fakeHome answers for Argo CD's Secrets, and has none of Cluster API's.
+type fakeHome struct {
+	mu    sync.Mutex
+	code  int
+	list  string
+	watch *io.PipeWriter
+}
+
+func (h *fakeHome) RoundTrip(r *http.Request) (*http.Response, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	response := &http.Response{StatusCode: h.code, Header: http.Header{}, Request: r}
+	isArgo := !r.URL.Query().Has("fieldSelector")
+	switch {
+	case r.URL.Query().Has("watch") && h.code == http.StatusOK:
+		body, events := io.Pipe()
+		context.AfterFunc(r.Context(), func() { events.CloseWithError(r.Context().Err()) })
+		response.Body = body
+		if isArgo {
+			h.watch = events
+		}
+	case isArgo:
+		response.Body = io.NopCloser(strings.NewReader(h.list))
+	default:
+		response.Body = io.NopCloser(strings.NewReader(listOf()))
+	}
+	return response, nil
+}
+
+func (h *fakeHome) answer(code int, list string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.code, h.list = code, list
+}
+
+func (h *fakeHome) send(eventType, object string) {
+	h.mu.Lock()
+	events := h.watch
+	h.mu.Unlock()
+	_, _ = fmt.Fprintf(events, `{"type":%q,"object":%s}`, eventType, object)
+}
+
+func secretNamed(name string) string {
+	const server = "aHR0cHM6Ly9hLnRlc3Q=" // https://a.test
+	return fmt.Sprintf(`{"metadata":{"name":%q,"resourceVersion":"2"},"data":{"server":%q}}`, name, server)
+}
+
+func listOf(items ...string) string {
+	return `{"kind":"SecretList","metadata":{"resourceVersion":"1"},"items":[` + strings.Join(items, ",") + `]}`
+}
+
+func TestOnlyAnEventOrAGoodListChangesTheClusters(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		home := &fakeHome{code: http.StatusOK, list: listOf(secretNamed("a"), secretNamed("in-cluster"))}
+		source := New(home, []string{"argocd", "argocd"}, Policy{})
+		go source.Run(t.Context())
+		expect := func(after time.Duration, want string) {
+			t.Helper()
+			time.Sleep(after)
+			synctest.Wait()
+			entries, err := source.Load()
+			var got []string
+			for _, e := range entries {
+				got = append(got, e.Name)
+			}
+			if err != nil {
+				got = append(got, "!")
+			}
+			if strings.Join(got, " ") != want {
+				t.Fatalf("got %q (%v), want %q", got, err, want)
+			}
+		}
+		expect(0, "a")
+		home.send("ADDED", secretNamed("b"))
+		home.send("DELETED", secretNamed("a"))
+		expect(0, "b")
+
+		home.answer(http.StatusForbidden, listOf())
+		home.send("ERROR", `{"kind":"Status","metadata":{},"code":410}`)
+		expect(time.Hour, "b !")
+		home.answer(http.StatusOK, "{}")
+		expect(time.Hour, "b !")
+		home.answer(http.StatusOK, listOf(secretNamed("c")))
+		expect(maxBackoff, "c")
+
+		home.answer(http.StatusOK, listOf(secretNamed("d"))) // and the watch says nothing more
+		expect(silenceTimeout+maxBackoff, "d")
+	})
+}

@@ -31,11 +31,17 @@ func setUpHelp(root *cobra.Command) {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see `%s --help`)", err, cmd.CommandPath())
 	})
-	for _, cmd := range append(root.Commands(), root) {
-		for _, set := range []*pflag.FlagSet{cmd.Flags(), cmd.PersistentFlags()} {
-			set.SortFlags = false
-			set.VisitAll(func(flag *pflag.Flag) { completeChoices(cmd, flag) })
-		}
+	setUpFlags(root)
+}
+
+// setUpFlags keeps the flags of a command, and of those below it, in their order, and has their choices completed.
+func setUpFlags(cmd *cobra.Command) {
+	for _, sub := range cmd.Commands() {
+		setUpFlags(sub)
+	}
+	for _, set := range []*pflag.FlagSet{cmd.Flags(), cmd.PersistentFlags()} {
+		set.SortFlags = false
+		set.VisitAll(func(flag *pflag.Flag) { completeChoices(cmd, flag) })
 	}
 }
 

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -14,6 +15,7 @@ import (
 
 func newKubeconfigCommand(flags *config.CommandLine) *cobra.Command {
 	request := clientconfig.Request{Format: clientconfig.FormatKubeconfig}
+	var clusters []string
 	cmd := &cobra.Command{
 		Use:   "kubeconfig",
 		Short: "Print what a consumer needs to use the proxy",
@@ -21,6 +23,10 @@ func newKubeconfigCommand(flags *config.CommandLine) *cobra.Command {
 
 By default only the URL and the CA change, and the consumer keeps the credential that is in
 --kubeconfig. A client certificate can't be forwarded: --as or --as-proxy issues a token instead.
+With --proxy-url each cluster keeps its own URL, and also a certificate that the proxy holds.
+With --cluster-secrets it prints the clusters of those Secrets, and --context says where they are.
+
+A context that can't be printed is named, and costs the others nothing.
 Run it with the proxy's --config or --state-dir. It needs no running proxy.`,
 		Example: `  # Your own token, through a proxy on this host
   watchproxy kubeconfig > proxied.yaml
@@ -28,9 +34,9 @@ Run it with the proxy's --config or --state-dir. It needs no running proxy.`,
   # A token with alice's rights; the proxy's credential must be allowed to impersonate her
   watchproxy kubeconfig --as alice --as-group dev --duration 8h
 
-  # Argo CD's credentials, through a proxy in its cluster
-  watchproxy kubeconfig --kubeconfig argocd.yaml --all-contexts --format argocd \
-    --server https://watchproxy.watchproxy.svc --tls-ca-file ca.crt | kubectl apply -f -`,
+  # Cluster API's clusters for Flux, through a proxy in its cluster
+  watchproxy kubeconfig --cluster-secrets fleet --format flux \
+    --proxy-url http://watchproxy.watchproxy.svc:7446 --tls-ca-file ca.crt | kubectl apply -f -`,
 		Args: onlyFlags,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := checkRequest(request, cmd.Flags().Changed); err != nil {
@@ -40,34 +46,65 @@ Run it with the proxy's --config or --state-dir. It needs no running proxy.`,
 			if err != nil {
 				return err
 			}
-			if given := cmd.Flags().Changed; given("kubeconfig") && options.Kubeconfig != "" && !given("kubeconfig-dir") {
-				options.KubeconfigDir = "" // the config file's, which holds the proxy's credentials and not this consumer's
+			given := cmd.Flags().Changed
+			if given("kubeconfig") && options.Kubeconfig != "" && !given("kubeconfig-dir") {
+				options.KubeconfigDir = "" // the config file's, which holds the proxy's credentials, not this consumer's
 			}
 			entries, err := loadChosen(cmd, options)
+			if err == nil && given("cluster") {
+				entries, err = pickClusters(entries, clusters)
+			}
 			if err != nil {
 				return err
 			}
-			content, notes, err := request.Render(options, entries)
+			rendered, err := request.Render(options, entries)
 			if err != nil {
 				return err
 			}
-			for _, note := range notes {
-				_, _ = fmt.Fprintln(cmd.ErrOrStderr(), note)
-			}
-			_, err = cmd.OutOrStdout().Write(content)
-			return err
+			byName := given("cluster") || given("context") && !given("cluster-secrets")
+			return printRendered(cmd, rendered, byName)
 		},
 	}
 	set := cmd.Flags()
 	set.Var(config.Choice(&request.Format, clientconfig.FormatKubeconfig, clientconfig.FormatArgoCD, clientconfig.FormatFlux), "format", "what to print")
 	set.StringVar(&request.Server, "server", "", "the proxy's `URL` as the consumer reaches it (default: from --listen)")
+	set.StringVar(&request.ProxyURL, "proxy-url", "", "the `URL` of the proxy's --connect-listen, in place of --server")
+	set.StringVar(&request.ServerName, "tls-server-name", "",
+		"with --proxy-url, a `NAME` in the proxy's certificate (default: the URL's host)")
+	set.StringArrayVar(&clusters, "cluster", nil, "only the cluster of this `NAME`, as from a Secret; repeatable")
 	set.StringVarP(&request.Namespace, "namespace", "n", "", "the `NAMESPACE` of the Secrets (default: argocd, flux-system), or of a kubeconfig's contexts")
 	set.StringVar(&request.User, "as", "", "issue a token that has the rights of this `USER`")
 	set.StringArrayVar(&request.Groups, "as-group", nil, "a `GROUP` of that user; repeatable")
 	set.BoolVar(&request.AsProxy, "as-proxy", false, "issue a token that has the proxy's own rights")
 	set.DurationVar(&request.Duration, "duration", 30*24*time.Hour, "the `DURATION` for which an issued token is valid")
-	set.AddFlagSet(flags.Pick("listen", "tls-cert-file", "tls-ca-file", "token-signing-key-file"))
+	set.AddFlagSet(flags.Pick("listen", "tls-cert-file", "tls-ca-file", "token-signing-key-file",
+		"accept-cluster-certificates", "cluster-secrets", "cluster-secret-exec", "cluster-secret-exec-env"))
 	return cmd
+}
+
+// printRendered fails if it has nothing to print, or has skipped a context that was asked for by name.
+func printRendered(cmd *cobra.Command, rendered clientconfig.Rendered, byName bool) error {
+	var skipped []string
+	for _, s := range rendered.Skipped {
+		skipped = append(skipped, fmt.Sprintf("skipped %q: %s", s.Name, oneLine(s.Err.Error())))
+	}
+	failure := errors.New(strings.Join(skipped, "; "))
+	if len(rendered.Content) == 0 {
+		return failure
+	}
+	for _, note := range rendered.Notes {
+		_, _ = fmt.Fprintln(cmd.ErrOrStderr(), note)
+	}
+	if _, err := cmd.OutOrStdout().Write(rendered.Content); err != nil {
+		return err
+	}
+	if byName && len(skipped) > 0 {
+		return failure
+	}
+	for _, line := range skipped {
+		warn(cmd, line)
+	}
+	return nil
 }
 
 func checkRequest(r clientconfig.Request, given func(flag string) bool) error {
@@ -79,6 +116,13 @@ func checkRequest(r clientconfig.Request, given func(flag string) bool) error {
 		return errors.New("--as needs a user's name, and --as-group needs --as")
 	case given("duration") && r.User == "" && !r.AsProxy:
 		return errors.New("--duration is for an issued token; add --as USER or --as-proxy")
+	case given("proxy-url") && (r.ProxyURL == "" || given("server")):
+		return errors.New("--proxy-url needs a URL, and excludes --server")
+	case given("tls-server-name") && r.ProxyURL == "":
+		return errors.New("--tls-server-name is for --proxy-url")
+	case r.ProxyURL != "" && r.Format == clientconfig.FormatArgoCD:
+		// A second Secret would claim the cluster's URL, in Argo CD and in the proxy.
+		return errors.New("--proxy-url goes into Argo CD's own Secrets: use `watchproxy argocd attach`")
 	case r.Duration < time.Second:
 		return errors.New("--duration must be 1s or more")
 	case r.Namespace != "" && len(validation.IsDNS1123Label(r.Namespace)) > 0:

@@ -152,9 +152,12 @@ func TestEveryFieldOfAKubeconfigSurvivesOrIsNamedInEveryFormat(t *testing.T) {
 
 func printed(format string, options *config.Options, entry fleet.Entry) string {
 	options.TLSCertFile = "given" // so that no random CA is in the output
-	content, notes, err := Request{Format: format}.Render(options, []fleet.Entry{entry})
+	rendered, err := Request{Format: format}.Render(options, []fleet.Entry{entry})
 	if err != nil {
 		return err.Error()
 	}
-	return string(content) + strings.Join(notes, "\n")
+	if len(rendered.Skipped) > 0 {
+		return rendered.Skipped[0].Err.Error()
+	}
+	return string(rendered.Content) + strings.Join(rendered.Notes, "\n")
 }

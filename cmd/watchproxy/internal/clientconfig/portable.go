@@ -19,6 +19,11 @@ func portableUser(user clientcmdapi.AuthInfo) (clientcmdapi.AuthInfo, error) {
 	case impersonation(user) != "":
 		err = fmt.Errorf("it impersonates (%s), and a Secret would act with the credential's own rights",
 			impersonation(user))
+	case user.ClientCertificate != "" || len(user.ClientCertificateData) > 0:
+		portable.ClientCertificateData, portable.ClientKeyData = user.ClientCertificateData, user.ClientKeyData
+		err = errors.Join(
+			clientcmdapi.FlattenContent(&user.ClientCertificate, &portable.ClientCertificateData, ""),
+			clientcmdapi.FlattenContent(&user.ClientKey, &portable.ClientKeyData, ""))
 	case user.Token != "" || user.TokenFile != "":
 		portable.Token, err = currentToken(user)
 	case user.Username != "":

@@ -2,7 +2,6 @@ package clientconfig
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net"
 	"net/url"
@@ -10,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/net/http/httpguts"
+	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
@@ -28,9 +27,12 @@ const (
 
 // Request is what `watchproxy kubeconfig` is asked for.
 type Request struct {
-	Format    string
-	Server    string
-	Namespace string
+	Format string
+	Server string
+	// ProxyURL asks for each cluster's own URL, by way of the proxy's --connect-listen, in place of Server.
+	// ServerName is then a name in the proxy's certificate; the default is ProxyURL's host.
+	ProxyURL, ServerName string
+	Namespace            string
 	// User or AsProxy asks for issued tokens. Without them, each context keeps its credential.
 	User     string
 	Groups   []string
@@ -38,67 +40,101 @@ type Request struct {
 	Duration time.Duration
 }
 
+// Rendered is the answer to a Request.
+type Rendered struct {
+	// Content is the YAML. It is empty if every context was skipped.
+	Content []byte
+	// Notes are for the person who asked. They hold no secret.
+	Notes   []string
+	Skipped []Skipped
+}
+
+// Skipped is a context that can't be printed. Err names it, and says why.
+type Skipped struct {
+	Name string
+	Err  error
+}
+
 // rendering is one Request at work.
 type rendering struct {
 	Request
+	Rendered
 	options *config.Options
-	notes   []string
+	// ca and keyring are the proxy's. The keyring is nil unless tokens were asked for.
+	ca      []byte
+	keyring *token.Keyring
 }
 
-// Render returns the YAML, and notes for the person who asked. The notes hold no secret.
-func (r Request) Render(options *config.Options, entries []fleet.Entry) (content []byte, notes []string, err error) {
+// Render prints every context that it can. Its error is about the request as a whole.
+func (r Request) Render(options *config.Options, entries []fleet.Entry) (Rendered, error) {
 	work := &rendering{Request: r, options: options}
-	work.Server = cmp.Or(r.Server, "https://"+LocalAddress(options.Listen))
-	if err := checkProxyURL(work.Server); err != nil {
-		return nil, nil, fmt.Errorf("--server: %w", err)
+	if err := work.prepare(); err != nil {
+		return Rendered{}, err
 	}
-	targets, err := work.targets(entries)
-	if err != nil {
-		return nil, nil, err
+	targets := work.targets(entries)
+	if len(targets) == 0 {
+		return work.Rendered, nil
 	}
+	var err error
+	work.Content, err = work.print(targets...)
+	return work.Rendered, err
+}
+
+func (r *rendering) prepare() error {
+	if err := r.checkAddress(); err != nil {
+		return err
+	}
+	if err := r.openKeyring(); err != nil {
+		return err
+	}
+	var err error
+	r.ca, err = r.readCA()
+	return err
+}
+
+// checkAddress also fills in Server and ServerName.
+func (r *rendering) checkAddress() error {
+	if r.ProxyURL != "" {
+		u, err := ParseConnectURL(r.ProxyURL)
+		if err == nil {
+			r.ProxyURL, r.ServerName = u.String(), cmp.Or(r.ServerName, u.Hostname())
+		}
+		return err
+	}
+	r.Server = cmp.Or(r.Server, "https://"+LocalAddress(r.options.Listen))
+	if err := checkProxyURL(r.Server); err != nil {
+		return fmt.Errorf("--server: %w", err)
+	}
+	u, _ := url.Parse(r.Server)
+	r.ServerName = u.Hostname()
+	return nil
+}
+
+func (r *rendering) print(targets ...Target) ([]byte, error) {
 	switch r.Format {
 	case FormatArgoCD:
-		content, err = argoCD(r.Namespace, targets...)
+		return argoCD(r.Namespace, targets...)
 	case FormatFlux:
-		content, err = flux(r.Namespace, targets...)
-	default:
-		content, err = Kubeconfig(targets...)
+		return flux(r.Namespace, targets...)
 	}
-	return content, work.notes, err
+	return Kubeconfig(targets...)
 }
 
 func (r *rendering) note(format string, args ...any) {
-	r.notes = append(r.notes, fmt.Sprintf(format, args...))
+	r.Notes = append(r.Notes, fmt.Sprintf(format, args...))
 }
 
-func (r *rendering) targets(entries []fleet.Entry) ([]Target, error) {
-	ca, err := r.ca()
-	if err != nil {
-		return nil, err
-	}
+func (r *rendering) targets(entries []fleet.Entry) []Target {
 	var targets []Target
 	for _, entry := range entries {
-		target := Target{Name: entry.Name, Namespace: entry.Namespace, ContextExtensions: entry.Context.Extensions}
-		// The cluster's other fields describe the way to it, which the proxy now goes in the consumer's place.
-		target.Endpoint = clientcmdapi.Cluster{
-			Server: ClusterURL(r.Server, entry.Name), CertificateAuthorityData: ca,
-			DisableCompression: entry.Cluster.DisableCompression, Extensions: entry.Cluster.Extensions,
-		}
-		if r.Format == FormatKubeconfig {
-			target.Namespace = cmp.Or(r.Namespace, entry.Namespace)
-		}
-		if r.User != "" || r.AsProxy {
-			target.User, err = r.issue(entry.Name)
-		} else {
-			target.User, err = r.keep(entry)
-		}
-		if err != nil {
-			return nil, err
-		}
-		r.noteChanges(target)
-		if Leads(entry, r.options.DefaultCluster) {
+		noted := len(r.Notes)
+		target, err := r.target(entry)
+		switch {
+		case err != nil:
+			r.Notes, r.Skipped = r.Notes[:noted], append(r.Skipped, Skipped{entry.Name, err})
+		case Leads(entry, r.options.DefaultCluster):
 			targets = slices.Insert(targets, 0, target)
-		} else {
+		default:
 			targets = append(targets, target)
 		}
 	}
@@ -106,7 +142,53 @@ func (r *rendering) targets(entries []fleet.Entry) ([]Target, error) {
 	if lead != "" && r.Format == FormatKubeconfig && len(targets) > 1 && targets[0].Name != lead {
 		r.note("default-cluster %q is none of these contexts, so the current one is %q.", lead, targets[0].Name)
 	}
-	return targets, nil
+	return targets
+}
+
+func (r *rendering) target(entry fleet.Entry) (Target, error) {
+	target := Target{Name: entry.Name, Namespace: entry.Namespace, ContextExtensions: entry.Context.Extensions}
+	if r.Format == FormatKubeconfig {
+		target.Namespace = cmp.Or(r.Namespace, entry.Namespace)
+	}
+	var err error
+	target.Endpoint, err = r.endpoint(entry)
+	if err != nil {
+		return target, err
+	}
+	if r.keyring != nil {
+		target.User, err = r.issue(entry.Name)
+	} else {
+		target.User, err = r.keep(entry)
+	}
+	if err != nil {
+		return target, err
+	}
+	r.noteChanges(target)
+	_, err = r.print(target) // what the format refuses must cost the other contexts nothing
+	return target, err
+}
+
+// endpoint leaves out the cluster's fields that describe the way to it, which the proxy now goes in the
+// consumer's place.
+func (r *rendering) endpoint(entry fleet.Entry) (clientcmdapi.Cluster, error) {
+	endpoint := clientcmdapi.Cluster{
+		CertificateAuthorityData: r.ca,
+		DisableCompression:       entry.Cluster.DisableCompression, Extensions: entry.Cluster.Extensions,
+	}
+	switch {
+	case r.ProxyURL == "":
+		endpoint.Server = ClusterURL(r.Server, entry.Name)
+		return endpoint, nil
+	case entry.Err != nil:
+		return endpoint, entry.Err
+	}
+	server, _, err := rest.DefaultServerUrlFor(entry.Config)
+	if err != nil || server.Scheme != "https" {
+		return endpoint, fmt.Errorf("context %q has no https server, which --proxy-url needs; use --server", entry.Name)
+	}
+	server.User = nil
+	endpoint.Server, endpoint.ProxyURL, endpoint.TLSServerName = server.String(), r.ProxyURL, r.ServerName
+	return endpoint, nil
 }
 
 // noteChanges names the fields of a context that mean less through the proxy, or in this format.
@@ -114,13 +196,17 @@ func (r *rendering) noteChanges(t Target) {
 	if t.User.Exec != nil && t.User.Exec.ProvideClusterInfo {
 		r.note("By provideClusterInfo, the plugin of context %q is now told the proxy's URL and CA.", t.Name)
 	}
+	if r.Format == FormatArgoCD && argoName(t.Name) != t.Name {
+		r.note("Argo CD knows %q as %q: a Secret of that name would take over its own cluster's Applications.",
+			t.Name, argoName(t.Name))
+	}
 	unused := unusedByArgoCD(t)
 	if r.Format == FormatArgoCD && len(unused) > 0 {
 		r.note("The Secret for %q leaves out what Argo CD does not use: %s.", t.Name, strings.Join(unused, ", "))
 	}
 }
 
-func (r *rendering) ca() ([]byte, error) {
+func (r *rendering) readCA() ([]byte, error) {
 	o := r.options
 	switch {
 	case o.TLSCAFile != "":
@@ -138,56 +224,11 @@ func (r *rendering) ca() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	server, _ := url.Parse(r.Server) // checked before
 	listenHost, _, _ := net.SplitHostPort(o.Listen)
 	serving, err := authority.Issue(append([]string{cmp.Or(listenHost, "localhost")}, o.TLSSANs...))
-	if err == nil && serving.Leaf().VerifyHostname(server.Hostname()) != nil {
+	if err == nil && serving.Leaf().VerifyHostname(r.ServerName) != nil {
 		r.note("The CA is the generated one, so the proxy must run with --tls-san %s; "+
-			"for another CA, give --tls-ca-file.", server.Hostname())
+			"for another CA, give --tls-ca-file.", r.ServerName)
 	}
 	return authority.CertificatePEM(), err
-}
-
-// issue makes a token for one cluster, so that a Secret that leaks opens no other.
-func (r *rendering) issue(name string) (user clientcmdapi.AuthInfo, err error) {
-	for _, word := range append([]string{r.User}, r.Groups...) {
-		if !httpguts.ValidHeaderFieldValue(word) {
-			return user, fmt.Errorf("%q can't be impersonated: it has control characters", word)
-		}
-	}
-	keyring, err := statedir.Keyring(r.options)
-	if keyring == nil {
-		return user, cmp.Or(err, errors.New("issued-tokens is false, so the proxy would refuse the token"))
-	}
-	grant := token.Grant{User: r.User, Groups: r.Groups, Clusters: []string{name}, Expires: time.Now().Add(r.Duration)}
-	if user.Token, grant.ID, err = keyring.Issue(grant); err != nil {
-		return user, err
-	}
-	who := "the proxy"
-	if !r.AsProxy {
-		who = fmt.Sprintf("%q", r.User)
-	}
-	r.note("Issued token %s for cluster %q, as %s, until %s. "+
-		"To revoke it, put its ID in the proxy's --token-deny-list-file.",
-		grant.ID, name, who, grant.Expires.UTC().Format(time.RFC3339))
-	return user, nil
-}
-
-// keep returns the context's own credential, if the proxy can forward it.
-func (r *rendering) keep(entry fleet.Entry) (clientcmdapi.AuthInfo, error) {
-	user := entry.User
-	switch {
-	case entry.Err != nil:
-		return user, entry.Err
-	case user.ClientCertificate != "" || len(user.ClientCertificateData) > 0:
-		return user, unusable(entry.Name, errors.New("it has a client certificate, which no proxy can forward"))
-	case user.Token+user.TokenFile+user.Username == "" && user.Exec == nil && user.AuthProvider == nil:
-		r.note("Context %q has no credential; add the consumer's own, or use --as USER.", entry.Name)
-	case user.TokenFile != "" && r.Format != FormatKubeconfig:
-		r.note("The Secret for %q holds today's token, and won't follow when %s changes.", entry.Name, user.TokenFile)
-	default:
-		r.note("Context %q keeps the credential of its user %q.", entry.Name, entry.UserName)
-	}
-	user.ClientKey, user.ClientKeyData = "", nil
-	return user, nil
 }

@@ -12,6 +12,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/yaml"
+
+	"github.com/watchproxy/watchproxy/internal/clustersecret"
 )
 
 type secret struct {
@@ -36,6 +38,8 @@ type argoConfig struct {
 	TLSClientConfig    struct {
 		Insecure bool   `json:"insecure"`
 		CAData   []byte `json:"caData,omitempty"`
+		CertData []byte `json:"certData,omitempty"`
+		KeyData  []byte `json:"keyData,omitempty"`
 	} `json:"tlsClientConfig"`
 }
 
@@ -50,7 +54,7 @@ type argoExec struct {
 }
 
 // execExtension names the extension of a cluster that an exec plugin is given.
-const execExtension = "client.authentication.k8s.io/exec"
+const execExtension = clustersecret.ExecExtension
 
 func argoExecOf(t Target) *argoExec {
 	plugin := t.User.Exec
@@ -96,9 +100,20 @@ func argoCD(namespace string, targets ...Target) ([]byte, error) {
 			Exec: argoExecOf(t), DisableCompression: t.Endpoint.DisableCompression,
 		}
 		config.TLSClientConfig.CAData = t.Endpoint.CertificateAuthorityData
+		config.TLSClientConfig.CertData, config.TLSClientConfig.KeyData = t.User.ClientCertificateData, t.User.ClientKeyData
 		encoded, err := json.MarshalIndent(config, "", "  ")
-		return map[string]string{"name": t.Name, "server": t.Endpoint.Server, "config": string(encoded) + "\n"}, err
+		return map[string]string{
+			"name": argoName(t.Name), "server": t.Endpoint.Server, "config": string(encoded) + "\n",
+		}, err
 	})
+}
+
+// argoName is never Argo CD's name for its own cluster, whose Applications such a Secret would take over.
+func argoName(cluster string) string {
+	if cluster == clustersecret.InClusterName {
+		return "watchproxy-" + cluster
+	}
+	return cluster
 }
 
 // flux returns a kubeconfig Secret for each target. The namespace is Flux's usual one if it is empty.

@@ -1,0 +1,224 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"reflect"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/watchproxy/watchproxy/test/bed"
+	"github.com/watchproxy/watchproxy/test/bed/relay"
+)
+
+// hub is a fixture whose namespace holds cluster Secrets.
+type hub struct {
+	fixture
+	t          *testing.T
+	kubeconfig string
+}
+
+func newHub(t *testing.T) hub {
+	f := newFixture(t)
+	return hub{f, t, bed.Kubeconfig(t, f.context("home", bed.Admin))}
+}
+
+// newCluster returns one more URL of the shared cluster.
+func (h hub) newCluster() bed.Endpoint { return relay.StartTCP(h.t, h.Endpoint).Endpoint }
+
+func (h hub) add(secret bed.Map) { h.direct.Create(bed.Secrets(h.namespace), secret) }
+
+func (h hub) serve(args ...string) *bed.Proxy {
+	args = append(args, quickReload, "--cluster-secrets="+h.namespace, "--connect-listen=127.0.0.1:0")
+	return bed.StartProxyWith(h.t, bed.ProxyOptions{Kubeconfig: h.kubeconfig, Args: args})
+}
+
+// argoCD runs attach or detach, which must exit with the code.
+func (h hub) argoCD(code int, args ...string) bed.Result {
+	h.t.Helper()
+	args = append([]string{"argocd"}, append(args, "--kubeconfig", h.kubeconfig, "--namespace", h.namespace)...)
+	result := bed.Run(h.t, bed.Watchproxy(h.t, args...))
+	if result.Code != code {
+		h.t.Fatalf("%q: want exit code %d, got %+v", args, code, result)
+	}
+	return result
+}
+
+type storedSecret struct {
+	Metadata bed.Meta
+	Data     map[string][]byte
+}
+
+// secrets returns the namespace's Secrets by name, without their versions.
+func (h hub) secrets() map[string]storedSecret {
+	all := map[string]storedSecret{}
+	for _, item := range h.direct.List(bed.Secrets(h.namespace)).Items {
+		var s storedSecret
+		item.Decode(h.t, &s)
+		s.Metadata.ResourceVersion = ""
+		all[item.Name] = s
+	}
+	return all
+}
+
+func (h hub) expectSecrets(want map[string]storedSecret) {
+	h.t.Helper()
+	if got := h.secrets(); !reflect.DeepEqual(got, want) {
+		h.t.Errorf("the Secrets are\n%s\nwant\n%s", got, want)
+	}
+}
+
+// client goes the way that Argo CD would by this Secret.
+func (s storedSecret) client(t *testing.T) *bed.Client {
+	var config struct {
+		BearerToken, ProxyURL string
+		TLS                   struct {
+			ServerName                string
+			CAData, CertData, KeyData []byte
+		} `json:"tlsClientConfig"`
+	}
+	bed.Check(t, json.Unmarshal(s.Data["config"], &config))
+	return bed.NewClient(t,
+		bed.Endpoint{
+			URL: string(s.Data["server"]), CA: config.TLS.CAData, ProxyURL: config.ProxyURL, ServerName: config.TLS.ServerName,
+		},
+		bed.User{Token: config.BearerToken, KeyPair: bed.KeyPair{Cert: config.TLS.CertData, Key: config.TLS.KeyData}})
+}
+
+// hasRows checks the start of the result, and any words of the note, for each cluster.
+func hasRows(t *testing.T, table string, rows map[string]string) {
+	t.Helper()
+	for name, result := range rows {
+		if !regexp.MustCompile(fmt.Sprintf(`(?m)^%s +\S+ +\S+ +%s`, name, result)).MatchString(table) {
+			t.Errorf("%s is not %q in:\n%s", name, result, table)
+		}
+	}
+}
+
+func TestAttachMovesWhatItCanAndDetachRestoresItExactly(t *testing.T) {
+	h := newHub(t)
+	for name, user := range map[string]bed.User{
+		"token": bed.Admin, "certificate": h.NewCertificateUser("argocd", "system:masters"), "revoked": bed.Stranger,
+	} {
+		endpoint := h.newCluster()
+		h.add(bed.ArgoSecret(t, name, endpoint.URL, bed.ArgoConfig(endpoint, user)))
+	}
+	h.direct.Patch(bed.Secrets(h.namespace)+"/cluster-token", bed.Map{
+		"metadata":   bed.Map{"labels": bed.Map{"env": "prod"}, "annotations": bed.Map{"team": "a"}},
+		"stringData": bed.Map{"project": "web", "shard": "2", "namespaces": "a,b"},
+	})
+	h.add(bed.ArgoSecret(t, "in-cluster", h.URL, bed.ArgoConfig(h.Endpoint, bed.Admin)))
+	down := unreachable(t, "down")
+	h.add(bed.ArgoSecret(t, "down", down.Endpoint.URL, bed.ArgoConfig(down.Endpoint, down.User)))
+	before, proxy := h.secrets(), h.serve("--not-found-timeout=100ms")
+	attach := []string{"attach", "--proxy-url", proxy.ConnectURL, "--state-dir", proxy.Options.StateDir}
+
+	hasRows(t, h.argoCD(0, append(attach, "--dry-run", "--cluster", "token", "certificate")...).Stdout,
+		map[string]string{"token": "would be attached", "certificate": "would be attached"})
+	bed.Contains(t, h.argoCD(1, append(attach, "--cluster=token", "--cluster=typo")...).Stderr, `"typo"`)
+	otherCA := bed.WriteFile(t, "ca.crt", bed.NewCA(t).Cert)
+	hasRows(t, h.argoCD(1, append(attach, "--cluster=token", "--tls-ca-file", otherCA)...).Stdout,
+		map[string]string{"token": "left alone.*certificate"})
+	h.expectSecrets(before)
+
+	result := h.argoCD(1, attach...)
+	hasRows(t, result.Stdout, map[string]string{
+		"token": "attached", "certificate": "attached", "in-cluster": "stays direct",
+		"revoked": "left alone.*401", "down": "left alone",
+	})
+	bed.Contains(t, result.Stderr, `["down" "revoked"]`)
+	lacks(t, result.Stdout+result.Stderr, bed.Admin.Token, bed.Stranger.Token)
+	attached := h.secrets()
+	for _, name := range []string{"cluster-token", "cluster-certificate"} {
+		if watch := h.watch(attached[name].client(t)); watch.Source() != "cache" {
+			t.Errorf("%s: the watch is from %q, because of %s", name, watch.Source(), watch.Reason())
+		}
+	}
+	hasRows(t, h.argoCD(0, append(attach, "--cluster=token")...).Stdout, map[string]string{"token": "unchanged"})
+	h.expectSecrets(attached)
+
+	// A proxy that has seen only the attached Secrets still reaches the clusters.
+	proxy.Stop()
+	proxy.Start()
+	bed.NewClient(t, proxy.Cluster("token"), bed.Admin).Get(h.path)
+	proxy.Stop()
+
+	hasRows(t, h.argoCD(0, "detach").Stdout, map[string]string{"token": "detached", "revoked": "unchanged"})
+	h.expectSecrets(before)
+}
+
+func TestAttachPrintsSecretsForTheirOwnerWithNoProxyInReach(t *testing.T) {
+	h := newHub(t)
+	ca := bed.NewCA(t)
+	h.add(bed.Map{"metadata": bed.Map{"name": "watchproxy-tls"}, "data": bed.Map{"ca.crt": ca.Cert, "ca.key": ca.Key}})
+	h.add(bed.ArgoSecret(t, "prod", h.URL, bed.ArgoConfig(h.Endpoint, bed.Admin)))
+	h.add(bed.ArgoSecret(t, "in-cluster", h.newCluster().URL, bed.ArgoConfig(h.Endpoint, bed.Admin)))
+	before, host := h.secrets(), "watchproxy."+h.namespace+".svc"
+
+	result := h.argoCD(0, "attach", "--proxy-url=http://"+host+":7446", "--skip-check", "--output=yaml")
+	h.expectSecrets(before)
+	lacks(t, result.Stdout, "in-cluster")
+	hasRows(t, result.Stderr, map[string]string{"prod": "would be attached", "in-cluster": "stays direct"})
+	h.direct.Apply(bed.Secrets(h.namespace)+"/cluster-prod", result.Stdout)
+	encodedCA, _ := json.Marshal(ca.Cert)
+	bed.Contains(t, string(h.secrets()["cluster-prod"].Data["config"]), `"serverName":"`+host, string(encodedCA))
+
+	h.direct.Apply(bed.Secrets(h.namespace)+"/cluster-prod", h.argoCD(0, "detach", "--output=yaml").Stdout)
+	h.expectSecrets(before)
+
+	bed.Contains(t, h.argoCD(1, "attach", "--proxy-url=https://"+host).Stderr, "want http://HOST:PORT")
+	bed.Contains(t, h.argoCD(1, "attach", "--proxy-url=http://127.0.0.1:1", "--skip-check").Stderr, "--tls-ca-file")
+}
+
+func TestKubeconfigPrintsTheSecretsClustersAndNamesThoseThatItSkips(t *testing.T) {
+	h := newHub(t)
+	certificate := h.NewCertificateUser("admin", "system:masters")
+	for _, name := range []string{"a", "b"} {
+		h.add(bed.ClusterAPISecret(t, bed.KubeContext{Name: name, Endpoint: h.newCluster(), User: certificate}))
+	}
+	h.add(bed.ArgoSecret(t, "c", h.newCluster().URL, bed.ArgoConfig(h.Endpoint, h.reader())))
+	h.add(bed.ArgoSecret(t, "broken", "nowhere", bed.Map{}))
+	proxy := h.serve("--accept-cluster-certificates")
+	run := func(code int, args ...string) bed.Result {
+		t.Helper()
+		result := bed.Run(t, proxy.Command("kubeconfig", append(args, "--cluster-secrets", h.namespace)...))
+		if result.Code != code {
+			t.Fatalf("%q: want exit code %d, got %+v", args, code, result)
+		}
+		lacks(t, result.Stdout, bed.Admin.Token)
+		return result
+	}
+	works := func(kubeconfig []byte, context string) {
+		t.Helper()
+		kubectl := bed.KubectlWith(t, bed.WriteFile(t, "kubeconfig", kubeconfig))
+		bed.Contains(t, kubectl.Output("--context", context, "-n", h.namespace, "get", "configmaps"), "first")
+	}
+
+	result := run(0, "--server", proxy.URL)
+	bed.Contains(t, result.Stderr, `skipped "a"`, `skipped "b"`, `skipped "broken"`)
+	works([]byte(result.Stdout), "c")
+	bed.Contains(t, run(1, "--server", proxy.URL, "--cluster=a", "--cluster=c").Stdout, "/k8s/clusters/c")
+	works([]byte(run(0, "--server", proxy.URL, "--accept-cluster-certificates", "--cluster=a").Stdout), "a")
+
+	result = run(0, "--proxy-url", proxy.ConnectURL, "--cluster=b", "--format=flux", "-n", h.namespace)
+	var flux storedSecret
+	h.direct.Apply(bed.Secrets(h.namespace)+"/watchproxy-b", result.Stdout).Decode(t, &flux)
+	bed.Contains(t, string(flux.Data["value"]), "proxy-url: "+proxy.ConnectURL)
+	works(flux.Data["value"], "b")
+
+	issued := proxy.Issue("--cluster-secrets", h.namespace, "--cluster=a", "--as-proxy")
+	waitCode(t, bed.NewClient(t, proxy.Cluster("a"), issued), h.path, http.StatusOK)
+	bed.Contains(t, run(1, "--cluster=typo").Stderr, `no cluster named ["typo"]`)
+	bed.Contains(t, run(1, "--proxy-url", proxy.ConnectURL, "--format=argocd").Stderr, "watchproxy argocd attach")
+}
+
+func TestNoPrintedSecretTakesArgoCDsOwnName(t *testing.T) {
+	t.Parallel()
+	kubeconfig := bed.Kubeconfig(t, unreachable(t, "in-cluster"))
+	printed := bed.Output(t, bed.Watchproxy(t, "kubeconfig", "--kubeconfig", kubeconfig, "--format=argocd"))
+	if strings.Contains(printed, "name: in-cluster") || !strings.Contains(printed, "/k8s/clusters/in-cluster") {
+		t.Errorf("got:\n%s", printed)
+	}
+}

@@ -22,9 +22,9 @@ spec:
           repository: registry.example/watchproxy
         replicas: 2
         inCluster: false
-        # Argo CD watches every kind, so let this credential list and watch all that should be shared.
-        kubeconfigSecrets:
-          prod: prod-kubeconfig
+        # Serve Argo CD's own clusters. `watchproxy argocd attach` then moves them.
+        clusterSecrets:
+          namespaces: [argocd]
         config:
           # One kind that can't be listed would fail the whole cluster.
           hide-unlistable: true

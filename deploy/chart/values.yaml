@@ -13,7 +13,24 @@ replicas: 1
 # Serve the cluster that the proxy runs in, as "in-cluster", with the ServiceAccount's token.
 inCluster: true
 # Other clusters: NAME: a Secret that holds a kubeconfig with the proxy's own credential.
+# A Secret that is missing blocks nothing. A new NAME replaces the pods, which clusterSecrets never does.
 kubeconfigSecrets: {}
+
+# Serve the clusters in Argo CD's and Cluster API's Secrets, as they come and go; see docs/gitops.md.
+clusterSecrets:
+  # The proxy may list and watch every Secret in these, and in no other.
+  namespaces: []
+  # The exec plugins that a Secret may run, such as "argocd-k8s-auth aws", and the variables that it may give them.
+  # Whoever can write a Secret there gains the identity of these plugins.
+  exec: []
+  execEnv: []
+
+# The HTTP proxy for `watchproxy argocd attach` and proxy-url. It needs a certificate from tls.
+connect:
+  # It is always on with clusterSecrets.
+  enabled: false
+  # The Service's port.
+  port: 7446
 
 # The config file; see docs/configuration.md. Addresses, files and shutdown times come from the other values.
 config: {}

@@ -85,6 +85,10 @@ func TestTheChartRefusesBadValuesAndNamesThem(t *testing.T) {
 		`config: {max-cache-bytes: 1Gi}`:                                                                     "doesn't fit",
 		`resources: {limits: {memory: 512m}}`:                                                                "memory",
 		`kubeconfigSecrets: {../a: b}`:                                                                       "../a",
+		`clusterSecrets: {namespaces: [argocd]}`:                                                             "must outlast the pod",
+		`clusterSecrets: {namespaces: ["*"]}`:                                                                "namespaces",
+		`clusterSecrets: {execEnv: [A]}`:                                                                     "clusterSecrets.exec",
+		`{connect: {enabled: true, port: 443}, tls: {secretName: a}}`:                                        "connect.port",
 		`inCluster: false`:                                                                                   "no cluster",
 		`serviceAccount: {create: false}`:                                                                    "serviceAccount.name",
 		`networkPolicy: {enabled: true}`:                                                                     "networkPolicy.consumers",
@@ -103,7 +107,7 @@ func TestConfigTakesEveryFlagThatNoOtherValueSets(t *testing.T) {
 		}
 	}
 	accepted := decode[schema](t, read(t, chart+"/values.schema.json")).Properties.Config.PropertyNames.Enum
-	notForConfig := regexp.MustCompile(`listen$|kubeconfig|context|^(tls|token|shutdown)-|^(config|state-dir|issued-tokens|help)$`)
+	notForConfig := regexp.MustCompile(`listen$|kubeconfig|context|^(tls|token|shutdown)-|^cluster-secret|^(config|state-dir|issued-tokens|help)$`)
 	want := []string{"clusters"}
 	for _, flag := range regexp.MustCompile(`(?m)^ +(?:-\w, )?--([a-z-]+)`).FindAllStringSubmatch(bed.Output(t, bed.Watchproxy(t, "serve", "--help")), -1) {
 		if !notForConfig.MatchString(flag[1]) {
@@ -128,6 +132,7 @@ func TestThePodFitsItsConfig(t *testing.T) {
 	for key, want := range map[string]string{
 		"listen":                  ports["https"],
 		"probe-listen":            ports[proxy.ReadinessProbe.HTTPGet.Port],
+		"connect-listen":          ports["connect"],
 		"admin-listen":            "127.0.0.1:7444",
 		"shutdown-delay-duration": "10s",
 		"shutdown-grace-period":   "100s",

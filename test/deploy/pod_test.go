@@ -13,6 +13,7 @@ const accountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 type podSpec struct {
 	ServiceAccountName            string
+	AutomountServiceAccountToken  bool
 	TerminationGracePeriodSeconds int
 	InitContainers, Containers    []container
 	Volumes                       []volume
@@ -43,7 +44,10 @@ func (c container) env(name string) string {
 type volume struct {
 	Name      string
 	ConfigMap *struct{ Name string }
-	Secret    *struct{ SecretName string }
+	Secret    *struct {
+		SecretName string
+		Optional   bool
+	}
 	Projected struct {
 		Sources []struct {
 			ServiceAccountToken *struct{ Path string }
@@ -96,7 +100,7 @@ func (p *pod) mount(all manifests, secrets secrets) {
 		bed.Check(p.t, os.MkdirAll(filepath.Join(p.dir, v.Name), 0o700))
 		files := map[string][]byte{}
 		if v.Secret != nil {
-			if files = secrets[v.Secret.SecretName]; files == nil {
+			if files = secrets[v.Secret.SecretName]; files == nil && !v.Secret.Optional {
 				p.t.Fatalf("the pod needs the Secret %s", v.Secret.SecretName)
 			}
 		}

@@ -19,8 +19,18 @@
     {{- fail (printf "extraVolumes: the chart has a volume named %s: choose another name" .name) -}}
   {{- end -}}
 {{- end -}}
-{{- if not (or $v.inCluster $v.kubeconfigSecrets) -}}
-  {{- fail "there is no cluster to serve: set inCluster or kubeconfigSecrets" -}}
+{{- if not (or $v.inCluster $v.kubeconfigSecrets ($v.clusterSecrets).namespaces) -}}
+  {{- fail "there is no cluster to serve: set inCluster, kubeconfigSecrets or clusterSecrets.namespaces" -}}
+{{- end -}}
+{{- with include "watchproxy.connectPort" . -}}
+  {{- if not (include "watchproxy.tlsSecret" $) -}}
+    {{- fail "attached clusters keep the proxy's CA, so it must outlast the pod: set tls.secretName or tls.certManager.enabled" -}}
+  {{- else if eq (int .) (int $v.service.port) -}}
+    {{- fail "connect.port and service.port are the same: change one" -}}
+  {{- end -}}
+{{- end -}}
+{{- if and ($v.clusterSecrets).execEnv (not ($v.clusterSecrets).exec) -}}
+  {{- fail "clusterSecrets.execEnv has no use without clusterSecrets.exec" -}}
 {{- end -}}
 {{- if not (or $v.serviceAccount.create $v.serviceAccount.name) -}}
   {{- fail "serviceAccount.create is false: set serviceAccount.name" -}}

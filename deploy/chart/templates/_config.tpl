@@ -19,8 +19,17 @@ context: [in-cluster]
 merge-namespaces: 0
 {{- end }}
 {{- end }}
-{{- if .Values.kubeconfigSecrets }}
+{{- /* Even an empty folder keeps the pod's own cluster from being served. */}}
+{{- if or .Values.kubeconfigSecrets (not .Values.inCluster) }}
 kubeconfig-dir: /etc/watchproxy/clusters
+{{- end }}
+{{- range $value, $key := dict "namespaces" "cluster-secrets" "exec" "cluster-secret-exec" "execEnv" "cluster-secret-exec-env" }}
+{{- with get ($.Values.clusterSecrets | default dict) $value }}
+{{ $key }}: {{ toJson . }}
+{{- end }}
+{{- end }}
+{{- if include "watchproxy.connectPort" . }}
+connect-listen: ":7446"
 {{- end }}
 {{- if include "watchproxy.tlsSecret" . }}
 tls-cert-file: /etc/watchproxy/tls/tls.crt

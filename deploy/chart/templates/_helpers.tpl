@@ -40,6 +40,11 @@ metadata:
 {{- if and (include "watchproxy.tlsSecret" .) (or .Values.issuedTokens.secretName (not .Values.issuedTokens.enabled)) }}true{{ end -}}
 {{- end }}
 
+{{/* The Service's port for CONNECT. Empty if that is off. The values of an older release lack both keys. */}}
+{{- define "watchproxy.connectPort" -}}
+{{- if or (.Values.connect).enabled (.Values.clusterSecrets).namespaces }}{{ (.Values.connect).port | default 7446 | int }}{{ end -}}
+{{- end }}
+
 {{- define "watchproxy.maxReplicas" -}}
 {{- ternary .Values.autoscaling.maxReplicas .Values.replicas .Values.autoscaling.enabled | int -}}
 {{- end }}

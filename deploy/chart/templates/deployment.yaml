@@ -2,6 +2,9 @@
 {{- $tlsSecret := include "watchproxy.tlsSecret" . -}}
 {{- $keySecret := and .Values.issuedTokens.enabled .Values.issuedTokens.secretName -}}
 {{- $clusters := keys .Values.kubeconfigSecrets | sortAlpha -}}
+{{- $noClusterFiles := not (or $clusters .Values.inCluster) -}}
+{{- /* A running proxy takes up each cluster's own settings. */ -}}
+{{- $fixedConfig := omit (include "watchproxy.config" . | fromYaml) "clusters" | toYaml -}}
 {{- $labels := include "watchproxy.labels" . -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -25,10 +28,10 @@ spec:
       labels:
         {{- merge (fromYaml $labels) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
-        {{- merge (dict "checksum/config" (include "watchproxy.config" . | sha256sum)) .Values.podAnnotations | toYaml | nindent 8 }}
+        {{- merge (dict "checksum/config" (sha256sum $fixedConfig)) .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "watchproxy.serviceAccount" . }}
-      automountServiceAccountToken: {{ .Values.inCluster }}
+      automountServiceAccountToken: {{ or .Values.inCluster (not (empty (.Values.clusterSecrets).namespaces)) }}
       enableServiceLinks: false
       terminationGracePeriodSeconds: {{ add .Values.shutdown.delaySeconds .Values.shutdown.graceSeconds 5 }}
       securityContext:
@@ -72,6 +75,9 @@ spec:
           ports:
             - {name: https, containerPort: 7443}
             - {name: probes, containerPort: 7445}
+            {{- if include "watchproxy.connectPort" . }}
+            - {name: connect, containerPort: 7446}
+            {{- end }}
           readinessProbe:
             httpGet: {path: /readyz, port: probes}
             periodSeconds: 2
@@ -99,6 +105,9 @@ spec:
             {{- range $i, $name := $clusters }}
             - {name: cluster-{{ $i }}, mountPath: /etc/watchproxy/clusters/{{ $name }}, readOnly: true}
             {{- end }}
+            {{- if $noClusterFiles }}
+            - {name: cluster-0, mountPath: /etc/watchproxy/clusters, readOnly: true}
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -120,7 +129,11 @@ spec:
         {{- end }}
         {{- range $i, $name := $clusters }}
         - name: cluster-{{ $i }}
-          secret: {secretName: {{ get $.Values.kubeconfigSecrets $name | quote }}}
+          secret: {secretName: {{ get $.Values.kubeconfigSecrets $name | quote }}, optional: true}
+        {{- end }}
+        {{- if $noClusterFiles }}
+        - name: cluster-0
+          emptyDir: {}
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}

@@ -13,6 +13,9 @@ spec:
     {{- if $peers }}
     - ports:
         - port: {{ $port }}
+        {{- if and (eq $port "https") (include "watchproxy.connectPort" $) }}
+        - port: connect
+        {{- end }}
       from:
         {{- toYaml $peers | nindent 8 }}
     {{- end }}

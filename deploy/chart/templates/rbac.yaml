@@ -1,5 +1,6 @@
-{{- if and .Values.rbac.create .Values.inCluster -}}
 {{- $read := list "list" "watch" -}}
+{{- $byNamespace := dict -}}
+{{- if and .Values.rbac.create .Values.inCluster -}}
 {{- $rules := list -}}
 {{- range concat .Values.rbac.rules .Values.rbac.extraRules -}}
   {{- $rules = append $rules (merge (dict "verbs" $read) .) -}}
@@ -22,5 +23,13 @@
 {{- end -}}
 
 {{- if $clusterRules }}{{ include "watchproxy.role" (list . $clusterRules "") }}{{ end -}}
-{{- range .Values.rbac.namespaces }}{{ include "watchproxy.role" (list $ $rules .) }}{{ end -}}
-{{- end }}
+{{- range .Values.rbac.namespaces }}{{ $_ := set $byNamespace . $rules }}{{ end -}}
+{{- end -}}
+
+{{- if .Values.rbac.create -}}
+{{- range (.Values.clusterSecrets).namespaces -}}
+  {{- $secrets := dict "verbs" $read "apiGroups" (list "") "resources" (list "secrets") -}}
+  {{- $_ := set $byNamespace . (append (get $byNamespace . | default list) $secrets) -}}
+{{- end -}}
+{{- end -}}
+{{- range $namespace, $rules := $byNamespace }}{{ include "watchproxy.role" (list $ $rules $namespace) }}{{ end }}

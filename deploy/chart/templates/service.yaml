@@ -11,3 +11,6 @@ spec:
     {{- include "watchproxy.labels" . | nindent 4 }}
   ports:
     - {name: https, port: {{ int .Values.service.port }}, targetPort: https}
+    {{- with include "watchproxy.connectPort" . }}
+    - {name: connect, port: {{ . }}, targetPort: connect}
+    {{- end }}

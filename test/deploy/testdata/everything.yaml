@@ -2,6 +2,7 @@ image:
   digest: sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef
   pullSecrets: [pull]
 kubeconfigSecrets: {prod: prod-kubeconfig, "123": other}
+connect: {enabled: true, port: 8446}
 config:
   default-cluster: in-cluster
   max-watches: 1000000

@@ -75,7 +75,7 @@ func (b *bench) start(subject subject, upstream bed.Endpoint) *server {
 func (b *bench) cpuMeter(pids ...int) func() float64 {
 	read := func() (sum time.Duration) {
 		for _, pid := range pids {
-			used, err := cpuTime(pid)
+			used, err := bed.CPUTime(pid)
 			bed.Check(b.t, err)
 			sum += used
 		}

@@ -9,6 +9,7 @@ package assets
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -32,6 +33,12 @@ const (
 	// Python is an interpreter that can import the Kubernetes client.
 	Python   Tool = "python3"
 	Chromium Tool = "chromium"
+	// ArgoCD is each of Argo CD's programs, as ARGOCD_BINARY_NAME chooses. Valkey is its Redis.
+	ArgoCD              Tool = "argocd"
+	Valkey              Tool = "valkey-server"
+	KustomizeController Tool = "kustomize-controller"
+	// Standalone is k8s.io/apiextensions-apiserver.
+	Standalone Tool = "apiextensions-apiserver"
 )
 
 const (
@@ -52,6 +59,7 @@ type release struct {
 	conda     string
 	goPackage string
 	debian    *debianProgram
+	module    *moduleProgram
 }
 
 func releaseOf(tool Tool) (release, error) {
@@ -80,7 +88,15 @@ func releaseOf(tool Tool) (release, error) {
 			otherwise: "install Chromium or Google Chrome, and put it on the PATH or name it in " + chromiumEnv,
 		}}, nil
 	case KCP:
-		return release{tool: tool, version: "0.26.0"}, nil
+		return release{tool: tool, version: "0.26.0", module: &kcp}, nil
+	case ArgoCD:
+		return pinned("3.4.3", "argocd-cli", "")
+	case Valkey:
+		return pinned("9.1.0", "valkey-server", "")
+	case KustomizeController:
+		return release{tool: tool, version: fluxVersion, module: inFlux(".")}, nil
+	case Standalone: // in Flux's module, so that Kubernetes is compiled once for both
+		return release{tool: tool, version: fluxVersion, module: inFlux("k8s.io/apiextensions-apiserver")}, nil
 	case Etcd:
 		version, err := etcdVersion()
 		return release{tool: tool, version: version}, err
@@ -130,14 +146,16 @@ func (r release) install(ctx context.Context, dir string) (string, error) {
 			"go", "build", "-race=false", "-trimpath", "-o", filepath.Join(bin, "etcd"), etcdModule)
 	case r.tool == APIServer && isUnpackaged(r.version):
 		err = buildAPIServer(ctx, r.version, dir)
-	case r.tool == KCP:
-		err = buildKCP(ctx, r.version, dir)
+	case r.module != nil:
+		err = r.module.build(ctx, r.version, dir, filepath.Join(bin, string(r.tool)))
 	case r.conda != "" && noMamba == nil:
 		err = installConda(ctx, r.conda, dir)
 	case r.debian != nil:
 		err = r.debian.unpack(ctx, dir, filepath.Join(bin, string(r.tool)))
 	case r.goPackage != "":
 		_, err = runIn(ctx, ".", []string{"GOBIN=" + bin}, "go", "install", "-race=false", r.goPackage+"@v"+r.version)
+	case r.tool != APIServer && r.tool != Kubectl:
+		err = errors.New("install micromamba, or put the program in KUBEBUILDER_ASSETS")
 	default:
 		// envtest publishes only some patch releases.
 		minor := strings.TrimSuffix(r.version, filepath.Ext(r.version)) + ".x"

@@ -1,4 +1,4 @@
-package main
+package bed
 
 import (
 	"fmt"
@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// cpuTime reads a process's CPU clock, which is exact where /proc counts in ticks.
-func cpuTime(pid int) (time.Duration, error) {
+// CPUTime reads a process's CPU clock, which is exact where /proc counts in ticks.
+func CPUTime(pid int) (time.Duration, error) {
 	const schedulerClock = 2
 	var used unix.Timespec
 	if err := unix.ClockGettime(^int32(pid)<<3|schedulerClock, &used); err != nil {

@@ -1,6 +1,6 @@
 //go:build !linux
 
-package main
+package bed
 
 import (
 	"fmt"
@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// cpuTime asks ps, which prints MINUTES:SECONDS to the hundredth.
-func cpuTime(pid int) (time.Duration, error) {
+// CPUTime asks ps, which prints MINUTES:SECONDS to the hundredth.
+func CPUTime(pid int) (time.Duration, error) {
 	out, err := exec.Command("ps", "-o", "cputime=", "-p", strconv.Itoa(pid)).Output()
 	if err != nil {
 		return 0, fmt.Errorf("read the CPU time of process %d: %w", pid, err)

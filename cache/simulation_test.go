@@ -167,6 +167,7 @@ func (s *simulation) configure() {
 	s.encodings = pick(s.rand, []wire.Encoding{wire.JSON}, []wire.Encoding{wire.Protobuf},
 		[]wire.Encoding{wire.JSON, wire.Protobuf})
 	tuning.MergeSelectors = pick(s.rand, 1, 1, 2, 5)
+	tuning.SilenceTimeout = pick(s.rand, 5*time.Second, tuning.SilenceTimeout)
 	if s.hasEvents() { // some of whose consumers need the history
 		tuning.MergeSelectors = 1
 		return

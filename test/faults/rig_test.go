@@ -220,6 +220,7 @@ type report struct {
 	Streams []struct {
 		Resource, State string
 		HistoryBytes    int
+		Reconnects      int
 	}
 	Consumers []struct{ Resource, Source, Reason string }
 }

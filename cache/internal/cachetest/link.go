@@ -1,6 +1,7 @@
 package cachetest
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/base64"
 	"encoding/json"
@@ -34,6 +35,16 @@ type Faults struct {
 	Starting bool
 	// Deaf watches are accepted, and send nothing.
 	Deaf bool
+	// Stalled makes the watches that are open at the time deaf, and keeps back their ends too.
+	Stalled bool
+	// NoBookmarks is a server without a watch cache.
+	NoBookmarks bool
+	// HideExpiry has a watch from an expired version end with nothing, in place of 410.
+	HideExpiry bool
+	// HoldHeaders keeps back the headers of a watch until its first event or its end.
+	HoldHeaders bool
+	// IdleLimit, unless it is zero, cuts a watch that has been quiet for so long.
+	IdleLimit time.Duration
 	// Lose is the version whose event is lost.
 	Lose uint64
 	// IgnoreVersion has each watch begin with the present state, whatever version it names.
@@ -137,19 +148,31 @@ func (l *Link) RoundTrip(request *http.Request) (*http.Response, error) {
 		}
 	}
 
+	response := l.answer(request, r, faults)
+	if faults.HoldHeaders && r.Verb == "watch" {
+		body := bufio.NewReader(response.Body)
+		if _, err := body.Peek(1); err != nil && !errors.Is(err, io.EOF) {
+			return nil, err
+		}
+		response.Body = io.NopCloser(body)
+	}
+	return response, nil
+}
+
+func (l *Link) answer(request *http.Request, r Request, faults Faults) *http.Response {
 	c := l.cluster
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
 	case r.Path == "/readyz" && faults.Starting:
-		return Response(http.StatusInternalServerError, ""), nil
+		return Response(http.StatusInternalServerError, "")
 	case r.Verb == "get":
 		const resources = `{"resources":[{"name":%q,"kind":"Pod","namespaced":true,"verbs":["list","watch"]}]}`
-		return Response(http.StatusOK, fmt.Sprintf(resources, c.Resource)), nil
+		return Response(http.StatusOK, fmt.Sprintf(resources, c.Resource))
 	}
 	selection, known := selectionOf(r)
 	if !known {
-		return Response(http.StatusBadRequest, "field label not supported"), nil
+		return Response(http.StatusBadRequest, "field label not supported")
 	}
 	if faults.Starting {
 		selection.Colour = "none"
@@ -161,14 +184,14 @@ func (l *Link) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	if r.Verb == "watch" {
 		response.Body = io.NopCloser(l.openWatchLocked(request.Context(), r.Query, selection, e))
-		return response, nil
+		return response
 	}
 	list := c.listLocked(r.Query, selection, e)
 	if list == nil {
-		return Response(http.StatusGone, statusGone), nil
+		return Response(http.StatusGone, statusGone)
 	}
 	response.Body = io.NopCloser(bytes.NewReader(list))
-	return response, nil
+	return response
 }
 
 // selectionOf knows only "=", and reports false for a field that the resource doesn't have.

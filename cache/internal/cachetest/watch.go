@@ -31,12 +31,16 @@ type watchBody struct {
 	cuts, bookmarks int
 	pending         bytes.Buffer
 	over            bool
+	// spared is set if the link was stalled before the watch began.
+	spared, stalled bool
+	idleLimit       time.Duration
 }
 
 func (l *Link) openWatchLocked(ctx context.Context, query url.Values, selection Selection, e encoder) io.Reader {
 	c := l.cluster
 	w := &watchBody{
 		link: l, ctx: ctx, selection: selection, encoder: e, opened: c.version, cuts: l.cuts, bookmarks: c.bookmarks,
+		spared: l.faults.Stalled, idleLimit: l.faults.IdleLimit,
 	}
 	if seconds, _ := strconv.Atoi(query.Get("timeoutSeconds")); seconds > 0 {
 		timeout := time.Duration(seconds) * time.Second
@@ -50,6 +54,8 @@ func (l *Link) openWatchLocked(ctx context.Context, query url.Values, selection 
 		for _, key := range slices.Sorted(maps.Keys(state)) {
 			w.pending.Write(e.event(watch.Added, state[key]))
 		}
+	case w.from < c.expired && l.faults.HideExpiry:
+		w.over = true
 	case w.from < c.expired:
 		w.pending.Write(e.gone())
 		w.over = true
@@ -58,6 +64,10 @@ func (l *Link) openWatchLocked(ctx context.Context, query url.Values, selection 
 }
 
 func (w *watchBody) Read(p []byte) (int, error) {
+	var idle <-chan time.Time
+	if w.idleLimit > 0 {
+		idle = time.After(w.idleLimit)
+	}
 	for w.pending.Len() == 0 {
 		if w.over {
 			return 0, io.EOF
@@ -74,7 +84,9 @@ func (w *watchBody) Read(p []byte) (int, error) {
 		case <-w.lastBookmark:
 			w.bookmarks = -1
 		case <-w.deadline:
-			w.over = true
+			w.over = !w.stalled
+		case <-idle:
+			return 0, ErrDown
 		case <-w.ctx.Done():
 			return 0, w.ctx.Err()
 		}
@@ -87,17 +99,18 @@ func (w *watchBody) produce() (changed <-chan struct{}, err error) {
 	l, c := w.link, w.link.cluster
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	w.stalled = w.stalled || l.faults.Stalled && !w.spared
 	switch {
 	case l.faults.Down || l.cuts != w.cuts:
 		return nil, ErrDown
-	case l.faults.Deaf:
+	case l.faults.Deaf, w.stalled:
 		return c.changed, nil
 	}
 	for w.next < len(c.writes) && w.pending.Len() == 0 {
 		w.send(c.writes[w.next])
 		w.next++
 	}
-	if w.pending.Len() == 0 && w.bookmarks != c.bookmarks && c.Resource != "events" {
+	if w.pending.Len() == 0 && w.bookmarks != c.bookmarks && c.Resource != "events" && !l.faults.NoBookmarks {
 		w.bookmarks = c.bookmarks
 		w.pending.Write(w.encoder.event(watch.Bookmark, Item{Version: c.version}))
 	}

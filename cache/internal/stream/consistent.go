@@ -41,7 +41,7 @@ type ConsistentReads struct {
 	fetches  round.Group[fetchKey, *store.Snapshot]
 
 	mu sync.Mutex
-	// Events and old servers never give the bookmark. So after a miss nobody waits until missedUntil.
+	// Old servers never give the bookmark. So after a miss nobody waits until missedUntil.
 	missPause   time.Duration
 	missedUntil time.Time
 }
@@ -95,13 +95,16 @@ func (c *ConsistentReads) gather() {
 
 // DrawBookmark has the server send a bookmark, which moves a quiet resource up to the cluster's version.
 func (c *ConsistentReads) DrawBookmark() {
-	if !c.follower.bookmarkDue.Load() {
+	if c.config.Client.GivesBookmarks() && !c.follower.bookmarkDue.Load() {
 		c.mailbox.post(result{outcome: bookmarkWanted})
 	}
 }
 
 // catchUp reports whether a bookmark brought the store to a version in time.
 func (c *ConsistentReads) catchUp(ctx context.Context, st *store.Store, version uint64) bool {
+	if !c.config.Client.GivesBookmarks() {
+		return st.Await(ctx, version, recheck)
+	}
 	for deadline := time.Now().Add(catchUpLimit); time.Now().Before(deadline); {
 		if ctx.Err() != nil || c.isPaused() || c.contents.view().Store != st {
 			return false

@@ -46,7 +46,8 @@ func TestALargeConsistentReadDrawsABookmarkAndNoList(t *testing.T) {
 }
 
 func TestReadsStopWaitingForABookmarkThatNeverComes(t *testing.T) {
-	inLab(t, "events", func(t *testing.T, l *lab) {
+	inLab(t, "pods", func(t *testing.T, l *lab) {
+		l.link.Set(cachetest.Faults{NoBookmarks: true})
 		l.makeLarge()
 		l.start()
 		l.model.WriteElsewhere()
@@ -56,5 +57,17 @@ func TestReadsStopWaitingForABookmarkThatNeverComes(t *testing.T) {
 			cachetest.Equal(t, fmt.Sprint("read ", i, " waited"), took >= catchUpLimit, waits)
 			pass(firstMissPause * 3 / 10)
 		}
+	})
+}
+
+func TestAReadOfEventsLeavesTheirWatchAlone(t *testing.T) {
+	inLab(t, "events", func(t *testing.T, l *lab) {
+		l.makeLarge()
+		l.start()
+		l.model.WriteElsewhere()
+		took, err := l.awaitCurrent()
+		cachetest.Equal(t, "the answer", err, notCurrent)
+		cachetest.Equal(t, "the wait", took, inFlight+recheck)
+		cachetest.Equal(t, "watches", l.link.Count("watch"), 1)
 	})
 }

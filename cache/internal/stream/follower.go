@@ -27,34 +27,51 @@ type follower struct {
 }
 
 // follow runs one watch until it ends.
-func (f *follower) follow(ctx context.Context, timeout time.Duration) result {
+func (f *follower) follow(ctx context.Context, brief bool) result {
 	v := f.contents.view()
 	if v.Store == nil {
 		return outdatedBy("retry")
 	}
-	f.bookmarkDue.Store(timeout == upstream.BookmarkTimeout)
+	f.bookmarkDue.Store(brief)
 	defer f.bookmarkDue.Store(false)
 
-	f.Metrics.UpstreamWatches.WithLabelValues(f.Name, "shared").Inc()
-	feed, err := f.Client.Watch(ctx, v.lastList.position, timeout)
+	watches, position := f.Metrics.UpstreamWatches.WithLabelValues(f.Name, "shared"), v.lastList.position
+	watches.Inc()
+	feed, err := f.Client.Follow(ctx, position, brief)
 	if err != nil {
-		return resultOf(err)
+		return resultOfWatch(err)
 	}
 	defer feed.Close()
 	defer f.noteOpen()()
 
 	for {
 		event, err := feed.Next()
+		if errors.Is(err, upstream.ErrRenewed) {
+			watches.Inc()
+			event, err = renewalAt(v.Store.Type(), position), nil
+		}
 		if errors.Is(err, upstream.ErrOver) {
-			return result{outcome: watchOver}
+			f.contents.noteContact(0) // a gateway may have sent the headers only now
 		}
 		if err != nil {
-			return resultOf(err)
+			return resultOfWatch(err)
 		}
 		if r := f.apply(v.Store, event); r.outcome != succeeded {
 			return r
 		}
 	}
+}
+
+func resultOfWatch(end error) result {
+	if errors.Is(end, upstream.ErrOver) {
+		return result{outcome: watchOver}
+	}
+	return resultOf(end)
+}
+
+// renewalAt is the bookmark that a renewal stands for. A store that is amid the deletions of that version ignores it.
+func renewalAt(t *wire.Type, position *upstream.Position) wire.Event {
+	return wire.Event{Type: watch.Bookmark, Object: t.Bookmark(position.ResourceVersion(), false)}
 }
 
 // noteOpen records an accepted watch. That counts as contact only once it has lasted, or given an event.

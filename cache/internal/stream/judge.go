@@ -22,6 +22,8 @@ const (
 	relistJitter = 300 * time.Millisecond
 	// maxBreaks is how often a watch may break before we suspect its next event, and list to get past it.
 	maxBreaks = 5
+	// maxEmptyGap is the most empty watches between two of the lists that they cause.
+	maxEmptyGap = 300
 	// A store that drifts maxDrifts times, each within driftMemory of the last list, can't be kept right.
 	maxDrifts   = 3
 	driftMemory = time.Minute
@@ -55,7 +57,9 @@ type judge struct {
 	unproven bool
 	// breaks counts the watches in a row that upstream accepted and then failed, with no event between.
 	breaks int
-	drifts int
+	// empties counts those that ended at once with nothing, and listedAtEmpty is the count at the last list for that.
+	empties, listedAtEmpty int
+	drifts                 int
 }
 
 func newJudge(config *Config) *judge {
@@ -73,11 +77,11 @@ func (j *judge) noteAccepted() {
 }
 
 func (j *judge) noteLasted() {
-	j.unproven = false
+	j.unproven, j.empties, j.listedAtEmpty = false, 0, 0
 	j.retry.Reset()
 }
 
-func (j *judge) noteEvent() { j.unproven, j.breaks = false, 0 }
+func (j *judge) noteEvent() { j.unproven, j.breaks, j.empties, j.listedAtEmpty = false, 0, 0, 0 }
 
 // decide takes the result of a state, and the view at its end. A stream that is not demanded has no faults.
 func (j *judge) decide(s state, r result, v View, demanded bool) verdict {
@@ -136,6 +140,10 @@ func (j *judge) decideFailure(s state, err error, v View) verdict {
 		return believeRefusal(err)
 	case errors.Is(err, upstream.ErrEndedEarly) && !j.builtIn && v.lastList.definition == (upstream.Definition{}):
 		return relist("definition") // this is all that shows of a change to a CRD that we can't read
+	case errors.Is(err, upstream.ErrEmpty):
+		if j.noteEmpty() {
+			return relist("broken")
+		}
 	case s.isWatching() && isBreak(err, v.contact):
 		j.breaks++
 		if j.breaks%maxBreaks == 0 {
@@ -143,6 +151,16 @@ func (j *judge) decideFailure(s state, err error, v View) verdict {
 		}
 	}
 	return retry
+}
+
+// noteEmpty reports whether to list, in case the version has expired. While lists don't help they get rarer.
+func (j *judge) noteEmpty() bool {
+	j.empties++
+	if j.empties-j.listedAtEmpty < min(max(3*j.listedAtEmpty, maxBreaks), maxEmptyGap) {
+		return false
+	}
+	j.listedAtEmpty = j.empties
+	return true
 }
 
 // isBreak reports whether upstream failed a watch that it had accepted. Watches that last a while

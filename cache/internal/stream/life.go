@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
@@ -51,10 +50,8 @@ func (l *life) work(ctx context.Context, s state) result {
 	case verifying:
 		_, r := l.verifier.verify(ctx, l.contents.view())
 		return r
-	case watching:
-		return l.follower.follow(ctx, upstream.LongTimeout())
-	case watchingBriefly:
-		return l.follower.follow(ctx, upstream.BookmarkTimeout)
+	case watching, watchingBriefly:
+		return l.follower.follow(ctx, s == watchingBriefly)
 	case probing:
 		return l.follower.probe(ctx)
 	case unsharedBeforeList, unsharedBeforeProbe:

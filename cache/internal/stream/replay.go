@@ -29,11 +29,11 @@ type replay struct {
 func (r *replay) run(ctx context.Context) error {
 	position := upstream.At(wire.FormatVersion(r.log.Head()))
 	// On a quiet resource only a bookmark shows that the replay has arrived.
-	for timeout := upstream.BookmarkTimeout; ; timeout = upstream.LongTimeout() {
+	for brief := true; ; brief = false {
 		r.Metrics.UpstreamWatches.WithLabelValues(r.Name, "replay").Inc()
-		feed, err := r.Client.Watch(ctx, position, timeout)
+		feed, err := r.Client.Follow(ctx, position, brief)
 		if err == nil {
-			err = r.follow(ctx, feed)
+			err = r.follow(ctx, feed, position)
 		}
 		if !errors.Is(err, upstream.ErrOver) {
 			return err
@@ -41,10 +41,17 @@ func (r *replay) run(ctx context.Context) error {
 	}
 }
 
-func (r *replay) follow(ctx context.Context, feed *upstream.Feed) error {
+func (r *replay) follow(ctx context.Context, feed *upstream.Lasting, position *upstream.Position) error {
 	defer feed.Close()
 	for {
 		event, err := feed.Next()
+		if errors.Is(err, upstream.ErrRenewed) {
+			r.Metrics.UpstreamWatches.WithLabelValues(r.Name, "replay").Inc()
+			if !position.Whole() {
+				continue
+			}
+			event, err = renewalAt(r.main.Type(), position), nil
+		}
 		if err != nil {
 			return err
 		}

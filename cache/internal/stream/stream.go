@@ -37,6 +37,7 @@ type Stream struct {
 	life     *life
 	labels   *fieldLabels
 	replays  *replays
+	rescuer  *rescuer
 }
 
 // New starts nothing.
@@ -60,6 +61,7 @@ func New(config Config) *Stream {
 		config: c, contents: s.contents, mailbox: s.mailbox, verifier: verifier, follower: follower, crowd: &crowd{},
 	}
 	s.labels, s.replays = &fieldLabels{Config: c, tasks: s.tasks}, newReplays(c, s.contents, s.tasks)
+	s.rescuer = &rescuer{Config: c, contents: s.contents, goTask: s.tasks.Go}
 	s.fetches.Go, s.labels.trying.Go, verifier.rounds.Gather = s.tasks.Go, s.tasks.Go, s.gather
 	return s
 }
@@ -73,6 +75,7 @@ func (s *Stream) Run(ctx context.Context) error {
 	s.tasks.Go(func() { s.stop(s.life.run(running)) })
 	s.tasks.Go(func() { drift.run(running) })
 	s.tasks.Go(func() { s.applyTimeLimits(running) })
+	s.tasks.Go(func() { s.rescuer.run(running) })
 	s.tasks.Wait()
 	s.replays.dropAll()
 	return s.contents.stop(ErrMoved)
@@ -141,6 +144,9 @@ func (s *Stream) Filter(ctx context.Context, v View, read Read) (*store.Filter, 
 func (s *Stream) Replay(ctx context.Context, f *store.Filter, version uint64) (*store.Cursor, error) {
 	return s.replays.join(ctx, f, version)
 }
+
+// Enlist has a watcher moved to a watch of its own if the stream fails and that would work, until remove.
+func (s *Stream) Enlist(w Stranded) (remove func()) { return s.rescuer.add(w) }
 
 // NoteExpired remembers that the cluster has refused to watch from a version.
 func (s *Stream) NoteExpired(version uint64, gone error) { s.contents.noteExpired(version, gone) }

@@ -95,6 +95,17 @@ func (v View) Availability() status.StreamState {
 // Live reports whether the store follows the cluster.
 func (v View) Live() bool { return v.Availability() == status.StreamLive }
 
+// IsFailing reports whether contact has been lost. A watch that has only just been accepted doesn't end that.
+func (v View) IsFailing() bool { return !v.contact.lost.IsZero() }
+
+// failureReason is why a watcher has left a stream that IsFailing.
+func (v View) failureReason() source.Reason {
+	if code := kubeclient.Code(v.contact.failure); code == http.StatusUnauthorized || code == http.StatusForbidden {
+		return source.ProxyNotAllowed
+	}
+	return source.StreamDown
+}
+
 // Err returns nil if the store may be read, and else the source.Miss that says why not.
 // A store that may be read and is not Live has old data.
 func (v View) Err() error {

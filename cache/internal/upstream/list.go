@@ -122,12 +122,18 @@ func (c *Client) allPages(ctx context.Context, at url.Values, visit Visit) (Page
 
 // Probe asks for one object at most, and so for a version that is never behind the last finished write.
 // Most selectors make an old server scan the collection, so it keeps only a name: rights may be for that alone.
-func (c *Client) Probe(ctx context.Context) (Page, error) {
-	var named url.Values
+func (c *Client) Probe(ctx context.Context) (Page, error) { return c.probeAt(ctx, "") }
+
+// probeAt is a Probe at exactly a version, if it is given one.
+func (c *Client) probeAt(ctx context.Context, resourceVersion string) (Page, error) {
+	values := url.Values{}
 	if name := c.Selector.Pinned(query.NameField); name != "" {
-		named = byName(name)
+		values = byName(name)
 	}
-	return c.probe(ctx, named)
+	if resourceVersion != "" {
+		maps.Copy(values, Exactly(resourceVersion))
+	}
+	return c.probe(ctx, values)
 }
 
 // ProbeSelected is a Probe whose object, if it has one, the client's selector picks.

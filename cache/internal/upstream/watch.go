@@ -3,6 +3,7 @@ package upstream
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"net/http"
@@ -45,6 +46,7 @@ type Position struct {
 	deleted []string
 	// headless is set when the last watch got no headers, and its connection is suspect.
 	headless bool
+	pulse    pulse
 }
 
 // At returns the position after a version or, given the UIDs that have been deleted at it so far, in its midst.
@@ -54,6 +56,11 @@ func At(resourceVersion string, deleted ...string) *Position {
 
 // ResourceVersion is the last version seen.
 func (p *Position) ResourceVersion() string { return p.resourceVersion }
+
+func (p *Position) version() uint64 { return wire.ParseVersion(p.resourceVersion) }
+
+// Hold says that the next watch can't be resumed at first, and so must not be replaced for being quiet.
+func (p *Position) Hold() { p.pulse.held = true }
 
 // Whole reports whether every event of the last version is known to have come.
 func (p *Position) Whole() bool { return len(p.deleted) == 0 }
@@ -97,6 +104,8 @@ type Feed struct {
 	timeout        time.Duration
 	body           io.Closer
 	events         *wire.EventReader
+	// overlap is the version up to which the watch before this one has given the events, or zero.
+	overlap uint64
 }
 
 // Watch opens a watch at a position, which the feed then moves. A zero timeout leaves it to the server.
@@ -137,7 +146,9 @@ func (f *Feed) Next() (wire.Event, error) {
 	for {
 		event, err := f.events.Next()
 		switch {
-		case errors.Is(err, kubeclient.ErrSilent), errors.Is(err, io.EOF) && time.Since(f.Opened) >= f.timeout:
+		case errors.Is(err, kubeclient.ErrSilent):
+			return event, fmt.Errorf("%w: %w", ErrOver, err)
+		case errors.Is(err, io.EOF) && time.Since(f.Opened) >= f.timeout:
 			return event, ErrOver
 		case errors.Is(err, io.EOF):
 			return event, ErrEndedEarly
@@ -148,10 +159,16 @@ func (f *Feed) Next() (wire.Event, error) {
 				event.Status.Code = http.StatusInternalServerError
 			}
 			return event, &apierrors.StatusError{ErrStatus: *event.Status}
-		case f.position.advance(event, f.versionsRepeat):
+		case !f.isRepeat(event) && f.position.advance(event, f.versionsRepeat):
 			return event, nil
 		}
 	}
+}
+
+// isRepeat leaves the deletions that share the last version to the position, which knows their UIDs.
+func (f *Feed) isRepeat(event wire.Event) bool {
+	version := event.Object.Version
+	return f.overlap > 0 && (version < f.overlap || version == f.overlap && f.position.Whole())
 }
 
 // Close ends the watch.

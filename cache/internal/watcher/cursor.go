@@ -9,6 +9,7 @@ import (
 	"github.com/watchproxy/watchproxy/cache/internal/store"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
 	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -21,18 +22,23 @@ type cursorFeed struct {
 	metadataOnly bool
 	// permission ends when the watcher must leave the stream.
 	permission context.Context
+	// reading ends with the permission, or with a source.Miss when the stream fails and a dedicated watch would work.
+	reading context.Context
+	release func()
 	// unproven is set while the cursor's version may be one that the cluster never had, or no longer has.
 	// The cluster is then asked every askInterval, until it answers.
 	unproven    bool
 	askInterval time.Duration
 	// resume returns the feed that goes on from a position.
 	resume func(context.Context, *wire.Type, *upstream.Position) feed
+	// dedicate is resume on a watch of the consumer's own.
+	dedicate func(*wire.Type, *upstream.Position, source.Miss) feed
 }
 
 var errAskAgain = errors.New("it is time to ask for the cluster's version again")
 
 func (f *cursorFeed) read(ctx context.Context, batch *wire.Batch) (feed, error) {
-	reading := f.permission
+	reading := f.reading
 	if f.unproven && f.cursor.Version() > f.store.Head() {
 		current, err := f.stream.CurrentVersion(reading, f.store)
 		if err == nil && current < f.cursor.Version() {
@@ -47,7 +53,7 @@ func (f *cursorFeed) read(ctx context.Context, batch *wire.Batch) (feed, error) 
 	}
 
 	err := f.cursor.Read(reading, batch)
-	switch {
+	switch why, stranded := errors.AsType[source.Miss](err); {
 	case err == nil:
 		batch.Shared = true
 		if f.metadataOnly {
@@ -56,6 +62,8 @@ func (f *cursorFeed) read(ctx context.Context, batch *wire.Batch) (feed, error) 
 		return nil, nil
 	case errors.Is(err, errAskAgain):
 		return nil, nil
+	case stranded:
+		return f.dedicate(f.typ(), f.position(), why), nil
 	case errors.Is(err, stream.ErrMoved), errors.Is(err, store.ErrNotCovered), errors.Is(err, errUnshared):
 		return f.resume(ctx, f.typ(), f.position()), nil
 	case errors.Is(err, stream.ErrGone):
@@ -83,4 +91,7 @@ func (f *cursorFeed) finalBookmark() (*wire.Object, error) {
 	return bookmarkAt(f.typ(), f.position()), nil
 }
 
-func (f *cursorFeed) close() { f.cursor.Close() }
+func (f *cursorFeed) close() {
+	f.release()
+	f.cursor.Close()
+}

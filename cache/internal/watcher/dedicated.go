@@ -22,6 +22,9 @@ import (
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
+// maxEmpties is how many watches in a row may end at once with nothing before the version is taken to have expired.
+const maxEmpties = 5
+
 // sharing is a dedicated watch's way to the shared streams.
 type sharing interface {
 	// join returns a feed that goes on from a position, or nil if no stream can.
@@ -51,7 +54,7 @@ type dedicatedFeed struct {
 
 	position *upstream.Position
 	// upstream is nil between two watches.
-	upstream *upstream.Feed
+	upstream *upstream.Lasting
 	encoding wire.Encoding
 	// typ is that of the last object, or nil.
 	typ *wire.Type
@@ -66,6 +69,8 @@ type dedicatedFeed struct {
 	proven bool
 	// listening is when the open watch was first read, or zero.
 	listening time.Time
+	// empties counts the watches in a row that ended with upstream.ErrEmpty.
+	empties int
 }
 
 // open opens the first upstream watch. If the cluster refuses it, the error is
@@ -85,6 +90,9 @@ func (d *dedicatedFeed) open(ctx context.Context, why source.Miss) (opening, err
 		backoff.Sleep(ctx, d.pace.Reserve().Delay())
 	}
 	err := d.connect(ctx)
+	if errors.Is(err, upstream.ErrOver) { // the next one ends in time, and so gets its headers through
+		err = d.connect(ctx)
+	}
 	switch code := kubeclient.Code(err); {
 	case code == http.StatusGone:
 		d.noteExpired(err)
@@ -155,9 +163,10 @@ func (d *dedicatedFeed) after(page upstream.Page) (feed, error) {
 }
 
 func (d *dedicatedFeed) connect(ctx context.Context) (err error) {
-	client, timeout := *d.client, upstream.LongTimeout()
-	if d.bridging {
-		timeout, d.bridging = upstream.BookmarkTimeout, false
+	client, brief := *d.client, d.bridging
+	d.bridging = false
+	if d.initial {
+		d.position.Hold()
 	}
 	if r := d.request; d.initial && r.SendInitialEvents != nil {
 		client.Query = maps.Clone(client.Query)
@@ -165,7 +174,7 @@ func (d *dedicatedFeed) connect(ctx context.Context) (err error) {
 		client.Query.Set("resourceVersionMatch", string(r.Match))
 	}
 	d.cluster.Metrics.UpstreamWatches.WithLabelValues(d.cluster.Name, "dedicated").Inc()
-	d.upstream, err = client.Watch(ctx, d.position, timeout)
+	d.upstream, err = client.Follow(ctx, d.position, brief)
 	return err
 }
 
@@ -178,10 +187,15 @@ func (d *dedicatedFeed) read(ctx context.Context, batch *wire.Batch) (feed, erro
 		}
 	}
 	event, err := d.next(ctx)
+	if errors.Is(err, upstream.ErrRenewed) {
+		d.cluster.Metrics.UpstreamWatches.WithLabelValues(d.cluster.Name, "dedicated").Inc()
+		d.outage.end()
+		return nil, nil
+	}
 	if err != nil {
 		return nil, d.handleFailure(ctx, err)
 	}
-	d.typ, d.delivered = event.Object.Type(), true
+	d.typ, d.delivered, d.empties = event.Object.Type(), true, 0
 	d.outage.noteContact()
 	d.initial = d.initial && event.Type == watch.Added
 	if event.Type != watch.Bookmark {
@@ -231,11 +245,16 @@ func (d *dedicatedFeed) prove(ctx context.Context) error {
 // handleFailure returns nil once it is time to reconnect, or the error that ends the consumer's watch.
 func (d *dedicatedFeed) handleFailure(ctx context.Context, err error) error {
 	// A watch that the cluster fails is no contact, however long it took to do so.
-	if !d.listening.IsZero() && time.Since(d.listening) >= upstream.Settled && !kubeclient.IsAnswer(err) {
+	lasted := time.Since(d.listening) >= upstream.Settled || errors.Is(err, upstream.ErrOver)
+	if !d.listening.IsZero() && lasted && !kubeclient.IsAnswer(err) {
 		d.outage.end()
 	}
 	d.close()
 	d.proven, d.listening = false, time.Time{}
+	d.empties++
+	if !errors.Is(err, upstream.ErrEmpty) {
+		d.empties = 0
+	}
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
@@ -246,6 +265,9 @@ func (d *dedicatedFeed) handleFailure(ctx context.Context, err error) error {
 		return errPartialState
 	case errors.Is(err, upstream.ErrOver):
 		return nil
+	case d.empties >= maxEmpties:
+		return expired("%d watches in a row ended at once with nothing, as behind a gateway "+
+			"that drops the 410 for an expired version: list again", d.empties)
 	default:
 		return d.outage.waitOut(ctx, err)
 	}

@@ -38,7 +38,11 @@ func (rt *router) resume(ctx context.Context, t *wire.Type, position *upstream.P
 		return shared
 	}
 	miss, _ := errors.AsType[source.Miss](err)
-	dedicated := rt.newDedicatedFeed(position, miss)
+	return rt.dedicate(t, position, miss)
+}
+
+func (rt *router) dedicate(t *wire.Type, position *upstream.Position, why source.Miss) feed {
+	dedicated := rt.newDedicatedFeed(position, why)
 	dedicated.typ = t
 	return dedicated
 }
@@ -68,7 +72,7 @@ func (rt *router) join(ctx context.Context, position *upstream.Position) feed {
 		return nil
 	}
 	v, filter, err := rt.liveView(ctx)
-	if err != nil {
+	if err != nil || v.IsFailing() {
 		return nil
 	}
 	if cursor := v.Store.Resume(filter, version); cursor != nil {
@@ -89,7 +93,7 @@ func (rt *router) follow(ctx context.Context, v stream.View, filter *store.Filte
 	if err != nil {
 		return endedFeed{err}, nil
 	}
-	return rt.newCursorFeed(v, cursor), nil
+	return rt.newReplayFeed(v, cursor), nil
 }
 
 // checkShareable returns the source.Miss that keeps the watcher from any stream at a position.
@@ -127,7 +131,21 @@ func (rt *router) liveView(ctx context.Context) (stream.View, *store.Filter, err
 	return v, filter, err
 }
 
+// newCursorFeed reads the stream's own log, and has a lifeline in case the stream fails.
 func (rt *router) newCursorFeed(v stream.View, cursor *store.Cursor) feed {
+	f := rt.newReplayFeed(v, cursor)
+	line := &lifeline{config: rt.Config, request: rt.request, cursor: cursor, began: cursor.Version()}
+	line.reading, line.stop = context.WithCancelCause(f.permission)
+	remove := rt.stream.Enlist(line)
+	f.reading, f.release = line.reading, func() {
+		remove()
+		line.stop(nil)
+	}
+	return f
+}
+
+// newReplayFeed needs no lifeline, since a replay that fails sends its watchers away.
+func (rt *router) newReplayFeed(v stream.View, cursor *store.Cursor) *cursorFeed {
 	now := &standing{reason: source.Shared, cursor: cursor}
 	if !v.Live() {
 		now.reason = source.OldData
@@ -135,7 +153,8 @@ func (rt *router) newCursorFeed(v stream.View, cursor *store.Cursor) feed {
 	rt.standing.Store(now)
 	permission, _ := rt.permission.current()
 	return &cursorFeed{
-		stream: rt.stream, store: v.Store, cursor: cursor, permission: permission, resume: rt.resume,
+		stream: rt.stream, store: v.Store, cursor: cursor, resume: rt.resume, dedicate: rt.dedicate,
+		permission: permission, reading: permission, release: func() {},
 		unproven: cursor.Version() > rt.stream.View().KnownVersion(), askInterval: rt.Tuning.MaxBackoff,
 		metadataOnly: registry.WantsLessThan(rt.stream, rt.request),
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/watchproxy/watchproxy/cache/internal/poll"
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
+	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/metrics"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
@@ -46,10 +47,11 @@ func inLab(t *testing.T, resource string, test func(*testing.T, *lab)) {
 			Budget: budget.New(1<<30, 100), Slots: stream.NewListSlots(4), Received: new(atomic.Uint64),
 			Metrics: metrics.New(nil), OnPanic: func(cause any) { t.Error(cause) },
 		}
-		streams := registry.New(registry.Config{AsProxy: l.shared, Cluster: cluster})
+		server := upstream.Server{SilenceTimeout: cluster.Tuning.SilenceTimeout}
+		streams := registry.New(registry.Config{AsProxy: l.shared, Cluster: cluster, Server: server})
 		defer streams.Close()
 		l.Config = &Config{Cluster: cluster, Streams: streams, Baselines: poll.NewBaselines(), PollInterval: time.Minute}
-		l.Pace = NewPace()
+		l.Pace, l.Server = NewPace(), server
 		test(t, l)
 	})
 }
@@ -192,6 +194,7 @@ func TestAWatcherOutlivesItsStream(t *testing.T) {
 func TestAnUnsharedWatcherGetsWhatItHeldBackOnItsOwnCredential(t *testing.T) {
 	inLab(t, "pods", func(t *testing.T, l *lab) {
 		w := l.open("resourceVersion=11&labelSelector=colour=red", "")
+		synctest.Wait()
 		l.model.Put("x/b", "blue")
 		l.model.Expire(0) // the cursor's own version, since it skipped that
 		l.model.Put("x/c", "red")

@@ -1,0 +1,105 @@
+package upstream
+
+import (
+	"errors"
+	"time"
+
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
+)
+
+const (
+	// A successor is opened at least minLead before the end of a watch, so that events on their way can arrive.
+	minLead = 2 * time.Second
+	minSpan = 2 * minLead
+	// heldTimeout is the longest that the API server gives a watch which names none.
+	heldTimeout = time.Hour
+)
+
+// plan has the timers of one watch.
+type plan struct {
+	timeout, silence time.Duration
+	// lead is how long before its end a short watch gets a successor. It is zero for any other.
+	lead time.Duration
+	// held is set for a watch that can't be replaced while it is quiet.
+	held bool
+}
+
+func (p plan) isShort() bool { return p.lead > 0 }
+
+// slack is how late the end of a short watch may be.
+func (p plan) slack() time.Duration { return max(p.lead/3, minLead) }
+
+// pulse is what the watches from one position have shown of the server, and of the way there.
+type pulse struct {
+	// quiet is set from a watch that was given up for its silence until the next event.
+	quiet bool
+	// bookmarked is set once the server has sent a bookmark, and expires once a quiet position has been compacted.
+	bookmarked, expires bool
+	// held makes the next watch a held one.
+	held bool
+	// lateHeaders is set once a gateway has been seen to keep back headers. A watch that follows
+	// one which did not have its time is then as short as can be, to show soon that contact is back.
+	lateHeaders, hadItsTime bool
+	// span, unless it is zero, is how long the way to the server can be trusted to carry a quiet watch.
+	span time.Duration
+}
+
+// lacksBookmarks is true of Events, which the server keeps out of its watch cache. Others have to show it.
+func (c *Client) lacksBookmarks() bool { return c.Resource == "events" }
+
+// GivesBookmarks reports whether a brief watch may draw one.
+func (c *Client) GivesBookmarks() bool { return !c.lacksBookmarks() }
+
+// plan picks the timers of the next watch.
+func (p *pulse) plan(c *Client, brief bool) plan {
+	afterBreak := !p.hadItsTime
+	p.hadItsTime = false
+	switch {
+	case p.held:
+		p.held = false
+		return plan{timeout: heldTimeout, silence: heldTimeout + c.SilenceTimeout, held: true}
+	case brief && c.lacksBookmarks(), p.lateHeaders && afterBreak:
+		return plan{timeout: minSpan, lead: minLead, silence: p.shortPlan(c).silence}
+	case brief:
+		return plan{timeout: BookmarkTimeout, silence: c.SilenceTimeout}
+	case c.SilenceTimeout > 0 && (p.quiet || c.lacksBookmarks()):
+		return p.shortPlan(c)
+	default:
+		return plan{timeout: LongTimeout(), silence: c.SilenceTimeout}
+	}
+}
+
+// shortPlan makes 55 s of the default 75, which is within the minute that most load balancers let a connection idle.
+func (p *pulse) shortPlan(c *Client) plan {
+	timeout := c.SilenceTimeout * 11 / 15
+	if p.span > 0 {
+		timeout = min(timeout, p.span)
+	}
+	timeout = max(timeout, minSpan).Truncate(time.Second)
+	return plan{timeout: timeout, lead: max(timeout/5, minLead), silence: max(c.SilenceTimeout, timeout+minLead)}
+}
+
+func (p *pulse) noteEvent(isBookmark bool) {
+	p.quiet, p.bookmarked = false, p.bookmarked || isBookmark
+}
+
+func (p *pulse) noteHeaders(waited time.Duration) { p.lateHeaders = p.lateHeaders || waited > minSpan }
+
+// noteBreak is told of a watch that was silent for too long, or that broke before it gave anything.
+// One break may be chance. A second suggests a gateway that cuts idle connections, so watches then end sooner.
+func (p *pulse) noteBreak(err error, lasted time.Duration) {
+	switch {
+	case errors.Is(err, kubeclient.ErrSilent):
+		p.quiet = true
+	case lasted > minSpan:
+		p.quiet, p.span = p.quiet || p.span > 0, lasted*3/4
+	}
+}
+
+// noteRenewed lets watches grow back, in case the breaks were chance after all.
+func (p *pulse) noteRenewed() {
+	if p.span > 0 {
+		p.span += p.span / 16
+		p.span = min(p.span, heldTimeout)
+	}
+}

@@ -84,7 +84,9 @@ func startBackend(c *common, member Member, predecessor *backend) *backend {
 func (b *backend) build(c *common, log zerolog.Logger) {
 	label := prometheus.Labels{"cluster": b.Name}
 	b.health = cluster.NewMonitor(b.Cluster, b.Settings.Streams)
-	asProxy := b.health.AsProxy()
+	asProxy := &ownWarningFilter{next: b.health.AsProxy(), found: func(warning string) {
+		log.Warn().Str("warning", warning).Msg("the cluster warns about the proxy's own credential")
+	}}
 	b.identifier = identity.Identifier{
 		Cluster: b.Name, NoCredential: b.health.NoCredential(), AsProxy: asProxy,
 		ProxyImpersonates: b.Cluster.Impersonates, Tokens: c.Tokens, AllowAnonymous: c.Settings.AnonymousAuth,

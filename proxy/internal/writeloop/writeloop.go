@@ -19,11 +19,14 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
+	"github.com/watchproxy/watchproxy/internal/metrics"
 	"github.com/watchproxy/watchproxy/settings"
 	"github.com/watchproxy/watchproxy/status"
 )
 
 const (
+	// RetryAfter is the soonest that a count can fall.
+	RetryAfter = metrics.MinuteStep
 	// maxCounters bounds memory. The counters of a loop are the last that it would push out.
 	maxCounters   = 50_000
 	maxNamespaces = 10
@@ -44,6 +47,12 @@ type counterKey struct {
 
 func (w Write) resourceKey() counterKey {
 	return counterKey{consumer: w.Consumer, prefix: w.Target.Prefix, resource: w.Target.GroupResource()}
+}
+
+// counter counts writes, and keeps the namespaces of the latest.
+type counter struct {
+	metrics.Minute
+	namespaces []string
 }
 
 // loop is a consumer that has passed a limit within the last minute.
@@ -85,7 +94,7 @@ func (t *Tracker) Brake(w Write) string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	l, now := t.loops[w.resourceKey()], time.Now()
-	if l == nil || !l.report.Braked || l.counter.total(now) <= l.limit {
+	if l == nil || !l.report.Braked || l.counter.Total(now) <= l.limit {
 		return ""
 	}
 	l.lastOver = now
@@ -133,7 +142,7 @@ func (t *Tracker) countLocked(w Write, now time.Time) (over *loop, namespaces []
 			c = &counter{namespaces: []string{}}
 			t.counters.Add(key, c)
 		}
-		total := c.add(now)
+		total := c.Add(now)
 		if limit > 0 && total > limit && over == nil {
 			over = &loop{counter: c, limit: limit, lastOver: now, report: status.WriteLoop{
 				Resource: key.resource.String(), Object: key.object, WritesPerMinute: total,
@@ -196,7 +205,7 @@ func (t *Tracker) sweep(now time.Time) {
 	}
 	for {
 		key, c, ok := t.counters.GetOldest()
-		if !ok || c.total(now) > 0 {
+		if !ok || c.Total(now) > 0 {
 			return
 		}
 		t.counters.Remove(key)
@@ -209,7 +218,7 @@ func (t *Tracker) Report() []status.WriteLoop {
 	defer t.mu.Unlock()
 	loops := make([]status.WriteLoop, 0, len(t.loops))
 	for _, l := range t.loops {
-		l.report.WritesPerMinute = l.counter.total(time.Now())
+		l.report.WritesPerMinute = l.counter.Total(time.Now())
 		loops = append(loops, l.report)
 	}
 	slices.SortFunc(loops, func(a, b status.WriteLoop) int {

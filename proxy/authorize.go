@@ -16,7 +16,8 @@ type authorizer struct {
 // authorize returns a permit for the verb on the request's target, or nil once it has forwarded the request.
 func (a *authorizer) authorize(w *answer.Writer, r *request, verb string) *access.Permit {
 	permit, verdict := a.checker.Check(r.Context(), access.Question{
-		Consumer: r.consumer, Verb: verb, Collection: r.plan.Target.Collection, Selector: r.plan.ReviewedSelector(),
+		Consumer: r.consumer, Verb: verb, Collection: r.plan.Target.Collection,
+		Name: r.plan.Target.Name, Selector: r.plan.ReviewedSelector(),
 	})
 	switch verdict {
 	case access.Allowed:

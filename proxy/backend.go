@@ -16,7 +16,6 @@ import (
 
 	"github.com/watchproxy/watchproxy/cache"
 	"github.com/watchproxy/watchproxy/cluster"
-	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/proxy/internal/access"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
@@ -74,7 +73,7 @@ func startBackend(c *common, member Member, predecessor *backend) *backend {
 	b.build(c, log)
 	b.handlers = b.newHandlers(ctx, c)
 	b.tasks.Go(func() { b.health.Run(ctx, b.noteProbe) })
-	for _, run := range []func(context.Context){b.access.Run, b.cache.Run, b.shim.Run, b.writes.Run, b.followRBAC} {
+	for _, run := range []func(context.Context){b.access.Run, b.cache.Run, b.shim.Run, b.writes.Run, b.names.Run} {
 		b.tasks.Go(func() { run(ctx) })
 	}
 	return b
@@ -94,22 +93,25 @@ func (b *backend) build(c *common, log zerolog.Logger) {
 			Own: b.Cluster.ClientCertificate, Everywhere: c.Settings.AcceptClusterCertificates,
 		},
 	}
-	b.names, b.unshared = identity.NewNames(), newUnshared()
-	panicked := func(cause any) { c.panics.note(b.Name, cause) }
-	b.access = access.NewChecker(&b.Settings, c.Metrics.AccessReviews.MustCurryWith(label), panicked)
+	var credential http.RoundTripper
+	if b.Cluster.HasCredential() {
+		credential = asProxy
+	}
+	b.access = access.NewChecker(access.Options{
+		Settings: &b.Settings, AsProxy: credential, Reviews: c.Metrics.AccessReviews.MustCurryWith(label),
+		Panicked: func(cause any) { c.panics.note(b.Name, cause) },
+	})
+	b.names, b.unshared = identity.NewNames(b.access.CountNameLookup), newUnshared()
 	b.writes = writeloop.NewTracker(&b.Settings, log,
 		c.Metrics.WriteLoops.MustCurryWith(label), c.Metrics.WritesBraked.MustCurryWith(label))
 	b.cache = cache.New(cache.Options{
 		Cluster: b.Name, Server: b.Cluster.Server(), Own: asProxy, Identity: b.Cluster.Identity,
 		Settings: b.Settings, Budget: c.budget, Log: log, Metrics: c.Metrics,
 	})
-	shimOptions := shim.Options{
-		Cluster: b.Name, Identity: b.Cluster.Identity(), Settings: b.Settings, Log: log, Metrics: c.Metrics,
-	}
-	if b.Cluster.HasCredential() {
-		shimOptions.Own = asProxy
-	}
-	b.shim = shim.New(shimOptions)
+	b.shim = shim.New(shim.Options{
+		Cluster: b.Name, Own: credential, Identity: b.Cluster.Identity(),
+		Settings: b.Settings, Log: log, Metrics: c.Metrics,
+	})
 }
 
 // newHandlers returns a handler for each name that a plan can give. Their watches end when ctx does.
@@ -166,25 +168,6 @@ func (b *backend) noteProbe(state status.ClusterState, fault *status.Fault) {
 		b.faults.Fail(fault)
 	}
 	b.access.NoteReachable(state != status.ClusterDown)
-}
-
-// followRBAC has decisions reviewed as soon as a right may have been taken away, where the proxy may watch for that.
-func (b *backend) followRBAC(ctx context.Context) {
-	select {
-	case <-b.access.InUse():
-	case <-ctx.Done():
-		return
-	}
-	if !b.Cluster.HasCredential() {
-		return
-	}
-	rbac := schema.GroupVersion{Group: "rbac.authorization.k8s.io", Version: "v1"}
-	var followers sync.WaitGroup
-	for _, resource := range []string{"roles", "rolebindings", "clusterroles", "clusterrolebindings"} {
-		collection := apipath.Collection{GroupVersionResource: rbac.WithResource(resource)}
-		followers.Go(func() { b.cache.Notify(ctx, collection, b.access.NoteChange) })
-	}
-	followers.Wait()
 }
 
 // name is "" for the nil backend of a request that names no cluster.

@@ -81,7 +81,8 @@ func ok(body io.Reader) (*http.Response, error) {
 func TestAPanicEndsOnlyItsOwnRequest(t *testing.T) {
 	r := newRig(t, func(request *http.Request) (*http.Response, error) {
 		switch path := request.URL.Path; {
-		case strings.HasSuffix(path, "/early"), strings.HasSuffix(path, "/selfsubjectaccessreviews"):
+		case strings.HasSuffix(path, "/early"), strings.HasSuffix(path, "/selfsubjectaccessreviews"),
+			request.URL.Query().Get("resourceVersion") == "1":
 			_ = []int{}[len(path)]
 		case strings.HasSuffix(path, "/late"):
 			panics := readFunc(func([]byte) (int, error) { panic("in mid-answer") })
@@ -99,14 +100,14 @@ func TestAPanicEndsOnlyItsOwnRequest(t *testing.T) {
 	if !cut {
 		t.Error("an answer that a panic cut short looks whole")
 	}
-	// An access check runs on a goroutine of its own. When it fails, the cluster answers.
+	// The two requests of an access check run on goroutines of their own. When both fail, the cluster answers.
 	answer, _ = r.get("/api/v1/nodes?watch=true")
 	if answer.Body.String() != "fine" {
 		t.Errorf("after a panic in its access check, a watch got %d %s", answer.Code, answer.Body)
 	}
 	r.Close()
 	log := r.log.String()
-	if strings.Count(log, "a request panicked") != 3 || !strings.Contains(log, "index out of range") {
+	if strings.Count(log, "a request panicked") != 4 || !strings.Contains(log, "index out of range") {
 		t.Errorf("the log is\n%s", log)
 	}
 }

@@ -25,12 +25,6 @@ func record(opts *Options, b *backend, r *request, outcome answer.Outcome) {
 	}
 
 	event := opts.Log.Info().Str("cluster", name).Str("verb", verb)
-	if r.consumer != nil {
-		if outcome.Code != http.StatusUnauthorized && outcome.Code < http.StatusInternalServerError {
-			r.user(b.names)
-		}
-		event.Str("user", b.names.Known(r.consumer))
-	}
 	if r.plan.IsResource {
 		t := &r.plan.Target
 		event.Stringer("resource", t.GroupResource()).Str("subresource", t.Subresource).
@@ -38,5 +32,24 @@ func record(opts *Options, b *backend, r *request, outcome answer.Outcome) {
 	}
 	// Never the query: an exec's command is there, and may hold a secret.
 	event.Str("path", r.path).Int("code", outcome.Code).Str("source", from).Str("reason", reason).
-		Str("client", r.RemoteAddr).Str("userAgent", r.UserAgent()).Dur("took", took).Msg("request")
+		Str("client", r.RemoteAddr).Str("userAgent", r.UserAgent()).Dur("took", took)
+	switch {
+	case r.consumer == nil:
+		event.Msg("request")
+	case isAccepted(outcome):
+		// The line waits for the name, and the answer doesn't.
+		b.names.Resolve(r.consumer, r.plan.Target.Prefix, func(name string) { event.Str("user", name).Msg("request") })
+	default:
+		event.Str("user", b.names.Known(r.consumer)).Msg("request")
+	}
+}
+
+// isAccepted reports whether an answer shows that the cluster has accepted the consumer's credential.
+func isAccepted(outcome answer.Outcome) bool {
+	switch outcome.Code {
+	case http.StatusForbidden, http.StatusNotFound, http.StatusConflict, http.StatusUnprocessableEntity:
+		return outcome.Source != source.Proxy
+	default:
+		return outcome.Code < http.StatusMultipleChoices
+	}
 }

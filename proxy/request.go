@@ -62,8 +62,3 @@ func (r *request) forCache() *cache.Request {
 	}
 	return read
 }
-
-// user is the consumer's name. The first time, that takes a request to the cluster.
-func (r *request) user(names *identity.Names) string {
-	return names.Lookup(r.Context(), r.consumer, r.plan.Target.Prefix)
-}

@@ -11,7 +11,6 @@ import (
 
 	"github.com/watchproxy/watchproxy/cache"
 	"github.com/watchproxy/watchproxy/internal/source"
-	"github.com/watchproxy/watchproxy/proxy/internal/access"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
 	"github.com/watchproxy/watchproxy/proxy/internal/classify"
 	"github.com/watchproxy/watchproxy/proxy/internal/deliver"
@@ -23,7 +22,7 @@ import (
 var errTimedOut = errors.New("the watch's timeoutSeconds has passed")
 
 // watchHandler serves the watches that the cache keeps open: shared, dedicated and polled.
-// It sends no event that the consumer's permit doesn't cover.
+// It sends no shared event that the consumer's permit doesn't cover.
 type watchHandler struct {
 	cache      *cache.Cache
 	authorizer *authorizer
@@ -51,9 +50,9 @@ func (h *watchHandler) serve(w *answer.Writer, r *request, open *openWatch) {
 		return
 	}
 	defer watcher.Close()
-	release := permit.Hold(open.end)
-	defer release()
-	open.show(h.describe(r, watcher))
+	gate := newGate(h.authorizer.checker, permit, watcher, open.end)
+	defer gate.close()
+	open.show(h.describe(r, watcher, gate))
 
 	events, err := h.openEvents(w, r, watcher, open.end)
 	if err != nil {
@@ -64,7 +63,7 @@ func (h *watchHandler) serve(w *answer.Writer, r *request, open *openWatch) {
 		timer := time.AfterFunc(timeout, func() { open.end(errTimedOut) })
 		defer timer.Stop()
 	}
-	cause := h.send(r.Context(), watcher, permit, events)
+	cause := h.send(r.Context(), gate, events)
 	h.ended(nameOfEnd(cause, w.Stalled()))
 	last := watcher.Last(cause)
 	if last.Len() > 0 {
@@ -85,16 +84,18 @@ func (h *watchHandler) fail(w *answer.Writer, r *request, err error) {
 }
 
 // describe returns a function that any goroutine may call for the watch's row in the status.
-func (h *watchHandler) describe(r *request, watcher *cache.Watcher) func() status.Consumer {
-	t := &r.plan.Target
+func (h *watchHandler) describe(r *request, watcher *cache.Watcher, gate *gate) func() status.Consumer {
+	consumer, t := r.consumer, &r.plan.Target
+	h.names.Resolve(consumer, t.Prefix, func(string) {})
 	fixed := status.Consumer{
-		User: r.user(h.names), UserAgent: r.UserAgent(), Since: r.began,
+		UserAgent: r.UserAgent(), Since: r.began,
 		Resource: t.GroupResource().String(), Prefix: t.Prefix, Namespace: t.Namespace,
 	}
 	return func() status.Consumer {
 		row := fixed
+		row.User = h.names.Known(consumer)
 		from, reason := watcher.Source()
-		events, lag := watcher.Lag()
+		events, lag := gate.lag()
 		row.Source, row.Reason, row.LagEvents, row.LagSeconds = string(from), string(reason), events, lag.Seconds()
 		return row
 	}
@@ -115,15 +116,10 @@ func (h *watchHandler) openEvents(
 }
 
 // send passes events on until the watch is over, and returns why it is.
-func (h *watchHandler) send(
-	ctx context.Context, watcher *cache.Watcher, permit *access.Permit, events deliver.Events,
-) error {
+func (h *watchHandler) send(ctx context.Context, gate *gate, events deliver.Events) error {
 	for {
-		batch, err := watcher.Next()
+		batch, err := gate.next(ctx)
 		if err != nil {
-			return err
-		}
-		if err := permit.Await(ctx, batch.Arrived); err != nil {
 			return err
 		}
 		h.sent.Add(uint64(batch.Len()))

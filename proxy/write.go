@@ -45,7 +45,12 @@ func (h *writeHandler) count(write writeloop.Write, r *request, response *http.R
 	if code >= http.StatusMultipleChoices && code != http.StatusConflict && code != http.StatusUnprocessableEntity {
 		return
 	}
-	why := h.tracker.Record(write, func() string { return r.user(h.names) })
+	why := h.tracker.Record(write, func() string {
+		// Only a write that is part of a loop waits for a name, which its warning needs.
+		found := make(chan string, 1)
+		h.names.Resolve(r.consumer, r.plan.Target.Prefix, func(name string) { found <- name })
+		return <-found
+	})
 	if why != "" {
 		response.Header.Add("Warning", answer.Warning(why))
 	}

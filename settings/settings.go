@@ -72,8 +72,12 @@ type Cluster struct {
 	Poll         Resources
 	PollInterval time.Duration
 
-	// AuthorizationTTL is the longest that an access decision is kept.
+	// AuthorizationTTL is the longest that an access decision serves new reads, and that an open watch
+	// goes without the cluster confirming its credential or its right.
 	AuthorizationTTL time.Duration
+	// RBACDecisionTTL is the longest that an open watch keeps a decision that RBAC made, while the proxy follows
+	// RBAC and so sees a lost right at once. Zero never keeps one for longer than AuthorizationTTL.
+	RBACDecisionTTL time.Duration
 
 	WriteLoop WriteLoop
 	// WriteLoopResourceLimit and WriteLoopObjectLimit are writes a minute by one consumer. Zero is no limit.
@@ -136,6 +140,7 @@ func DefaultCluster() Cluster {
 		NoCache:                Resources{"secrets"},
 		PollInterval:           15 * time.Second,
 		AuthorizationTTL:       time.Minute,
+		RBACDecisionTTL:        10 * time.Minute, // as long as client-go's direct watch can outlive its right
 		WriteLoop:              WriteLoopReport,
 		WriteLoopResourceLimit: 1000,
 		WriteLoopObjectLimit:   120,

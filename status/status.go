@@ -51,6 +51,19 @@ type Cluster struct {
 	Unshared       []Unshared  `json:"unshared"`
 	Shims          []Shim      `json:"shims"`
 	WriteLoops     []WriteLoop `json:"writeLoops"`
+	// RBACFollowed is whether the proxy is watching roles and bindings. It begins to at the first cached read.
+	RBACFollowed bool      `json:"rbacFollowed"`
+	Reviews      []Reviews `json:"reviews"`
+}
+
+// Reviews counts the requests that access checks have sent to a cluster, for one cause.
+type Reviews struct {
+	Cause string `json:"cause"`
+	// Detail is the cause in words.
+	Detail string `json:"detail"`
+	// PerMinute is the count over the last minute.
+	PerMinute int    `json:"perMinute"`
+	Total     uint64 `json:"total"`
 }
 
 // StreamState says how current a stream is.

@@ -47,7 +47,7 @@ func New(registerer prometheus.Registerer) *Metrics {
 		"Times that a stream found its history wrong and ended its watchers: drift, rewind or content.",
 		"resource", "cause")
 	m.AccessReviews = counter("watchproxy_access_reviews_total",
-		"Access checks sent upstream, by result.", "result")
+		"Requests that access checks sent upstream, by result and cause.", "result", "cause")
 	m.ShimAnswers = counter("watchproxy_shim_answers_total",
 		"Answers that were filled in or filtered.", "endpoint")
 	m.WriteLoops = counter("watchproxy_write_loops_total",

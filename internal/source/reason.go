@@ -77,7 +77,7 @@ var details = map[Reason]string{
 	TableList:        "cells such as Age would be stale",
 	NoCredential:     "the proxy has no credential of its own for this cluster",
 	NotAllowed:       "the access check refused the consumer",
-	AccessUnknown:    "the access check failed",
+	AccessUnknown:    "the access check failed, or an open watch's decision could not be renewed",
 	UnknownResource:  "discovery doesn't list the resource at this scope",
 	Unwatchable:      "the resource can't be both listed and watched",
 	Aggregated: "an aggregated API may answer each caller differently; " +

@@ -23,6 +23,7 @@ func TestThePageIsLiveSafeAndReadable(t *testing.T) {
 	b.waitText("#tiles", "Watches saved 2 3 watches on 1 stream")
 	b.waitText("#consumers", user.Name+" configmaps 3 0")
 	b.waitText("#unshared", "prod secrets")
+	b.waitText("#reviews", "prod read a read had no recent decision")
 
 	const markup = `<img src=x onerror="document.title='taken'"></td><script>alert(1)</script>`
 	f.watch(proxy.Client(bed.Admin).As(markup, "system:masters"))

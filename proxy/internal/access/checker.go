@@ -1,107 +1,104 @@
-// Package access asks the cluster whether a consumer may read what the cache holds, and keeps
-// the answer for a short while. Only "allowed" is kept, so a new right works at once and a bad token leaves nothing.
+// Package access asks the cluster whether a consumer may read what the cache holds.
+//
+// Only the cluster ever says "allowed", and only "allowed" is kept, so a new right works at once and a bad token
+// leaves nothing behind. A decision covers the narrower questions of the same consumer and verb. A new read may
+// use it for AuthorizationTTL. An open watch may keep one that RBAC made for RBACDecisionTTL, as long as the
+// cluster confirms the credential in each AuthorizationTTL, and the binding and the role are seen to stand.
+// A change to RBAC that may have overturned a decision has it reviewed at once.
+//
+// Each consumer has an account, which holds its decisions and gets new ones, and a renewer, which keeps them
+// current for open watches. The rules for how long a decision lasts are all in terms.
 package access
 
 import (
 	"context"
 	"maps"
+	"math/rand/v2"
+	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/watchproxy/watchproxy/internal/grace"
+	"github.com/watchproxy/watchproxy/proxy/internal/access/rbac"
+	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 	"github.com/watchproxy/watchproxy/settings"
+	"github.com/watchproxy/watchproxy/status"
 )
 
 const (
+	sweepInterval = 5 * time.Second
+	// maxDecisions is the number above which lapsed decisions are no longer kept for an outage.
 	maxDecisions = 100_000
-	// maxRenewals bounds the reviews that a change to a ClusterRole sets off at once.
-	maxRenewals = 32
-	// authorizerLag is how long after an RBAC change the cluster's authorizer may still answer by the old rules.
-	authorizerLag = 500 * time.Millisecond
-	// outagePatience is how long a request waits for a review while the cluster is known to be down.
-	outagePatience = time.Second
+	// maxScopeBytes is above the longest real group, resource, namespace and name together.
+	maxScopeBytes = 2048
 )
 
-// decision is the cluster's last "allowed" for one question.
-type decision struct {
-	key       key
-	namespace string
-	// impersonates is set when a Role in any namespace may matter, since service accounts live in them.
-	impersonates bool
-	// until is when the decision lapses. It covers the data that arrived before then.
-	until atomic.Pointer[time.Time]
-
-	// Checker.mu guards the rest.
-	suspect bool
-	// reviewed is when the last review that allowed it began.
-	reviewed time.Time
-	// changed is closed and replaced when until moves.
-	changed chan struct{}
-	// renewal is nil while no watch depends on the decision.
-	renewal *renewal
+// Options describe one cluster.
+type Options struct {
+	Settings *settings.Cluster
+	// AsProxy is for following RBAC. It is nil if the proxy has no credential.
+	AsProxy http.RoundTripper
+	// Reviews counts requests, by the labels result and cause.
+	Reviews *prometheus.CounterVec
+	// Panicked is told of a request that panics, on its goroutine.
+	Panicked func(cause any)
 }
 
-func (d *decision) setUntilLocked(until time.Time) {
-	d.until.Store(&until)
-	close(d.changed)
-	d.changed = make(chan struct{})
-}
-
-// Checker holds the decisions of one cluster.
+// Checker holds the decisions of one cluster. It is safe for concurrent use.
 type Checker struct {
-	settings *settings.Cluster
-	reviews  *prometheus.CounterVec
-	panicked func(cause any)
+	opts    Options
+	policy  *rbac.Policy
+	meter   *meter
+	contact atomic.Pointer[contact]
+	// follow starts following RBAC, the first time that it is called.
+	follow func()
 
-	ctx      context.Context
-	stop     context.CancelFunc
-	tasks    sync.WaitGroup
-	renewing chan struct{}
-	inUse    chan struct{}
-	markUsed func()
+	// ctx ends with Run. A review outlives the request that began it, since others may wait for it.
+	ctx   context.Context
+	stop  context.CancelFunc
+	tasks sync.WaitGroup
 
-	mu     sync.Mutex
-	recent *simplelru.LRU[key, *decision]
-	held   map[key]*decision
-	asking map[key]*inquiry
-	// changes has the time of the last RBAC change in each namespace, and under "" in any, until it has been acted on.
-	changes map[string]time.Time
-	// doubts counts the times that decisions were put in doubt, so that a review under way is too.
-	doubts int
-	down   bool
-	// downSince is when the last outage began, and starting runs from its end.
-	downSince time.Time
-	starting  grace.Timer
+	// mu may be taken while an account's lock is held, and so never the other way round.
+	mu        sync.Mutex
+	consumers map[string]*consumer
 }
 
-// NewChecker counts its reviews by verdict, and tells panicked of one that panics.
-func NewChecker(cluster *settings.Cluster, reviews *prometheus.CounterVec, panicked func(cause any)) *Checker {
-	recent, _ := simplelru.NewLRU[key, *decision](maxDecisions, nil) // fails only for a size below 1
+// consumer is an entry of the Checker's. It goes when nothing uses it and it has no decisions.
+type consumer struct {
+	*renewer
+	key string
+	// users counts the requests and tasks that may touch the account. Checker.mu guards it.
+	users int
+}
+
+// NewChecker starts nothing. Its work ends when Run returns.
+func NewChecker(opts Options) *Checker {
 	c := &Checker{
-		settings: cluster, reviews: reviews, panicked: panicked, renewing: make(chan struct{}, maxRenewals), inUse: make(chan struct{}),
-		recent: recent, held: map[key]*decision{}, asking: map[key]*inquiry{}, changes: map[string]time.Time{},
+		opts: opts, policy: rbac.NewPolicy(), meter: newMeter(opts.Reviews), consumers: map[string]*consumer{},
 	}
 	c.ctx, c.stop = context.WithCancel(context.Background())
-	c.markUsed = sync.OnceFunc(func() { close(c.inUse) })
+	c.contact.Store(&contact{})
+	c.follow = sync.OnceFunc(func() {
+		if opts.AsProxy != nil {
+			c.spawn(nil, func(ctx context.Context) { c.policy.Follow(ctx, opts.AsProxy, opts.Settings.Streams) })
+		}
+	})
 	return c
 }
 
-// InUse is closed once there is a decision that a change to RBAC could overturn.
-func (c *Checker) InUse() <-chan struct{} { return c.inUse }
-
-// Run acts on RBAC changes and drops old decisions until ctx ends, and then stops the renewals.
+// Run forgets old decisions until ctx ends. It then stops all reviews and renewals, and waits for them.
 func (c *Checker) Run(ctx context.Context) {
-	ticker := time.NewTicker(time.Second)
-	defer ticker.Stop()
+	ticks, crowded := time.Tick(sweepInterval), false
 	for {
 		select {
-		case <-ticker.C:
-			c.sweep(time.Now())
+		case now := <-ticks:
+			decisions := 0
+			c.each(func(r *renewer) { decisions += r.sweep(now, crowded) })
+			crowded = decisions > maxDecisions
 		case <-ctx.Done():
 			c.mu.Lock()
 			c.stop()
@@ -112,127 +109,137 @@ func (c *Checker) Run(ctx context.Context) {
 	}
 }
 
-// Permit is an "allowed", which may have lapsed if the cluster can't be asked.
+// Permit is an "allowed", which may have lapsed if the cluster is down.
 type Permit struct {
-	checker  *Checker
 	decision *decision
 	question Question
 }
 
 // Covers reports whether the consumer may see data that reached the proxy at that time.
-func (p *Permit) Covers(arrived time.Time) bool { return !arrived.After(*p.decision.until.Load()) }
+func (p *Permit) Covers(arrived time.Time) bool { return p.decision.covers(arrived) }
 
-// Check returns a permit, or the verdict that stands in its way.
+// Check returns a permit for a new read, or the verdict that stands in its way.
 func (c *Checker) Check(ctx context.Context, q Question) (*Permit, Verdict) {
-	k := q.key()
-	c.mu.Lock()
-	d := c.findLocked(k)
-	fresh := d != nil && !d.suspect && !c.isChangingLocked(d) && time.Now().Before(*d.until.Load())
-	down := c.down
-	c.mu.Unlock()
-	if fresh {
-		return &Permit{c, d, q}, Allowed
+	if q.scope().size() > maxScopeBytes {
+		return nil, Unknown
 	}
-
-	if d != nil && down {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, outagePatience)
-		defer cancel()
+	entry := c.acquire(q.Consumer)
+	defer c.release(entry)
+	o := entry.check(ctx, q)
+	if o.verdict != Allowed {
+		return nil, o.verdict
 	}
-	switch answer := c.ask(ctx, k, q); {
-	case answer.verdict == Allowed:
-		return &Permit{c, answer.decision, q}, Allowed
-	case answer.verdict == Unknown && d != nil && !c.isStale(*d.until.Load(), time.Now()):
-		return &Permit{c, d, q}, Allowed
-	default:
-		return nil, answer.verdict
-	}
+	c.follow() // a cluster that the cache never serves is spared the watches
+	return &Permit{o.decision, q}, Allowed
 }
 
-// isStale reports whether a decision that lapsed then covers nothing any more.
-func (c *Checker) isStale(lapsed, now time.Time) bool {
-	limit := c.settings.Streams.MaxStaleness
-	return lapsed.IsZero() || limit > 0 && now.Sub(lapsed) > limit
+// Hold keeps a permit current for an open watch, until the lease is released. It ends the watch if the right is lost.
+func (c *Checker) Hold(p *Permit, watch Watch) *Lease {
+	entry := c.acquire(p.question.Consumer)
+	l := &Lease{renewer: entry.renewer, done: func() { c.release(entry) }}
+	l.question, l.watch, l.extended = p.question, watch, make(chan struct{}, 1)
+	entry.hold(&l.lease, p.decision.scope)
+	return l
 }
 
-func (c *Checker) findLocked(k key) *decision {
-	if d := c.held[k]; d != nil {
-		return d
-	}
-	d, _ := c.recent.Get(k)
-	return d
-}
-
-// doubtLocked has the decision reviewed before its next use, and at once if a watch depends on it.
-func (d *decision) doubtLocked() {
-	d.suspect = true
-	if d.renewal != nil {
-		d.renewal.hurry()
-	}
-}
-
-func (c *Checker) allLocked() []*decision {
-	return slices.AppendSeq(c.recent.Values(), maps.Values(c.held))
-}
-
-// NoteChange says that rights in a namespace, or with "" in any, may have been taken away.
-func (c *Checker) NoteChange(namespace string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.changes[namespace] = time.Now()
-}
-
-func (c *Checker) isChangingLocked(d *decision) bool {
-	for namespace, changed := range c.changes {
-		if (namespace == "" || namespace == d.namespace || d.impersonates) && d.reviewed.Before(changed.Add(authorizerLag)) {
-			return true
-		}
-	}
-	return false
-}
-
-func (c *Checker) sweep(now time.Time) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if len(c.changes) > 0 {
-		c.doubts++
-		for _, d := range c.allLocked() {
-			if c.isChangingLocked(d) {
-				d.doubtLocked()
-			}
-		}
-		maps.DeleteFunc(c.changes, func(_ string, changed time.Time) bool { return now.Sub(changed) > authorizerLag })
-	}
-	for {
-		k, d, ok := c.recent.GetOldest()
-		if !ok || !c.isStale(*d.until.Load(), now) {
-			return
-		}
-		c.recent.Remove(k)
-	}
-}
-
-// NoteReachable is told whether the cluster answers. Rights can change unseen
-// in an outage, so every decision lapses as it begins.
+// NoteReachable is told whether the cluster answers, by one goroutine. Every decision lapses as an outage begins.
 func (c *Checker) NoteReachable(reachable bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.down != reachable {
+	next := *c.contact.Load()
+	if next.down != reachable {
 		return
 	}
-	now := time.Now()
-	c.down = !reachable
-	c.starting = grace.Timer{Period: c.settings.Streams.NotFoundTimeout}
-	if c.down {
-		c.downSince = now
+	next.down, next.starting = !reachable, grace.Timer{Period: c.opts.Settings.Streams.NotFoundTimeout}
+	if next.down {
+		next.downSince = time.Now()
 	} else {
-		c.starting.Start()
+		next.starting.Start()
 	}
-	c.doubts++
-	for _, d := range c.allLocked() {
-		if c.down && now.Before(*d.until.Load()) {
-			d.setUntilLocked(now)
-		}
-		d.doubtLocked()
+	c.contact.Store(&next)
+	c.each(func(r *renewer) { r.noteContact(&next) })
+}
+
+// CountNameLookup counts a request for a consumer's name among the reviews. The error is that request's.
+func (c *Checker) CountNameLookup(err error) {
+	verdict := Allowed
+	if err != nil {
+		verdict = failure(err).verdict
 	}
+	c.meter.count(causeName, verdict)
+}
+
+// Report says whether RBAC is being followed, and what the checks have cost the cluster.
+func (c *Checker) Report() (rbacFollowed bool, reviews []status.Reviews) {
+	return c.policy.Followed(), c.meter.report()
+}
+
+// acquire returns the consumer's entry, which stays until it is released.
+func (c *Checker) acquire(who *identity.Consumer) *consumer {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	entry := c.consumers[who.Key]
+	if entry == nil {
+		entry = c.newConsumer(who)
+		c.consumers[who.Key] = entry
+	}
+	entry.users++
+	return entry
+}
+
+func (c *Checker) newConsumer(who *identity.Consumer) *consumer {
+	entry := &consumer{key: who.Key}
+	entry.renewer = &renewer{account: &account{
+		terms: terms{
+			settings: c.opts.Settings, policy: c.policy, impersonates: who.Impersonates, phase: rand.Float64(),
+		},
+		reviewer: reviewer{meter: c.meter, panicked: c.opts.Panicked},
+		contact:  c.contact.Load,
+		spawn:    func(task func(context.Context)) bool { return c.spawn(entry, task) },
+		changed:  make(chan struct{}, 1),
+		widener:  newWidener(), decisions: map[scope]*decision{}, asking: map[scope]*inquiry{},
+	}}
+	entry.pause.Max = c.opts.Settings.Streams.MaxBackoff
+	return entry
+}
+
+func (c *Checker) release(entry *consumer) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	entry.users--
+	// With no users left, nobody can hold the account's lock, so it need not be taken.
+	if entry.users == 0 && len(entry.decisions) == 0 {
+		delete(c.consumers, entry.key)
+	}
+}
+
+// each visits every consumer, with no lock held.
+func (c *Checker) each(visit func(*renewer)) {
+	c.mu.Lock()
+	entries := slices.Collect(maps.Values(c.consumers))
+	for _, entry := range entries {
+		entry.users++
+	}
+	c.mu.Unlock()
+	for _, entry := range entries {
+		visit(entry.renewer)
+		c.release(entry)
+	}
+}
+
+// spawn runs a task that Run waits for, as a user of the entry if there is one. It reports false once Run has ended.
+func (c *Checker) spawn(entry *consumer, task func(context.Context)) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ctx.Err() != nil {
+		return false
+	}
+	if entry == nil {
+		c.tasks.Go(func() { task(c.ctx) })
+		return true
+	}
+	entry.users++
+	c.tasks.Go(func() {
+		defer c.release(entry)
+		task(c.ctx)
+	})
+	return true
 }

@@ -2,72 +2,76 @@ package access
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/json"
-	"fmt"
 	"net/http"
-	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
-	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/wire"
-	"github.com/watchproxy/watchproxy/proxy/internal/identity"
+	"github.com/watchproxy/watchproxy/proxy/internal/access/rbac"
 )
 
-// Verdict is the outcome of a check.
-type Verdict string
+// maxReviewBytes is far above a review, which repeats the selectors.
+const maxReviewBytes = 1 << 20
 
-// The verdicts.
-const (
-	Allowed         Verdict = "allowed"
-	Denied          Verdict = "denied"
-	Unauthenticated Verdict = "unauthenticated"
-	// Unknown is a check that failed.
-	Unknown Verdict = "unknown"
-)
-
-const (
-	reviewTimeout  = 10 * time.Second
-	maxReviewBytes = 1 << 20
-)
-
-// Question is whether a consumer may list or watch a collection.
-type Question struct {
-	Consumer *identity.Consumer
-	Verb     string
-	apipath.Collection
-	Selector query.Selector
+// answer is what the cluster said to one question.
+type answer struct {
+	verdict Verdict
+	// grant is set if RBAC allowed it, at the cluster's root.
+	grant rbac.Grant
+	// err is why the verdict is Unknown, if a request failed.
+	err error
 }
 
-// key is a hash, so that a long selector costs no more to remember than a short one.
-type key [sha256.Size]byte
-
-func (q *Question) key() key {
-	return sha256.Sum256(fmt.Appendf(nil, "%s %s %s %q %q", q.Consumer.Key, q.Verb, q.Path(), q.Selector.Labels, q.Selector.Fields))
-}
-
-// ask puts the question to the cluster, as the consumer.
-func (q *Question) ask(ctx context.Context) Verdict {
-	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
-	defer cancel()
-	// The right to impersonate can depend on the verb, and a review's own verb is "create".
-	if !q.Consumer.Impersonates {
-		if verdict, answered := q.review(ctx); answered {
-			return verdict
-		}
+// failure is the answer that a failed request amounts to.
+func failure(err error) answer {
+	if kubeclient.Code(err) == http.StatusUnauthorized {
+		return answer{verdict: Unauthenticated}
 	}
-	return q.try(ctx)
+	return answer{verdict: Unknown, err: err}
 }
 
-func (q *Question) attributes() *authorizationv1.ResourceAttributes {
-	attributes := &authorizationv1.ResourceAttributes{Verb: q.Verb, Group: q.Group, Version: q.Version, Resource: q.Resource, Namespace: q.Namespace}
-	if name := q.Selector.Pinned(query.NameField); len(content.IsPathSegmentName(name)) == 0 {
-		attributes.Name = name
+// sendReview asks by a SelfSubjectAccessReview.
+func sendReview(ctx context.Context, q Question) answer {
+	const groupVersion = "authorization.k8s.io/v1"
+	body, _ := json.Marshal(authorizationv1.SelfSubjectAccessReview{ // it always encodes
+		TypeMeta: metav1.TypeMeta{APIVersion: groupVersion, Kind: "SelfSubjectAccessReview"},
+		Spec:     authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: attributesOf(q)},
+	})
+	request := kubeclient.NewPost(ctx, q.Prefix+"/apis/"+groupVersion+"/selfsubjectaccessreviews", body)
+	client := kubeclient.Client{Transport: q.Consumer, MaxBytes: maxReviewBytes}
+	review, err := kubeclient.JSON[authorizationv1.SelfSubjectAccessReview](client, request)
+	switch {
+	case err != nil:
+		return failure(err)
+	case review.Status.Allowed:
+		return allowedBy(q, review.Status.Reason)
+	case review.Kind != "SelfSubjectAccessReview" || review.Status.EvaluationError != "":
+		return answer{verdict: Unknown} // an authorizer that failed has refused nobody
+	default:
+		return answer{verdict: Denied}
+	}
+}
+
+func allowedBy(q Question, reason string) answer {
+	var grant rbac.Grant
+	if q.Prefix == "" { // a kcp workspace has roles of its own, which are not followed
+		grant = rbac.ParseReason(reason)
+	}
+	// No real get is without a name. RBAC takes that for every name, but another authorizer might not.
+	if q.Verb == "get" && q.Name == "" && grant.IsZero() {
+		return answer{verdict: Denied}
+	}
+	return answer{verdict: Allowed, grant: grant}
+}
+
+func attributesOf(q Question) *authorizationv1.ResourceAttributes {
+	s := q.scope()
+	attributes := &authorizationv1.ResourceAttributes{
+		Verb: q.Verb, Group: q.Group, Version: q.Version, Resource: q.Resource,
+		Namespace: s.authorizedIn(), Name: s.name,
 	}
 	if q.Selector.Labels != "" {
 		attributes.LabelSelector = &authorizationv1.LabelSelectorAttributes{RawSelector: q.Selector.Labels}
@@ -78,39 +82,23 @@ func (q *Question) attributes() *authorizationv1.ResourceAttributes {
 	return attributes
 }
 
-// review sends a SelfSubjectAccessReview. It reports false where the cluster is there, and the review is not.
-func (q *Question) review(ctx context.Context) (verdict Verdict, answered bool) {
-	const groupVersion = "authorization.k8s.io/v1"
-	body, _ := json.Marshal(authorizationv1.SelfSubjectAccessReview{ // it always encodes
-		TypeMeta: metav1.TypeMeta{APIVersion: groupVersion, Kind: "SelfSubjectAccessReview"},
-		Spec:     authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: q.attributes()},
-	})
-	request := kubeclient.NewPost(ctx, q.Prefix+"/apis/"+groupVersion+"/selfsubjectaccessreviews", body)
-	answer, err := kubeclient.JSON[authorizationv1.SelfSubjectAccessReview](q.client(), request)
-	switch code := kubeclient.Code(err); {
-	case code == http.StatusUnauthorized:
-		return Unauthenticated, true
-	case err != nil:
-		return Unknown, code == http.StatusTooManyRequests || !kubeclient.IsAnswer(err)
-	case answer.Status.Allowed:
-		return Allowed, true
-	default:
-		// An authorizer that failed has refused nobody.
-		return Denied, answer.Kind == "SelfSubjectAccessReview" && answer.Status.EvaluationError == ""
-	}
-}
+// hasRealRequest reports whether sendRequest can ask the question.
+func hasRealRequest(q Question) bool { return q.Verb != "get" || q.Name != "" }
 
-// try sends the cheapest real request that has the question's attributes, and reads only its status.
-func (q *Question) try(ctx context.Context) Verdict {
-	values, accept := q.Selector.Values(), wire.MetadataAccept
-	if q.Verb == "watch" {
+// sendRequest asks by the cheapest real request that has the question's attributes, and reads only its status.
+func sendRequest(ctx context.Context, q Question) answer {
+	path, values, accept := q.Path(), q.Selector.Values(), wire.MetadataAccept
+	switch q.Verb {
+	case "get":
+		path += "/" + q.Name
+	case "watch":
 		values.Set("watch", "true")
 		values.Set("resourceVersion", "1") // long expired, so the server prepares no initial events
-	} else {
+	default:
 		values.Set("limit", "1")
 		accept = wire.ListAccept(accept)
 	}
-	response, err := q.client().Do(kubeclient.NewGet(ctx, q.Path(), values, accept))
+	response, err := kubeclient.Client{Transport: q.Consumer}.Do(kubeclient.NewGet(ctx, path, values, accept))
 	code := kubeclient.Code(err)
 	if err == nil {
 		_ = response.Body.Close()
@@ -118,16 +106,10 @@ func (q *Question) try(ctx context.Context) Verdict {
 	}
 	switch code {
 	case http.StatusOK, http.StatusGone:
-		return Allowed
-	case http.StatusUnauthorized:
-		return Unauthenticated
+		return answer{verdict: Allowed}
 	case http.StatusForbidden:
-		return Denied
+		return answer{verdict: Denied}
 	default:
-		return Unknown
+		return failure(err)
 	}
-}
-
-func (q *Question) client() kubeclient.Client {
-	return kubeclient.Client{Transport: q.Consumer, MaxBytes: maxReviewBytes}
 }

@@ -1,12 +1,19 @@
 package identity
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"fmt"
 	"maps"
 	"net/http"
 	"slices"
 	"strings"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
 const (
@@ -68,4 +75,21 @@ func (c *Consumer) Revoked() error {
 		return nil
 	}
 	return c.verify()
+}
+
+// maxReviewBytes is far above any user's name and groups.
+const maxReviewBytes = 1 << 20
+
+// Whoami asks the cluster whom the credential stands for, by a SelfSubjectReview with no impersonation.
+func (c *Consumer) Whoami(ctx context.Context, prefix string) (authenticationv1.UserInfo, error) {
+	self := *c
+	self.header = http.Header{"Authorization": c.header["Authorization"]}
+	request := kubeclient.NewPost(ctx, prefix+"/apis/authentication.k8s.io/v1/selfsubjectreviews",
+		[]byte(`{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}`))
+	client := kubeclient.Client{Transport: &self, MaxBytes: maxReviewBytes}
+	review, err := kubeclient.JSON[authenticationv1.SelfSubjectReview](client, request)
+	if err == nil && review.Status.UserInfo.Username == "" {
+		err = fmt.Errorf("%w: a SelfSubjectReview names no user", wire.ErrMalformed)
+	}
+	return review.Status.UserInfo, err
 }

@@ -59,27 +59,3 @@ func TestASubprotocolsTokenBecomesTheOnlyCredential(t *testing.T) {
 		t.Errorf("upstream got %v", got)
 	}
 }
-
-func TestANameIsOneThatTheClusterHasVouchedFor(t *testing.T) {
-	encode := base64.RawURLEncoding.EncodeToString
-	claimsAlice := encode([]byte(`{"alg":"HS256"}`)) + "." + encode([]byte(`{"sub":"alice"}`)) + ".c2ln"
-	for _, test := range []struct {
-		authorization string
-		code          int
-		want          string
-		requests      int
-	}{
-		{"Bearer " + claimsAlice, http.StatusCreated, "bob", 1},
-		{"Bearer " + claimsAlice, http.StatusNotFound, "alice", 1},
-		{"Bearer " + claimsAlice, http.StatusUnauthorized, "token:", 2},
-		{claimsAlice, http.StatusForbidden, "token:", 1}, // which the cluster takes for anonymous
-	} {
-		u, names := &upstream{code: test.code, body: `{"status":{"userInfo":{"username":"bob"}}}`}, NewNames()
-		c := identify(t, u, http.Header{"Authorization": {test.authorization}, impersonateUser: {"guest"}})
-		names.Lookup(t.Context(), c, "")
-		got := names.Lookup(t.Context(), c, "")
-		if !strings.HasPrefix(got, "guest (impersonated by "+test.want) || len(u.seen) != test.requests || u.seen[0].Get(impersonateUser) != "" {
-			t.Errorf("after %d the name is %q, and upstream got %v", test.code, got, u.seen)
-		}
-	}
-}

@@ -1,37 +1,66 @@
 package identity
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/golang-jwt/jwt/v5"
 	lru "github.com/hashicorp/golang-lru/v2"
-	"golang.org/x/sync/singleflight"
-	authenticationv1 "k8s.io/api/authentication/v1"
 
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
 )
 
 const (
 	maxNames = 10_000
-	// lookupTimeout is short, because a name is only for people to read.
-	lookupTimeout  = 2 * time.Second
-	maxReviewBytes = 1 << 20
+	// lookupTimeout is short, because a line of the access log may be waiting.
+	lookupTimeout = 2 * time.Second
+	// retryInterval is how long a consumer goes without a name after a lookup has failed.
+	retryInterval = time.Minute
 )
 
-// Names finds out what a cluster calls its consumers, for logs and status. Nothing is decided by a name.
+// Names finds out what a cluster calls its consumers, for logs and status. Nothing is decided by a name, so no read
+// waits for one. Until its name is known, a consumer is called "token:" and the start of its key.
 type Names struct {
-	// known has the credential's name alone: whom it impersonates is the consumer's own text, of any length.
-	known   *lru.Cache[string, string]
-	lookups singleflight.Group
+	known *lru.Cache[string, knownName]
+	// counted is told the outcome of each request.
+	counted func(error)
+
+	// ctx ends with Run. A lookup outlives the request that began it.
+	ctx     context.Context
+	stop    context.CancelFunc
+	lookups sync.WaitGroup
+
+	mu sync.Mutex
+	// waiting has an entry for each consumer whose lookup is under way.
+	waiting map[string][]func(name string)
 }
 
-// NewNames returns the names of one cluster.
-func NewNames() *Names {
-	known, _ := lru.New[string, string](maxNames) // fails only for a size below 1
-	return &Names{known: known}
+// knownName is that of a credential alone: whom it impersonates is the consumer's own text, of any length.
+type knownName struct {
+	name string
+	// retryAt is zero unless the lookup failed, and the name is only a stand-in.
+	retryAt time.Time
+}
+
+// NewNames returns the names of one cluster. It tells counted the outcome of each request that it makes.
+func NewNames(counted func(error)) *Names {
+	known, _ := lru.New[string, knownName](maxNames) // fails only for a size below 1
+	n := &Names{known: known, counted: counted, waiting: map[string][]func(string){}}
+	n.ctx, n.stop = context.WithCancel(context.Background())
+	return n
+}
+
+// Run waits until ctx ends, and then stops the lookups and waits for them.
+func (n *Names) Run(ctx context.Context) {
+	<-ctx.Done()
+	n.mu.Lock()
+	n.stop()
+	n.mu.Unlock()
+	n.lookups.Wait()
 }
 
 // Known returns the best name that takes no request to find.
@@ -41,8 +70,8 @@ func (n *Names) Known(c *Consumer) string {
 }
 
 func (n *Names) withoutAsking(c *Consumer) (name string, final bool) {
-	if name, ok := n.known.Get(c.Key); ok {
-		return c.nameFor(name), true
+	if known, ok := n.known.Get(c.Key); ok {
+		return c.nameFor(known.name), known.retryAt.IsZero() || time.Now().Before(known.retryAt)
 	}
 	user := c.header.Get(impersonateUser)
 	switch {
@@ -51,9 +80,71 @@ func (n *Names) withoutAsking(c *Consumer) (name string, final bool) {
 	case c.Anonymous && user == "":
 		return "system:anonymous", true
 	default:
-		return c.nameFor("token:" + c.Key[:8]), false
+		return c.nameFor(c.standIn()), false
 	}
 }
+
+// Resolve finds the name of a consumer whose credential the cluster has just accepted, and never blocks.
+// It gives the name to found: at once if that takes no request, and otherwise later, on another goroutine.
+func (n *Names) Resolve(c *Consumer, prefix string, found func(name string)) {
+	name, final := n.withoutAsking(c)
+	if final {
+		found(name)
+		return
+	}
+	// The cluster has checked the token's signature, and a service account's name is its token's subject.
+	claims := c.claims()
+	if claims.isServiceAccount() {
+		n.known.Add(c.Key, knownName{name: claims.Subject})
+		found(n.Known(c))
+		return
+	}
+	waits := n.await(c, prefix, found)
+	if !waits {
+		found(name)
+	}
+}
+
+// await joins the consumer's lookup, or begins one. It reports false once Run has ended.
+func (n *Names) await(c *Consumer, prefix string, found func(string)) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.ctx.Err() != nil {
+		return false
+	}
+	if n.waiting[c.Key] == nil {
+		n.lookups.Go(func() { n.lookUp(c, prefix) })
+	}
+	n.waiting[c.Key] = append(n.waiting[c.Key], found)
+	return true
+}
+
+func (n *Names) lookUp(c *Consumer, prefix string) {
+	ctx, cancel := context.WithTimeout(n.ctx, lookupTimeout)
+	defer cancel()
+	user, err := c.Whoami(ctx, prefix)
+	n.counted(err)
+	known := knownName{name: user.Username}
+	switch code := kubeclient.Code(err); {
+	case err == nil:
+	case code == http.StatusNotFound, code == http.StatusForbidden:
+		// Servers before 1.28 can't say. They have accepted the token, so what it says of itself will do.
+		known.name = cmp.Or(c.claims().Subject, c.standIn())
+	default:
+		known = knownName{name: c.standIn(), retryAt: time.Now().Add(retryInterval)}
+	}
+	n.known.Add(c.Key, known)
+
+	n.mu.Lock()
+	waiting := n.waiting[c.Key]
+	delete(n.waiting, c.Key)
+	n.mu.Unlock()
+	for _, found := range waiting {
+		found(c.nameFor(known.name))
+	}
+}
+
+func (c *Consumer) standIn() string { return "token:" + c.Key[:8] }
 
 // nameFor adds whom the consumer acts as to the name of its credential.
 func (c *Consumer) nameFor(credential string) string {
@@ -63,41 +154,24 @@ func (c *Consumer) nameFor(credential string) string {
 	return credential
 }
 
-// Lookup asks the cluster, once for each consumer. Only a credential that the cluster accepts is remembered.
-func (n *Names) Lookup(ctx context.Context, c *Consumer, prefix string) string {
-	name, final := n.withoutAsking(c)
-	if final {
-		return name
-	}
-	_, _, _ = n.lookups.Do(c.Key, func() (any, error) {
-		credential, accepted := c.askName(ctx, prefix)
-		if accepted {
-			n.known.Add(c.Key, credential)
-		}
-		return nil, nil
-	})
-	return n.Known(c)
+// claims are what a token says of itself.
+type claims struct {
+	jwt.RegisteredClaims
+	// Kubernetes is in a bound service account token. An old one from a Secret has an issuer of its own instead.
+	Kubernetes *struct{} `json:"kubernetes.io"`
 }
 
-func (c *Consumer) askName(ctx context.Context, prefix string) (name string, accepted bool) {
-	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
-	defer cancel()
-	self := *c
-	self.header = http.Header{"Authorization": c.header["Authorization"]}
-	request := kubeclient.NewPost(ctx, prefix+"/apis/authentication.k8s.io/v1/selfsubjectreviews",
-		[]byte(`{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}`))
-	client := kubeclient.Client{Transport: &self, MaxBytes: maxReviewBytes}
-	review, err := kubeclient.JSON[authenticationv1.SelfSubjectReview](client, request)
-	if code := kubeclient.Code(err); code != http.StatusNotFound && code != http.StatusForbidden {
-		return review.Status.UserInfo.Username, err == nil && review.Status.UserInfo.Username != ""
-	}
-
-	// Servers before 1.28 can't say. They have accepted a bearer token, so what it says of itself will do.
-	// Any other Authorization header they ignore.
-	var claims jwt.RegisteredClaims
+// claims returns nothing unless the credential is a bearer JWT. The cluster ignores any other Authorization header.
+func (c *Consumer) claims() claims {
+	var parsed claims
 	bearer, isBearer := strings.CutPrefix(c.header.Get("Authorization"), "Bearer ")
-	if _, _, err := jwt.NewParser().ParseUnverified(bearer, &claims); err == nil && isBearer && claims.Subject != "" {
-		return claims.Subject, true
+	if _, _, err := jwt.NewParser().ParseUnverified(bearer, &parsed); err != nil || !isBearer {
+		return claims{}
 	}
-	return "token:" + c.Key[:8], true
+	return parsed
+}
+
+func (c claims) isServiceAccount() bool {
+	fromKubernetes := c.Kubernetes != nil || c.Issuer == "kubernetes/serviceaccount"
+	return fromKubernetes && strings.HasPrefix(c.Subject, "system:serviceaccount:")
 }

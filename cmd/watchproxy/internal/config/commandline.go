@@ -111,6 +111,10 @@ func apply(set *pflag.FlagSet, layers ...layer) error {
 	for _, l := range layers {
 		maps.Copy(merged, l)
 	}
+	// Whoever has tightened the one bound, perhaps before the other existed, means it for open watches too.
+	if merged["rbac-decision-ttl"] == nil {
+		merged["rbac-decision-ttl"] = merged["authorization-ttl"]
+	}
 	for _, name := range names(set) {
 		for _, value := range merged[name] {
 			if err := set.Set(name, value); err != nil {

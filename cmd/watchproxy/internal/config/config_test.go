@@ -68,6 +68,16 @@ clusters:
 	equal(t, "an empty entry", o.Cluster("bare"), other)
 }
 
+func TestAnAuthorizationTTLThatIsSetIsTheDefaultForRBACDecisions(t *testing.T) {
+	o := resolve(t, "clusters: {strict: {authorization-ttl: 1m}, both: {authorization-ttl: 5s, rbac-decision-ttl: 2m}}")
+	equal(t, "with neither", o.Cluster("other").RBACDecisionTTL, 10*time.Minute)
+	equal(t, "with one", o.Cluster("strict").RBACDecisionTTL, time.Minute)
+	equal(t, "with both", o.Cluster("both").RBACDecisionTTL, 2*time.Minute)
+	o = resolve(t, "clusters: {own: {rbac-decision-ttl: 2m}}", "--authorization-ttl=5s")
+	equal(t, "from the command line", o.Cluster("other").RBACDecisionTTL, 5*time.Second)
+	equal(t, "a cluster's own", o.Cluster("own").RBACDecisionTTL, 2*time.Minute)
+}
+
 func TestAFlagAtItsDefaultStillWins(t *testing.T) {
 	o := resolve(t, "access-log: true\nall-contexts: true\nno-cache: [pods]", "--access-log=false", "--context=a,b", "--no-cache=")
 	equal(t, "access-log", o.Proxy.AccessLog, false)

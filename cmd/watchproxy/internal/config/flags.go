@@ -109,7 +109,10 @@ func clusterFlags(c *settings.Cluster) *pflag.FlagSet {
 		{"no-cache", resources(&c.NoCache), "never hold in memory; repeatable globs, which replace the default"},
 		{"poll", resources(&c.Poll), "watch by listing, for APIs that can only list; repeatable globs"},
 		{"poll-interval", duration(&c.PollInterval, positive), "how often --poll lists"},
-		{"authorization-ttl", duration(&c.AuthorizationTTL, positive, atMost(time.Minute)), "how long an access decision is kept; at most 1m"},
+		{"authorization-ttl", duration(&c.AuthorizationTTL, positive, atMost(time.Minute)),
+			"how long an access decision serves new reads, and how often a watch's credential is checked; at most 1m"},
+		{"rbac-decision-ttl", duration(&c.RBACDecisionTTL, positive),
+			"how long an open watch keeps a decision that RBAC made; --authorization-ttl, if set, is the default"},
 	})
 	s := &c.Streams
 	declare(set, "Streams (also per cluster)", []declaration{

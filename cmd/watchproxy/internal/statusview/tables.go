@@ -35,6 +35,7 @@ var tables = []table{
 	{"streams", "Streams", "RESOURCE VERSION NAMESPACE FORMAT STATE OBJECTS BYTES WATCHES LAST-CONTACT RECONNECTS", streamRows},
 	{"consumers", "Consumers", "USER RESOURCE NAMESPACE SOURCE REASON WATCHES LAG", consumerRows},
 	{"unshared", "Not shared", "RESOURCE REASON REQUESTS LAST DETAIL", unsharedRows},
+	{"reviews", "Access reviews", "CAUSE PER-MINUTE TOTAL RBAC-FOLLOWED DETAIL", reviewRows},
 	{"shims", "Shims", "ENDPOINT ANSWERS LAST DETAIL", shimRows},
 }
 
@@ -167,6 +168,14 @@ func consumerRows(c status.Cluster, _ time.Time) (rows [][]string) {
 func unsharedRows(c status.Cluster, now time.Time) (rows [][]string) {
 	for _, u := range c.Unshared {
 		rows = append(rows, []string{u.Resource, u.Reason, number(u.Requests), ago(u.Last, now), u.Detail})
+	}
+	return rows
+}
+
+func reviewRows(c status.Cluster, _ time.Time) (rows [][]string) {
+	followed := strconv.FormatBool(c.RBACFollowed)
+	for _, r := range c.Reviews {
+		rows = append(rows, []string{r.Cause, number(r.PerMinute), number(r.Total), followed, r.Detail})
 	}
 	return rows
 }

@@ -20,6 +20,7 @@ func render(t *testing.T, filter Filter, names ...string) string {
 			{Resource: "pods", APIVersion: "v1", Format: "json", State: status.StreamLive, Objects: 3, Bytes: 20 << 10, Consumers: 2, LastContact: now.Add(-5 * time.Second)},
 			{Resource: "jobs.batch", APIVersion: "batch/v1", Namespace: "ci", Format: "protobuf", State: status.StreamLoading},
 		},
+		RBACFollowed: true, Reviews: []status.Reviews{{Cause: "read", Detail: "why", PerMinute: 2, Total: 7}},
 		Consumers: []status.Consumer{watch, slow, {User: "bob\n\x1b[2J", Resource: "secrets", Namespace: "ci", Source: "dedicated", Reason: "no-cache"}},
 	}, {Name: "quiet", State: status.ClusterReady, Mode: "forward", Server: "https://quiet"}}})
 	if err != nil {
@@ -47,6 +48,10 @@ Consumers:
 CLUSTER   USER             RESOURCE   NAMESPACE   SOURCE      REASON     WATCHES   LAG
 prod      "bob\n\x1b[2J"   secrets    ci          dedicated   no-cache   1         0
 prod      alice            pods       <all>       cache       shared     2         40 (12s)
+
+Access reviews:
+CLUSTER   CAUSE   PER-MINUTE   TOTAL   RBAC-FOLLOWED   DETAIL
+prod      read    2            7       true            why
 `
 	if got := render(t, Filter{}); got != want {
 		t.Errorf("got\n%s\nwant\n%s", got, want)

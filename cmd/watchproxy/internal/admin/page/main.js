@@ -7,7 +7,7 @@ const pollMillis = 1000;
 const timeoutMillis = 10000;
 
 const filter = document.getElementById('filter');
-const rowLimits = { problems: 5, clusters: 10, streams: 10, consumers: 10, unshared: 10, shims: 10 };
+const rowLimits = { problems: 5, clusters: 10, streams: 10, consumers: 10, unshared: 10, reviews: 10, shims: 10 };
 let summary;
 
 const ago = (time) => (time ? `${duration((summary.now - Date.parse(time)) / 1000)} ago` : 'never');
@@ -77,6 +77,7 @@ function draw() {
   drawTiles(summary);
   showTable('clusters', 'Clusters', number(summary.clusters.length), summary.clusters, [
     cluster, state, ['Server', (c) => c.server, 'quiet'], ['Mode', (c) => c.mode],
+    ['RBAC', (c) => (c.rbacFollowed ? 'followed' : 'not followed'), 'quiet'],
     count('Streams', 'streamCount'), count('Watches', 'watches'), count('Saved', 'saved'), count('In/s', 'rateIn'), count('Out/s', 'rateOut'),
   ]);
   showTable('streams', 'Streams', counted(summary.totals.upstream, 'shared upstream watch', 'shared upstream watches'), summary.streams, [
@@ -90,6 +91,9 @@ function draw() {
   ]);
   showTable('unshared', 'Not shared', 'lists and watches that went upstream', summary.unshared, [
     cluster, ['Resource', (u) => u.resource], ['Why', (u) => u.detail || u.reason, 'prose'], count('Requests', 'requests'), ['Last', (u) => ago(u.last), 'number'],
+  ]);
+  showTable('reviews', 'Access reviews', 'requests that access checks sent upstream', summary.reviews, [
+    cluster, ['Cause', (r) => r.cause], ['Why', (r) => r.detail, 'prose'], count('A minute', 'perMinute'), count('Total', 'total'),
   ]);
   showTable('shims', 'Shims', 'endpoints that are filled in or filtered', summary.shims, [
     cluster, ['Endpoint', (s) => (s.prefix ? `${s.endpoint} under ${s.prefix}` : s.endpoint)], ['Why', (s) => s.detail, 'prose'],

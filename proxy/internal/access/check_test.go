@@ -1,0 +1,219 @@
+package access
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+)
+
+func TestEqualQuestionsShareOneReviewUntilItLapses(t *testing.T) {
+	withRig(t, func(_ *testing.T, r *rig) {
+		r.blind()
+		r.grant(right{name: "a", user: "alice"})
+		r.with(func() { r.latency = time.Second / 2 })
+		var checks sync.WaitGroup
+		for range 50 {
+			checks.Go(func() { r.expect(Allowed, "alice", "list", "web") })
+		}
+		checks.Wait()
+		r.revoke("a", 0)
+		pass(59 * time.Second)
+		r.expect(Allowed, "alice", "list", "web")
+		r.expectRequests(1, "within a minute")
+
+		pass(time.Second / 2)
+		r.expect(Denied, "alice", "list", "web")
+		r.grant(right{name: "a", user: "alice"})
+		r.expect(Allowed, "alice", "list", "web")
+	})
+}
+
+func TestADecisionAnswersOnlyNarrowerQuestionsOfItsConsumerAndVerb(t *testing.T) {
+	for what, c := range map[string]struct {
+		decided string
+		change  func(*Question)
+		want    Verdict
+	}{
+		"a name":            {"web", func(q *Question) { q.Selector.Fields = "metadata.name=a" }, Allowed},
+		"labels":            {"web", func(q *Question) { q.Selector.Labels = "a" }, Allowed},
+		"a namespace":       {"", func(q *Question) { q.Namespace, q.Selector.Labels = "web", "a" }, Allowed},
+		"all names":         {"web/a", func(q *Question) { q.Selector.Fields = "" }, Denied},
+		"another name":      {"web/a", func(q *Question) { q.Selector.Fields = "metadata.name=b" }, Denied},
+		"all namespaces":    {"web", func(q *Question) { q.Namespace = "" }, Denied},
+		"another namespace": {"web", func(q *Question) { q.Namespace = "db" }, Denied},
+		"another consumer":  {"", func(q *Question) { q.Consumer.Key = "other" }, Denied},
+		"another verb":      {"", func(q *Question) { q.Verb = "watch" }, Denied},
+		"another prefix":    {"", func(q *Question) { q.Prefix = "/clusters/root" }, Denied},
+		"another group":     {"", func(q *Question) { q.Group = "apps" }, Denied},
+		"another version":   {"", func(q *Question) { q.Version = "v2" }, Denied},
+		"another resource":  {"", func(q *Question) { q.Resource = "secrets" }, Denied},
+	} {
+		withRig(t, func(t *testing.T, r *rig) {
+			r.blind()
+			r.grant(right{name: "a", user: "alice"})
+			r.expect(Allowed, "alice", "list", c.decided)
+			r.revoke("a", 0)
+			other := r.question("alice", "list", c.decided)
+			c.change(&other)
+			if _, got := r.checker.Check(t.Context(), other); got != c.want {
+				t.Errorf("about %s: %s, want %s", what, got, c.want)
+			}
+		})
+	}
+}
+
+func TestManyNarrowQuestionsCostOneWideOneAndARefusedWideOneIsNotRepeated(t *testing.T) {
+	const n = 50
+	names := func(i int) string { return fmt.Sprint("web/", i) }
+	spread := func(i int) string { return fmt.Sprint([]string{"web/", "db/"}[i%2], i) }
+	var byName []right
+	for i := range n {
+		byName = append(byName, right{name: fmt.Sprint(i), user: "alice", namespace: "web", object: fmt.Sprint(i)})
+	}
+	twoNamespaces := []right{{name: "a", user: "alice", namespace: "web"}, {name: "b", user: "alice", namespace: "db"}}
+	for what, c := range map[string]struct {
+		rights []right
+		target func(int) string
+		most   int
+	}{
+		"one name, again and again":       {byName, func(int) string { return "web/0" }, 1},
+		"names, with the namespace":       {twoNamespaces, names, 2},
+		"namespaces, with the cluster":    {[]right{{name: "a", user: "alice"}}, spread, 3},
+		"names in two namespaces":         {twoNamespaces, spread, 5},
+		"names, with only those of names": {byName, names, n + 1},
+	} {
+		for _, verb := range []string{"watch", "get"} {
+			withRig(t, func(t *testing.T, r *rig) {
+				for _, right := range c.rights {
+					r.grant(right)
+				}
+				r.with(func() { r.latency = time.Millisecond })
+				var checks sync.WaitGroup
+				for i := range n {
+					checks.Go(func() { r.expect(Allowed, "alice", verb, c.target(i)) })
+				}
+				checks.Wait()
+				if _, total := r.take(); total > c.most {
+					t.Errorf("to %s %s took %d requests, want at most %d", verb, what, total, c.most)
+				}
+			})
+		}
+	}
+}
+
+func TestANodeAgentCostsOneReviewForEachQuestionEvenOnANewProxy(t *testing.T) {
+	withRig(t, func(_ *testing.T, r *rig) {
+		r.grant(right{name: "agents", user: "agent"})
+		for _, resource := range []string{"pods", "nodes", "services"} {
+			q := r.question("agent", "list", "")
+			q.Resource, q.Selector.Fields = resource, "spec.nodeName=a"
+			r.checker.Check(r.t.Context(), q)
+			q.Verb = "watch"
+			r.hold(q)
+		}
+		pass(25 * time.Second)
+		r.expectRequests(6, "at the start")
+	})
+}
+
+func TestOnlyRBACsWordOnEveryNameAnswersAGet(t *testing.T) {
+	withRig(t, func(_ *testing.T, r *rig) {
+		r.blind()
+		r.grant(right{name: "a", user: "alice"})
+		r.with(func() { r.reason = "a webhook's" })
+		r.expect(Allowed, "alice", "get", "web/a")
+		r.expect(Allowed, "alice", "get", "web/b")
+		r.revoke("a", 0)
+		r.expect(Denied, "alice", "get", "web/c")
+	})
+}
+
+func TestAGetOfANamespaceIsAskedInThatNamespace(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.grant(right{name: "a", user: "alice", namespace: "web"})
+		q := r.question("alice", "get", "/web")
+		q.Resource = "namespaces"
+		if _, verdict := r.checker.Check(t.Context(), q); verdict != Allowed {
+			t.Errorf("it is %s", verdict)
+		}
+	})
+}
+
+func TestTheRealRequestStandsInForAReviewThatIsSlowOrFails(t *testing.T) {
+	for _, fault := range []int{hang, 403, 404, 429, 500} {
+		withRig(t, func(t *testing.T, r *rig) {
+			r.grant(right{name: "a", user: "alice", namespace: "web"})
+			r.fail(fault, "", accessReview)
+			began := time.Now()
+			for _, verb := range []string{"list", "watch", "get"} {
+				r.expect(Allowed, "alice", verb, "web/a")
+				r.expect(Denied, "alice", verb, "db/a")
+			}
+			if took := time.Since(began); took > reviewPatience {
+				t.Errorf("with the fault %d they took %v", fault, took)
+			}
+		})
+	}
+}
+
+func TestALapsedDecisionIsNotHonouredWhileTheClusterIsUp(t *testing.T) {
+	for _, fault := range []int{hang, 429, 500, 503} {
+		withRig(t, func(_ *testing.T, r *rig) {
+			r.grant(right{name: "a", user: "alice"})
+			r.grant(right{name: "b", user: "bob"})
+			r.expect(Allowed, "alice", "list", "")
+			r.expect(Allowed, "bob", "list", "")
+			pass(time.Second)
+			r.fail(fault, "", accessReview, realRequest)
+
+			r.revoke("b", 0)
+			pass(time.Millisecond)
+			r.expect(Unknown, "bob", "list", "")
+			pass(time.Minute)
+			if fault == http.StatusServiceUnavailable {
+				r.expect(Allowed, "alice", "list", "") // the probe may be about to find the cluster down
+				pass(r.settings.Streams.NotFoundTimeout)
+			}
+			r.expect(Unknown, "alice", "list", "")
+		})
+	}
+}
+
+func TestAnAnswerFromBeforeAnOutageCoversNothingAfterIt(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.grant(right{name: "a", user: "alice"})
+		r.with(func() { r.latency = time.Second / 2 })
+		time.AfterFunc(time.Second/4, func() { r.checker.NoteReachable(false) })
+		permit, _ := r.check("alice", "list", "")
+		if permit.Covers(time.Now()) {
+			t.Error("the permit reaches into the outage")
+		}
+	})
+}
+
+func TestRefusalsAndOldDecisionsLeaveNothing(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		remembered := func() (consumers int) {
+			pass(0)
+			r.checker.each(func(*renewer) { consumers++ })
+			return consumers
+		}
+		r.grant(right{name: "a", user: "alice"})
+		r.watch("alice", "web").Release()
+		r.expect(Denied, "bob", "list", "web")
+		r.expect(Unknown, "alice", "list", strings.Repeat("x", maxScopeBytes))
+		r.fail(http.StatusUnauthorized, "stranger", accessReview)
+		r.expect(Unauthenticated, "stranger", "list", "web")
+		atFirst := remembered()
+		r.take()
+
+		pass(7 * time.Minute)
+		if atFirst != 1 || remembered() != 0 {
+			t.Errorf("%d consumers were remembered, and later %d", atFirst, remembered())
+		}
+		r.expectRequests(0, "with no watch open")
+	})
+}

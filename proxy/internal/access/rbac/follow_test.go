@@ -1,0 +1,128 @@
+package rbac
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"path"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/watchproxy/watchproxy/settings"
+)
+
+// server has the role "view", and on a second page the binding "readers" while bound is set.
+// It counts the requests for RoleBindings.
+type server struct {
+	mu              sync.Mutex
+	bound           bool
+	version, code   int
+	lists, requests int
+	bindings        *io.PipeWriter
+}
+
+func (s *server) RoundTrip(r *http.Request) (*http.Response, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	query, resource := r.URL.Query(), path.Base(r.URL.Path)
+	response := &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}
+	if resource == "rolebindings" {
+		s.requests++
+		response.StatusCode = s.code
+	}
+	items, next := "", ""
+	switch {
+	case response.StatusCode != http.StatusOK:
+		return response, nil
+	case query.Has("watch"):
+		body, events := io.Pipe()
+		context.AfterFunc(r.Context(), func() { events.CloseWithError(r.Context().Err()) })
+		if resource == "rolebindings" {
+			s.bindings = events
+		}
+		response.Body = body
+		return response, nil
+	case resource == "clusterroles":
+		items = viewOf(readPods)
+	case resource != "rolebindings", query.Get("limit") == "1":
+	case !query.Has("continue"):
+		s.lists++
+		next = "more"
+	case s.bound:
+		items = bindingOf("view", agent)
+	}
+	const format = `{"metadata":{"resourceVersion":"%d","continue":%q},"items":[%s]}`
+	response.Body = io.NopCloser(strings.NewReader(fmt.Sprintf(format, s.version, next, items)))
+	return response, nil
+}
+
+// interrupt makes a change, and ends the watch of RoleBindings after the given lines.
+func (s *server) interrupt(lines string, change func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change()
+	_, _ = io.WriteString(s.bindings, lines)
+	_ = s.bindings.Close()
+}
+
+func withFollower(t *testing.T, s *server, test func(expect func(time.Duration, Support, int))) {
+	synctest.Test(t, func(t *testing.T) {
+		p := NewPolicy()
+		ctx, stop := context.WithCancel(t.Context())
+		defer stop()
+		go p.Follow(ctx, s, settings.DefaultCluster().Streams)
+		test(func(after time.Duration, want Support, lists int) {
+			t.Helper()
+			time.Sleep(after)
+			synctest.Wait()
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			got := p.Support(ParseReason(reason), Attributes{Verb: "list", Resource: "pods"})
+			if got != want || s.lists != lists || p.Followed() != (want == Supported || want == Contradicted) {
+				t.Errorf("the support is %d after %d lists, want %d after %d", got, s.lists, want, lists)
+			}
+		})
+	})
+}
+
+func TestAFollowerListsAgainOnlyWhenItCannotResume(t *testing.T) {
+	s := &server{bound: true, version: 10, code: http.StatusOK}
+	withFollower(t, s, func(expect func(time.Duration, Support, int)) {
+		expect(10*time.Minute, Supported, 1) // through several silences
+
+		s.interrupt("half a li", func() { s.code = http.StatusServiceUnavailable })
+		expect(time.Minute, Outdated, 1)
+		s.interrupt("", func() { s.code = http.StatusOK })
+		expect(10*time.Second, Supported, 1)
+
+		s.interrupt(`{"type":"ERROR","object":{"status":"Failure","code":410}}`+"\n", func() { s.bound = false })
+		expect(time.Second, Contradicted, 2)
+
+		s.interrupt("", func() { s.bound, s.version = true, 5 }) // as after a restore
+		expect(time.Second, Supported, 3)
+	})
+}
+
+func TestAKindThatMayNotBeReadIsUnknownAndSeldomAskedFor(t *testing.T) {
+	for _, code := range []int{http.StatusForbidden, http.StatusInternalServerError} {
+		s := &server{bound: true, version: 10, code: code}
+		withFollower(t, s, func(expect func(time.Duration, Support, int)) {
+			expect(time.Hour, Unknown, 0)
+			s.mu.Lock()
+			if s.requests > 60 {
+				t.Errorf("%d was asked for %d times in an hour", code, s.requests)
+			}
+			s.code = http.StatusOK
+			s.mu.Unlock()
+			expect(refusalPause+time.Second, Supported, 1)
+
+			s.interrupt("", func() { s.code = http.StatusForbidden })
+			expect(5*time.Second, Outdated, 1) // the server may be starting
+			expect(time.Minute, Unknown, 1)
+		})
+	}
+}

@@ -1,0 +1,109 @@
+package core_test
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/watchproxy/watchproxy/test/bed"
+	"github.com/watchproxy/watchproxy/test/bed/relay"
+)
+
+func TestALostRightIsNotHonouredWhileItsReviewsAreThrottled(t *testing.T) {
+	f := newFixture(t)
+	link := f.relay()
+	proxy := bed.StartProxy(t, link.Endpoint, "--max-backoff=200ms", "--not-found-timeout=1s")
+	user, binding := f.reader()
+	client, old := proxy.Client(user), f.configMaps+"?"+anyVersion
+	watch := f.watchConfigMaps(client)
+	client.Get(old)
+	waitConsumer(t, proxy, user, "cache", "shared")
+
+	link.Use(relay.Answer(accessChecks.And(from(user)), http.StatusTooManyRequests))
+	f.admin.Revoke(binding)
+	bed.Within(t, 20*time.Second, func() error { // well before the decision's own minute is over
+		if response := get(client, old); response.Code != http.StatusForbidden {
+			return fmt.Errorf("a list gets %d from the %s", response.Code, response.Source())
+		}
+		return nil
+	})
+
+	// Once the decision has lapsed, events wait, and then the watch is left to the cluster, which refuses it.
+	bed.WaitFor(t, "an event is held", true, func() bool {
+		held := f.admin.Create(f.configMaps, named(bed.UniqueName("object"))).Name
+		event, err := watch.Poll(time.Second)
+		return err != nil || event.Object.Name != held
+	})
+	events, _ := watch.Rest()
+	for _, event := range events {
+		if event.Type != bed.Error {
+			t.Errorf("with a lapsed decision the watch got %v", event)
+		}
+	}
+}
+
+func TestAWatchThatCannotBeRenewedGoesOnWithItsOwnCredentialAndComesBack(t *testing.T) {
+	f := newFixture(t)
+	link := f.relay()
+	proxy := bed.StartProxy(t, link.Endpoint, "--max-backoff=200ms", "--authorization-ttl=1s")
+	user, _ := f.reader()
+	watch := f.watchConfigMaps(proxy.Client(user))
+	waitConsumer(t, proxy, user, "cache", "shared")
+	deliverUntil := func(want string) {
+		t.Helper()
+		bed.WaitFor(t, "the watch's source and reason", want, func() string {
+			f.deliver(f.configMaps, watch) // each event comes once, and in order
+			row := consumersOf(proxy, user)[0]
+			return row.Source + " " + row.Reason
+		})
+	}
+
+	link.Use(relay.Answer(accessChecks.And(from(user)), http.StatusTooManyRequests))
+	deliverUntil("dedicated access-unknown")
+	link.Use()
+	deliverUntil("cache shared")
+	bed.WaitFor(t, "open upstream watches", 1, func() int { return link.OpenWatches("configmaps") })
+}
+
+func TestALostRightToImpersonateEndsAWatchAlthoughTheServerCachesIt(t *testing.T) {
+	f := newFixture(t)
+	link := f.relay()
+	proxy := bed.StartProxy(t, link.Endpoint)
+	reader, _ := f.reader()
+	deputy := f.NewUser()
+	binding := f.admin.Grant(deputy, "", bed.Allow("users", "impersonate"))
+	watch := f.watchConfigMaps(proxy.Client(deputy).As(reader.Name))
+	f.settleRBAC(proxy)
+
+	// The relay does what a server does from 1.36.
+	lapses := time.Now().Add(10 * time.Second)
+	cached := probes.And(from(deputy)).And(func(r relay.Request) bool { return r.Time.Before(lapses) })
+	link.Use(relay.Answer(cached, http.StatusOK))
+	f.admin.Revoke(binding)
+	// No renewal is due for 28 s, so only the change to RBAC can do this.
+	bed.Within(t, 22*time.Second, func() error { return consumersAre(proxy, 0) })
+	endsWith(t, watch, http.StatusForbidden)
+}
+
+func TestNoReadWaitsForANameAndAServiceAccountsCostsNothing(t *testing.T) {
+	f := newFixture(t)
+	link := f.relay()
+	link.Use(relay.Stall(selfReviews))
+	proxy := bed.StartProxy(t, link.Endpoint, "--access-log")
+	account := f.admin.NewServiceAccount(f.namespace, "agent")
+	f.admin.Grant(account, f.namespace, bed.Read("configmaps"))
+	f.watchConfigMaps(proxy.Client(account))
+	waitConsumer(t, proxy, account, "cache", "shared")
+	proxy.WaitLog(`"user":"` + account.Name)
+	if requests := link.Count(from(account)); requests != 1 {
+		t.Errorf("a service account's watch cost %d requests", requests)
+	}
+
+	user, _ := f.reader()
+	f.watchConfigMaps(proxy.Client(user))
+	if failed := proxy.Metrics().Sum("watchproxy_access_reviews_total", "cause=name"); failed > 0 {
+		t.Error("the watch was answered only once the lookup of its name had failed")
+	}
+	proxy.WaitLog(`"user":"token:`)
+}

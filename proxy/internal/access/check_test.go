@@ -159,6 +159,16 @@ func TestTheRealRequestStandsInForAReviewThatIsSlowOrFails(t *testing.T) {
 	}
 }
 
+func TestAReviewThatWasSlowIsStillTriedWhenTheRealRequestFails(t *testing.T) {
+	withRig(t, func(_ *testing.T, r *rig) {
+		r.grant(right{name: "a", user: "alice"})
+		r.fail(hang, "", accessReview)
+		r.expect(Allowed, "alice", "list", "")
+		r.fail(http.StatusServiceUnavailable, "", realRequest)
+		r.expect(Allowed, "alice", "watch", "")
+	})
+}
+
 func TestALapsedDecisionIsNotHonouredWhileTheClusterIsUp(t *testing.T) {
 	for _, fault := range []int{hang, 429, 500, 503} {
 		withRig(t, func(_ *testing.T, r *rig) {

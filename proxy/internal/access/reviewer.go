@@ -50,7 +50,11 @@ func (r *reviewer) ask(ctx context.Context, q Question, why cause) answer {
 	case skipReview && !hasRealRequest(q):
 		return answer{verdict: Unknown}
 	case skipReview:
-		return <-start(sendRequest)
+		a := <-start(sendRequest)
+		if a.verdict != Unknown || q.Consumer.Impersonates {
+			return a
+		}
+		return <-start(sendReview) // a slow answer is better than none
 	}
 
 	reviewed := start(sendReview)

@@ -15,12 +15,15 @@ import (
 func TestOnAServerWithFlags(t *testing.T) {
 	t.Parallel()
 	// The server gives one lease to the Events of a twentieth of their time to live, in whole seconds.
-	cluster := bed.StartCluster(t, "--goaway-chance=0.02", "--event-ttl=20s")
+	auditLog := bed.WriteFile(t, "audit.log", nil)
+	cluster := bed.StartCluster(t, "--goaway-chance=0.02", "--event-ttl=20s",
+		"--audit-log-path="+auditLog, "--audit-policy-file="+bed.WriteFile(t, "policy.yaml", []byte(auditPolicy)))
 	together(t, func() {}, map[string]scenario{
 		"GOAWAY fails no write and repeats none":   func(t *testing.T, _ func()) { writesSurviveGoaway(t, cluster) },
 		"Events that expire together all arrive":   func(t *testing.T, _ func()) { eventsExpireTogether(t, cluster) },
 		"an audit amid such Events finds no drift": func(t *testing.T, _ func()) { auditAmidExpiries(t, cluster) },
 		"no state is served from amid such Events": func(t *testing.T, _ func()) { readsAmidExpiries(t, cluster) },
+		"the audit log traces a consumer":          func(t *testing.T, _ func()) { auditLogTraces(t, cluster, auditLog) },
 	})
 }
 

@@ -1,7 +1,7 @@
 // Package forward sends a request to the cluster as it came, and the answer back as it comes.
 //
-// It changes only what must change on the way: the cluster's prefix in the path and in a redirect, and
-// X-Forwarded-For. An answer that the cluster cuts off is cut off for the consumer too.
+// It changes only what must change on the way: the cluster's prefix in the path and in a redirect. The consumer's
+// transport adds X-Forwarded-For. An answer that the cluster cuts off is cut off for the consumer too.
 package forward
 
 import (
@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"io"
 	"log"
-	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
@@ -101,10 +100,6 @@ func (f *Request) rewrite(r *httputil.ProxyRequest) {
 	// ReverseProxy drops the parameters that it can't parse, but that is for the cluster to decide.
 	r.Out.URL = &url.URL{Path: path, RawPath: f.Path, RawQuery: r.In.URL.RawQuery, ForceQuery: r.In.URL.ForceQuery}
 	r.Out.Host = ""
-	if client, _, err := net.SplitHostPort(r.In.RemoteAddr); err == nil {
-		hops := append(r.In.Header.Values("X-Forwarded-For"), client)
-		r.Out.Header.Set("X-Forwarded-For", strings.Join(hops, ", "))
-	}
 }
 
 func (f *Request) modify(ctx context.Context, response *http.Response) error {

@@ -33,9 +33,9 @@ type Consumer struct {
 
 	transport http.RoundTripper
 	// header is the credential and the impersonation, as they go upstream.
-	header    http.Header
-	userAgent []string
-	verify    func() error
+	header http.Header
+	origin origin
+	verify func() error
 }
 
 func keyOf(authorization string, impersonation http.Header) string {
@@ -53,10 +53,8 @@ func keyOf(authorization string, impersonation http.Header) string {
 // RoundTrip sends a request as the consumer, whatever identity its own headers name.
 func (c *Consumer) RoundTrip(r *http.Request) (*http.Response, error) {
 	out := *r
-	out.Header = make(http.Header, len(r.Header)+len(c.header)+1)
-	if c.userAgent != nil {
-		out.Header["User-Agent"] = c.userAgent
-	}
+	out.Header = make(http.Header, len(r.Header)+len(c.header)+len(c.origin))
+	c.origin.addTo(out.Header)
 	for name, values := range r.Header {
 		// A cluster believes X-Remote-* from a front proxy's certificate, which the proxy's own might be.
 		namesIdentity := name == "Authorization" || strings.HasPrefix(name, impersonatePrefix) ||

@@ -30,7 +30,7 @@ type Identifier struct {
 
 // Identify reads a request's credential. It takes a WebSocket's token out of the request's subprotocols.
 func (id *Identifier) Identify(r *http.Request) (*Consumer, *apierrors.StatusError) {
-	c := &Consumer{transport: id.NoCredential, header: http.Header{}, userAgent: r.Header["User-Agent"]}
+	c := &Consumer{transport: id.NoCredential, header: http.Header{}, origin: originOf(r)}
 	for name, values := range r.Header {
 		if strings.HasPrefix(name, impersonatePrefix) {
 			c.header[name], c.Impersonates = values, true

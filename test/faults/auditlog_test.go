@@ -1,0 +1,83 @@
+package faults_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+	"testing"
+
+	"github.com/watchproxy/watchproxy/test/bed"
+	"github.com/watchproxy/watchproxy/test/bed/relay"
+)
+
+const auditPolicy = `
+apiVersion: audit.k8s.io/v1
+kind: Policy
+rules:
+- level: Metadata
+  resources:
+  - {group: "", resources: [secrets, configmaps], resourceNames: [traced]}
+  - {group: authorization.k8s.io}
+`
+
+type auditEvent struct {
+	AuditID, Verb, UserAgent string
+	SourceIPs                []string
+	User                     struct{ Username string }
+	ObjectRef                struct{ Resource string }
+}
+
+// auditEventsOf returns what the audit log has of one user, so far.
+func auditEventsOf(t *testing.T, path string, user bed.User) (events []auditEvent) {
+	t.Helper()
+	log, err := os.ReadFile(path)
+	bed.Check(t, err)
+	for line := range bytes.Lines(log) {
+		var event auditEvent
+		if json.Unmarshal(line, &event) == nil && event.User.Username == user.Name { // the last line may be partial
+			events = append(events, event)
+		}
+	}
+	return events
+}
+
+func auditLogTraces(t *testing.T, cluster *bed.Cluster, auditLog string) {
+	r := newRigOn(t, cluster, relay.HTTPOptions{})
+	r.create("traced")
+	user := r.direct.NewServiceAccount(r.namespace, "traced")
+	r.direct.Grant(user, r.namespace, bed.Read(shared), bed.Read(dedicated))
+	// All of the test is on one address, so the consumer says that it comes through a gateway.
+	client := r.proxy.Client(user).With("X-Forwarded-For", "192.0.2.7").With("User-Agent", "traced/1")
+	const byName = "?fieldSelector=metadata.name%3Dtraced"
+
+	client.With("Audit-Id", "forwarded").Get(r.path(dedicated) + "/traced")
+	client.With("Audit-Id", "dedicated").Watch(r.path(dedicated)+byName).Expect(bed.Added, "traced")
+	client.With("Audit-Id", "cached").Watch(r.path(shared) + byName + "&resourceVersion=0")
+
+	want := []string{
+		"cached create selfsubjectaccessreviews", "dedicated create selfsubjectaccessreviews",
+		"dedicated watch secrets", "forwarded get secrets",
+	}
+	bed.Eventually(t, func() error {
+		var got []string
+		for _, event := range auditEventsOf(t, auditLog, user) {
+			got = append(got, event.AuditID+" "+event.Verb+" "+event.ObjectRef.Resource)
+		}
+		if slices.ContainsFunc(want, func(event string) bool { return !slices.Contains(got, event) }) {
+			return fmt.Errorf("the audit log has %q, want %q", got, want)
+		}
+		return nil
+	})
+	for _, event := range auditEventsOf(t, auditLog, user) {
+		expect(t, fmt.Sprint("the origin of ", event), fmt.Sprint(event.UserAgent, event.SourceIPs),
+			"traced/1[192.0.2.7 127.0.0.1]")
+	}
+	for _, request := range r.requests.Requests(relay.Token(user.Token)) {
+		expect(t, "the hops of "+request.URI, request.Header.Get("X-Forwarded-For"), "192.0.2.7, 127.0.0.1")
+	}
+	for _, request := range r.requests.Requests(asProxy) {
+		expect(t, "the Audit-Id of the proxy's own "+request.URI, request.Header.Get("Audit-Id"), "")
+	}
+}

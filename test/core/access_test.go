@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -17,7 +18,7 @@ import (
 	"github.com/watchproxy/watchproxy/test/bed/relay"
 )
 
-var full = flag.Bool("full", false, "run the TestAccess tests at the scale of the figures in docs/security.md")
+var full = flag.Bool("full", false, "run the TestAccess tests at the scale of the figures in docs/performance.md")
 
 // scaled returns the size for a test, or with -full the size for a measurement.
 func scaled[T any](test, measurement T) T {
@@ -287,7 +288,7 @@ func TestAccessAtRestTakesOneRequestForEachCredential(t *testing.T) {
 	if each := float64(count(0, periods)) / float64(periods*len(users)); each < 0.5 || each > 1.75 {
 		t.Errorf("each credential cost %.2f requests a period", each)
 	}
-	table := bed.Output(t, proxy.Command("status", "reviews"))
+	table := bed.Output(t, proxy.Command("status", "reviews", "--admin-listen", strings.TrimPrefix(proxy.AdminURL, "http://")))
 	bed.Contains(t, table, "PER-MINUTE", "credential", "true")
 }
 

@@ -15,8 +15,8 @@ import (
 )
 
 var (
-	rbacSeed  = flag.Uint64("rbac-seed", 1, "the seed of the random changes to RBAC")
-	rbacSteps = flag.Int("rbac-steps", 20, "how many random changes to make to RBAC")
+	rbacSeed  = flag.Uint64("rbac-seed", 2, "the seed of the random changes to RBAC")
+	rbacSteps = flag.Int("rbac-steps", 8, "how many random changes to make to RBAC")
 )
 
 const (

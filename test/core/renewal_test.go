@@ -59,7 +59,9 @@ func TestAWatchThatCannotBeRenewedGoesOnWithItsOwnCredentialAndComesBack(t *test
 		})
 	}
 
-	link.Use(relay.Answer(accessChecks.And(from(user)), http.StatusTooManyRequests))
+	// A list of one object is let through, since that is also how a dedicated watch checks its version.
+	link.Use(relay.Answer(accessChecks.And(from(user)).And(func(r relay.Request) bool { return r.Verb != "list" }),
+		http.StatusTooManyRequests))
 	deliverUntil("dedicated access-unknown")
 	link.Use()
 	deliverUntil("cache shared")
@@ -106,4 +108,39 @@ func TestNoReadWaitsForANameAndAServiceAccountsCostsNothing(t *testing.T) {
 		t.Error("the watch was answered only once the lookup of its name had failed")
 	}
 	proxy.WaitLog(`"user":"token:`)
+}
+
+func TestANodeAgentCostsOneReviewForEachOfItsSixReads(t *testing.T) {
+	f := newFixture(t)
+	link := f.relay()
+	proxy := bed.StartProxy(t, link.Endpoint, "--access-log")
+	f.admin.GrantGroup("system:serviceaccounts:"+f.namespace, "", bed.Read("pods"), bed.Read("nodes"), bed.Read("services"))
+	start := func(node string) (agent bed.User, forwarded int) {
+		agent = f.admin.NewServiceAccount(f.namespace, node)
+		client := proxy.Client(agent)
+		for _, path := range []string{
+			"/api/v1/pods?fieldSelector=spec.nodeName%3D" + node, "/api/v1/nodes?fieldSelector=metadata.name%3D" + node,
+			"/api/v1/services?fieldSelector=spec.clusterIP%21%3DNone",
+		} {
+			var list bed.List
+			response := client.Get(path + "&" + anyVersion)
+			response.Decode(t, &list)
+			watch := client.Watch(path + "&resourceVersion=" + list.Metadata.ResourceVersion)
+			if response.Source() != "cache" || watch.Source() != "cache" {
+				forwarded++
+			}
+		}
+		return agent, forwarded
+	}
+
+	// The first few agents find the streams still to be loaded.
+	var agent bed.User
+	bed.WaitFor(t, "collections that an agent reads from the cluster", 0, func() (forwarded int) {
+		agent, forwarded = start(bed.UniqueName("node"))
+		return forwarded
+	})
+	proxy.WaitLog(`"user":"` + agent.Name)
+	if requests, reviews := link.Count(from(agent)), link.Count(accessReviews.And(from(agent))); requests != 6 || reviews != 6 {
+		t.Errorf("an agent cost %d requests, of which %d were reviews, want 6 of each", requests, reviews)
+	}
 }

@@ -2,7 +2,9 @@ package faults_test
 
 import (
 	"fmt"
+	"net"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"time"
@@ -95,5 +97,64 @@ func TestAnAPIServiceWithNoBackendFailsOnlyItsGroupAndIsNamed(t *testing.T) {
 	expect(t, "the cluster's state", reportOf(r.proxy).State, "ready")
 	if doctor := bed.Run(t, r.proxy.Command("doctor")); !strings.Contains(doctor.Stdout, name) {
 		t.Errorf("doctor does not name %s: %+v", name, doctor)
+	}
+}
+
+// personalAPI looks fit to share, but lists for each caller one object, which has the caller's name.
+func personalAPI(w http.ResponseWriter, request *http.Request) {
+	const version = "personal.example.com/v1"
+	w.Header().Set("Content-Type", "application/json")
+	switch r := relay.Describe(request); {
+	case r.Path == "/apis/"+version:
+		fmt.Fprintf(w, `{"kind":"APIResourceList","apiVersion":"v1","groupVersion":%q,"resources":[
+			{"name":"notes","kind":"Note","verbs":["list","watch"]},{"name":"memos","kind":"Note","verbs":["list","watch"]}]}`,
+			version)
+	case r.Verb == "list":
+		fmt.Fprintf(w, `{"apiVersion":%[1]q,"kind":"NoteList","metadata":{"resourceVersion":"5"},"items":[
+			{"apiVersion":%[1]q,"kind":"Note","metadata":{"name":%[2]q,"uid":%[2]q,"resourceVersion":"5"}}]}`,
+			version, request.Header.Get("X-Remote-User"))
+	case r.Verb == "watch":
+		_ = http.NewResponseController(w).Flush()
+		<-request.Context().Done()
+	default:
+		http.NotFound(w, request)
+	}
+}
+
+func TestAnAggregatedAPIIsNotSharedThoughTheCheckForOneIsRefused(t *testing.T) {
+	r := newRig(t, "--not-found-timeout=1s")
+	const services, group = "/apis/apiregistration.k8s.io/v1/apiservices", "personal.example.com"
+	backend := httptest.NewTLSServer(http.HandlerFunc(personalAPI))
+	defer backend.Close()
+	defer backend.CloseClientConnections()
+	r.direct.Create(r.path("services"), bed.Map{
+		"metadata": bed.Map{"name": "personal"}, "spec": bed.Map{"type": "ExternalName", "externalName": "127.0.0.1"},
+	})
+	r.direct.Create(services, bed.Map{"metadata": bed.Map{"name": "v1." + group}, "spec": bed.Map{
+		"group": group, "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1, "insecureSkipTLSVerify": true,
+		"service": bed.Map{"namespace": r.namespace, "name": "personal", "port": backend.Listener.Addr().(*net.TCPAddr).Port},
+	}})
+	defer r.direct.Delete(services + "/v1." + group)
+	check := asProxy.And(relay.Path(services, "/apis", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"))
+
+	for resource, code := range map[string]int{"notes": http.StatusUnauthorized, "memos": http.StatusForbidden} {
+		path := bed.Collection(group+"/v1", resource, "") + "?resourceVersion=0"
+		bed.Eventually(t, func() error { return r.direct.Probe(path) })
+		own := string(r.direct.Get(path).Body)
+		bed.Contains(t, own, bed.Admin.Name)
+
+		r.requests.Use(relay.Answer(check, code))
+		refused := check.And(func(r relay.Request) bool { return r.Code == code })
+		bed.WaitFor(t, "the check is refused", true, func() bool {
+			expect(t, fmt.Sprint("the list amid ", code), string(r.client.Get(path).Body), own)
+			return r.requests.Count(refused) > 0
+		})
+		r.requests.Use()
+		bed.WaitFor(t, "the reason for the list", "aggregated-api", func() string {
+			response := r.client.Get(path)
+			expect(t, fmt.Sprint("the list after ", code), string(response.Body), own)
+			return response.Reason()
+		})
+		expect(t, "the proxy's own reads of "+resource, r.requests.Count(relay.Resource(resource).And(asProxy)), 0)
 	}
 }

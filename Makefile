@@ -32,10 +32,10 @@ done; \
 endef
 
 .DEFAULT_GOAL := help
-.PHONY: help build install test precompile test-old test-kcp mutants lint vet fuzz demo bench soak dist manifests
+.PHONY: help build install test precompile test-old test-kcp mutants lint vet fuzz demo bench bench-access soak dist manifests
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-9s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
 
 build: ## Build bin/watchproxy
 	go build -ldflags '$(STAMP)' -o bin/watchproxy ./cmd/watchproxy
@@ -90,6 +90,10 @@ demo: ## Show watchers riding out a restart of a throwaway control plane
 bench: ## Measure against kube-apiserver and kubectl proxy (20 minutes at most)
 	@go -C test build -race=false -o ../bin/bench ./bench
 	@exec bin/bench $(ARGS)
+
+bench-access: ## Measure access checks at full size, and make 100 random changes to RBAC (20 minutes)
+	$(FETCH) etcd kube-apiserver
+	go -C test test -race=false -count=1 -timeout=30m -v -run '^TestAccess|^TestAfterAnyChangeToRBAC' ./core -full -rbac-steps=100
 
 soak: ## Run the chaos test
 	go -C test run ./soak $(ARGS)

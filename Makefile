@@ -93,7 +93,7 @@ bench: ## Measure against kube-apiserver and kubectl proxy (20 minutes at most)
 
 bench-access: ## Measure access checks at full size, and make 100 random changes to RBAC (20 minutes)
 	$(FETCH) etcd kube-apiserver
-	go -C test test -race=false -count=1 -timeout=30m -v -run '^TestAccess|^TestAfterAnyChangeToRBAC' ./core -full -rbac-steps=100
+	go -C test test -race -count=1 -timeout=30m -v -run '^TestAccess|^TestAfterAnyChangeToRBAC' ./core -full -rbac-steps=100
 
 soak: ## Run the chaos test
 	go -C test run ./soak $(ARGS)

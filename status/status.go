@@ -56,6 +56,20 @@ type Cluster struct {
 	Reviews      []Reviews `json:"reviews"`
 }
 
+// Work is a kind of costly work, for which consumers take turns.
+type Work string
+
+// The kinds of costly work.
+const (
+	// WorkList is writing a large list from the cache, and WorkInitialState a watch's large initial state.
+	WorkList         Work = "list"
+	WorkInitialState Work = "initial-state"
+	// WorkUpstreamList is a list that the cache makes for one consumer's watch.
+	WorkUpstreamList Work = "upstream-list"
+	// WorkDedicatedWatch is opening a watch on a consumer's own credential, with its first list.
+	WorkDedicatedWatch Work = "dedicated-watch"
+)
+
 // Reviews counts the requests that access checks have sent to a cluster, for one cause.
 type Reviews struct {
 	Cause string `json:"cause"`

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"context"
 	"net/http"
 	"net/url"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
+	"github.com/watchproxy/watchproxy/status"
 )
 
 // Request is a consumer's list or watch.
@@ -29,6 +31,17 @@ type Request struct {
 	ConsumerKey string
 	// Connection is the same for requests that share one.
 	Connection string
+	// Admit, if set, waits for the consumer's turn at costly work, whose size in bytes is zero if it isn't known.
+	// Its error is returned as it is. Release may be called more than once.
+	Admit func(ctx context.Context, work status.Work, size int) (release func(), err error)
+}
+
+// AwaitTurn calls a request's Admit, if it has one.
+func AwaitTurn(ctx context.Context, r *Request, work status.Work, size int) (release func(), err error) {
+	if r.Admit == nil {
+		return func() {}, nil
+	}
+	return r.Admit(ctx, work, size)
 }
 
 // ReadOf is what a stream needs to know of a request that has just arrived.

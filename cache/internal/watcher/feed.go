@@ -71,6 +71,8 @@ type stateFeed struct {
 	// closing is the bookmark that ends the initial events, for a consumer that takes bookmarks.
 	closing *wire.Object
 	then    feed
+	// release, which may be nil, ends the consumer's turn.
+	release func()
 }
 
 func newStateFeed(state *wire.List, bookmarks bool, then feed) *stateFeed {
@@ -129,6 +131,9 @@ func (f *stateFeed) finalBookmark() (*wire.Object, error) {
 }
 
 func (f *stateFeed) close() {
+	if f.release != nil {
+		f.release()
+	}
 	if f.then != nil {
 		f.then.close()
 	}

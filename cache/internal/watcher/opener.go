@@ -10,6 +10,7 @@ import (
 	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
+	"github.com/watchproxy/watchproxy/status"
 )
 
 // opener picks a watcher's first feed, from what its request asks for.
@@ -34,6 +35,11 @@ func (o opener) open(ctx context.Context) (opened opening, err error) {
 
 func (o opener) openOwn(ctx context.Context, why source.Miss) (opening, error) {
 	r := o.request
+	release, err := registry.AwaitTurn(ctx, r, status.WorkDedicatedWatch, 0)
+	if err != nil {
+		return opening{}, err
+	}
+	defer release()
 	if r.Unshared != source.Polled {
 		return o.newDedicatedFeed(upstream.At(r.ResourceVersion), why).open(ctx, why)
 	}
@@ -119,6 +125,11 @@ func (o opener) openWithState(ctx context.Context, v stream.View, filter *store.
 	list := &wire.List{Type: snapshot.Type, ResourceVersion: wire.FormatVersion(snapshot.Version), Items: snapshot.Objects}
 	state := newStateFeed(list, r.Bookmarks, changes)
 	state.arrived, state.shared, state.metadataOnly = snapshot.Arrived, true, metadataOnly
+	state.release, err = registry.AwaitTurn(ctx, r, status.WorkInitialState, list.Size())
+	if err != nil {
+		changes.close()
+		return opening{}, err
+	}
 	opened.feed = state
 	return opened, nil
 }
@@ -137,6 +148,11 @@ func (o opener) beginFromStore(v stream.View, filter *store.Filter) (*store.Snap
 }
 
 func (o opener) beginFromList(ctx context.Context) (*store.Snapshot, feed, error) {
+	release, err := registry.AwaitTurn(ctx, o.request, status.WorkUpstreamList, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer release()
 	snapshot, err := o.stream.Fetch(ctx, o.read)
 	if err != nil {
 		return nil, nil, source.Miss(source.StreamDown)

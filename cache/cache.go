@@ -53,7 +53,8 @@ type (
 )
 
 // Budget bounds the memory and the number of streams of all the caches that share it.
-// Past it idle streams go first, then history, and then the largest stream.
+// Each has an equal share of the memory, and may use more while there is room. From one that
+// is past its share idle streams go first, then history, and then the largest stream.
 type Budget struct{ shared *budget.Budget }
 
 // NewBudget returns a budget with nothing spent.
@@ -110,30 +111,34 @@ type Cache struct {
 // New makes an empty cache. Streams start on demand, and stop when Run returns.
 func New(opts Options) *Cache {
 	opts = opts.withDefaults()
-	tuning := opts.Settings.Streams
-	server := upstream.Server{URL: opts.Server, SilenceTimeout: tuning.SilenceTimeout}
+	tuning, account := opts.Settings.Streams, opts.Budget.shared.NewAccount()
+	server := upstream.Server{URL: opts.Server, SilenceTimeout: tuning.SilenceTimeout, Charge: account.Charge}
 	cluster := &stream.Cluster{
-		Name: opts.Cluster, Identity: opts.Identity, Tuning: tuning, Budget: opts.Budget.shared,
+		Name: opts.Cluster, Identity: opts.Identity, Tuning: tuning, Budget: account,
 		Slots: stream.NewListSlots(tuning.MaxConcurrentLists), Received: new(atomic.Uint64),
 		Log: opts.Log, Metrics: opts.Metrics, OnPanic: opts.notePanic,
 	}
 	streams := registry.New(registry.Config{Cluster: cluster, Server: server, AsProxy: opts.Own})
 	return &Cache{
-		asProxy: opts.Own, streams: streams, lists: lister.New(streams),
+		asProxy: opts.Own, streams: streams, lists: lister.New(streams, account),
 		watchers: &watcher.Config{
 			Cluster: cluster, Server: server, Streams: streams,
-			Baselines: poll.NewBaselines(), PollInterval: opts.Settings.PollInterval, Pace: watcher.NewPace(),
+			Baselines: poll.NewBaselines(account), PollInterval: opts.Settings.PollInterval, Pace: watcher.NewPace(),
 		},
 	}
 }
 
 // Run drops what is no longer used until ctx ends, and then stops the streams.
 func (c *Cache) Run(ctx context.Context) {
+	defer c.watchers.Budget.Close()
+	defer c.watchers.Baselines.Close()
+	defer c.lists.Close()
 	defer c.streams.Close()
 	for backoff.Sleep(ctx, sweepInterval) {
 		c.streams.Sweep()
 		c.lists.Sweep()
 		c.watchers.Baselines.Sweep()
+		c.watchers.Budget.Enforce()
 	}
 }
 

@@ -131,7 +131,7 @@ func (c *consumer) list(ctx context.Context, resourceVersion string) {
 		direct := registry.ConsumerClient(from.watchers.Server, r)
 		if page, err := from.List(ctx, r); err == nil {
 			list = &page.List
-		} else if page, err := direct.FirstPage(ctx, url.Values{"continue": {r.Continue}}); err == nil {
+		} else if page, err := direct.List(ctx, url.Values{"continue": {r.Continue}}, keepAll); err == nil {
 			list = page.List
 		} else {
 			return
@@ -305,3 +305,5 @@ func (c *consumer) checkDeletionsCameLocked() {
 		}
 	}
 }
+
+func keepAll(_ bool, o *wire.Object) (*wire.Object, error) { return o, nil }

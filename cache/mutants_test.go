@@ -16,12 +16,12 @@ import (
 func TestSimulationCatchesEachBrokenRule(t *testing.T) {
 	const gap, history = "internal/store/gap.go", "internal/store/history.go"
 	for _, mutant := range []struct{ rule, file, right, wrong string }{
-		{"deletions are stamped with the old head", gap, "log(gapDeletion, s.head, old, nil)", "log(gapDeletion, version, old, nil)"},
+		{"deletions are stamped with the old head", gap, "log(gapDeletion, z.Version, old, nil)", "log(gapDeletion, z.Version+1, old, nil)"},
 		{"deletions come first", history, "e.kind != gapChange:", "(e.kind != gapDeletion || e.new == nil):"},
 		{"selector exits are deletions", gap, "Get(o); held {", "Get(o); held && false {"},
 		{"an old UID is deleted", gap, "!listed || uid != old.UID", "!listed || uid == \"\""},
 		{"changes come in version order", gap, "\tSortByVersion(changed)\n", ""},
-		{"unchanged objects send nothing", gap, "case o.Version > s.head:", "case true:"},
+		{"unchanged objects send nothing", gap, "case o.Version > z.Version:", "case true:"},
 		{"a resume at the old head replays the difference", history, " && h.entries[next].kind != gapDeletion", ""},
 		{"an arriving version inside a gap isn't served", history, "gap.from < version && version < gap.to", "gap.from > gap.to"},
 		{"a waiting version inside a gap isn't served", "internal/store/readers.go", "!s.log.covers(c.version)", "false"},

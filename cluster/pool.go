@@ -6,6 +6,8 @@ import (
 	"errors"
 	"net/http"
 	"time"
+
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
 )
 
 const (
@@ -38,7 +40,9 @@ func newTransport(d *dialer, config *tls.Config) *http.Transport {
 		MaxIdleConnsPerHost: maxIdleConnections,
 		IdleConnTimeout:     idleTimeout,
 		Protocols:           new(http.Protocols),
-		HTTP2:               &http.HTTP2Config{SendPingTimeout: dead / 2, PingTimeout: dead / 2},
+		HTTP2: &http.HTTP2Config{
+			SendPingTimeout: dead / 2, PingTimeout: dead / 2, MaxReceiveBufferPerStream: kubeclient.StreamWindow,
+		},
 	}
 	t.Protocols.SetHTTP1(true)
 	if d.endpoint.proxy != nil {

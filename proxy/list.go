@@ -23,7 +23,9 @@ func (h *listHandler) serveShared(w *answer.Writer, r *request) {
 	if permit == nil {
 		return
 	}
-	page, err := h.cache.List(r.Context(), r.forCache())
+	read := r.forCache()
+	read.Interrupt = w.Interrupt
+	page, err := h.cache.List(r.Context(), read)
 	if err != nil {
 		miss, _ := errors.AsType[cache.Miss](err)
 		h.forwarder.forward(w, r, source.Reason(miss))

@@ -21,6 +21,9 @@ import (
 // errTimedOut ends a watch cleanly, with a final bookmark.
 var errTimedOut = errors.New("the watch's timeoutSeconds has passed")
 
+var errNoRoom = apierrors.NewResourceExpired(
+	"watchproxy needs the memory that it was holding for this watch (see --max-cache-bytes): list again")
+
 // watchHandler serves the watches that the cache keeps open: shared, dedicated and polled.
 // It sends no shared event that the consumer's permit doesn't cover.
 type watchHandler struct {
@@ -44,7 +47,12 @@ func (h *watchHandler) serve(w *answer.Writer, r *request, open *openWatch) {
 	if permit == nil {
 		return
 	}
-	watcher, err := h.cache.Watch(r.Context(), r.forCache())
+	read := r.forCache()
+	read.Interrupt = func() {
+		open.end(errNoRoom)
+		w.Interrupt()
+	}
+	watcher, err := h.cache.Watch(r.Context(), read)
 	if err != nil {
 		h.fail(w, r, err)
 		return

@@ -18,6 +18,10 @@ import (
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
+// StreamWindow is how much of one answer an HTTP/2 server may send ahead of its reader. That is the memory that
+// a slow consumer costs, and what one list can bring in each round trip.
+const StreamWindow = 1 << 20
+
 // Client sends requests as one identity.
 type Client struct {
 	Transport http.RoundTripper

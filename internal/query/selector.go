@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
 
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -27,6 +28,8 @@ type Selector struct {
 	fields fields.Selector
 	// fieldTerms are the requirements of fields, which would allocate them at each call.
 	fieldTerms fields.Requirements
+	// compiled is set for a long selector.
+	compiled *compiled
 }
 
 // ParseSelector reads a label selector and a field selector.
@@ -45,6 +48,9 @@ func ParseSelector(labelSelector, fieldSelector string) (Selector, error) {
 	}
 	if !parsedFields.Empty() {
 		s.fields, s.fieldTerms = parsedFields, parsedFields.Requirements()
+	}
+	if len(labelSelector)+len(fieldSelector) >= longSelector {
+		s.compile()
 	}
 	return s, nil
 }
@@ -115,9 +121,42 @@ func (s *Selector) Pinned(field string) string {
 	return value
 }
 
+// Term is a label or a field with a value.
+type Term struct {
+	IsField    bool
+	Key, Value string
+}
+
+// Anchor returns a term, other than the name and the namespace, that every object has which the selector picks.
+// It is zero if there is none. A node is preferred, then any field: they tend to pick the fewest.
+func (s *Selector) Anchor() Term {
+	if node := s.Pinned(NodeField); node != "" {
+		return Term{true, NodeField, node}
+	}
+	for _, term := range s.fieldTerms {
+		if term.Operator != selection.NotEquals && !IsMetadataField(term.Field) {
+			return Term{true, term.Field, term.Value}
+		}
+	}
+	if s.labels == nil {
+		return Term{}
+	}
+	terms, _ := s.labels.Requirements()
+	for _, term := range terms {
+		operator, values := term.Operator(), term.ValuesUnsorted()
+		if len(values) == 1 && (operator == selection.Equals || operator == selection.DoubleEquals || operator == selection.In) {
+			return Term{false, term.Key(), values[0]}
+		}
+	}
+	return Term{}
+}
+
 // Matches reports whether the selector picks the object, which must be whole unless the selector is Evaluable.
 // It runs for each watcher and event, and allocates nothing once the object has read its fields.
 func (s *Selector) Matches(o *wire.Object) bool {
+	if s.compiled != nil {
+		return s.compiled.matches(o)
+	}
 	return (s.fields == nil || s.fields.Matches((*objectFields)(o))) && (s.labels == nil || s.labels.Matches(&o.Labels))
 }
 

@@ -1,8 +1,11 @@
 package wire
 
 import (
+	"bytes"
 	"encoding/json"
+	"io"
 	"iter"
+	"runtime"
 	"sync"
 	"time"
 
@@ -22,15 +25,13 @@ const (
 type batchBuffer struct {
 	events []Event
 	size   int
-	// frames holds the events that have been framed so far, and ends where each of them ends.
 	frames []byte
-	ends   []int
 }
 
 var batchBuffers = sync.Pool{New: func() any { return new(batchBuffer) }}
 
 // Batch gathers the events that one consumer is sent in one write. The events share their objects
-// with the cache, and are framed only when Bytes or Messages is called. One Batch serves for the
+// with the cache, and are framed only as they are written. One Batch serves for the
 // whole of a watch, and holds no memory between a Reset and the next event.
 type Batch struct {
 	// Arrived is when the newest of the events reached the proxy.
@@ -82,33 +83,54 @@ func (b *Batch) Len() int { return len(b.Events()) }
 // Full reports whether the batch should be sent before more is added.
 func (b *Batch) Full() bool { return b.buffer != nil && b.buffer.size >= batchBytes }
 
-// Bytes returns the events of a batch that has some, as the body of an HTTP watch has them.
-func (b *Batch) Bytes() []byte {
-	buffer := b.buffer
-	for _, event := range buffer.events[len(buffer.ends):] {
-		if event.Object.typ.Encoding == Protobuf {
-			buffer.frames = appendProtobufEvent(buffer.frames, event.Type, event.Object)
-		} else {
-			buffer.frames = appendJSONEvent(buffer.frames, event.Type, event.Object, !b.framedColumns)
-		}
-		buffer.ends = append(buffer.ends, len(buffer.frames))
-		b.framedColumns = true
+func (b *Batch) startEvent(dst []byte, event Event) (start, body []byte, tail string) {
+	if event.Object.typ.Encoding == Protobuf {
+		return startProtobufEvent(dst, event)
 	}
-	return buffer.frames
+	withColumns := !b.framedColumns
+	b.framedColumns = true
+	return startJSONEvent(dst, event, withColumns)
 }
 
-// Messages yields the events of a batch that has some, as a WebSocket watch has them.
+// WriteTo writes the events of a batch that has some, as the body of an HTTP watch has them.
+func (b *Batch) WriteTo(w io.Writer) (int64, error) {
+	out := gatherer{to: w, buffer: b.buffer.frames[:0]}
+	for _, event := range b.buffer.events {
+		out.add(b.startEvent(out.buffer, event))
+	}
+	out.flush()
+	b.buffer.frames = out.buffer
+	return out.written, out.err
+}
+
+// Bytes returns a copy of what WriteTo would write.
+func (b *Batch) Bytes() []byte {
+	var all bytes.Buffer
+	_, _ = b.WriteTo(&all) // a buffer takes everything
+	return all.Bytes()
+}
+
+// Messages yields the events of a batch that has some, as a WebSocket watch has them. Each is valid until the next.
 func (b *Batch) Messages() iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
-		frames, start := b.Bytes(), 0
-		for i, end := range b.buffer.ends {
-			if b.buffer.events[i].Object.typ.Encoding == Protobuf {
-				start += frameLengthLength
+		for _, event := range b.buffer.events {
+			start, body, tail := b.startEvent(b.buffer.frames[:0], event)
+			var shared *wholeEvent
+			var whole []byte
+			if len(body) < largeBody {
+				whole = append(append(start, body...), tail...)
+				b.buffer.frames = whole
+			} else {
+				shared = event.Object.shareMessage(start, body, tail)
+				whole = shared.bytes
 			}
-			if !yield(frames[start:end]) {
+			if event.Object.typ.Encoding == Protobuf {
+				whole = whole[frameLengthLength:]
+			}
+			if !yield(whole) {
 				return
 			}
-			start = end
+			runtime.KeepAlive(shared)
 		}
 	}
 }
@@ -117,7 +139,7 @@ func (b *Batch) Messages() iter.Seq[[]byte] {
 func (b *Batch) Reset() {
 	if buffer := b.buffer; buffer != nil && cap(buffer.frames) <= 4*batchBytes {
 		clear(buffer.events)
-		*buffer = batchBuffer{events: buffer.events[:0], frames: buffer.frames[:0], ends: buffer.ends[:0]}
+		*buffer = batchBuffer{events: buffer.events[:0], frames: buffer.frames[:0]}
 		batchBuffers.Put(buffer)
 	}
 	b.buffer, b.Arrived, b.Shared = nil, time.Time{}, false

@@ -1,17 +1,13 @@
 package wire
 
 import (
-	"bufio"
-	"errors"
+	"encoding/binary"
 	"fmt"
 	"io"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 )
-
-// maxEventBytes is far above the 1.5 MiB that etcd stores by default, even as escaped JSON.
-const maxEventBytes = 64 << 20
 
 // Event is one event of a watch. An ERROR has a Status, and any other an Object.
 type Event struct {
@@ -23,47 +19,51 @@ type Event struct {
 // EventReader reads whole events from a watch.
 type EventReader struct {
 	decoder Decoder
-	frames  *bufio.Scanner
+	frames  frames
 }
 
-// Events reads the body of a watch.
+// Events reads the body of a watch. The caller must close the reader.
 func (d *Decoder) Events(body io.Reader) *EventReader {
-	split := new(jsonSplitter).split
-	if d.Encoding == Protobuf {
-		split = splitProtobuf
+	return &EventReader{decoder: *d, frames: frames{body: body, charge: d.Charge}}
+}
+
+// Close frees the reader's buffer.
+func (r *EventReader) Close() { r.frames.close() }
+
+func (r *EventReader) nextJSON() (Event, error) {
+	if first, err := r.frames.peekJSON(); err == nil && first != '{' {
+		return Event{}, fmt.Errorf("%w: a watch event is not a JSON object", ErrMalformed)
 	}
-	frames := bufio.NewScanner(body)
-	frames.Buffer(nil, maxEventBytes)
-	frames.Split(func(data []byte, atEOF bool) (int, []byte, error) {
-		advance, frame, err := split(data, atEOF)
-		if atEOF && err == nil && advance == 0 && len(data) > 0 {
-			err = io.ErrUnexpectedEOF
-		}
-		return advance, frame, err
-	})
-	return &EventReader{decoder: *d, frames: frames}
+	frame, err := r.frames.takeJSON()
+	if err != nil {
+		return Event{}, err
+	}
+	return r.decoder.jsonEvent(frame)
+}
+
+func (r *EventReader) nextProtobuf() (Event, error) {
+	length, err := r.frames.take(frameLengthLength)
+	if err != nil {
+		return Event{}, err
+	}
+	frame, err := r.frames.take(uint64(binary.BigEndian.Uint32(length)))
+	if err != nil {
+		return Event{}, unexpected(err)
+	}
+	return r.decoder.protobufEvent(frame)
 }
 
 // Next returns the next event. The error is io.EOF only if the watch ended cleanly, between events.
 func (r *EventReader) Next() (Event, error) {
-	if !r.frames.Scan() {
-		switch err := r.frames.Err(); {
-		case err == nil:
-			return Event{}, io.EOF
-		case errors.Is(err, bufio.ErrTooLong):
-			return Event{}, fmt.Errorf("%w: a watch event is larger than %d bytes", ErrMalformed, maxEventBytes)
-		default:
-			return Event{}, err
-		}
-	}
-	decode := r.decoder.jsonEvent
+	next := r.nextJSON
 	if r.decoder.Encoding == Protobuf {
-		decode = r.decoder.protobufEvent
+		next = r.nextProtobuf
 	}
-	event, err := decode(r.frames.Bytes())
+	event, err := next()
 	if err != nil {
 		return Event{}, err
 	}
+	r.frames.shrink()
 	switch event.Type {
 	case watch.Added, watch.Modified, watch.Deleted, watch.Bookmark, watch.Error:
 		return event, nil

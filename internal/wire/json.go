@@ -58,57 +58,8 @@ func (d *Decoder) jsonObject(t *Type, item []byte) (*Object, error) {
 	return o, nil
 }
 
-func (d *Decoder) jsonList(document []byte) (*List, error) {
-	document, err := compactJSON(document)
-	if err != nil {
-		return nil, err
-	}
-	var apiVersion, listKind string
-	var items, columns []byte
-	list := &List{}
-	for key, value := range members(document) {
-		switch string(key) {
-		case `"apiVersion"`:
-			apiVersion = text(value)
-		case `"kind"`:
-			listKind = text(value)
-		case `"metadata"`:
-			list.ResourceVersion, list.Continue = text(member(value, "resourceVersion")), text(member(value, "continue"))
-		case `"items"`, `"rows"`:
-			items = value
-		case `"columnDefinitions"`:
-			columns = value
-		}
-	}
-	// Without this, any other document with status 200 would pass for an empty list.
-	if listKind == "" || items == nil || items[0] != '[' && string(items) != "null" {
-		return nil, fmt.Errorf("%w: not a list", ErrMalformed)
-	}
-
-	t := newType(JSON, apiVersion, strings.TrimSuffix(listKind, "List"))
-	for first := range elements(items) {
-		if kind := text(member(first, "kind")); kind != "" {
-			t = t.WithKind(kind)
-			t.typedItems = true
-		}
-		break
-	}
-	t.listKind, t.columns = listKind, bytes.Clone(columns)
-	t.unstructured = bytes.HasPrefix(document, []byte(`{"apiVersion"`))
-	t.typedItems = t.typedItems || t.Shape == Metadata
-	list.Type = t
-	for item := range elements(items) {
-		o, err := d.jsonObject(t, item)
-		if err != nil {
-			return nil, err
-		}
-		list.Items = append(list.Items, o)
-	}
-	return list, nil
-}
-
 func (d *Decoder) jsonEvent(frame []byte) (Event, error) {
-	frame, err := compactJSON(frame)
+	frame, err := compactJSON(nil, frame)
 	if err != nil {
 		return Event{}, err
 	}
@@ -177,34 +128,33 @@ func blankRow(t *Type, object []byte) []byte {
 	return slices.Concat(row, jsonHead(t.APIVersion, string(Metadata)), object[1:], []byte("}"))
 }
 
-func appendTypedJSON(dst []byte, o *Object) []byte {
+// An object is written in three parts, so that a large body need not be copied: what these functions
+// append to dst, the body that they return, and a tail.
+
+func startTypedJSON(dst []byte, o *Object) (start, body []byte) {
 	if o.typed {
-		return append(dst, o.body...)
+		return dst, o.body
 	}
-	return append(append(dst, o.typ.head...), o.body[1:]...)
+	return append(dst, o.typ.head...), o.body[1:]
 }
 
-func appendJSONEvent(dst []byte, eventType watch.EventType, o *Object, withColumns bool) []byte {
+func startJSONEvent(dst []byte, event Event, withColumns bool) (start, body []byte, tail string) {
+	o := event.Object
 	dst = append(dst, `{"type":"`...)
-	dst = append(dst, eventType...)
+	dst = append(dst, event.Type...)
 	dst = append(dst, `","object":`...)
-	if o.typ.Shape == Table {
-		dst = appendTable(dst, o, withColumns)
-	} else {
-		dst = appendTypedJSON(dst, o)
+	if o.typ.Shape != Table {
+		start, body = startTypedJSON(dst, o)
+		return start, body, "}\n"
 	}
-	return append(dst, "}\n"...)
-}
-
-func appendTable(dst []byte, row *Object, withColumns bool) []byte {
-	dst = append(append(dst, row.typ.head...), `"metadata":{"resourceVersion":`...)
-	dst = append(appendQuoted(dst, row.ResourceVersion), `},"columnDefinitions":`...)
-	if withColumns && row.typ.columns != nil {
-		dst = append(dst, row.typ.columns...)
+	dst = append(append(dst, o.typ.head...), `"metadata":{"resourceVersion":`...)
+	dst = append(appendQuoted(dst, o.ResourceVersion), `},"columnDefinitions":`...)
+	if withColumns && o.typ.columns != nil {
+		dst = append(dst, o.typ.columns...)
 	} else {
 		dst = append(dst, "null"...)
 	}
-	return append(append(append(dst, `,"rows":[`...), row.body...), "]}"...)
+	return append(dst, `,"rows":[`...), o.body, "]}}\n"
 }
 
 // jsonEnvelope returns what stands before and after the items of a list.

@@ -10,10 +10,10 @@ import (
 // The scanner finds its way through compact JSON that has passed compactJSON, and copies nothing.
 
 // compactJSON checks a document, and takes out the white space between its tokens.
-func compactJSON(document []byte) ([]byte, error) {
-	var compact bytes.Buffer
-	compact.Grow(len(document))
-	if err := json.Compact(&compact, document); err != nil {
+// The result uses the memory of scratch, which may be nil.
+func compactJSON(scratch, document []byte) ([]byte, error) {
+	compact := bytes.NewBuffer(scratch[:0])
+	if err := json.Compact(compact, document); err != nil {
 		// The error's own text quotes the input, which may be a Secret.
 		return nil, fmt.Errorf("%w: not JSON", ErrMalformed)
 	}
@@ -122,36 +122,35 @@ func appendQuoted(dst []byte, s string) []byte {
 	return append(dst, quoted...)
 }
 
-// jsonSplitter is a bufio.SplitFunc for a stream of JSON objects. It remembers
-// how far it has looked, so that a large event that comes in pieces is read once.
+// jsonSplitter finds the end of a value that has not been checked. It remembers
+// how far it has looked, so that a large one that comes in pieces is read once.
 type jsonSplitter struct {
 	at, depth int
 	inString  bool
 }
 
-func (s *jsonSplitter) split(data []byte, _ bool) (advance int, frame []byte, err error) {
+// end returns the length of the value at the front of data, if data has all of it.
+func (s *jsonSplitter) end(data []byte) (length int, found bool) {
 	for ; s.at < len(data); s.at++ {
 		switch c := data[s.at]; {
 		case s.inString && c == '\\':
 			s.at++
-		case s.inString:
-			s.inString = c != '"'
-		case c == '{':
-			s.depth++
-		case s.depth == 0 && c > ' ':
-			return 0, nil, fmt.Errorf("%w: a watch event is not a JSON object", ErrMalformed)
 		case c == '"':
-			s.inString = true
-		case c == '}':
-			if s.depth--; s.depth == 0 {
-				advance, s.at = s.at+1, 0
-				return advance, data[:advance], nil
+			s.inString = !s.inString
+			if !s.inString && s.depth == 0 {
+				return s.at + 1, true
+			}
+		case s.inString:
+		case c == '{' || c == '[':
+			s.depth++
+		case s.depth == 0 && (c == ',' || c == '}' || c == ']'): // after a number or a word
+			return s.at, true
+		case c == '}' || c == ']':
+			s.depth--
+			if s.depth == 0 {
+				return s.at + 1, true
 			}
 		}
 	}
-	if s.depth == 0 {
-		s.at = 0
-		return len(data), nil, nil
-	}
-	return 0, nil, nil
+	return 0, false
 }

@@ -15,14 +15,6 @@ type List struct {
 	Items     []*Object
 }
 
-// List reads a list. The result keeps no hold on the document.
-func (d *Decoder) List(document []byte) (*List, error) {
-	if d.Encoding == Protobuf {
-		return d.protobufList(document)
-	}
-	return d.jsonList(document)
-}
-
 // Size is about the number of bytes that WriteTo writes.
 func (l *List) Size() int {
 	size := 0
@@ -35,7 +27,7 @@ func (l *List) Size() int {
 // listChunk is large enough for the cost of a write not to matter.
 const listChunk = 256 << 10
 
-var listBuffers = sync.Pool{New: func() any { return new([2 * listChunk]byte) }}
+var listBuffers = sync.Pool{New: func() any { return new([listChunk + 2*largeBody]byte) }}
 
 // WriteTo writes a list of full objects or metadata, a chunk at a time.
 func (l *List) WriteTo(w io.Writer) (written int64, err error) {
@@ -45,33 +37,31 @@ func (l *List) WriteTo(w io.Writer) (written int64, err error) {
 	}
 	before, after := envelope(l)
 
-	buffer := listBuffers.Get().(*[2 * listChunk]byte)
+	buffer := listBuffers.Get().(*[listChunk + 2*largeBody]byte)
 	defer listBuffers.Put(buffer)
-	chunk := buffer[:0]
-	chunk = append(chunk, before...)
-	for i, item := range l.Items {
-		if chunk = l.appendItem(chunk, i, item); len(chunk) < listChunk {
-			continue
+	out := gatherer{to: w, buffer: append(buffer[:0], before...)}
+	for i := 0; i < len(l.Items) && out.err == nil; i++ {
+		out.add(l.startItem(out.buffer, i))
+		if len(out.buffer) >= listChunk {
+			out.flush()
 		}
-		n, err := w.Write(chunk)
-		if written += int64(n); err != nil {
-			return written, err
-		}
-		chunk = chunk[:0]
 	}
-	n, err := w.Write(append(chunk, after...))
-	return written + int64(n), err
+	out.buffer = append(out.buffer, after...)
+	out.flush()
+	return out.written, out.err
 }
 
-func (l *List) appendItem(dst []byte, index int, item *Object) []byte {
+func (l *List) startItem(dst []byte, index int) (start, body []byte, tail string) {
+	item := l.Items[index]
 	if l.Type.Encoding == Protobuf {
-		return appendField(dst, listItems, item.body)
+		return appendFieldStart(dst, listItems, len(item.body)), item.body, ""
 	}
 	if index > 0 {
 		dst = append(dst, ',')
 	}
 	if l.Type.typedItems {
-		return appendTypedJSON(dst, item)
+		start, body = startTypedJSON(dst, item)
+		return start, body, ""
 	}
-	return append(dst, item.body...)
+	return dst, item.body, ""
 }

@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"errors"
 	"strconv"
+	"sync/atomic"
 	"unsafe"
+	"weak"
 )
 
 // ErrMalformed is the cause of every error about bytes that can't be read.
@@ -72,6 +74,8 @@ type Object struct {
 	// typed is set when body holds type information that could not be taken off its front.
 	typed  bool
 	fields fieldValues
+	// message is set once a large object has been sent over a WebSocket.
+	message atomic.Pointer[weak.Pointer[wholeEvent]]
 }
 
 // ParseVersion reads a resourceVersion as a number. It returns zero for one that is not written as etcd's are.
@@ -94,6 +98,9 @@ func (o *Object) Size() int64 {
 	}
 	return int64(size)
 }
+
+// Len is about what the object takes in a list or an event.
+func (o *Object) Len() int { return len(o.body) }
 
 // SameContent reports whether two objects have the same bytes. A Table's cells
 // change with the clock, so rows with a version are told apart by that alone.
@@ -169,6 +176,8 @@ type Decoder struct {
 	// Wildcard is set for a collection that spans kcp's logical clusters, where names repeat.
 	// Elsewhere the annotation that names the cluster is anybody's to set, and is no part of a key.
 	Wildcard bool
+	// Charge, which may be nil, is told of the memory that a reader takes for large objects.
+	Charge func(delta int64)
 
 	last *Type
 }

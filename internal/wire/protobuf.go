@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
-	"strings"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -89,26 +88,6 @@ func (r *fieldReader) metadata(item []byte) metadata {
 	return m
 }
 
-func (d *Decoder) protobufList(document []byte) (*List, error) {
-	var r fieldReader
-	apiVersion, listKind, raw := r.unwrap(document)
-	kind, isList := strings.CutSuffix(listKind, "List")
-	if !isList {
-		return nil, fmt.Errorf("%w: not a list", ErrMalformed)
-	}
-	list := &List{Type: newType(Protobuf, apiVersion, kind)}
-	list.Type.listKind = listKind
-	r.each(raw, func(number protowire.Number, value []byte) {
-		switch number {
-		case listMeta:
-			list.ResourceVersion, list.Continue = string(r.field(value, listVersion)), string(r.field(value, listContinue))
-		case listItems:
-			list.Items = append(list.Items, d.object(list.Type, r.metadata(value), bytes.Clone(value)))
-		}
-	})
-	return list, r.err
-}
-
 func (d *Decoder) protobufEvent(frame []byte) (Event, error) {
 	var r fieldReader
 	event := Event{Type: watch.EventType(r.field(frame, watchType))}
@@ -122,20 +101,6 @@ func (d *Decoder) protobufEvent(frame []byte) (Event, error) {
 		return event, fmt.Errorf("%w: an ERROR event holds no Status", ErrMalformed)
 	}
 	return event, r.err
-}
-
-func splitProtobuf(data []byte, _ bool) (advance int, frame []byte, err error) {
-	if len(data) < frameLengthLength {
-		return 0, nil, nil
-	}
-	length := binary.BigEndian.Uint32(data)
-	if length > maxEventBytes {
-		return 0, nil, fmt.Errorf("%w: a watch event of %d bytes", ErrMalformed, length)
-	}
-	if advance = frameLengthLength + int(length); len(data) < advance {
-		return 0, nil, nil
-	}
-	return advance, data[frameLengthLength:advance], nil
 }
 
 // appendFieldStart begins a field whose content is to follow.
@@ -188,14 +153,14 @@ func protobufBookmark(resourceVersion string, endsInitialEvents bool) []byte {
 	return appendField(nil, objectMeta, meta)
 }
 
-func appendProtobufEvent(dst []byte, eventType watch.EventType, o *Object) []byte {
+func startProtobufEvent(dst []byte, event Event) (start, body []byte, tail string) {
+	o := event.Object
 	envelope := len(o.typ.head) + fieldSize(len(o.body)) + len(protobufTail)
-	dst = binary.BigEndian.AppendUint32(dst, uint32(fieldSize(len(eventType))+fieldSize(fieldSize(envelope))))
-	dst = appendField(dst, watchType, eventType)
+	dst = binary.BigEndian.AppendUint32(dst, uint32(fieldSize(len(event.Type))+fieldSize(fieldSize(envelope))))
+	dst = appendField(dst, watchType, event.Type)
 	dst = appendFieldStart(dst, watchObject, fieldSize(envelope))
 	dst = appendFieldStart(dst, rawExtensionContent, envelope)
-	dst = appendField(append(dst, o.typ.head...), unknownRaw, o.body)
-	return append(dst, protobufTail...)
+	return appendFieldStart(append(dst, o.typ.head...), unknownRaw, len(o.body)), o.body, protobufTail
 }
 
 // protobufEnvelope returns what stands before and after the items of a list.

@@ -9,6 +9,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/watchproxy/watchproxy/cache/internal/budget"
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
 	"github.com/watchproxy/watchproxy/internal/source"
@@ -22,18 +23,31 @@ const notOlderThanWait = 200 * time.Millisecond
 type Lister struct {
 	streams *registry.Registry
 	pager   *pager
+	account *budget.Account
 }
 
 // New starts nothing.
-func New(streams *registry.Registry) *Lister {
-	return &Lister{streams: streams, pager: newPager(streams.IsWildcard)}
+func New(streams *registry.Registry, account *budget.Account) *Lister {
+	return &Lister{streams: streams, pager: newPager(streams.IsWildcard, account), account: account}
 }
 
 // Sweep drops the snapshots of lists that have been abandoned.
 func (l *Lister) Sweep() { l.pager.snapshots.Sweep() }
 
+// Close drops all snapshots.
+func (l *Lister) Close() { l.pager.snapshots.Close() }
+
 // List returns a list, or one page of it. Every error is a source.Miss.
 func (l *Lister) List(ctx context.Context, r *registry.Request) (*Page, error) {
+	page, err := l.list(ctx, r)
+	// The page is being sent until the request ends.
+	if err == nil && ctx.Done() != nil {
+		context.AfterFunc(ctx, page.snapshot.Hold(registry.Borrow(l.account, r)))
+	}
+	return page, err
+}
+
+func (l *Lister) list(ctx context.Context, r *registry.Request) (*Page, error) {
 	if r.Continue != "" {
 		return l.nextPage(ctx, r)
 	}

@@ -4,7 +4,9 @@ import (
 	"sort"
 	"strings"
 	"time"
+	"unsafe"
 
+	"github.com/watchproxy/watchproxy/cache/internal/budget"
 	"github.com/watchproxy/watchproxy/cache/internal/recent"
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
 	"github.com/watchproxy/watchproxy/cache/internal/store"
@@ -22,6 +24,8 @@ type Page struct {
 	Warnings []string
 	// Arrived is when the newest of its facts reached the proxy.
 	Arrived time.Time
+
+	snapshot *store.Snapshot
 }
 
 // listing is a request, and how it is answered from one stream.
@@ -34,7 +38,7 @@ type listing struct {
 }
 
 func (l listing) page(snapshot *store.Snapshot, items []*wire.Object) *Page {
-	page := &Page{Reason: source.Shared, Warnings: l.view.Warnings(), Arrived: snapshot.Arrived}
+	page := &Page{Reason: source.Shared, Warnings: l.view.Warnings(), Arrived: snapshot.Arrived, snapshot: snapshot}
 	page.List = wire.List{Type: snapshot.Type, ResourceVersion: wire.FormatVersion(snapshot.Version), Items: items}
 	if !l.view.Live() {
 		page.Reason = source.OldData
@@ -72,9 +76,23 @@ type pager struct {
 	snapshots  *recent.Map[snapshotKey, *store.Snapshot]
 }
 
-func newPager(isWildcard func(apipath.Collection) bool) *pager {
-	return &pager{isWildcard, recent.NewMap[snapshotKey, *store.Snapshot]()}
+func newPager(isWildcard func(apipath.Collection) bool, account *budget.Account) *pager {
+	count := func(snapshot *store.Snapshot, loan *budget.Loan) func() {
+		// The list of pointers is the snapshot's own from the start.
+		pointers := int64(cap(snapshot.Objects)) * int64(unsafe.Sizeof(snapshot.Objects[0]))
+		loan.Resize(pointers)
+		return snapshot.Hold(loanAbove{loan, pointers})
+	}
+	return &pager{isWildcard, recent.NewMap[snapshotKey](account, count)}
 }
+
+// loanAbove adds a constant to a loan's size.
+type loanAbove struct {
+	loan *budget.Loan
+	base int64
+}
+
+func (l loanAbove) Resize(size int64) { l.loan.Resize(l.base + size) }
 
 // canPage reports whether we know how the server writes this request's keys, since our tokens are the server's.
 func (p *pager) canPage(r *registry.Request) bool {

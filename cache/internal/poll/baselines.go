@@ -1,11 +1,10 @@
 package poll
 
 import (
-	"bytes"
-	"io"
 	"net/http"
 	"slices"
 
+	"github.com/watchproxy/watchproxy/cache/internal/budget"
 	"github.com/watchproxy/watchproxy/cache/internal/recent"
 	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/apipath"
@@ -28,11 +27,29 @@ type baselineKey struct {
 
 // Baselines remembers the lists that consumers were lately given. It is safe for concurrent use.
 type Baselines struct {
-	lists *recent.Map[baselineKey, []*wire.Object]
+	lists   *recent.Map[baselineKey, []*wire.Object]
+	account *budget.Account
 }
 
 // NewBaselines remembers nothing yet.
-func NewBaselines() *Baselines { return &Baselines{recent.NewMap[baselineKey, []*wire.Object]()} }
+func NewBaselines(account *budget.Account) *Baselines {
+	count := func(items []*wire.Object, loan *budget.Loan) func() {
+		loan.Resize(Size(items))
+		return loan.Close
+	}
+	return &Baselines{recent.NewMap[baselineKey](account, count), account}
+}
+
+// Size is the memory of a list's items.
+func Size(items []*wire.Object) (size int64) {
+	for _, o := range items {
+		size += o.Size()
+	}
+	return size
+}
+
+// Close forgets all lists.
+func (b *Baselines) Close() { b.lists.Close() }
 
 // Sweep forgets the lists that no watch has followed.
 func (b *Baselines) Sweep() { b.lists.Sweep() }
@@ -67,33 +84,4 @@ func (b *Baselines) keep(q Question, token string, page *wire.List) {
 		key.resourceVersion = page.ResourceVersion
 	}
 	b.lists.Put(key, items)
-}
-
-type recorder struct {
-	baselines *Baselines
-	question  Question
-	client    *upstream.Client
-}
-
-func (r recorder) RoundTrip(request *http.Request) (*http.Response, error) {
-	// A server may ignore a limit, so clients take a list in one piece.
-	request = request.Clone(request.Context())
-	values := request.URL.Query()
-	values.Del("limit")
-	request.URL.RawQuery = values.Encode()
-	request.Header.Del("Accept-Encoding")
-	response, err := r.client.Transport.RoundTrip(request)
-	if err != nil || response.StatusCode != http.StatusOK {
-		return response, err
-	}
-	defer func(body io.Closer) { _ = body.Close() }(response.Body)
-	document, err := io.ReadAll(response.Body)
-	if err != nil {
-		return nil, err
-	}
-	response.Body = io.NopCloser(bytes.NewReader(document))
-	if list, err := r.client.Decode(document, response.Header); err == nil {
-		r.baselines.keep(r.question, values.Get("continue"), list)
-	}
-	return response, nil
 }

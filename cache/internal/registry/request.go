@@ -8,6 +8,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/watchproxy/watchproxy/cache/internal/budget"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
 	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/apipath"
@@ -31,6 +32,9 @@ type Request struct {
 	ConsumerKey string
 	// Connection is the same for requests that share one.
 	Connection string
+	// Interrupt, which may be nil, ends the request even in the midst of a write. It is
+	// called when the budget needs the memory that a slow consumer keeps from being freed.
+	Interrupt func()
 	// Admit, if set, waits for the consumer's turn at costly work, whose size in bytes is zero if it isn't known.
 	// Its error is returned as it is. Release may be called more than once.
 	Admit func(ctx context.Context, work status.Work, size int) (release func(), err error)
@@ -63,4 +67,13 @@ func ConsumerClient(server upstream.Server, r *Request) *upstream.Client {
 		client.Query.Set("includeObject", string(r.IncludeObject))
 	}
 	return client
+}
+
+// Borrow returns a loan for what is being sent in answer to a request.
+func Borrow(account *budget.Account, r *Request) *budget.Loan {
+	return account.Lend(budget.Needed, func() {
+		if r.Interrupt != nil {
+			r.Interrupt()
+		}
+	})
 }

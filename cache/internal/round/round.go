@@ -14,6 +14,10 @@ type round[V any] struct {
 	done  chan struct{}
 	value V
 	err   error
+	// wanted ends when the last of the callers has left. The group's lock guards their number.
+	wanted  context.Context
+	abandon context.CancelFunc
+	callers int
 }
 
 // Group runs one round at a time for each key.
@@ -31,6 +35,11 @@ type Group[K comparable, V any] struct {
 // Do returns the result of a call to work that began after Do was called.
 // Calls with one key must pass the same work.
 func (g *Group[K, V]) Do(ctx context.Context, key K, work func() (V, error)) (V, error) {
+	return g.DoWhileWanted(ctx, key, func(context.Context) (V, error) { return work() })
+}
+
+// DoWhileWanted is Do for costly work, which is given a context that ends when all its callers have left.
+func (g *Group[K, V]) DoWhileWanted(ctx context.Context, key K, work func(context.Context) (V, error)) (V, error) {
 	g.mu.Lock()
 	r, running := g.next[key]
 	if r == nil {
@@ -40,7 +49,12 @@ func (g *Group[K, V]) Do(ctx context.Context, key K, work func() (V, error)) (V,
 		}
 		g.next[key] = r
 	}
+	if r.callers == 0 {
+		r.wanted, r.abandon = context.WithCancel(context.Background())
+	}
+	r.callers++
 	g.mu.Unlock()
+	defer g.leave(r)
 	if !running {
 		g.startNext(key, work)
 	}
@@ -54,7 +68,16 @@ func (g *Group[K, V]) Do(ctx context.Context, key K, work func() (V, error)) (V,
 	}
 }
 
-func (g *Group[K, V]) startNext(key K, work func() (V, error)) {
+func (g *Group[K, V]) leave(r *round[V]) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	r.callers--
+	if r.callers == 0 {
+		r.abandon()
+	}
+}
+
+func (g *Group[K, V]) startNext(key K, work func(context.Context) (V, error)) {
 	g.mu.Lock()
 	r := g.next[key]
 	if r == nil {
@@ -68,7 +91,7 @@ func (g *Group[K, V]) startNext(key K, work func() (V, error)) {
 		defer g.startNext(key, work)
 		defer close(r.done)
 		g.begin(key)
-		r.value, r.err = work()
+		r.value, r.err = work(r.wanted)
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"hash/crc32"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/watchproxy/watchproxy/internal/wire"
@@ -22,9 +23,10 @@ var (
 //
 // Its reader changes it under the store's read lock, and everybody else needs the write lock.
 type Cursor struct {
-	store  *Store
-	filter *Filter
-	wake   chan struct{}
+	store    *Store
+	filter   *Filter
+	interest interest
+	wake     chan struct{}
 	// connection is a hash of the filter's.
 	connection uint32
 	// bound is the context whose end signals wake.
@@ -45,7 +47,19 @@ type Cursor struct {
 	parked bool
 	// ahead cursors are at a version that the store hasn't reached, and have no position yet.
 	ahead bool
-	err   error
+	// wokenInVain is set if the last entries that it read had nothing for it.
+	wokenInVain bool
+	err         error
+	// unread is the position, or -1 while the cursor is parked or ahead. Anybody may read it.
+	unread atomic.Int64
+}
+
+func (c *Cursor) moveTo(position int, parked bool) {
+	c.position, c.parked = position, parked
+	if parked || c.ahead {
+		position = -1
+	}
+	c.unread.Store(int64(position))
 }
 
 // place is a cursor's version and midway.
@@ -54,22 +68,30 @@ type place struct {
 	midway  []string
 }
 
-func (s *Store) openLocked(f *Filter, version uint64, position int) *Cursor {
-	c := &Cursor{store: s, filter: f, wake: make(chan struct{}, 1), version: version, position: position, ahead: version > s.head}
-	c.connection, c.unbind = crc32.ChecksumIEEE([]byte(f.Connection)), func() bool { return false }
+func (s *Store) newCursor(f *Filter) *Cursor {
+	return &Cursor{
+		store: s, filter: f, interest: interestOf(f), wake: make(chan struct{}, 1),
+		connection: crc32.ChecksumIEEE([]byte(f.Connection)), unbind: func() bool { return false },
+	}
+}
+
+func (s *Store) openLocked(c *Cursor, version uint64, position int) *Cursor {
+	c.version, c.ahead = version, version > s.head
+	c.moveTo(position, false)
 	s.readers.add(c)
 	return c
 }
 
 // Begin returns the present state and a cursor for what follows it, or nils if the store has ended.
 func (s *Store) Begin(f *Filter) (*Snapshot, *Cursor) {
+	cursor := s.newCursor(f)
 	s.mu.Lock()
 	state := s.freezeLocked()
 	if state == nil {
 		s.mu.Unlock()
 		return nil, nil
 	}
-	cursor := s.openLocked(f, s.head, s.log.end())
+	s.openLocked(cursor, s.head, s.log.end())
 	s.mu.Unlock()
 	return state.snapshot(f), cursor
 }
@@ -77,12 +99,13 @@ func (s *Store) Begin(f *Filter) (*Snapshot, *Cursor) {
 // Resume returns a cursor for what follows a version, or nil if the store doesn't cover it.
 // The version may be ahead of the store.
 func (s *Store) Resume(f *Filter, version uint64) *Cursor {
+	cursor := s.newCursor(f)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ended != nil || !s.log.covers(version) {
 		return nil
 	}
-	return s.openLocked(f, version, s.log.locate(version))
+	return s.openLocked(cursor, version, s.log.locate(version))
 }
 
 // Close gives the cursor up.
@@ -116,63 +139,97 @@ func (c *Cursor) Read(ctx context.Context, batch *wire.Batch) error {
 		if c.drained && ctx.Err() == nil {
 			<-c.wake
 		}
+		c.drained = false
 		if ctx.Err() != nil {
-			c.drained = false // the signal just taken may have been for an entry too
-			return context.Cause(ctx)
+			return context.Cause(ctx) // the signal just taken may have been for an entry too
 		}
 		if err := c.fill(batch); err != nil {
 			return err
 		}
 	}
+	for !batch.Full() && c.unread.Load() >= 0 && ctx.Err() == nil {
+		if c.fill(batch) != nil {
+			break // it shows again at the next call
+		}
+	}
 	return nil
 }
 
+// window is how many entries a cursor takes from the log at once.
+const window = 64
+
+// fill runs the consumer's selector between two holds of the lock, and never under it.
 func (c *Cursor) fill(batch *wire.Batch) error {
-	s := c.store
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	over := cmp.Or(s.ended, s.sealed)
-	defer func() { c.drained = (c.parked || c.ahead) && c.err == nil && over == nil }()
-	switch {
-	case c.err != nil:
-		return c.err
-	case c.parked || c.ahead:
-		return over
-	case c.position < s.log.start:
-		return ErrFellBehind
+	var room [window]*entry
+	entries, err := c.take(room[:0])
+	if len(entries) == 0 {
+		return err
 	}
-	for ; c.position < s.readers.published && !batch.Full(); c.position++ {
-		e := s.log.at(c.position)
+	at, read := place{c.version, c.midway}, 0
+	for ; read < len(entries) && !batch.Full(); read++ {
+		e := entries[read]
 		if batch.Len() == 0 {
-			c.beforeBatch = c.placeBefore(e)
+			c.beforeBatch = at.before(e)
 		}
-		if whole := wholeVersion(e.version, e.midway); whole > c.version {
-			c.version, c.midway = whole, nil
+		if whole := wholeVersion(e.version, e.midway); whole > at.version {
+			at = place{version: whole}
 		}
 		if eventType := e.eventFor(c.filter); eventType != "" {
 			batch.Add(eventType, e.objectFor(eventType), e.arrived)
-			if e.version > c.version {
-				c.midway = append(c.midway, e.old.UID)
+			if e.version > at.version {
+				at.midway = append(at.midway, e.old.UID)
 			}
 		}
 	}
-	c.parked = c.position >= s.readers.published
-	if c.parked && batch.Len() == 0 {
-		return over
-	}
+
+	c.store.mu.RLock()
+	defer c.store.mu.RUnlock()
+	c.version, c.midway, c.wokenInVain = at.version, at.midway, batch.Len() == 0
+	c.advanceLocked(read)
 	return nil
 }
 
-// placeBefore is the latest place from which an entry is still to come. The cursor's own
-// version may be much older, and expired, since a parked cursor skips what it doesn't want.
-func (c *Cursor) placeBefore(e *entry) place {
+// take appends the entries that are next. If there are none it returns why no more will come, or nil.
+func (c *Cursor) take(entries []*entry) ([]*entry, error) {
+	s := c.store
+	s.mu.RLock()
+	defer s.mu.RUnlock()
 	switch {
-	case e.kind == bookmark && e.version > c.version:
+	case c.err != nil:
+		return nil, c.err
+	case c.parked || c.ahead:
+	case c.position < s.log.start:
+		return nil, ErrFellBehind
+	default:
+		for position := c.position; position < s.readers.published && len(entries) < window; position++ {
+			entries = append(entries, s.log.at(position))
+		}
+	}
+	if len(entries) > 0 {
+		return entries, nil
+	}
+	c.advanceLocked(0)
+	return nil, cmp.Or(s.ended, s.sealed)
+}
+
+func (c *Cursor) advanceLocked(entries int) {
+	s := c.store
+	if !c.parked && !c.ahead {
+		c.moveTo(c.position+entries, c.position+entries >= s.readers.published)
+	}
+	c.drained = (c.parked || c.ahead) && c.err == nil && s.ended == nil && s.sealed == nil
+}
+
+// before is the latest place from which an entry is still to come. A cursor's own
+// version may be much older, and expired, since a parked cursor skips what it doesn't want.
+func (p place) before(e *entry) place {
+	switch {
+	case e.kind == bookmark && e.version > p.version:
 		return place{version: e.version}
-	case e.kind == change && e.version-1 > c.version:
+	case e.kind == change && e.version-1 > p.version:
 		return place{version: e.version - 1}
 	default:
-		return place{c.version, c.midway}
+		return p
 	}
 }
 
@@ -207,13 +264,17 @@ func (c *Cursor) Version() uint64 {
 // Lag is how many entries the cursor has yet to read, and the age of the first. Any goroutine may ask.
 func (c *Cursor) Lag() (entries int, age time.Duration) {
 	s := c.store
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if c.parked || c.ahead || c.position >= s.log.end() {
+	position := int(c.unread.Load())
+	if position < 0 {
+		return 0, 0
+	}
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if position >= s.log.end() {
 		return 0, 0
 	}
 	if len(s.log.entries) > 0 {
-		age = time.Since(s.log.at(max(c.position, s.log.start)).arrived)
+		age = time.Since(s.log.at(max(position, s.log.start)).arrived)
 	}
-	return s.log.end() - c.position, age
+	return s.log.end() - position, age
 }

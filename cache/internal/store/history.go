@@ -85,7 +85,8 @@ type history struct {
 	entries []*entry
 	// start is the position of entries[0].
 	start int
-	bytes int64
+	// bytes is what the entries hold, and taken what all that were ever appended did.
+	bytes, taken int64
 	// floor is the oldest version after which the log has everything.
 	floor        uint64
 	gaps         []span
@@ -96,19 +97,28 @@ func (h *history) end() int { return h.start + len(h.entries) }
 
 func (h *history) at(position int) *entry { return h.entries[position-h.start] }
 
-// append returns the bytes that the entry adds. Its new object is counted with the state, until a later entry has it as old.
-func (h *history) append(e *entry) int64 {
+// newEntry counts the old object. The new one is counted with the state, until a later entry has it as old.
+func newEntry(kind entryKind, version uint64, arrived time.Time, before, after *wire.Object) *entry {
+	e := &entry{kind: kind, version: version, arrived: arrived, old: before, new: after}
 	e.size = int64(unsafe.Sizeof(*e))
 	// The first half of a change in a gap leaves its old object to the second.
-	if e.old != nil && (e.kind != gapDeletion || e.new == nil) {
-		e.size += e.old.Size()
+	if before != nil && (kind != gapDeletion || after == nil) {
+		e.size += before.Size()
 	}
-	if e.old != nil && e.new == nil {
-		e.size += e.old.Size()
+	if before != nil && after == nil {
+		e.size += before.Size()
 	}
-	h.entries = append(h.entries, e)
-	h.bytes += e.size
-	return e.size
+	return e
+}
+
+// append returns the bytes that the entries add.
+func (h *history) append(entries ...*entry) (size int64) {
+	for _, e := range entries {
+		size += e.size
+	}
+	h.entries = append(h.entries, entries...)
+	h.bytes, h.taken = h.bytes+size, h.taken+size
+	return size
 }
 
 // covers reports whether the log has everything after a version.
@@ -170,7 +180,9 @@ func (s *Store) trimLocked(now time.Time, maxBytes int64) {
 		if age := now.Sub(e.arrived); age < grace || age < s.opts.HistoryAge && h.bytes <= maxBytes {
 			break
 		}
-		s.opts.Charge(-h.dropFirst())
+		freed := h.dropFirst()
+		s.opts.Charge(-freed)
+		s.pins.noteDropped(freed)
 	}
 	for len(h.gaps) > 0 && h.gaps[0].to <= h.floor {
 		h.gaps = h.gaps[1:]

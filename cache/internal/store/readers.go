@@ -11,20 +11,33 @@ import (
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
-// interest indexes cursors by what they pin. An empty part matches any, and a node stands alone.
-type interest struct{ namespace, name, node string }
+// interest indexes cursors by what their objects must have. An empty part matches any.
+// The writer only looks these up: it runs no selector, however many there are.
+type interest struct {
+	namespace, name string
+	anchor          query.Term
+}
+
+func interestOf(f *Filter) interest {
+	if f.Name != "" {
+		return interest{namespace: f.Namespace, name: f.Name}
+	}
+	return interest{namespace: f.Namespace, anchor: f.Selector.Anchor()}
+}
 
 type cursorSet map[*Cursor]struct{}
 
 // readers are the open cursors, and how much of the log they have been shown.
 type readers struct {
 	byInterest map[interest]cursorSet
-	// byNode is set if cursors that pin a node are indexed by it.
-	byNode bool
-	ahead  cursorSet
-	count  int
+	// labels and fields count the cursors that are anchored by each key.
+	labels, fields map[string]int
+	ahead          cursorSet
+	count          int
 	// unparked are the cursors to signal once the lock is free.
 	unparked []*Cursor
+	// writes counts those of them that are likely to have something to send.
+	writes int
 
 	// published is the position that cursors may read up to, and version the latest whole one at that time.
 	published int
@@ -34,35 +47,39 @@ type readers struct {
 	delayed *time.Timer
 }
 
-func (r *readers) interestOf(f *Filter) interest {
-	if r.byNode && f.Node != "" {
-		return interest{node: f.Node}
-	}
-	return interest{namespace: f.Namespace, name: f.Name}
-}
-
 func (r *readers) add(c *Cursor) {
 	if r.byInterest == nil {
 		r.byInterest, r.ahead = map[interest]cursorSet{}, cursorSet{}
+		r.labels, r.fields = map[string]int{}, map[string]int{}
 	}
-	key := r.interestOf(c.filter)
-	if r.byInterest[key] == nil {
-		r.byInterest[key] = cursorSet{}
+	if r.byInterest[c.interest] == nil {
+		r.byInterest[c.interest] = cursorSet{}
 	}
-	r.byInterest[key][c] = struct{}{}
-	r.count++
+	r.byInterest[c.interest][c] = struct{}{}
+	r.countAnchor(c.interest.anchor, 1)
 	if c.ahead {
 		r.ahead[c] = struct{}{}
 	}
 }
 
 func (r *readers) remove(c *Cursor) {
-	key := r.interestOf(c.filter)
-	r.count--
+	r.countAnchor(c.interest.anchor, -1)
 	delete(r.ahead, c)
-	delete(r.byInterest[key], c)
-	if len(r.byInterest[key]) == 0 {
-		delete(r.byInterest, key)
+	delete(r.byInterest[c.interest], c)
+	if len(r.byInterest[c.interest]) == 0 {
+		delete(r.byInterest, c.interest)
+	}
+}
+
+func (r *readers) countAnchor(anchor query.Term, delta int) {
+	r.count += delta
+	counts := r.labels
+	if anchor.IsField {
+		counts = r.fields
+	}
+	counts[anchor.Key] += delta
+	if counts[anchor.Key] == 0 || anchor.Key == "" {
+		delete(counts, anchor.Key)
 	}
 }
 
@@ -78,13 +95,16 @@ func (r *readers) all() iter.Seq[*Cursor] {
 	}
 }
 
-// unpark moves the parked cursors that want an entry to it.
+// unpark moves the parked cursors that may want an entry to it.
 func (r *readers) unpark(e *entry, position int) {
 	offer := func(set cursorSet) {
 		for c := range set {
-			if c.parked && c.position <= position && e.eventFor(c.filter) != "" {
-				c.parked, c.position = false, position
+			if c.parked && c.position <= position && (e.kind != bookmark || c.filter.Bookmarks) {
+				c.moveTo(position, false)
 				r.unparked = append(r.unparked, c)
+				if !c.wokenInVain {
+					r.writes++
+				}
 			}
 		}
 	}
@@ -95,16 +115,34 @@ func (r *readers) unpark(e *entry, position int) {
 		return
 	}
 	o := cmp.Or(e.new, e.old)
-	offer(r.byInterest[interest{}])
-	offer(r.byInterest[interest{name: o.Name}])
-	if o.Namespace != "" {
-		offer(r.byInterest[interest{namespace: o.Namespace}])
-		offer(r.byInterest[interest{namespace: o.Namespace, name: o.Name}])
-	}
-	for _, side := range [...]*wire.Object{e.old, e.new} {
-		if r.byNode && side != nil && side.Field(query.NodeField) != "" {
-			offer(r.byInterest[interest{node: side.Field(query.NodeField)}])
+	offerInAndAcross := func(key interest) {
+		offer(r.byInterest[key])
+		if o.Namespace != "" {
+			key.namespace = o.Namespace
+			offer(r.byInterest[key])
 		}
+	}
+	offerInAndAcross(interest{})
+	offerInAndAcross(interest{name: o.Name})
+	for _, side := range [...]*wire.Object{e.old, e.new} {
+		if side == nil {
+			continue
+		}
+		for field := range r.fields {
+			offerInAndAcross(interest{anchor: query.Term{IsField: true, Key: field, Value: side.Field(field)}})
+		}
+		for _, label := range side.Labels {
+			if r.labels[label.Key] > 0 {
+				offerInAndAcross(interest{anchor: query.Term{Key: label.Key, Value: label.Value}})
+			}
+		}
+	}
+}
+
+// publishUpTo shows cursors the log up to a position.
+func (r *readers) publishUpTo(log *history, position int) {
+	for ; r.published < position; r.published++ {
+		r.unpark(log.at(r.published), r.published)
 	}
 }
 
@@ -143,9 +181,7 @@ func (s *Store) publishLocked(now time.Time) {
 		r.delayed.Stop()
 		r.delayed = nil
 	}
-	for ; r.published < s.log.end(); r.published++ {
-		r.unpark(s.log.at(r.published), r.published)
-	}
+	r.publishUpTo(&s.log, s.log.end())
 	r.version = wholeVersion(s.head, s.midway)
 	for c := range r.ahead {
 		if c.version > s.head {
@@ -156,11 +192,12 @@ func (s *Store) publishLocked(now time.Time) {
 			c.failLocked(ErrNotCovered)
 			continue
 		}
-		c.ahead, c.position = false, s.log.locate(c.version)
+		c.ahead = false
+		c.moveTo(s.log.locate(c.version), false)
 		c.signal()
 	}
-	owed := max(r.due.Sub(now), -wakeBurst) + time.Duration(len(r.unparked))*wakeCost
-	r.due = now.Add(min(owed, maxPublishDelay))
+	owed := max(r.due.Sub(now), -wakeBurst) + time.Duration(r.writes)*wakeCost
+	r.due, r.writes = now.Add(min(owed, maxPublishDelay)), 0
 }
 
 // unlockAndWake ends a write that may have published. A cursor that was signalled sooner would only wait for the lock.

@@ -33,12 +33,16 @@ func (r *Replay) IsBlindTo(event wire.Event) bool {
 
 // Learn tells the replay of objects as they stand after its last event.
 func (r *Replay) Learn(objects ...*wire.Object) {
+	for _, o := range objects {
+		r.learn(o)
+	}
+}
+
+func (r *Replay) learn(o *wire.Object) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, o := range objects {
-		if r.ended == nil && !r.objects.byKey.Has(o) {
-			r.putLocked(o)
-		}
+	if r.ended == nil && !r.objects.byKey.Has(o) {
+		r.putLocked(o)
 	}
 }
 
@@ -91,11 +95,12 @@ func (r *Replay) reachesLocked(version uint64) bool {
 // Resume returns a cursor for what follows a version, or nil. It reports whether the replay has any of that,
 // since it may have it and yet be blind to what the filter needs.
 func (r *Replay) Resume(f *Filter, version uint64) (cursor *Cursor, covered bool) {
+	cursor = r.newCursor(f)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	covered = r.reachesLocked(version)
 	if !covered || version < r.blindUpTo && f.Selector.IsMutable() {
 		return nil, covered
 	}
-	return r.openLocked(f, version, r.log.locate(version)), true
+	return r.openLocked(cursor, version, r.log.locate(version)), true
 }

@@ -2,7 +2,6 @@ package store
 
 import (
 	"cmp"
-	"fmt"
 	"time"
 
 	"github.com/watchproxy/watchproxy/internal/query"
@@ -44,6 +43,10 @@ type Snapshot struct {
 	// Midway is set if more deletions of this version may be to come. A consumer
 	// that took the snapshot and watched from its version would never hear of them.
 	Midway bool
+
+	// These are for Hold.
+	pins       *pins
+	mark, size int64
 }
 
 // frozen is a store's objects at one moment. Freezing takes constant
@@ -59,7 +62,7 @@ func (s *Store) freezeLocked() *frozen {
 	if s.ended != nil {
 		return nil
 	}
-	empty := Snapshot{Type: s.typ, Version: s.head, Arrived: s.arrived, Midway: s.midway}
+	empty := Snapshot{Type: s.typ, Version: s.head, Arrived: s.arrived, Midway: s.midway, pins: s.pins, mark: s.log.taken}
 	return &frozen{empty, s.objects.clone(), s.opts.ClusterScoped}
 }
 
@@ -74,6 +77,7 @@ func (z *frozen) snapshot(f *Filter) *Snapshot {
 	snapshot := z.Snapshot
 	z.objects.scan(f, z.clusterScoped, func(o *wire.Object) bool {
 		snapshot.Objects = append(snapshot.Objects, o)
+		snapshot.size += o.Size()
 		return true
 	})
 	return &snapshot
@@ -99,35 +103,4 @@ func (s *Store) Exceeds(f *Filter, size int64) bool {
 		return size >= 0
 	})
 	return size < 0
-}
-
-// Compare checks a snapshot of the whole store against a list, whose items may be metadata alone.
-func (s *Store) Compare(snapshot *Snapshot, list *wire.List) error {
-	held := make(map[string]*wire.Object, len(snapshot.Objects))
-	for _, o := range snapshot.Objects {
-		held[o.Key] = o
-	}
-	for _, o := range list.Items {
-		ours := held[o.Key]
-		if ours == nil || ours.UID != o.UID || ours.Version != o.Version {
-			return fmt.Errorf("%w: %q is not as we hold it", ErrDrift, o.Key)
-		}
-		if list.Type.Format == snapshot.Type.Format && !ours.SameContent(o) {
-			return ErrContent
-		}
-		delete(held, o.Key)
-	}
-
-	// The snapshot may have been taken between deletions that share its version.
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	for position := s.log.locate(snapshot.Version); position < s.log.end() && s.log.at(position).version == snapshot.Version; position++ {
-		if e := s.log.at(position); e.new == nil {
-			delete(held, e.old.Key)
-		}
-	}
-	for key := range held {
-		return fmt.Errorf("%w: %q is gone", ErrDrift, key)
-	}
-	return nil
 }

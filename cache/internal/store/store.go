@@ -61,6 +61,7 @@ type Store struct {
 	moved   chan struct{}
 	log     history
 	readers readers
+	pins    *pins
 	ended   error
 	// sealed is what cursors get at the end of the log of a replay that is complete.
 	sealed error
@@ -70,10 +71,10 @@ var lastID atomic.Uint64
 
 // New makes a store from a complete list.
 func New(list *wire.List, opts Options) *Store {
-	s := &Store{ID: lastID.Add(1), opts: opts, typ: list.Type, arrived: time.Now()}
+	s := &Store{ID: lastID.Add(1), opts: opts, typ: list.Type, pins: &pins{}, arrived: time.Now()}
 	s.head = wire.ParseVersion(list.ResourceVersion)
 	s.log.floor, s.readers.version = s.head, s.head
-	s.objects, s.readers.byNode = newObjects(opts.IndexByNode), opts.IndexByNode
+	s.objects = newObjects(opts.IndexByNode)
 	for _, o := range list.Items {
 		s.putLocked(o)
 	}
@@ -109,13 +110,14 @@ func (s *Store) Apply(event wire.Event) error {
 	if o.Version < s.head || held == (event.Type == watch.Added) || held && old.UID != o.UID {
 		return fmt.Errorf("%w: %s for %q at version %d", ErrDrift, event.Type, o.Key, o.Version)
 	}
-	e := &entry{version: o.Version, arrived: now, old: old}
+	var e *entry
 	if event.Type == watch.Deleted {
+		e = newEntry(change, o.Version, now, old, nil)
 		e.gone.Store(o)
 		e.midway = s.opts.VersionsRepeat
 		s.deleteLocked(old)
 	} else {
-		e.new = o
+		e = newEntry(change, o.Version, now, old, o)
 		s.putLocked(o)
 	}
 	s.arrived, s.midway = now, e.midway
@@ -134,7 +136,7 @@ func (s *Store) bookmarkLocked(o *wire.Object, now time.Time) {
 	s.midway = false
 	if now.Sub(s.log.lastBookmark) >= bookmarkSpacing {
 		s.log.lastBookmark = now
-		s.opts.Charge(s.log.append(&entry{kind: bookmark, version: o.Version, arrived: now, new: o}))
+		s.opts.Charge(s.log.append(newEntry(bookmark, o.Version, now, nil, o)))
 	}
 	s.advanceLocked(o.Version, now)
 }
@@ -204,6 +206,7 @@ func (s *Store) End(err error) {
 	}
 	s.ended = err
 	s.opts.Charge(-s.bytes - s.log.bytes)
+	s.pins.noteDropped(s.bytes + s.log.bytes)
 	s.objects = newObjects(false)
 	s.signalMovedLocked()
 	for c := range s.readers.all() {

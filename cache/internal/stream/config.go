@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -23,7 +24,7 @@ type Cluster struct {
 	// Identity is the proxy's credential in words.
 	Identity func() string
 	Tuning   settings.Streams
-	Budget   *budget.Budget
+	Budget   *budget.Account
 	Slots    *ListSlots
 	// Received counts the events that come from upstream.
 	Received *atomic.Uint64
@@ -42,6 +43,11 @@ type Config struct {
 	// Resource is what discovery said of the collection, at the time Described.
 	Resource  upstream.Resource
 	Described time.Time
+}
+
+// loadName is what the budget remembers the stream's size by, beyond the stream's own life.
+func (c *Config) loadName() string {
+	return fmt.Sprint(c.Client.Path(), c.Format, c.Client.Query, c.Client.Selector.Values())
 }
 
 // hasWholeObjects reports whether the stream's objects have more than their metadata.

@@ -5,12 +5,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/watchproxy/watchproxy/cache/internal/round"
 	"github.com/watchproxy/watchproxy/cache/internal/store"
 	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/source"
-	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
 const (
@@ -38,7 +36,6 @@ type ConsistentReads struct {
 	verifier *verifier
 	follower *follower
 	crowd    *crowd
-	fetches  round.Group[fetchKey, *store.Snapshot]
 
 	mu sync.Mutex
 	// Old servers never give the bookmark. So after a miss nobody waits until missedUntil.
@@ -141,26 +138,4 @@ func (c *ConsistentReads) noteMiss() {
 		c.missedUntil = now.Add(c.missPause) // the first miss may be bad luck
 		c.missPause = min(max(2*c.missPause, firstMissPause), maxMissPause)
 	}
-}
-
-type fetchKey struct{ namespace, labels, fields string }
-
-// Fetch lists what a read asks for from upstream, past the store. The objects are in version order.
-func (c *ConsistentReads) Fetch(ctx context.Context, read Read) (*store.Snapshot, error) {
-	client := *c.config.Client
-	client.Namespace, client.Selector = read.Namespace, read.Selector
-	key := fetchKey{read.Namespace, read.Selector.Labels, read.Selector.Fields}
-	return c.fetches.Do(ctx, key, func() (*store.Snapshot, error) {
-		ctx := c.verifier.tasks.Context()
-		if c.verifier.checkReady(ctx, c.contents.view()) != nil {
-			return nil, source.Miss(source.StreamDown)
-		}
-		page, err := client.List(ctx, nil, nil)
-		if err != nil || validateList(page.List, c.config.Format) != nil {
-			return nil, source.Miss(source.StreamDown)
-		}
-		store.SortByVersion(page.Items)
-		version := wire.ParseVersion(page.ResourceVersion)
-		return &store.Snapshot{Type: page.Type, Version: version, Arrived: time.Now(), Objects: page.Items}, nil
-	})
 }

@@ -108,7 +108,7 @@ func (c *contents) install(old, listed *store.Store, list lastList) bool {
 	if v.counts.lists > 0 && v.lastList.definition != list.definition {
 		v.suspectAt = now.Add(definitionLag)
 	}
-	v.Store, v.Unshared, v.lastList, v.neededBytes, v.loadIsLarge = listed, "", list, 0, false
+	v.Store, v.Unshared, v.lastList, v.loadIsLarge = listed, "", list, false
 	v.contact = contact{last: now, fault: v.contact.fault}
 	v.counts.lists++
 	c.answerLocked()

@@ -3,10 +3,13 @@ package stream
 import (
 	"context"
 	"errors"
+	"io"
+	"net/url"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/watchproxy/watchproxy/cache/internal/budget"
 	"github.com/watchproxy/watchproxy/cache/internal/store"
 	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/backoff"
@@ -105,20 +108,43 @@ func (d *driftChecker) compare(ctx context.Context, st *store.Store, withPresent
 	if d.Resource.BuiltIn || d.Format.Shape != wire.Full {
 		client.Accept, client.Query = wire.MetadataAccept, nil
 	}
-	page, err := client.List(ctx, at, func(_ bool, items []*wire.Object) error {
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	loan := d.Budget.Lend(budget.Needed, giveUp)
+	defer snapshot.Hold(loan)()
+	comparison := st.Compare(snapshot)
+	listed, err := visitAll(ctx, &client, at, func(o *wire.Object) {
 		slot.noteProgress()
-		st.Reuse(items)
-		return nil
+		comparison.Add(o)
 	})
-	if err != nil || !withPresent && page.ResourceVersion != version {
+	if err != nil || !withPresent && listed != version {
 		return errInconclusive
 	}
 	d.Metrics.UpstreamLists.WithLabelValues(d.Name, "audit").Inc()
 
 	mayBeMidway := !withPresent && snapshot.Midway && st.Head() == snapshot.Version
-	difference := st.Compare(snapshot, page.List)
+	difference := comparison.Difference()
 	if difference != nil && mayBeMidway {
 		return errInconclusive // more deletions of this version may be on their way
 	}
 	return difference
+}
+
+// visitAll shows visit each object of a list, keeps none, and returns the list's version.
+func visitAll(ctx context.Context, client *upstream.Client, at url.Values, visit func(*wire.Object)) (string, error) {
+	listing, err := client.Open(ctx, at)
+	if err != nil {
+		return "", err
+	}
+	defer listing.Close()
+	for {
+		o, err := listing.Next()
+		if errors.Is(err, io.EOF) {
+			return listing.ResourceVersion, nil
+		}
+		if err != nil {
+			return "", err
+		}
+		visit(o)
+	}
 }

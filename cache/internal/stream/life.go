@@ -9,9 +9,6 @@ import (
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
 )
 
-// roomPatience is how long a stream that didn't fit waits for room before it looks whether it has shrunk.
-const roomPatience = 2 * time.Minute
-
 // life is the stream's goroutine: it does each state's work, has the result judged, and moves to the next state.
 type life struct {
 	*Config
@@ -65,10 +62,7 @@ func (l *life) work(ctx context.Context, s state) result {
 }
 
 func (l *life) awaitRoom(ctx context.Context) {
-	// A list that gave up midway is larger than the part that came, and failed with the room that there was.
-	needed := l.contents.view().neededBytes * 5 / 4
-	deadline := time.Now().Add(roomPatience)
-	for needed > 0 && !l.Budget.Fits(needed) && time.Now().Before(deadline) {
+	for !l.Budget.MayLoad(l.loadName()) {
 		if !backoff.Sleep(ctx, cheapPause) {
 			return
 		}

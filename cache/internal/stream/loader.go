@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/watchproxy/watchproxy/cache/internal/budget"
 	"github.com/watchproxy/watchproxy/cache/internal/store"
 	"github.com/watchproxy/watchproxy/cache/internal/task"
 	"github.com/watchproxy/watchproxy/cache/internal/upstream"
@@ -50,6 +51,9 @@ func (l *loader) oldestVersion() uint64 {
 
 // load takes the metric's word for why the list is needed.
 func (l *loader) load(ctx context.Context, cause string) result {
+	if !l.Budget.MayLoad(l.loadName()) {
+		return resultOf(source.Miss(source.CacheFull))
+	}
 	if err := l.verifier.checkReady(ctx, l.contents.view()); err != nil {
 		return resultOf(err)
 	}
@@ -71,7 +75,9 @@ func (l *loader) load(ctx context.Context, cause string) result {
 	if before.counts.lists == 0 && before.contact.failure == nil {
 		page, listed.behindUntil = l.listPast(ctx, slot)
 	}
-	if page.List == nil {
+	if page.List == nil && !l.Budget.MayLoad(l.loadName()) {
+		err = source.Miss(source.CacheFull)
+	} else if page.List == nil {
 		page, err = l.list(ctx, nil, before.Store, slot)
 	}
 	if err != nil {
@@ -132,26 +138,39 @@ func (l *loader) describe(ctx context.Context, v View) (upstream.Definition, res
 	return definition, resultOf(err)
 }
 
-// list counts its pages in the budget as they come. Objects that the store holds unchanged are not held twice.
+// list gathers the objects for the store. Those that it holds unchanged are not held twice.
 func (l *loader) list(ctx context.Context, at url.Values, held *store.Store, slot *listSlot) (upstream.Page, error) {
-	claim := l.Budget.NewClaim()
+	claim := l.Budget.NewLoad(l.loadName())
 	defer claim.Release()
-	page, err := l.Client.List(ctx, at, func(first bool, items []*wire.Object) error {
-		slot.noteProgress()
-		if first {
-			claim.Release()
+	count, isLarge := counting(claim, held, slot), false
+	page, err := l.Client.List(ctx, at, func(first bool, o *wire.Object) (*wire.Object, error) {
+		o, err := count(first, o)
+		if !isLarge && claim.Size() > largeLoad {
+			isLarge = true
+			l.contents.update(func(v *View) { v.loadIsLarge = true })
 		}
-		if claim.Grow(held.Reuse(items)) {
-			l.contents.update(func(v *View) { v.loadIsLarge = claim.Size() > largeLoad })
-			return nil
-		}
-		l.contents.update(func(v *View) { v.neededBytes = max(v.neededBytes, claim.Size()) })
-		return source.Miss(source.CacheFull)
+		return o, err
 	})
 	if err != nil {
 		return page, err
 	}
+	claim.NoteFit()
 	return page, validateList(page.List, l.Format)
+}
+
+// counting claims each object of a list as it comes, and gives the list up at the first that doesn't fit.
+func counting(claim *budget.Claim, held *store.Store, slot *listSlot) upstream.Visit {
+	return func(first bool, o *wire.Object) (*wire.Object, error) {
+		slot.noteProgress()
+		if first {
+			claim.Release()
+		}
+		o, fresh := held.Reuse(o)
+		if !claim.Grow(fresh) {
+			return nil, source.Miss(source.CacheFull)
+		}
+		return o, nil
+	}
 }
 
 // validateList refuses a list that a store can't be built on.

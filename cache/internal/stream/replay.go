@@ -90,11 +90,9 @@ func (r *replay) learn(ctx context.Context, version uint64) {
 	}
 	defer slot.release()
 	at := wire.FormatVersion(version)
-	page, err := r.Client.List(ctx, upstream.Exactly(at), func(_ bool, items []*wire.Object) error {
-		slot.noteProgress()
-		r.main.Reuse(items)
-		return nil
-	})
+	claim := r.Budget.NewClaim()
+	defer claim.Release()
+	page, err := r.Client.List(ctx, upstream.Exactly(at), counting(claim, r.main, slot))
 	if err != nil || page.ResourceVersion != at || validateList(page.List, r.Format) != nil {
 		return
 	}

@@ -29,6 +29,7 @@ import (
 type Stream struct {
 	*Usage
 	*ConsistentReads
+	*Fetcher
 
 	config   *Config
 	tasks    *task.Group
@@ -60,6 +61,7 @@ func New(config Config) *Stream {
 	s.ConsistentReads = &ConsistentReads{
 		config: c, contents: s.contents, mailbox: s.mailbox, verifier: verifier, follower: follower, crowd: &crowd{},
 	}
+	s.Fetcher = &Fetcher{config: c, contents: s.contents, verifier: verifier}
 	s.labels, s.replays = &fieldLabels{Config: c, tasks: s.tasks}, newReplays(c, s.contents, s.tasks)
 	s.rescuer = &rescuer{Config: c, contents: s.contents, goTask: s.tasks.Go}
 	s.fetches.Go, s.labels.trying.Go, verifier.rounds.Gather = s.tasks.Go, s.tasks.Go, s.gather
@@ -197,8 +199,7 @@ func (s *Stream) Evict(why budget.Eviction) {
 		s.Stop()
 		return
 	}
-	size := s.Size()
-	s.contents.update(func(v *View) { v.neededBytes = size })
+	s.config.Budget.NoteMisfit(s.config.loadName(), s.Size())
 	s.mailbox.post(result{outcome: abandoned})
 	s.contents.unshare(source.CacheFull)
 }

@@ -247,14 +247,14 @@ func TestALongOutageBringsTheDriftCheckForward(t *testing.T) {
 
 func TestAStreamThatDoesNotFitWaitsForRoom(t *testing.T) {
 	inLab(t, "pods", func(t *testing.T, l *lab) {
-		room := budget.New(10_000, 10)
+		room := budget.New(10_000, 10).NewAccount()
 		l.setup.Budget = room
 		l.start()
 		room.Charge(10_000)
 		l.Evict(budget.TooLarge)
 		cachetest.Equal(t, "bytes", room.Bytes(), 10_000)
 		l.expectEnd(isMoved)
-		pass(roomPatience)
+		pass(budget.FirstMisfitPause - cheapPause)
 		l.expectLists(1)
 		pass(2 * cheapPause)
 		l.expectLists(2)

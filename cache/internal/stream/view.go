@@ -33,8 +33,6 @@ type View struct {
 	suspectAt time.Time
 	// loadIsLarge is set while a list is under way that has passed largeLoad.
 	loadIsLarge bool
-	// neededBytes is the size that last didn't fit in the budget.
-	neededBytes int64
 }
 
 // lastList is what came with the stream's last list.

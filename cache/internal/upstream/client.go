@@ -25,6 +25,8 @@ type Server struct {
 	URL string
 	// SilenceTimeout is how long the server may say nothing.
 	SilenceTimeout time.Duration
+	// Charge, which may be nil, is told of the buffers that large objects are read into.
+	Charge func(delta int64)
 }
 
 // Client reads one collection, as one identity and in one format.
@@ -80,5 +82,5 @@ func (c *Client) short() kubeclient.Client {
 
 func (c *Client) decoder(header http.Header) (*wire.Decoder, error) {
 	encoding, err := wire.EncodingOf(header.Get("Content-Type"))
-	return &wire.Decoder{Encoding: encoding, Wildcard: c.IsWildcard(c.Collection)}, err
+	return &wire.Decoder{Encoding: encoding, Wildcard: c.IsWildcard(c.Collection), Charge: c.Charge}, err
 }

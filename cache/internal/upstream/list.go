@@ -4,51 +4,49 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"io"
 	"maps"
-	"net/http"
 	"net/url"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
-const (
-	pageSize = "500"
-	// pagedAttempts is how often a list may expire midway before it is asked for in one piece.
-	pagedAttempts = 3
-)
+// pagedAttempts is how often a list may expire midway before it is asked for in one piece.
+const pagedAttempts = 3
 
-var errPagesExpired = errors.New("the list expired between two pages")
-
-// Page is one page of a list.
+// Page is a list, or one page of it.
 type Page struct {
 	*wire.List
 	// Warnings are the server's Warning headers, such as those on a deprecated API.
 	Warnings []string
 }
 
-func (c *Client) page(ctx context.Context, values url.Values) (Page, error) {
-	request := kubeclient.NewGet(ctx, c.Path(), c.queryWith(values), wire.ListAccept(c.Accept))
-	document, header, err := c.long().Read(request)
+// page returns one page, with no more than so many of its items. A server may ignore a limit.
+func (c *Client) page(ctx context.Context, values url.Values, keep int) (Page, error) {
+	page, err := c.openPage(ctx, values)
 	if err != nil {
 		return Page{}, err
 	}
-	list, err := c.Decode(document, header)
-	return Page{List: list, Warnings: header.Values("Warning")}, err
-}
-
-// Decode reads the body of a list of the collection.
-func (c *Client) Decode(document []byte, header http.Header) (*wire.List, error) {
-	decoder, err := c.decoder(header)
-	if err != nil {
-		return nil, err
+	defer page.close()
+	var items []*wire.Object
+	for {
+		o, err := page.next()
+		if errors.Is(err, io.EOF) {
+			list := page.List
+			list.Items = items
+			return Page{List: &list, Warnings: page.warnings}, nil
+		}
+		if err != nil {
+			return Page{}, err
+		}
+		if len(items) < keep {
+			items = append(items, o)
+		}
 	}
-	return decoder.List(document)
 }
 
 // Exactly is the query of a list at one version.
@@ -56,33 +54,11 @@ func Exactly(resourceVersion string) url.Values {
 	return url.Values{"resourceVersion": {resourceVersion}, "resourceVersionMatch": {"Exact"}}
 }
 
-// FirstPage begins a list: the most recent state, unless at names a version.
-func (c *Client) FirstPage(ctx context.Context, at url.Values) (Page, error) {
-	values := url.Values{"limit": {pageSize}}
-	maps.Copy(values, at)
-	page, err := c.page(ctx, values)
-	if err != nil || !page.Type.KindIsGuess() {
-		return page, err
-	}
-	resource, err := c.Discover(ctx)
-	page.Type = page.Type.WithKind(resource.Kind)
-	return page, err
-}
+// Visit sees each object as it comes, and returns the one to keep. A list
+// that has to begin again has a first object again. An error gives the list up.
+type Visit func(first bool, o *wire.Object) (*wire.Object, error)
 
-// NextPage goes on with a list whose last page has a continue token.
-func (c *Client) NextPage(ctx context.Context, last Page) (Page, error) {
-	page, err := c.page(ctx, url.Values{"limit": {pageSize}, "continue": {last.Continue}})
-	if err == nil && page.Continue == last.Continue {
-		err = fmt.Errorf("%w: a list's pages go in a circle", wire.ErrMalformed)
-	}
-	return page, err
-}
-
-// Visit sees the objects of each page as they come, and may replace them. A list
-// that has to begin again has a first page again. An error gives the list up.
-type Visit func(first bool, items []*wire.Object) error
-
-// List returns a whole list or an error, never a part. The visit may be nil.
+// List returns a whole list or an error, never a part: the most recent state, unless at names a version.
 func (c *Client) List(ctx context.Context, at url.Values, visit Visit) (Page, error) {
 	for range pagedAttempts {
 		whole, err := c.allPages(ctx, at, visit)
@@ -94,29 +70,25 @@ func (c *Client) List(ctx context.Context, at url.Values, visit Visit) (Page, er
 }
 
 func (c *Client) allPages(ctx context.Context, at url.Values, visit Visit) (Page, error) {
-	whole, err := c.FirstPage(ctx, at)
+	listing, err := c.Open(ctx, at)
 	if err != nil {
 		return Page{}, err
 	}
+	defer listing.Close()
 	var items []*wire.Object
-	for page := whole; ; {
-		if visit != nil {
-			if err := visit(page.List == whole.List, page.Items); err != nil {
-				return Page{}, err
-			}
+	for {
+		o, err := listing.Next()
+		if errors.Is(err, io.EOF) {
+			listing.Items = items
+			return listing.Page, nil
 		}
-		items = append(items, page.Items...)
-		if page.Continue == "" {
-			whole.Items, whole.Continue = items, ""
-			return whole, nil
-		}
-		page, err = c.NextPage(ctx, page)
-		if kubeclient.Code(err) == http.StatusGone {
-			return Page{}, fmt.Errorf("%w: %w", errPagesExpired, err)
+		if err == nil {
+			o, err = visit(items == nil, o)
 		}
 		if err != nil {
 			return Page{}, err
 		}
+		items = append(items, o)
 	}
 }
 
@@ -144,7 +116,7 @@ func (c *Client) ProbeSelected(ctx context.Context) (Page, error) {
 func (c *Client) probe(ctx context.Context, selector url.Values) (Page, error) {
 	probe := c.Server.Client(c.Transport, c.Collection, wire.MetadataAccept)
 	probe.Query, probe.SilenceTimeout = selector, min(c.SilenceTimeout, shortTimeout)
-	return probe.page(ctx, url.Values{"limit": {"1"}})
+	return probe.page(ctx, url.Values{"limit": {"1"}}, 1)
 }
 
 // CurrentVersion is the version of a Probe.

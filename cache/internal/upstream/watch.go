@@ -104,6 +104,7 @@ type Feed struct {
 	timeout        time.Duration
 	body           io.Closer
 	events         *wire.EventReader
+	unbind         func() bool
 	// overlap is the version up to which the watch before this one has given the events, or zero.
 	overlap uint64
 }
@@ -132,12 +133,14 @@ func (c *Client) Watch(ctx context.Context, from *Position, timeout time.Duratio
 	}
 	// The server's clock started before its headers came.
 	feed.timeout = timeout - feed.Opened.Sub(asked)
+	// The transport keeps what it has received for a cancelled request, until its body is closed.
+	feed.unbind = context.AfterFunc(ctx, func() { _ = response.Body.Close() })
 	decoder, err := c.decoder(response.Header)
+	feed.Encoding, feed.events = decoder.Encoding, decoder.Events(response.Body)
 	if err != nil {
 		feed.Close()
 		return nil, err
 	}
-	feed.Encoding, feed.events = decoder.Encoding, decoder.Events(response.Body)
 	return feed, nil
 }
 
@@ -173,5 +176,7 @@ func (f *Feed) isRepeat(event wire.Event) bool {
 
 // Close ends the watch.
 func (f *Feed) Close() {
+	f.unbind()
 	_ = f.body.Close()
+	f.events.Close()
 }

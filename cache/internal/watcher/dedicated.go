@@ -13,6 +13,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/watchproxy/watchproxy/cache/internal/budget"
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
 	"github.com/watchproxy/watchproxy/cache/internal/upstream"
@@ -55,6 +56,9 @@ type dedicatedFeed struct {
 	position *upstream.Position
 	// upstream is nil between two watches.
 	upstream *upstream.Lasting
+	// backlog and hangUp belong to upstream. The budget may hang up on it, and the feed then resumes.
+	backlog  *backlog
+	hangUp   context.CancelFunc
 	encoding wire.Encoding
 	// typ is that of the last object, or nil.
 	typ *wire.Type
@@ -77,21 +81,32 @@ type dedicatedFeed struct {
 // the Miss, so that the consumer is forwarded and gets the cluster's own answer.
 func (d *dedicatedFeed) open(ctx context.Context, why source.Miss) (opening, error) {
 	r := d.request
-	var state upstream.Page
+	var state *listedState
 	if r.WantsState() || !r.HasVersion() {
 		var err error
 		state, err = d.findStart(ctx)
+		if ahead, ok := errors.AsType[errAhead](err); ok {
+			return opening{feed: endedFeed{ahead.error}, encoding: r.Preference.Encoding}, nil
+		}
 		if err != nil {
 			return opening{}, err
 		}
 	}
 
+	if state != nil && state.versionComesLast() {
+		// The watch is opened once the list has said where it begins.
+		d.encoding = state.Type.Encoding
+		return opening{feed: d.stateFeed(state), encoding: d.encoding, warnings: state.Warnings}, nil
+	}
 	if r.Resumes() {
 		backoff.Sleep(ctx, d.pace.Reserve().Delay())
 	}
 	err := d.connect(ctx)
 	if errors.Is(err, upstream.ErrOver) { // the next one ends in time, and so gets its headers through
 		err = d.connect(ctx)
+	}
+	if err != nil {
+		state.close()
 	}
 	switch code := kubeclient.Code(err); {
 	case code == http.StatusGone:
@@ -104,62 +119,70 @@ func (d *dedicatedFeed) open(ctx context.Context, why source.Miss) (opening, err
 	}
 	d.encoding = d.upstream.Encoding
 	opened := opening{feed: d, encoding: d.encoding, warnings: d.upstream.Warnings}
-	if state.List == nil {
+	if state == nil {
 		return opened, nil
 	}
-	opened.listedAt = wire.ParseVersion(state.ResourceVersion)
-	opened.feed, err = d.after(state)
-	return opened, err
+	if state.Type.Encoding != d.encoding {
+		d.close()
+		state.close()
+		return opening{}, source.Miss(source.UnknownFormat)
+	}
+	opened.feed, opened.listedAt = d.stateFeed(state), wire.ParseVersion(state.ResourceVersion)
+	return opened, nil
 }
 
 // findStart gets the state, if it is wanted, and the version to watch from. A list gives both for certain,
 // from any server. If the consumer may not list, or lists have no version, the watch itself has to.
-func (d *dedicatedFeed) findStart(ctx context.Context) (state upstream.Page, err error) {
+func (d *dedicatedFeed) findStart(ctx context.Context) (state *listedState, err error) {
 	var version string
 	if d.request.WantsState() {
-		state, err = d.client.FirstPage(ctx, nil)
-		if err == nil {
-			version = state.ResourceVersion
-		}
-	} else {
-		version, err = d.client.CurrentVersion(ctx)
+		state, err = openState(ctx, d.client)
 	}
 	switch {
-	case err != nil && kubeclient.IsTransient(err):
-		return state, err
+	case err != nil:
+	case state == nil || state.versionComesLast():
+		version, err = d.client.CurrentVersion(ctx)
+	default:
+		version = state.ResourceVersion
+	}
+	switch asked, listed := wire.ParseVersion(d.request.ResourceVersion), wire.ParseVersion(version); {
+	case state != nil && listed != 0 && listed < asked:
+		err = errAhead{aheadOfCluster(asked, listed)}
 	case version != "" && version != "0":
 		d.position, d.proven = upstream.At(version), true
 		return state, nil
-	default:
-		d.initial = true
-		return upstream.Page{}, nil
+	case err == nil || !kubeclient.IsTransient(err):
+		d.initial, err = true, nil
 	}
+	state.close()
+	return nil, err
 }
 
-// after returns a feed that sends a list's pages, and then goes on with d.
-func (d *dedicatedFeed) after(page upstream.Page) (feed, error) {
-	asked, listed := wire.ParseVersion(d.request.ResourceVersion), wire.ParseVersion(page.ResourceVersion)
-	if listed != 0 && listed < asked {
-		d.close()
-		return endedFeed{aheadOfCluster(asked, listed)}, nil
+// errAhead is a 410 that is ours, and is told in an event.
+type errAhead struct{ error }
+
+// stateFeed returns a feed that sends a list as it arrives, and then goes on with d.
+func (d *dedicatedFeed) stateFeed(state *listedState) feed {
+	unread := &backlog{loan: registry.Borrow(d.cluster.Budget, d.request)}
+	f := newStateFeed(state.List, d.request.Bookmarks, d)
+	f.inKeyOrder = true
+	f.release = func() {
+		unread.close()
+		state.close()
 	}
-	if page.Type.Encoding != d.encoding {
-		d.close()
-		return nil, source.Miss(source.UnknownFormat)
-	}
-	d.typ = page.Type
-	state := newStateFeed(page.List, d.request.Bookmarks, d)
-	state.more = func(ctx context.Context) (items []*wire.Object, err error) {
-		if page.Continue == "" {
-			return nil, io.EOF
+	f.more = func() ([]*wire.Object, error) {
+		unread.resume()
+		defer unread.wait()
+		objects, err := state.next()
+		if errors.Is(err, io.EOF) {
+			d.typ = state.Type
 		}
-		page, err = d.client.NextPage(ctx, page)
-		if err != nil {
-			return nil, err
+		if errors.Is(err, io.EOF) && d.upstream == nil {
+			d.position = upstream.At(state.ResourceVersion)
 		}
-		return page.Items, nil
+		return objects, err
 	}
-	return state, nil
+	return f
 }
 
 func (d *dedicatedFeed) connect(ctx context.Context) (err error) {
@@ -174,13 +197,19 @@ func (d *dedicatedFeed) connect(ctx context.Context) (err error) {
 		client.Query.Set("resourceVersionMatch", string(r.Match))
 	}
 	d.cluster.Metrics.UpstreamWatches.WithLabelValues(d.cluster.Name, "dedicated").Inc()
+	ctx, d.hangUp = context.WithCancel(ctx)
+	d.backlog = &backlog{loan: d.cluster.Budget.Lend(budget.Spare, d.hangUp)}
 	d.upstream, err = client.Follow(ctx, d.position, brief)
+	if err != nil {
+		d.hangUp()
+	}
 	return err
 }
 
 func (d *dedicatedFeed) resumable() bool { return !d.initial && d.position.ResourceVersion() != "" }
 
 func (d *dedicatedFeed) read(ctx context.Context, batch *wire.Batch) (feed, error) {
+	d.backlog.resume()
 	if d.resumable() && d.proven {
 		if joined := d.sharing.join(ctx, d.position); joined != nil {
 			return joined, nil
@@ -203,6 +232,7 @@ func (d *dedicatedFeed) read(ctx context.Context, batch *wire.Batch) (feed, erro
 	}
 	if event.Type != watch.Bookmark || d.request.Bookmarks {
 		batch.Add(event.Type, event.Object, time.Now())
+		d.backlog.wait()
 	}
 	return nil, nil
 }
@@ -293,6 +323,8 @@ func (d *dedicatedFeed) finalBookmark() (*wire.Object, error) {
 func (d *dedicatedFeed) close() {
 	if d.upstream != nil {
 		d.upstream.Close()
+		d.backlog.close()
+		d.hangUp()
 		d.upstream = nil
 	}
 }

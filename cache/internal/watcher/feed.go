@@ -66,25 +66,27 @@ type stateFeed struct {
 	shared bool
 	// metadataOnly is set if the objects must be reduced to that.
 	metadataOnly bool
-	// more, which may be nil, returns the next page, or io.EOF. Pages come in key order, not in version order.
-	more func(context.Context) ([]*wire.Object, error)
-	// closing is the bookmark that ends the initial events, for a consumer that takes bookmarks.
-	closing *wire.Object
+	// more, which may be nil, returns the next objects, the last with io.EOF.
+	more func() ([]*wire.Object, error)
+	// inKeyOrder is set if the objects are not in version order, so that none of them can be resumed from.
+	inKeyOrder bool
+	// closing, for a consumer that takes bookmarks, is the list whose version ends the initial events.
+	closing *wire.List
 	then    feed
-	// release, which may be nil, ends the consumer's turn.
+	// release, which may be nil, frees what the objects came from, and ends the consumer's turn.
 	release func()
 }
 
 func newStateFeed(state *wire.List, bookmarks bool, then feed) *stateFeed {
 	f := &stateFeed{objects: state.Items, arrived: time.Now(), then: then}
 	if bookmarks {
-		f.closing = state.Type.Bookmark(state.ResourceVersion, true)
+		f.closing = state
 	}
 	return f
 }
 
 func (f *stateFeed) read(ctx context.Context, batch *wire.Batch) (feed, error) {
-	if err := f.refill(ctx); err != nil {
+	if err := f.refill(); err != nil {
 		return nil, err
 	}
 	if len(f.objects) == 0 && f.closing == nil {
@@ -101,7 +103,7 @@ func (f *stateFeed) read(ctx context.Context, batch *wire.Batch) (feed, error) {
 		f.objects = f.objects[1:]
 	}
 	if len(f.objects) == 0 && f.more == nil && f.closing != nil {
-		batch.Add(watch.Bookmark, f.closing, f.arrived)
+		batch.Add(watch.Bookmark, f.closing.Type.Bookmark(f.closing.ResourceVersion, true), f.arrived)
 		f.closing = nil
 	}
 	if f.metadataOnly {
@@ -110,9 +112,9 @@ func (f *stateFeed) read(ctx context.Context, batch *wire.Batch) (feed, error) {
 	return nil, nil
 }
 
-func (f *stateFeed) refill(ctx context.Context) error {
+func (f *stateFeed) refill() error {
 	for len(f.objects) == 0 && f.more != nil {
-		page, err := f.more(ctx)
+		page, err := f.more()
 		if errors.Is(err, io.EOF) {
 			f.more = nil
 		} else if err != nil {
@@ -124,7 +126,7 @@ func (f *stateFeed) refill(ctx context.Context) error {
 }
 
 func (f *stateFeed) finalBookmark() (*wire.Object, error) {
-	if f.more != nil {
+	if f.inKeyOrder {
 		return nil, errPartialState
 	}
 	return nil, nil

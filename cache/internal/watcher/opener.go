@@ -47,6 +47,7 @@ func (o opener) openOwn(ctx context.Context, why source.Miss) (opening, error) {
 	polled := &pollFeed{
 		client: registry.ConsumerClient(o.Server, r), interval: o.PollInterval,
 		baselines: o.Baselines, question: PollQuestion(r), outage: newOutage(o.Cluster, r.Collection),
+		account: o.Budget, loan: registry.Borrow(o.Budget, r),
 	}
 	return polled.open(ctx, r)
 }
@@ -125,10 +126,16 @@ func (o opener) openWithState(ctx context.Context, v stream.View, filter *store.
 	list := &wire.List{Type: snapshot.Type, ResourceVersion: wire.FormatVersion(snapshot.Version), Items: snapshot.Objects}
 	state := newStateFeed(list, r.Bookmarks, changes)
 	state.arrived, state.shared, state.metadataOnly = snapshot.Arrived, true, metadataOnly
-	state.release, err = registry.AwaitTurn(ctx, r, status.WorkInitialState, list.Size())
+	letGo := snapshot.Hold(registry.Borrow(o.Budget, r))
+	endTurn, err := registry.AwaitTurn(ctx, r, status.WorkInitialState, list.Size())
 	if err != nil {
+		letGo()
 		changes.close()
 		return opening{}, err
+	}
+	state.release = func() {
+		letGo()
+		endTurn()
 	}
 	opened.feed = state
 	return opened, nil
@@ -154,6 +161,9 @@ func (o opener) beginFromList(ctx context.Context) (*store.Snapshot, feed, error
 	}
 	defer release()
 	snapshot, err := o.stream.Fetch(ctx, o.read)
+	if errors.Is(err, source.Miss(source.CacheFull)) {
+		return nil, nil, err
+	}
 	if err != nil {
 		return nil, nil, source.Miss(source.StreamDown)
 	}

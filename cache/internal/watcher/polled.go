@@ -4,6 +4,9 @@ import (
 	"context"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/watchproxy/watchproxy/cache/internal/budget"
 	"github.com/watchproxy/watchproxy/cache/internal/poll"
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
 	"github.com/watchproxy/watchproxy/cache/internal/store"
@@ -14,7 +17,11 @@ import (
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
-var errPollEnded = expired("a watch by polling can't be resumed: list again")
+var (
+	errPollEnded = expired("a watch by polling can't be resumed: list again")
+	errNoRoom    = apierrors.NewServiceUnavailable(
+		"watchproxy has no room for the list that a watch by polling must hold: raise --max-cache-bytes")
+)
 
 // PollQuestion is what a list of a polled resource and the watch after it have in common.
 func PollQuestion(r *registry.Request) poll.Question {
@@ -31,14 +38,40 @@ type pollFeed struct {
 	baselines *poll.Baselines
 	question  poll.Question
 	outage    outage
+	account   *budget.Account
+	// loan counts what is held.
+	loan *budget.Loan
 
 	held    []*wire.Object
 	pending []wire.Event
 	arrived time.Time
 }
 
+// list returns the objects, and the feed's own copies of those that have not changed.
+func (f *pollFeed) list(ctx context.Context) (upstream.Page, error) {
+	held := make(map[string]*wire.Object, len(f.held))
+	for _, o := range f.held {
+		held[o.Key] = o
+	}
+	claim := f.account.NewClaim()
+	defer claim.Release()
+	page, err := f.client.List(ctx, nil, func(_ bool, o *wire.Object) (*wire.Object, error) {
+		if old := held[o.Key]; old != nil && old.SameContent(o) {
+			return old, nil
+		}
+		if !claim.Grow(o.Size()) {
+			return nil, errNoRoom
+		}
+		return o, nil
+	})
+	if err == nil {
+		f.loan.Resize(poll.Size(page.Items))
+	}
+	return page, err
+}
+
 func (f *pollFeed) open(ctx context.Context, r *registry.Request) (opening, error) {
-	page, err := f.client.List(ctx, nil, nil)
+	page, err := f.list(ctx)
 	if err != nil && !kubeclient.IsTransient(err) {
 		return opening{}, source.Miss(source.Polled)
 	}
@@ -64,6 +97,7 @@ func (f *pollFeed) open(ctx context.Context, r *registry.Request) (opening, erro
 	default:
 		// The cluster's state at that version is no substitute: an event has its object's
 		// version, which may be older than other objects that the consumer holds.
+		f.close()
 		opened.feed = endedFeed{errPollEnded}
 	}
 	return opened, nil
@@ -100,7 +134,7 @@ func (f *pollFeed) poll(ctx context.Context) error {
 		return context.Cause(ctx)
 	}
 	for {
-		page, err := f.client.List(ctx, nil, nil)
+		page, err := f.list(ctx)
 		if err == nil {
 			f.outage.end()
 			f.advance(page.Items)
@@ -114,4 +148,4 @@ func (f *pollFeed) poll(ctx context.Context) error {
 
 func (*pollFeed) finalBookmark() (*wire.Object, error) { return nil, errPollEnded }
 
-func (*pollFeed) close() {}
+func (f *pollFeed) close() { f.loan.Close() }

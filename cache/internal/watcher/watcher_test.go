@@ -44,13 +44,13 @@ func inLab(t *testing.T, resource string, test func(*testing.T, *lab)) {
 		l := &lab{t: t, model: model, shared: model.NewLink(), own: model.NewLink()}
 		cluster := &stream.Cluster{
 			Identity: func() string { return "" }, Tuning: settings.DefaultCluster().Streams,
-			Budget: budget.New(1<<30, 100), Slots: stream.NewListSlots(4), Received: new(atomic.Uint64),
+			Budget: budget.New(1<<30, 100).NewAccount(), Slots: stream.NewListSlots(4), Received: new(atomic.Uint64),
 			Metrics: metrics.New(nil), OnPanic: func(cause any) { t.Error(cause) },
 		}
 		server := upstream.Server{SilenceTimeout: cluster.Tuning.SilenceTimeout}
 		streams := registry.New(registry.Config{AsProxy: l.shared, Cluster: cluster, Server: server})
 		defer streams.Close()
-		l.Config = &Config{Cluster: cluster, Streams: streams, Baselines: poll.NewBaselines(), PollInterval: time.Minute}
+		l.Config = &Config{Cluster: cluster, Streams: streams, Baselines: poll.NewBaselines(cluster.Budget), PollInterval: time.Minute}
 		l.Pace, l.Server = NewPace(), server
 		test(t, l)
 	})

@@ -57,6 +57,14 @@ func (g *stallGuard) look() {
 	g.timer.Reset(g.timeout / stallLooks)
 }
 
+func (g *stallGuard) endBy(deadline time.Time) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !g.over {
+		_ = http.NewResponseController(g.writer).SetWriteDeadline(deadline) // the write reports it
+	}
+}
+
 func (g *stallGuard) hasStalled() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()

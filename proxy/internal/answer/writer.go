@@ -54,6 +54,10 @@ func (w *Writer) Started() bool { return w.outcome.Code != 0 }
 // Stalled reports whether a write was made to fail because the consumer had stopped reading.
 func (w *Writer) Stalled() bool { return w.stall.hasStalled() }
 
+// Interrupt makes writes fail, a blocked one too, after a moment in which last words can still go out.
+// Any goroutine may call it.
+func (w *Writer) Interrupt() { w.stall.endBy(time.Now().Add(time.Second / 4)) }
+
 // Abort breaks the connection, or its HTTP/2 stream, in place of an answer. It is recorded as a 502, and does
 // not return.
 func (w *Writer) Abort(reason source.Reason) {

@@ -68,7 +68,7 @@ func OpenHTTP(w http.ResponseWriter, encoding wire.Encoding, warnings []string) 
 }
 
 func (e *httpEvents) Send(batch *wire.Batch) error {
-	if _, err := e.writer.Write(batch.Bytes()); err != nil {
+	if _, err := batch.WriteTo(e.writer); err != nil {
 		return err
 	}
 	// The flush waits. Resetting first gives the next consumer the buffer while it is still in the CPU's cache.

@@ -1,0 +1,99 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+	"testing/iotest"
+	"testing/synctest"
+	"time"
+
+	"github.com/watchproxy/watchproxy/cache/internal/cachetest"
+	"github.com/watchproxy/watchproxy/internal/apipath"
+	"github.com/watchproxy/watchproxy/internal/wire"
+)
+
+type answering func(*http.Request) io.Reader
+
+func (f answering) RoundTrip(r *http.Request) (*http.Response, error) {
+	response := cachetest.Response(http.StatusOK, "")
+	response.Body = io.NopCloser(f(r))
+	return response, nil
+}
+
+func (f answering) client() *Client {
+	return Server{SilenceTimeout: 10 * time.Second}.Client(f, apipath.Collection{}, "")
+}
+
+func pageOf(version, next, names string) string {
+	var items []string
+	for _, name := range strings.Fields(names) {
+		items = append(items, fmt.Sprintf(`{"metadata":{"name":%q}}`, name))
+	}
+	return fmt.Sprintf(`{"kind":"AList","apiVersion":"v1","metadata":{"resourceVersion":%q,"continue":%q},"items":[%s]}`,
+		version, next, strings.Join(items, ","))
+}
+
+// trickle gives a space every second.
+type trickle struct{ ctx context.Context }
+
+func (r trickle) Read(p []byte) (int, error) {
+	time.Sleep(time.Second)
+	return copy(p, " "), r.ctx.Err()
+}
+
+func TestAListThatWouldNeverEndIsAFault(t *testing.T) {
+	for want, answer := range map[error]func(*http.Request, int) io.Reader{
+		errCircle: func(_ *http.Request, n int) io.Reader {
+			return strings.NewReader(pageOf("1", fmt.Sprint(n%3), fmt.Sprint(n)))
+		},
+		errIdlePages: func(_ *http.Request, n int) io.Reader { return strings.NewReader(pageOf("1", fmt.Sprint(n), "same")) },
+		errTrickle:   func(r *http.Request, _ int) io.Reader { return trickle{r.Context()} },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			pages := 0
+			client := answering(func(r *http.Request) io.Reader {
+				pages++
+				return answer(r, pages)
+			}).client()
+			_, err := client.List(t.Context(), nil, func(_ bool, o *wire.Object) (*wire.Object, error) { return o, nil })
+			if !errors.Is(err, want) || !errors.Is(err, wire.ErrMalformed) {
+				t.Errorf("got %v after %d pages, want %v", err, pages, want)
+			}
+		})
+	}
+	if err := (&progress{pages: maxPages - 1}).notePage("next"); !errors.Is(err, errTooManyPages) {
+		t.Errorf("at the limit of pages: got %v", err)
+	}
+}
+
+func TestAPageThatIsCutGoesOnWhereItWasOrFails(t *testing.T) {
+	cutAfterB := func() io.Reader {
+		return io.MultiReader(strings.NewReader(strings.TrimSuffix(pageOf("5", "", "a b"), "]}")), iotest.ErrReader(io.ErrClosedPipe))
+	}
+	for want, again := range map[string]io.Reader{
+		"abc EOF":                        strings.NewReader(pageOf("5", "", "a b c")),
+		"ab " + errOtherPage.Error():     strings.NewReader(pageOf("6", "", "a b c")),
+		"ab " + io.ErrClosedPipe.Error(): cutAfterB(),
+	} {
+		listing, err := answering(func(r *http.Request) io.Reader {
+			if r.URL.Query().Get("resourceVersion") == "5" {
+				return again
+			}
+			return cutAfterB()
+		}).client().Open(t.Context(), nil)
+		got := ""
+		for err == nil || !errors.Is(err, io.EOF) && listing.Resume(err) {
+			var o *wire.Object
+			if o, err = listing.Next(); err == nil {
+				got += o.Name
+			}
+		}
+		listing.Close()
+		cachetest.Equal(t, "the list", got+" "+err.Error(), want)
+	}
+}

@@ -1,0 +1,74 @@
+package watcher
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/watchproxy/watchproxy/cache/internal/budget"
+	"github.com/watchproxy/watchproxy/cache/internal/cachetest"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/source"
+)
+
+func TestADedicatedWatchPassesItsStateOnAsItArrives(t *testing.T) {
+	const count = 40
+	item := `{"apiVersion":"v1","kind":"Pod","metadata":{"name":"%d","resourceVersion":"3"},"x":"` +
+		strings.Repeat("x", readAhead/4) + `"}`
+	var items []string
+	for i := range count {
+		items = append(items, fmt.Sprintf(item, i))
+	}
+	for name, layout := range map[string]string{
+		"the version first": `{"kind":"PodList","apiVersion":"v1","metadata":{"resourceVersion":"11"},"items":[%s]}`,
+		"the version last":  `{"apiVersion":"v1","items":[%s],"kind":"PodList","metadata":{"resourceVersion":"11"}}`,
+	} {
+		inLab(t, "pods", func(t *testing.T, l *lab) {
+			document := strings.NewReader(fmt.Sprintf(layout, strings.Join(items, ",")))
+			l.own.Set(cachetest.Faults{Answer: func(r cachetest.Request) (response *http.Response) {
+				if r.Verb == "list" {
+					response = cachetest.Response(http.StatusOK, "")
+					response.Body = io.NopCloser(document)
+				}
+				return response
+			}})
+			w := l.open("allowWatchBookmarks=1&resourceVersionMatch=NotOlderThan&sendInitialEvents=true", source.Aggregated)
+			if read := int(document.Size()) - document.Len(); read > 2*readAhead {
+				t.Errorf("%s: %d bytes were read before the consumer took any", name, read)
+			}
+			l.model.Put("x/b", "red")
+			c := l.read(w)
+			pass(time.Second)
+			for range count {
+				cachetest.Equal(t, name, (<-c.events).Type, watch.Added)
+			}
+			c.expect("BOOKMARK 11, ADDED x/b 12", source.Aggregated)
+		})
+	}
+}
+
+func TestTheBacklogOfADedicatedWatchIsCountedAndCanBeDropped(t *testing.T) {
+	inLab(t, "pods", func(t *testing.T, l *lab) {
+		l.Budget = budget.New(kubeclient.StreamWindow, 10).NewAccount()
+		w := l.open("resourceVersion=11", source.Aggregated)
+		l.model.Put("x/b", "red")
+		batch, err := w.Next()
+		cachetest.Equal(t, "the error", err, nil)
+		l.model.Put("x/c", "red")
+		pass(backlogPatience)
+		cachetest.Equal(t, "the bytes of a slow consumer", l.Budget.Bytes(), kubeclient.StreamWindow)
+		l.Budget.Charge(1)
+		l.Budget.Enforce()
+		cachetest.Equal(t, "the bytes once they are needed", l.Budget.Bytes(), 1)
+		batch.Reset()
+		c := l.read(w)
+		pass(5 * time.Second)
+		c.expect("ADDED x/c 13", source.Aggregated)
+		cachetest.Equal(t, "watches", l.own.Count("watch"), 2)
+	})
+}

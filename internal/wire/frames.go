@@ -1,0 +1,144 @@
+package wire
+
+import (
+	"errors"
+	"fmt"
+	"io"
+)
+
+const (
+	// MaxObjectBytes is far above the 1.5 MiB that etcd stores by default, even as escaped JSON.
+	MaxObjectBytes = 64 << 20
+	// A reader's buffer begins at firstBuffer. Past ordinaryBuffer it is charged, and kept only while it is needed.
+	firstBuffer, ordinaryBuffer = 4 << 10, 64 << 10
+)
+
+var errTooLarge = fmt.Errorf("%w: an object is larger than the limit of %d MiB", ErrMalformed, MaxObjectBytes>>20)
+
+// frames cuts a body into pieces, and holds no more of it than the piece that is being read.
+// A piece is valid until the next call.
+type frames struct {
+	body io.Reader
+	// charge, which may be nil, is told before the buffer grows past the ordinary, and when it shrinks again.
+	charge  func(delta int64)
+	charged int64
+	// unread is the part of buffer that has come and not been taken.
+	buffer, unread []byte
+	// total counts the bytes that have come.
+	total int64
+	err   error
+}
+
+// more reads at least one more byte, or returns the body's error.
+func (f *frames) more() error {
+	for f.err == nil {
+		f.makeRoom()
+		var n int
+		n, f.err = f.body.Read(f.unread[len(f.unread):cap(f.unread)])
+		f.unread, f.total = f.unread[:len(f.unread)+n], f.total+int64(n)
+		if n > 0 {
+			return nil
+		}
+	}
+	return f.err
+}
+
+func (f *frames) makeRoom() {
+	switch held := len(f.unread); {
+	case held == len(f.buffer):
+		f.resize(min(max(2*held, firstBuffer), MaxObjectBytes+firstBuffer))
+	case held == 0 || held == cap(f.unread):
+		f.unread = f.buffer[:copy(f.buffer, f.unread)]
+	}
+}
+
+func (f *frames) resize(size int) {
+	if charged := int64(max(0, size-ordinaryBuffer)); charged != f.charged && f.charge != nil {
+		f.charge(charged - f.charged)
+		f.charged = charged
+	}
+	f.buffer = make([]byte, size)
+	f.unread = f.buffer[:copy(f.buffer, f.unread)]
+}
+
+// shrink lets go of a buffer that one large piece has grown.
+func (f *frames) shrink() {
+	if len(f.buffer) > ordinaryBuffer && len(f.unread) < firstBuffer {
+		f.resize(firstBuffer)
+	}
+}
+
+func (f *frames) close() {
+	f.resize(0)
+	f.err = io.ErrClosedPipe
+}
+
+// take returns so many bytes. The error is io.EOF only if there are none at all.
+func (f *frames) take(length uint64) ([]byte, error) {
+	if length > MaxObjectBytes {
+		return nil, errTooLarge
+	}
+	for uint64(len(f.unread)) < length {
+		if err := f.more(); err != nil && len(f.unread) > 0 {
+			return nil, unexpected(err)
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	piece := f.unread[:length]
+	f.unread = f.unread[length:]
+	return piece, nil
+}
+
+// ReadByte is for binary.ReadUvarint.
+func (f *frames) ReadByte() (byte, error) {
+	piece, err := f.take(1)
+	if err != nil {
+		return 0, err
+	}
+	return piece[0], nil
+}
+
+// offset is the number of bytes that have been taken.
+func (f *frames) offset() int64 { return f.total - int64(len(f.unread)) }
+
+// peekJSON drops white space, and returns the next byte without taking it.
+func (f *frames) peekJSON() (byte, error) {
+	for {
+		for ; len(f.unread) > 0; f.unread = f.unread[1:] {
+			if c := f.unread[0]; c != ' ' && c != '\n' && c != '\r' && c != '\t' {
+				return c, nil
+			}
+		}
+		if err := f.more(); err != nil {
+			return 0, err
+		}
+	}
+}
+
+// takeJSON returns the next value, which it does not check. The error is io.EOF only if none has begun.
+func (f *frames) takeJSON() ([]byte, error) {
+	if _, err := f.peekJSON(); err != nil {
+		return nil, err
+	}
+	var splitter jsonSplitter
+	for {
+		if length, found := splitter.end(f.unread); found {
+			return f.take(uint64(length))
+		}
+		if len(f.unread) > MaxObjectBytes {
+			return nil, errTooLarge
+		}
+		if err := f.more(); err != nil {
+			return nil, unexpected(err)
+		}
+	}
+}
+
+// unexpected is for the end of a body that must go on.
+func unexpected(err error) error {
+	if errors.Is(err, io.EOF) {
+		return io.ErrUnexpectedEOF
+	}
+	return err
+}

@@ -123,6 +123,19 @@ linters:
           deny:
             - pkg: github.com/watchproxy/watchproxy/cache
               desc: of the cache, watcher may import only registry, stream, store, upstream, poll and the small tools
+        cache-session:
+          list-mode: lax
+          files: ["${config-path}/cache/internal/session/**", "!$test"]
+          allow:
+            - github.com/watchproxy/watchproxy/cache/internal/lister
+            - github.com/watchproxy/watchproxy/cache/internal/registry
+            - github.com/watchproxy/watchproxy/cache/internal/stream
+            - github.com/watchproxy/watchproxy/cache/internal/store
+            - github.com/watchproxy/watchproxy/cache/internal/upstream
+            - github.com/watchproxy/watchproxy/cache/internal/task
+          deny:
+            - pkg: github.com/watchproxy/watchproxy/cache
+              desc: of the cache, session may import only lister, registry, stream, store, upstream and task
         cache-lister:
           list-mode: lax
           files: ["${config-path}/cache/internal/lister/**", "!$test"]

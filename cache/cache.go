@@ -15,6 +15,7 @@ import (
 	"net/http"
 	"runtime/debug"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -24,6 +25,7 @@ import (
 	"github.com/watchproxy/watchproxy/cache/internal/lister"
 	"github.com/watchproxy/watchproxy/cache/internal/poll"
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
+	"github.com/watchproxy/watchproxy/cache/internal/session"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
 	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/cache/internal/watcher"
@@ -105,6 +107,7 @@ type Cache struct {
 	asProxy  http.RoundTripper
 	streams  *registry.Registry
 	lists    *lister.Lister
+	session  *session.Session
 	watchers *watcher.Config
 }
 
@@ -119,8 +122,9 @@ func New(opts Options) *Cache {
 		Log: opts.Log, Metrics: opts.Metrics, OnPanic: opts.notePanic,
 	}
 	streams := registry.New(registry.Config{Cluster: cluster, Server: server, AsProxy: opts.Own})
+	lists := lister.New(streams, account)
 	return &Cache{
-		asProxy: opts.Own, streams: streams, lists: lister.New(streams, account),
+		asProxy: opts.Own, streams: streams, lists: lists, session: session.New(opts.Settings.SessionReads, streams, lists),
 		watchers: &watcher.Config{
 			Cluster: cluster, Server: server, Streams: streams,
 			Baselines: poll.NewBaselines(account), PollInterval: opts.Settings.PollInterval, Pace: watcher.NewPace(),
@@ -134,6 +138,9 @@ func (c *Cache) Run(ctx context.Context) {
 	defer c.watchers.Baselines.Close()
 	defer c.lists.Close()
 	defer c.streams.Close()
+	var sessions sync.WaitGroup
+	defer sessions.Wait()
+	sessions.Go(func() { c.session.Run(ctx, c.watchers.OnPanic) })
 	for backoff.Sleep(ctx, sweepInterval) {
 		c.streams.Sweep()
 		c.lists.Sweep()
@@ -143,7 +150,17 @@ func (c *Cache) Run(ctx context.Context) {
 }
 
 // List answers a list. Every error is a Miss.
-func (c *Cache) List(ctx context.Context, r *Request) (*Page, error) { return c.lists.List(ctx, r) }
+func (c *Cache) List(ctx context.Context, r *Request) (*Page, error) { return c.session.List(ctx, r) }
+
+// Get answers a GET of the object that the request's field selector names, with a page of one item.
+// Every error is a Miss, and so is an object that the cache doesn't hold.
+func (c *Cache) Get(ctx context.Context, r *Request) (*Page, error) { return c.session.Get(ctx, r) }
+
+// MayGet reports whether Get is worth an access check. It does not depend on whether the object exists.
+func (c *Cache) MayGet(r *Request) bool { return c.session.MayGet(r) }
+
+// Observe wraps the transport of a forwarded request. Session reads are no older than the answers that pass through it.
+func (c *Cache) Observe(next http.RoundTripper) http.RoundTripper { return c.session.Observe(next) }
 
 // Watch opens a watch, which lasts until ctx ends. The error is a Miss, or what kept the cluster from answering.
 func (c *Cache) Watch(ctx context.Context, r *Request) (*Watcher, error) {

@@ -21,6 +21,7 @@ import (
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
 	"github.com/watchproxy/watchproxy/proxy/internal/classify"
 	"github.com/watchproxy/watchproxy/proxy/internal/deliver"
+	"github.com/watchproxy/watchproxy/proxy/internal/documents"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 	"github.com/watchproxy/watchproxy/proxy/internal/writeloop"
 	"github.com/watchproxy/watchproxy/settings"
@@ -42,6 +43,7 @@ type backend struct {
 	names      *identity.Names
 	health     *cluster.Monitor
 	shim       *shim.Shim
+	documents  *documents.Keeper
 	access     *access.Checker
 	cache      *cache.Cache
 	writes     *writeloop.Tracker
@@ -112,6 +114,9 @@ func (b *backend) build(c *common, log zerolog.Logger) {
 		Cluster: b.Name, Own: credential, Identity: b.Cluster.Identity(),
 		Settings: b.Settings, Log: log, Metrics: c.Metrics,
 	})
+	b.documents = documents.NewKeeper(documents.Options{
+		Store: c.documents, Starting: b.health.Starting, MaxStaleness: b.Settings.Streams.MaxStaleness,
+	})
 }
 
 // newHandlers returns a handler for each name that a plan can give. Their watches end when ctx does.
@@ -119,10 +124,13 @@ func (b *backend) newHandlers(ctx context.Context, c *common) map[classify.Handl
 	forwarder := &forwarder{
 		explainer: explainer{cluster: b.Name, proxyIdentity: b.Cluster.Identity, names: b.names},
 		server:    b.Cluster.Server(), origins: c.origins, readAhead: c.readAhead,
-		starting: b.health.Starting, unbelieved: b.cache.Doubts,
+		starting: b.health.Starting, unbelieved: b.cache.Doubts, observe: b.cache.Observe,
 	}
 	authorizer := &authorizer{checker: b.access, forwarder: forwarder}
 	documents := &documentHandler{shim: b.shim, forwarder: forwarder}
+	if b.Settings.Mode != settings.ModeForward {
+		documents.keeper = b.documents
+	}
 	writes := &writeHandler{tracker: b.writes, names: b.names, forwarder: forwarder}
 	lists := &listHandler{cache: b.cache, authorizer: authorizer, forwarder: forwarder}
 	watches := &watchHandler{
@@ -143,6 +151,7 @@ func (b *backend) newHandlers(ctx context.Context, c *common) map[classify.Handl
 		classify.Forward:         forwarder.serve,
 		classify.Document:        documents.serve,
 		classify.Write:           writes.serve,
+		classify.SharedGet:       lists.serveGet,
 		classify.SharedList:      lists.serveShared,
 		classify.PolledList:      lists.servePolled,
 		classify.SharedWatch:     watch,
@@ -162,6 +171,7 @@ func refuseSelectors(limit int64) handler {
 
 // noteProbe is told the outcome of each health probe.
 func (b *backend) noteProbe(state status.ClusterState, fault *status.Fault) {
+	b.documents.NoteReachable(state != status.ClusterDown)
 	if fault == nil {
 		b.faults.Heal()
 	} else {

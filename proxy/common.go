@@ -5,6 +5,7 @@ import (
 
 	"github.com/watchproxy/watchproxy/cache"
 	"github.com/watchproxy/watchproxy/proxy/internal/cors"
+	"github.com/watchproxy/watchproxy/proxy/internal/documents"
 	"github.com/watchproxy/watchproxy/proxy/internal/forward"
 )
 
@@ -16,6 +17,7 @@ type common struct {
 	watches *openWatches
 	// readAhead is the memory for bodies that are held so that they can be sent again.
 	readAhead *semaphore.Weighted
+	documents *documents.Store
 	panics    *panics
 	// isServed reports whether a cluster of that name is served at present.
 	isServed func(name string) bool
@@ -37,6 +39,7 @@ func newCommon(opts Options, isServed func(name string) bool) (*common, error) {
 		budget:    cache.NewBudget(opts.Settings.MaxCacheBytes, opts.Settings.MaxStreams),
 		watches:   newOpenWatches(opts.Settings),
 		readAhead: semaphore.NewWeighted(forward.MaxReadAheadBytes),
+		documents: documents.NewStore(),
 		panics:    &panics{log: opts.Log, count: opts.Metrics.Panics},
 	}, nil
 }

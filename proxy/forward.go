@@ -29,6 +29,8 @@ type forwarder struct {
 	starting func(context.Context) error
 	// unbelieved returns an error if a stream of the collection has just been refused too, and is waiting it out.
 	unbelieved func(collection apipath.Collection, code int) error
+	// observe lets the cache see every answer, since session reads must not be older.
+	observe func(http.RoundTripper) http.RoundTripper
 }
 
 // forwarding is how one request is forwarded.
@@ -64,7 +66,7 @@ func (f *forwarder) forwardWith(w *answer.Writer, r *request, how forwarding) {
 		r.traceSending()
 	}
 	upstream := forward.Request{
-		Transport: how.transport, Root: r.root, Path: r.path, Server: f.server,
+		Transport: f.observe(how.transport), Root: r.root, Path: r.path, Server: f.server,
 		Duplex: r.plan.Duplex, ReadAhead: f.readAhead,
 		Fail: func(err error) { f.fail(w, r, err) },
 		Inspect: func(response *http.Response) error {

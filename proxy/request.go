@@ -57,7 +57,9 @@ func (r *request) forCache() *cache.Request {
 	if read.Accept == "" {
 		read.Accept = read.Preference.Accept()
 	}
-	if r.plan.Handler != classify.SharedList && r.plan.Handler != classify.SharedWatch {
+	switch r.plan.Handler {
+	case classify.SharedGet, classify.SharedList, classify.SharedWatch:
+	default:
 		read.Unshared = r.plan.Reason
 	}
 	return read

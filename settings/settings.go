@@ -71,6 +71,9 @@ type Cluster struct {
 	// Poll names resources that are watched by listing them every PollInterval.
 	Poll         Resources
 	PollInterval time.Duration
+	// SessionReads names resources whose GETs and lists with no version come from a live stream. They hold
+	// the writes that went through this proxy, and may lack those of others.
+	SessionReads Resources
 
 	// AuthorizationTTL is the longest that an access decision serves new reads, and that an open watch
 	// goes without the cluster confirming its credential or its right.

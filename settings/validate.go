@@ -29,6 +29,7 @@ func (c Cluster) Validate() error {
 	oneOf(&v, "Mode", c.Mode, ModeCache, ModeForward)
 	v.globs("NoCache", c.NoCache)
 	v.globs("Poll", c.Poll)
+	v.globs("SessionReads", c.SessionReads)
 	positive(&v, "PollInterval", c.PollInterval)
 	positive(&v, "AuthorizationTTL", c.AuthorizationTTL)
 	v.require(c.AuthorizationTTL <= maxAuthorizationTTL, "AuthorizationTTL", c.AuthorizationTTL, "at most 1m")

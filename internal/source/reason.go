@@ -8,6 +8,10 @@ const (
 	Shared Reason = "shared"
 	// OldData is a read that accepts old data, served while the cluster is out of contact.
 	OldData Reason = "old-data"
+	// Session is a read with no version that --session-reads lets the cache answer unasked.
+	Session Reason = "session"
+	// Revalidated is a kept document that the cluster has just confirmed to the consumer.
+	Revalidated Reason = "revalidated"
 )
 
 // Why a request went to the cluster, as its kind or its parameters decide.
@@ -42,6 +46,8 @@ const (
 	TooManyStreams  Reason = "too-many-streams"
 	StreamDown      Reason = "stream-down"
 	NotCurrent      Reason = "not-current"
+	NotHeld         Reason = "not-held"
+	BehindSession   Reason = "behind-session"
 	ForeignPage     Reason = "foreign-page"
 	BeforeHistory   Reason = "before-history"
 	Contradictory   Reason = "contradictory-upstream"
@@ -87,6 +93,8 @@ var details = map[Reason]string{
 	TooManyStreams:  "--max-streams is reached",
 	StreamDown:      "the shared stream is loading, or out of contact",
 	NotCurrent:      "asking the cluster was quicker than proving the cache current",
+	NotHeld:         "the stream doesn't hold the object",
+	BehindSession:   "the stream has yet to reach a write or a read that this replica has answered",
 	ForeignPage:     "this replica holds no snapshot for the page",
 	Contradictory:   "the cluster's watches keep contradicting its lists",
 	BeforeHistory:   "the version is outside the stream's history; the watch joins the stream once it catches up",

@@ -123,6 +123,29 @@ func (g *Registry) Running(r *Request) []*stream.Stream {
 	return found
 }
 
+// Selections returns the streams that hold what some other selector picks, in a request's namespace and format.
+// What one of them has is so, but what it lacks may exist.
+func (g *Registry) Selections(r *Request) []*stream.Stream {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	res := g.resources[clusterWide(r.Collection)]
+	if res == nil {
+		return nil
+	}
+	own, err := res.keyFor(r)
+	if err != nil {
+		return nil
+	}
+	var found []*stream.Stream
+	for k, m := range res.streams {
+		another := k.selector != selector{} && k.selector != own.selector
+		if another && k.format == own.format && (k.namespace == "" || k.namespace == own.namespace) {
+			found = append(found, m.Stream)
+		}
+	}
+	return found
+}
+
 // Streams returns all the streams.
 func (g *Registry) Streams() []*stream.Stream {
 	g.mu.Lock()

@@ -11,8 +11,8 @@ import (
 
 const plainText = "text/plain; charset=utf-8"
 
-// isDiscovery reports whether client-go fetches the path with its discovery client.
-func isDiscovery(path string) bool {
+// IsDiscovery reports whether client-go fetches the path with its discovery client.
+func IsDiscovery(path string) bool {
 	if _, isResource := apipath.Parse(path); isResource {
 		return false
 	}
@@ -22,7 +22,7 @@ func isDiscovery(path string) bool {
 }
 
 // NeedsText reports whether client-go would print the answer as "unknown" unless its body is plain text.
-func NeedsText(path string, code int) bool { return code == http.StatusForbidden && isDiscovery(path) }
+func NeedsText(path string, code int) bool { return code == http.StatusForbidden && IsDiscovery(path) }
 
 // ReplaceWithText gives the cluster's response a line of plain text for a body. The old body must be closed.
 func ReplaceWithText(response *http.Response, line string) {

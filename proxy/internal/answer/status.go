@@ -56,7 +56,7 @@ func (w *Writer) WriteStatus(status metav1.Status) {
 		header.Set("Retry-After", strconv.Itoa(int(status.Details.RetryAfterSeconds)))
 	}
 	body, _ := json.Marshal(status) // a Status always encodes
-	if isDiscovery(w.opts.Path) {
+	if IsDiscovery(w.opts.Path) {
 		// client-go reads no Status on these paths, but it prints warnings.
 		header.Add("Warning", Warning(status.Message))
 	}

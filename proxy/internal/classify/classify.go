@@ -45,7 +45,9 @@ func Request(r *http.Request, path string, cluster Cluster) Plan {
 		p.Handler, p.Reason = p.forwarded(), source.Upgrade
 	case !p.IsResource:
 		p.Handler, p.Reason = Document, source.NonResource
-	case p.Verb == "get", p.Verb == "head", p.Verb == "options":
+	case p.Verb == "get":
+		p.Handler, p.Reason = p.planGet(r, queryErr, cluster)
+	case p.Verb == "head", p.Verb == "options":
 		p.Handler, p.Reason = Forward, source.SingleObject
 	case !p.IsRead():
 		p.Handler, p.Reason = Write, source.Write

@@ -20,6 +20,8 @@ const (
 	Document Handler = "document"
 	// Write forwards a write, and looks out for a loop of them.
 	Write Handler = "write"
+	// SharedGet answers a GET of one object from a shared stream.
+	SharedGet Handler = "shared-get"
 	// SharedList answers from a shared stream.
 	SharedList Handler = "shared-list"
 	// PolledList forwards a list, and keeps the answer for a PolledWatch to start from.
@@ -47,7 +49,7 @@ type Plan struct {
 	IsResource bool
 	Target     apipath.Target
 	Values     url.Values
-	// Options and Preference are set for a list or a watch that the cache may be asked about.
+	// Options and Preference are set for a read that the cache may be asked about.
 	Options    query.Options
 	Preference wire.Preference
 	// WebSocket is set for a watch over a WebSocket.

@@ -4,6 +4,8 @@
 package deliver
 
 import (
+	"bytes"
+	"io"
 	"net/http"
 	"sync"
 
@@ -31,8 +33,19 @@ func setHeaders(header http.Header, contentType string, warnings []string) {
 // List writes a list, gzipped if it is large and the consumer takes that.
 func List(w http.ResponseWriter, r *http.Request, list *wire.List, warnings []string) error {
 	setHeaders(w.Header(), string(list.Type.Encoding), warnings)
-	if !wire.AcceptsGzip(r.Header) || list.Size() <= gzipThreshold {
-		_, err := list.WriteTo(w)
+	return writeBody(w, r, list, list.Size())
+}
+
+// Object writes one object, as List does a list.
+func Object(w http.ResponseWriter, r *http.Request, object *wire.Object, warnings []string) error {
+	setHeaders(w.Header(), string(object.Type().Encoding), warnings)
+	document := object.Document()
+	return writeBody(w, r, bytes.NewReader(document), len(document))
+}
+
+func writeBody(w http.ResponseWriter, r *http.Request, body io.WriterTo, size int) error {
+	if !wire.AcceptsGzip(r.Header) || size <= gzipThreshold {
+		_, err := body.WriteTo(w)
 		return err
 	}
 	w.Header().Set("Content-Encoding", "gzip")
@@ -41,7 +54,7 @@ func List(w http.ResponseWriter, r *http.Request, list *wire.List, warnings []st
 	defer gzipWriters.Put(compressed)
 	defer compressed.Reset(nil)
 	compressed.Reset(w)
-	if _, err := list.WriteTo(compressed); err != nil {
+	if _, err := body.WriteTo(compressed); err != nil {
 		return err
 	}
 	return compressed.Close()

@@ -1,0 +1,33 @@
+package classify
+
+import (
+	"net/http"
+
+	"github.com/watchproxy/watchproxy/internal/query"
+	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/wire"
+	"github.com/watchproxy/watchproxy/settings"
+)
+
+// planGet chooses the handler of a GET of one object. For a shared one it sets Options and Preference.
+func (p *Plan) planGet(r *http.Request, queryErr error, cluster Cluster) (Handler, source.Reason) {
+	s, resource := cluster.Settings, p.Target.GroupResource()
+	shared := s.Mode != settings.ModeForward && cluster.HasCredential &&
+		!s.NoCache.Match(resource) && !s.Poll.Match(resource)
+	if !shared || queryErr != nil || p.hasUnusualPath() || p.Target.Subresource != "" {
+		return Forward, source.SingleObject
+	}
+	for name := range p.Values {
+		if name != "resourceVersion" && name != "timeout" {
+			return Forward, source.SingleObject
+		}
+	}
+	options, err := query.Parse(p.Values)
+	acceptsOldData := options.ResourceVersion == "0" || options.ResourceVersion == "" && s.SessionReads.Match(resource)
+	preference, known := wire.NegotiateObject(r.Header.Get("Accept"))
+	if err != nil || !acceptsOldData || !known || preference.Shape == wire.Table {
+		return Forward, source.SingleObject
+	}
+	p.Options, p.Preference = options, preference
+	return SharedGet, source.Shared
+}

@@ -41,6 +41,17 @@ func (all manifests) ofKind(kind string) manifests {
 	return slices.DeleteFunc(slices.Clone(all), func(m manifest) bool { return m.Kind != kind })
 }
 
+func (all manifests) configMap(t *testing.T, name string) map[string]string {
+	t.Helper()
+	for _, m := range all.ofKind("ConfigMap") {
+		if m.Metadata.Name == name {
+			return decode[struct{ Data map[string]string }](t, m.raw).Data
+		}
+	}
+	t.Fatalf("there is no ConfigMap %s", name)
+	return nil
+}
+
 // specOf parses the spec of the only object of a kind.
 func specOf[V any](t *testing.T, all manifests, kind string) V {
 	t.Helper()
@@ -82,7 +93,7 @@ func restricted(admin *bed.Client, name string) string {
 // The test cluster has no CRDs for these.
 var foreignGroups = []string{"cert-manager.io/v1", "monitoring.coreos.com/v1"}
 
-// install creates the objects, and then the Deployment's Pod: Pod Security refuses nothing else.
+// install creates the objects, and then their workload's Pod: Pod Security refuses nothing else.
 func install(t *testing.T, admin *bed.Client, namespace string, all manifests) {
 	t.Helper()
 	for _, m := range all {
@@ -104,7 +115,11 @@ func install(t *testing.T, admin *bed.Client, namespace string, all manifests) {
 
 func podTemplate(t *testing.T, all manifests) string {
 	t.Helper()
-	return string(specOf[struct{ Template json.RawMessage }](t, all, "Deployment").Template)
+	kind := "Deployment"
+	if len(all.ofKind(kind)) == 0 {
+		kind = "DaemonSet"
+	}
+	return string(specOf[struct{ Template json.RawMessage }](t, all, kind).Template)
 }
 
 func createPod(t *testing.T, admin *bed.Client, namespace, template string) *bed.Response {

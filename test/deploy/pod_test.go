@@ -51,7 +51,7 @@ type volume struct {
 	Projected struct {
 		Sources []struct {
 			ServiceAccountToken *struct{ Path string }
-			Secret              *struct {
+			Secret, ConfigMap   *struct {
 				Name  string
 				Items []struct{ Key, Path string }
 			}
@@ -104,11 +104,9 @@ func (p *pod) mount(all manifests, secrets secrets) {
 				p.t.Fatalf("the pod needs the Secret %s", v.Secret.SecretName)
 			}
 		}
-		for _, m := range all.ofKind("ConfigMap") {
-			if v.ConfigMap != nil && v.ConfigMap.Name == m.Metadata.Name {
-				for name, text := range decode[struct{ Data map[string]string }](p.t, m.raw).Data {
-					files[name] = []byte(p.localize(p.Containers[0], text))
-				}
+		if v.ConfigMap != nil {
+			for name, text := range all.configMap(p.t, v.ConfigMap.Name) {
+				files[name] = []byte(p.localize(p.Containers[0], text))
 			}
 		}
 		for _, source := range v.Projected.Sources {
@@ -117,6 +115,10 @@ func (p *pod) mount(all manifests, secrets secrets) {
 			} else if source.Secret != nil {
 				for _, item := range source.Secret.Items {
 					files[item.Path] = secrets[source.Secret.Name][item.Key]
+				}
+			} else if source.ConfigMap != nil {
+				for _, item := range source.ConfigMap.Items {
+					files[item.Path] = []byte(all.configMap(p.t, source.ConfigMap.Name)[item.Key])
 				}
 			}
 		}

@@ -67,7 +67,8 @@ var (
 )
 
 // selectableFields follows each type's field label conversion and its registry's selectable fields,
-// in Kubernetes' source. Pods' status.podIPs is missing on purpose: the server accepts it, and never fills it.
+// in Kubernetes' source up to 1.38.0-rc.0. Pods' status.podIPs is missing on purpose: the server accepts it,
+// and never fills it. So are labels that a registry fills and no conversion accepts, such as spec.leaseName.
 var selectableFields = map[kind]labels{
 	{"v1", "Pod"}: {
 		"spec.nodeName":            str("spec.nodeName", 2, 10),

@@ -80,6 +80,8 @@ type Options struct {
 	Budget   *Budget
 	Log      zerolog.Logger
 	Metrics  *metrics.Metrics
+	// Successor is set if the cache takes the place of another, through which writes may still be passing.
+	Successor bool
 }
 
 func (o Options) withDefaults() Options {
@@ -123,8 +125,12 @@ func New(opts Options) *Cache {
 	}
 	streams := registry.New(registry.Config{Cluster: cluster, Server: server, AsProxy: opts.Own})
 	lists := lister.New(streams, account)
+	reads := session.New(opts.Settings.SessionReads, streams, lists)
+	if opts.Successor {
+		reads.ExpectUnseenWrites()
+	}
 	return &Cache{
-		asProxy: opts.Own, streams: streams, lists: lists, session: session.New(opts.Settings.SessionReads, streams, lists),
+		asProxy: opts.Own, streams: streams, lists: lists, session: reads,
 		watchers: &watcher.Config{
 			Cluster: cluster, Server: server, Streams: streams,
 			Baselines: poll.NewBaselines(account), PollInterval: opts.Settings.PollInterval, Pace: watcher.NewPace(),

@@ -153,7 +153,8 @@ func (l *sessionLab) step() {
 	case n < 10:
 		l.get(key)
 	case n < 14:
-		l.list(cachetest.Selection{Namespace: pick(l.rand, "", "x", "x"), Colour: pick(l.rand, "", "red", "red", "blue")})
+		namespace, colour := pick(l.rand, "", "x", "x"), pick(l.rand, "", "red", "red", "blue")
+		l.list(cachetest.Selection{Namespace: namespace, Colour: colour})
 	case n < 16:
 		deaf := l.rand.IntN(3) > 0
 		l.link.Change(func(f *cachetest.Faults) { f.Deaf = deaf })
@@ -207,5 +208,20 @@ func TestAStreamThatBeginsInThePastAnswersNoGetUntilItHasCaughtUp(t *testing.T) 
 			l.t.Fatal(err)
 		}
 		cachetest.Equal(l.t, "the version", page.Items[0].Version, now)
+	})
+}
+
+func TestASuccessorAnswersNoSessionReadUntilItsPredecessorsWritesAreOver(t *testing.T) {
+	inSessionLab(t, 0, func(l *sessionLab) {
+		l.session.ExpectUnseenWrites()
+		l.model.Put("x/a", "red")
+		start := time.Now()
+		for l.hits == 0 && time.Since(start) < time.Minute {
+			l.get("x/a")
+			cachetest.Pass(time.Second)
+		}
+		if waited := time.Since(start); waited < 35*time.Second || l.hits == 0 {
+			l.t.Errorf("%d reads came from the stream after %s", l.hits, waited)
+		}
 	})
 }

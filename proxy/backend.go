@@ -72,7 +72,7 @@ func startBackend(c *common, member Member, predecessor *backend) *backend {
 			"so name secrets there too to keep them out")
 	}
 
-	b.build(c, log)
+	b.build(c, log, predecessor)
 	b.handlers = b.newHandlers(ctx, c)
 	b.tasks.Go(func() { b.health.Run(ctx, b.noteProbe) })
 	for _, run := range []func(context.Context){b.access.Run, b.cache.Run, b.shim.Run, b.writes.Run, b.names.Run} {
@@ -82,7 +82,7 @@ func startBackend(c *common, member Member, predecessor *backend) *backend {
 }
 
 // build makes the backend's parts, and starts none of them.
-func (b *backend) build(c *common, log zerolog.Logger) {
+func (b *backend) build(c *common, log zerolog.Logger, predecessor *backend) {
 	label := prometheus.Labels{"cluster": b.Name}
 	b.health = cluster.NewMonitor(b.Cluster, b.Settings.Streams)
 	asProxy := &ownWarningFilter{next: b.health.AsProxy(), found: func(warning string) {
@@ -108,7 +108,8 @@ func (b *backend) build(c *common, log zerolog.Logger) {
 		c.Metrics.WriteLoops.MustCurryWith(label), c.Metrics.WritesBraked.MustCurryWith(label))
 	b.cache = cache.New(cache.Options{
 		Cluster: b.Name, Server: b.Cluster.Server(), Own: asProxy, Identity: b.Cluster.Identity,
-		Settings: b.Settings, Budget: c.budget, Log: log, Metrics: c.Metrics,
+		Successor: predecessor != nil && predecessor.cache != nil,
+		Settings:  b.Settings, Budget: c.budget, Log: log, Metrics: c.Metrics,
 	})
 	b.shim = shim.New(shim.Options{
 		Cluster: b.Name, Own: credential, Identity: b.Cluster.Identity(),

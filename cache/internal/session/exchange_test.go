@@ -43,7 +43,7 @@ func TestAnAnswerThatIsInDoubtNeverPassesForAVersion(t *testing.T) {
 		{"PUT " + path + "/a", 200, whole[:40], "unversioned"},
 		{"PUT " + path + "/a", 200, strings.Replace(whole, `"7"`, `"opaque"`, 1), "unversioned"},
 		{"PUT " + path + "/a", 200, strings.Repeat(" ", maxObjectBytes) + whole, "unversioned"},
-		{"PUT " + path + "/a", 200, `{"kind":"Table","apiVersion":"meta.k8s.io/v1","rows":[{"cells":[]}]}`, "unversioned"},
+		{"PUT " + path + "/a", 200, `{"kind":"Table","apiVersion":"meta.k8s.io/v1","rows":[{}]}`, "unversioned"},
 		{"PUT " + path + "/a/novel", 200, whole, "unversioned"},
 		{"PUT /clusters/root" + path + "/a", 200, whole, "unversioned"},
 		{"PUT " + path + "/a", 0, "", "may yet happen"},

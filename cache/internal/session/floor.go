@@ -122,7 +122,8 @@ func (fs *floors) canSettle(asked time.Time) bool {
 func (fs *floors) settle(version uint64, asked time.Time) {
 	fs.cleared++
 	maps.DeleteFunc(fs.suspects, func(o objectName, since time.Time) bool {
-		return since.Before(asked) && (fs.byNamespace[""].settledBy(asked) || fs.byNamespace[o.namespace].settledBy(asked))
+		settled := fs.byNamespace[""].settledBy(asked) || fs.byNamespace[o.namespace].settledBy(asked)
+		return settled && since.Before(asked)
 	})
 	for namespace, f := range fs.byNamespace {
 		if f.settledBy(asked) {

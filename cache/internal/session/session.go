@@ -40,6 +40,11 @@ func New(resources settings.Resources, streams *registry.Registry, lists *lister
 	return &Session{resources: resources, streams: streams, lists: lists, ledger: newLedger()}
 }
 
+// ExpectUnseenWrites has reads forwarded until any write that began before the session is over. Call it before use.
+func (s *Session) ExpectUnseenWrites() {
+	s.ledger.forgotten = floor{unknownUntil: time.Now().Add(writeTimeout)}
+}
+
 // follows reports whether session reads may show the objects of a resource, under that name or another.
 func (s *Session) follows(resource schema.GroupResource) bool {
 	resource = stored(resource)

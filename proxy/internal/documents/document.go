@@ -24,8 +24,9 @@ func variantOf(cluster string, r *http.Request) hash {
 	query := r.URL.Query()
 	query.Del("timeout") // which client-go adds to all
 	// The server indents JSON for these, under the same ETag.
-	agent := r.UserAgent()
-	indented := strings.HasPrefix(agent, "curl") || strings.HasPrefix(agent, "Wget") || strings.HasPrefix(agent, "Mozilla")
+	indented := slices.ContainsFunc([]string{"curl", "Wget", "Mozilla"}, func(agent string) bool {
+		return strings.HasPrefix(r.UserAgent(), agent)
+	})
 	lines := func(name string) []byte { return []byte(strings.Join(r.Header.Values(name), "\n")) }
 	return hashOf([]byte(cluster), []byte(r.URL.EscapedPath()), []byte(query.Encode()),
 		lines("Accept"), lines("Accept-Encoding"), strconv.AppendBool(nil, indented))

@@ -49,7 +49,8 @@ func newLab(t *testing.T) *lab {
 
 // ask returns the body of a 200, another code, or "error".
 func (l *lab) ask(consumer, path string, cluster roundTripFunc) string {
-	response, err := l.Wrap(consumer, cluster).RoundTrip(httptest.NewRequestWithContext(l.t.Context(), "GET", path, nil))
+	request := httptest.NewRequestWithContext(l.t.Context(), "GET", path, nil)
+	response, err := l.Wrap(consumer, cluster).RoundTrip(request)
 	if err != nil {
 		return "error"
 	}

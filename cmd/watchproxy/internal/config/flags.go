@@ -107,7 +107,7 @@ func clusterFlags(c *settings.Cluster) *pflag.FlagSet {
 	declare(set, "Caching (also per cluster)", []declaration{
 		{"mode", Choice(&c.Mode, string(settings.ModeCache), string(settings.ModeForward)), "forward turns the cache off"},
 		{"no-cache", resources(&c.NoCache), "never hold in memory; repeatable globs, which replace the default"},
-		{"session-reads", resources(&c.SessionReads), "read from the cache, which may lack others' writes; repeatable globs"},
+		{"session-reads", resources(&c.SessionReads), "read from the cache, which may lack others' writes; globs"},
 		{"poll", resources(&c.Poll), "watch by listing, for APIs that can only list; repeatable globs"},
 		{"poll-interval", duration(&c.PollInterval, positive), "how often --poll lists"},
 		{"authorization-ttl", duration(&c.AuthorizationTTL, positive, atMost(time.Minute)),

@@ -2,7 +2,7 @@ VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo de
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
 DIST      ?= dist
 FUZZTIME  ?= 1m
-# ARGS goes to the demo, the benchmark and the soak test: make bench ARGS='-rows list -scale 0.1'
+# ARGS goes to the demo, the benchmark, and the soak and parity tests: make bench ARGS='-rows list -scale 0.1'
 ARGS      ?=
 
 STAMP := -X main.version=$(VERSION)
@@ -32,7 +32,7 @@ done; \
 endef
 
 .DEFAULT_GOAL := help
-.PHONY: help build install test precompile test-old test-kcp mutants lint vet fuzz demo bench bench-access soak dist manifests
+.PHONY: help build install test precompile test-old test-new test-parity test-kcp mutants lint vet fuzz demo bench bench-access soak dist manifests
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -60,6 +60,15 @@ test-old: ## Compare answers with kube-apiserver 1.29.4 and 1.25.3
 		$(FETCH) etcd kube-apiserver kubectl; \
 		go -C test test -race -count=1 ./differential/...; \
 	done
+
+test-new: ## Compare answers, rights and diagnoses with kube-apiserver 1.37.2, which takes minutes to build the first time
+	set -e; export WATCHPROXY_TEST_KUBE_VERSION=1.37.2; \
+	$(FETCH) etcd kube-apiserver kubectl; \
+	go -C test test -race -count=1 -timeout=20m ./differential/... ./core/... ./diagnosis/... ./parity/...
+
+test-parity: ## Run the same consumers direct and through the proxy for ten minutes: ARGS='-rounds 5 -seed 2'
+	$(FETCH) etcd kube-apiserver kubectl
+	go -C test test -race -count=1 -timeout=0 -v ./parity -rounds 40 $(ARGS)
 
 test-kcp: ## Run against a real kcp, which takes minutes to build the first time
 	$(FETCH) kcp kubectl

@@ -40,7 +40,7 @@
 //
 // # Environment
 //
-//	WATCHPROXY_TEST_KUBE_VERSION  kube-apiserver's version: 1.34.3 (the default), 1.29.4 or 1.25.3
+//	WATCHPROXY_TEST_KUBE_VERSION  kube-apiserver's version: 1.34.3 (the default), or one that `make test-old` or `test-new` names
 //	WATCHPROXY_TEST_BINARY        a watchproxy binary to run, instead of building one
 //	WATCHPROXY_TEST_CHROMIUM      the browser to use, if it isn't on the PATH
 //	KUBEBUILDER_ASSETS            a directory with kube-apiserver, etcd and kubectl

@@ -6,11 +6,16 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
+	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/watchproxy/watchproxy/test/bed"
+	"github.com/watchproxy/watchproxy/test/bed/assets"
 )
 
 // selectable is a kind with two objects, "in" and "out". Each selector picks the first and not the second.
@@ -122,6 +127,7 @@ func TestEveryFieldSelectorPicksWhatTheServersDoes(t *testing.T) {
 		direct.Delete("/api/v1/namespaces/" + direct.NewNamespace()) // with no controller, it stays Terminating
 		expectSameSelection(t, proxied, direct, protobuf, "/api/v1/namespaces?fieldSelector=status.phase=Terminating", shared)
 	})
+	t.Run("the namespace of every resource", func(t *testing.T) { compareNamespaceLabel(t, proxied, direct) })
 	t.Run("labels that the proxy leaves to the server", func(t *testing.T) {
 		for _, path := range []string{
 			"/api/v1/pods?fieldSelector=status.podIPs=", "/api/v1/pods?fieldSelector=spec.made=up",
@@ -131,6 +137,44 @@ func TestEveryFieldSelectorPicksWhatTheServersDoes(t *testing.T) {
 			expectSameSelection(t, proxied, direct, plainJSON, path, "forward/field-selector")
 		}
 	})
+}
+
+// compareNamespaceLabel needs no table, since which resources refuse the label differs between releases.
+func compareNamespaceLabel(t *testing.T, proxied, direct side) {
+	var refused []string
+	for resource, path := range namespacedCollections(t, direct) {
+		bed.WaitFor(t, path, shared, func() string { return origin(proxied.Get(query(path, "resourceVersion=0"))) })
+		selected := query(path, "resourceVersion=0&fieldSelector=metadata.namespace=a")
+		got, want := proxied.Do(http.MethodGet, selected, nil), direct.Do(http.MethodGet, selected, nil)
+		expectEqual(t, selected, fmt.Sprint(got.Code), fmt.Sprint(want.Code))
+		if want.Code != http.StatusOK {
+			expectEqual(t, selected, string(got.Body), string(want.Body))
+			refused = append(refused, resource)
+		}
+	}
+	if assets.KubeVersion() >= "1.37" && !slices.Contains(refused, "podcertificaterequests") {
+		t.Errorf("only %v refuse the label, so no resource tests a refusal", refused)
+	}
+}
+
+// namespacedCollections returns the cluster-wide path of each namespaced resource that can be watched.
+func namespacedCollections(t *testing.T, direct side) map[string]string {
+	var root metav1.APIGroupList
+	direct.Get("/apis").Decode(t, &root)
+	prefixes, paths := []string{"/api/v1"}, map[string]string{}
+	for _, group := range root.Groups {
+		prefixes = append(prefixes, "/apis/"+group.PreferredVersion.GroupVersion)
+	}
+	for _, prefix := range prefixes {
+		var list metav1.APIResourceList
+		direct.Get(prefix).Decode(t, &list)
+		for _, resource := range list.APIResources {
+			if resource.Namespaced && slices.Contains(resource.Verbs, "watch") {
+				paths[resource.Name] = prefix + "/" + resource.Name
+			}
+		}
+	}
+	return paths
 }
 
 func expectSameSelection(t *testing.T, proxied, direct side, f format, path, wantOrigin string) {

@@ -220,7 +220,6 @@ type report struct {
 	Streams []struct {
 		Resource, State string
 		HistoryBytes    int
-		Reconnects      int
 	}
 	Consumers []struct{ Resource, Source, Reason string }
 }

@@ -173,6 +173,12 @@ func (c *Cache) Watch(ctx context.Context, r *Request) (*Watcher, error) {
 	return watcher.Open(ctx, c.watchers, r)
 }
 
+// HandOver has the open watches go on in another cache of the same cluster, unseen by their consumers.
+// Call it before Run ends. unshared says why a collection is not to be shared there, or "".
+func (c *Cache) HandOver(next *Cache, unshared func(apipath.Collection) source.Reason) {
+	c.watchers.HandOver(next.watchers, unshared)
+}
+
 // Remember returns the transport for the list of a polled resource. It keeps the answer for the watch that follows.
 func (c *Cache) Remember(r *Request) http.RoundTripper {
 	return c.watchers.Baselines.Recorder(watcher.PollQuestion(r), registry.ConsumerClient(c.watchers.Server, r))

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 
@@ -45,6 +46,8 @@ type Reconciler struct {
 	// members and root are what the target was last given.
 	members []proxy.Member
 	root    string
+	// credentials says which of those clusters had one then, since that decides how they are served.
+	credentials map[string]bool
 	// lastRoot is the latest cluster that has been at the root.
 	lastRoot string
 }
@@ -94,7 +97,7 @@ func (r *Reconciler) AtRoot() string {
 func (r *Reconciler) Apply(target Target) error {
 	var members []proxy.Member
 	var errs []error
-	open := map[string]openCluster{}
+	open, credentials := map[string]openCluster{}, map[string]bool{}
 	for _, entry := range r.entries {
 		member := proxy.Member{Name: entry.Name, Settings: r.settings(entry.Name)}
 		opened, err := r.connect(entry)
@@ -102,16 +105,18 @@ func (r *Reconciler) Apply(target Target) error {
 			member.Err = err
 		} else {
 			member.Cluster, open[entry.Name] = opened.cluster, opened
+			credentials[entry.Name] = opened.cluster.HasCredential()
 			errs = append(errs, err)
 		}
 		members = append(members, member)
 	}
 	root := r.AtRoot()
-	if root != r.root || !slices.EqualFunc(members, r.members, sameMember) {
+	if root != r.root || !slices.EqualFunc(members, r.members, sameMember) || !maps.Equal(credentials, r.credentials) {
 		target.SetClusters(members, root)
 		r.logChanges(members, root)
 		r.warnOfDefault(members, root)
 		r.members, r.root, r.lastRoot = members, root, cmp.Or(root, r.lastRoot)
+		r.credentials = credentials
 	}
 	r.replaceOpen(open)
 	return errors.Join(errs...)

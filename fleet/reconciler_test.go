@@ -60,15 +60,18 @@ func TestAClusterIsKeptUntilItsServerChanges(t *testing.T) {
 	expect(t, reconcile(r, target), "a=a.test /a")
 	first := target.members[0].Cluster
 
-	source.entries[0] = entry("a", "a.test")
-	source.entries[0].Config.BearerToken = "new"
-	expect(t, reconcile(r, target), "a=a.test /a")
+	// The target is told of the first credential, and need not be of the next.
+	for _, token := range []string{"first", "next"} {
+		source.entries[0] = entry("a", "a.test")
+		source.entries[0].Config.BearerToken = token
+		expect(t, reconcile(r, target), "a=a.test /a")
+	}
 	source.entries[0] = entry("a", "a.test")
 	source.entries[0].Config.CAData = []byte("rubbish")
 	for range 2 {
 		expect(t, reconcile(r, target), "a=a.test /a !")
 	}
-	if target.calls != 1 || !first.HasCredential() {
+	if target.calls != 2 || target.members[0].Cluster != first || !first.HasCredential() {
 		t.Errorf("after %d calls of SetClusters, the cluster has %s", target.calls, first.Identity())
 	}
 

@@ -9,16 +9,20 @@ import (
 // authorizer stands before the cache. It never refuses a consumer itself: a request that gets no permit
 // is forwarded, so that the cluster answers in its own words.
 type authorizer struct {
-	checker   *access.Checker
+	core      *core
 	forwarder *forwarder
+}
+
+func (r *request) question(verb string) access.Question {
+	return access.Question{
+		Consumer: r.consumer, Verb: verb, Collection: r.plan.Target.Collection,
+		Name: r.plan.Target.Name, Selector: r.plan.ReviewedSelector(),
+	}
 }
 
 // authorize returns a permit for the verb on the request's target, or nil once it has forwarded the request.
 func (a *authorizer) authorize(w *answer.Writer, r *request, verb string) *access.Permit {
-	permit, verdict := a.checker.Check(r.Context(), access.Question{
-		Consumer: r.consumer, Verb: verb, Collection: r.plan.Target.Collection,
-		Name: r.plan.Target.Name, Selector: r.plan.ReviewedSelector(),
-	})
+	permit, verdict := a.core.access.Check(r.Context(), r.question(verb))
 	switch verdict {
 	case access.Allowed:
 	case access.Unknown:

@@ -7,17 +7,13 @@ import (
 	"fmt"
 	"net/http"
 	"reflect"
-	"sync"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/watchproxy/watchproxy/cache"
-	"github.com/watchproxy/watchproxy/cluster"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
-	"github.com/watchproxy/watchproxy/proxy/internal/access"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
 	"github.com/watchproxy/watchproxy/proxy/internal/classify"
 	"github.com/watchproxy/watchproxy/proxy/internal/deliver"
@@ -26,30 +22,33 @@ import (
 	"github.com/watchproxy/watchproxy/proxy/internal/writeloop"
 	"github.com/watchproxy/watchproxy/settings"
 	"github.com/watchproxy/watchproxy/shim"
-	"github.com/watchproxy/watchproxy/status"
 )
 
 // backend is all that the proxy runs for one cluster. It owns that cluster's goroutines.
-// A backend is replaced, never changed, when its member changes.
+// A backend is replaced, never changed, when its member changes. The open watches outlast that if the Cluster does.
 type backend struct {
 	Member
 	// faults are those of the cluster as a whole.
 	faults *diagnosis.Latch
-	cancel context.CancelFunc
-	tasks  sync.WaitGroup
 
 	// The rest is set only if there is a Cluster.
+	*core
+	*lineage
 	identifier identity.Identifier
-	names      *identity.Names
-	health     *cluster.Monitor
 	shim       *shim.Shim
 	documents  *documents.Keeper
-	access     *access.Checker
-	cache      *cache.Cache
 	writes     *writeloop.Tracker
-	unshared   *unshared
-	eventsSent atomic.Uint64
 	handlers   map[classify.Handler]handler
+	// stopOwn ends the work that is not the core's, and waits for it.
+	stopOwn func()
+}
+
+// lineage is what all the backends of one Cluster share.
+type lineage struct {
+	// serving ends when the Cluster is no longer served, and its watches with it.
+	serving    context.Context
+	endServing context.CancelFunc
+	eventsSent atomic.Uint64
 }
 
 var errLoading = errors.New("it is still loading")
@@ -57,8 +56,7 @@ var errLoading = errors.New("it is still loading")
 // startBackend starts a member. Its predecessor, which may be nil, is for the caller to stop.
 func startBackend(c *common, member Member, predecessor *backend) *backend {
 	log := c.Log.With().Str("cluster", member.Name).Logger()
-	ctx, cancel := context.WithCancel(context.Background())
-	b := &backend{Member: member, faults: diagnosis.NewLatch(log), cancel: cancel}
+	b := &backend{Member: member, faults: diagnosis.NewLatch(log)}
 	if predecessor != nil {
 		b.faults = predecessor.faults // so that a lasting fault is logged once, and its end too
 	}
@@ -72,47 +70,40 @@ func startBackend(c *common, member Member, predecessor *backend) *backend {
 			"so name secrets there too to keep them out")
 	}
 
-	b.build(c, log, predecessor)
-	b.handlers = b.newHandlers(ctx, c)
-	b.tasks.Go(func() { b.health.Run(ctx, b.noteProbe) })
-	for _, run := range []func(context.Context){b.access.Run, b.cache.Run, b.shim.Run, b.writes.Run, b.names.Run} {
-		b.tasks.Go(func() { run(ctx) })
+	if predecessor != nil && predecessor.Cluster == b.Cluster {
+		b.lineage, b.core = predecessor.lineage, predecessor.core
+	} else {
+		b.lineage = &lineage{}
+		b.serving, b.endServing = context.WithCancel(context.Background())
 	}
+	needsCore := b.core == nil || !b.suits(member)
+	if needsCore {
+		b.core = newCore(c, member, log, predecessor != nil && predecessor.core != nil)
+	}
+	b.build(c, log)
+	b.keeper.Store(b.documents)
+	if needsCore {
+		b.start(b.faults)
+	}
+	b.handlers = b.newHandlers(b.serving, c)
+	b.stopOwn = runAll(b.shim.Run, b.writes.Run)
 	return b
 }
 
-// build makes the backend's parts, and starts none of them.
-func (b *backend) build(c *common, log zerolog.Logger, predecessor *backend) {
+// build makes the backend's own parts, and starts none of them.
+func (b *backend) build(c *common, log zerolog.Logger) {
 	label := prometheus.Labels{"cluster": b.Name}
-	b.health = cluster.NewMonitor(b.Cluster, b.Settings.Streams)
-	asProxy := &ownWarningFilter{next: b.health.AsProxy(), found: func(warning string) {
-		log.Warn().Str("warning", warning).Msg("the cluster warns about the proxy's own credential")
-	}}
 	b.identifier = identity.Identifier{
-		Cluster: b.Name, NoCredential: b.health.NoCredential(), AsProxy: asProxy,
+		Cluster: b.Name, NoCredential: b.health.NoCredential(), AsProxy: b.asProxy,
 		ProxyImpersonates: b.Cluster.Impersonates, Tokens: c.Tokens, AllowAnonymous: c.Settings.AnonymousAuth,
 		Certificates: identity.Certificates{
 			Own: b.Cluster.ClientCertificate, Everywhere: c.Settings.AcceptClusterCertificates,
 		},
 	}
-	var credential http.RoundTripper
-	if b.Cluster.HasCredential() {
-		credential = asProxy
-	}
-	b.access = access.NewChecker(access.Options{
-		Settings: &b.Settings, AsProxy: credential, Reviews: c.Metrics.AccessReviews.MustCurryWith(label),
-		Panicked: func(cause any) { c.panics.note(b.Name, cause) },
-	})
-	b.names, b.unshared = identity.NewNames(b.access.CountNameLookup), newUnshared()
 	b.writes = writeloop.NewTracker(&b.Settings, log,
 		c.Metrics.WriteLoops.MustCurryWith(label), c.Metrics.WritesBraked.MustCurryWith(label))
-	b.cache = cache.New(cache.Options{
-		Cluster: b.Name, Server: b.Cluster.Server(), Own: asProxy, Identity: b.Cluster.Identity,
-		Successor: predecessor != nil && predecessor.cache != nil,
-		Settings:  b.Settings, Budget: c.budget, Log: log, Metrics: c.Metrics,
-	})
 	b.shim = shim.New(shim.Options{
-		Cluster: b.Name, Own: credential, Identity: b.Cluster.Identity(),
+		Cluster: b.Name, Own: b.credential(), Identity: b.Cluster.Identity(),
 		Settings: b.Settings, Log: log, Metrics: c.Metrics,
 	})
 	b.documents = documents.NewKeeper(documents.Options{
@@ -127,7 +118,7 @@ func (b *backend) newHandlers(ctx context.Context, c *common) map[classify.Handl
 		server:    b.Cluster.Server(), origins: c.origins, readAhead: c.readAhead,
 		starting: b.health.Starting, unbelieved: b.cache.Doubts, observe: b.cache.Observe,
 	}
-	authorizer := &authorizer{checker: b.access, forwarder: forwarder}
+	authorizer := &authorizer{core: b.core, forwarder: forwarder}
 	documents := &documentHandler{shim: b.shim, forwarder: forwarder}
 	if b.Settings.Mode != settings.ModeForward {
 		documents.keeper = b.documents
@@ -170,17 +161,6 @@ func refuseSelectors(limit int64) handler {
 	}
 }
 
-// noteProbe is told the outcome of each health probe.
-func (b *backend) noteProbe(state status.ClusterState, fault *status.Fault) {
-	b.documents.NoteReachable(state != status.ClusterDown)
-	if fault == nil {
-		b.faults.Heal()
-	} else {
-		b.faults.Fail(fault)
-	}
-	b.access.NoteReachable(state != status.ClusterDown)
-}
-
 // name is "" for the nil backend of a request that names no cluster.
 func (b *backend) name() string {
 	if b == nil {
@@ -191,12 +171,22 @@ func (b *backend) name() string {
 
 // serves reports whether the backend, which may be nil, can go on serving the member.
 func (b *backend) serves(member Member) bool {
-	return b != nil && member.Cluster != nil && b.Cluster == member.Cluster &&
+	return b != nil && member.Cluster != nil && b.Cluster == member.Cluster && b.suits(member) &&
 		reflect.DeepEqual(b.Settings, member.Settings)
 }
 
-// stop ends the backend's work and its watches, and waits for the work.
-func (b *backend) stop() {
-	b.cancel()
-	b.tasks.Wait()
+// stop ends what the successor, which may be nil, has not kept, and waits for that work.
+func (b *backend) stop(successor *backend) {
+	if b.Cluster == nil {
+		return
+	}
+	b.stopOwn()
+	switch {
+	case successor == nil || successor.lineage != b.lineage:
+		b.endServing()
+		b.stopCore()
+	case successor.core != b.core:
+		b.handOver(successor.core)
+		b.stopCore()
+	}
 }

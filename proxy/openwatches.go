@@ -21,7 +21,7 @@ import (
 )
 
 // errDraining ends a watch cleanly, with a final bookmark.
-var errDraining = fmt.Errorf("this watchproxy is shutting down, or has reloaded the cluster: %w", forward.ErrEnd)
+var errDraining = fmt.Errorf("this watchproxy is shutting down, or has removed the cluster: %w", forward.ErrEnd)
 
 const (
 	// limitRetryAfter is the seconds that a consumer past a limit is asked to wait.

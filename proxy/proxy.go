@@ -65,7 +65,8 @@ func (p *Proxy) Run(ctx context.Context) {
 }
 
 // SetClusters starts and stops clusters to match the members, and leaves those alone that have not changed.
-// The one named atRoot, if any, is also served at "/".
+// The one named atRoot, if any, is also served at "/". A member that keeps its Cluster keeps its open watches,
+// whatever its settings have become. Call it again, too, when Update has given a Cluster its first credential.
 //
 // A member with invalid settings, or with the name of another, answers 503. That answer, the log and Report say why.
 func (p *Proxy) SetClusters(members []Member, atRoot string) {
@@ -94,7 +95,7 @@ func (p *Proxy) replaceLocked(members []Member, atRoot string) {
 			continue
 		}
 		stopping.Go(func() {
-			b.stop()
+			b.stop(next[name])
 			if next[name] == nil {
 				p.common.Metrics.Forget(name)
 			}

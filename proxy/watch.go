@@ -58,8 +58,9 @@ func (h *watchHandler) serve(w *answer.Writer, r *request, open *openWatch) {
 		return
 	}
 	defer watcher.Close()
-	gate := newGate(h.authorizer.checker, permit, watcher, open.end)
+	gate := newGate(h.authorizer.core.access, permit, watcher, open.end)
 	defer gate.close()
+	gate.follow(h.authorizer.core, r, verb)
 	open.show(h.describe(r, watcher, gate))
 
 	events, err := h.openEvents(w, r, watcher, open.end)

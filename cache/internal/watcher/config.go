@@ -1,6 +1,7 @@
 package watcher
 
 import (
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -20,6 +21,8 @@ type Config struct {
 	PollInterval time.Duration
 	// Pace spreads the dedicated watches that resume together, as after a restart or an eviction.
 	Pace *rate.Limiter
+
+	successor atomic.Pointer[succession]
 }
 
 // NewPace lets a few watches resume at once, and 2,000 in ten seconds.

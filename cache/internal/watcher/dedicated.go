@@ -29,7 +29,7 @@ const maxEmpties = 5
 // sharing is a dedicated watch's way to the shared streams.
 type sharing interface {
 	// join returns a feed that goes on from a position, or nil if no stream can.
-	join(context.Context, *upstream.Position) feed
+	join(context.Context, *wire.Type, *upstream.Position) feed
 	// noteExpired tells them that the cluster has refused to watch from a version.
 	noteExpired(version uint64, gone error)
 }
@@ -211,7 +211,7 @@ func (d *dedicatedFeed) resumable() bool { return !d.initial && d.position.Resou
 func (d *dedicatedFeed) read(ctx context.Context, batch *wire.Batch) (feed, error) {
 	d.backlog.resume()
 	if d.resumable() && d.proven {
-		if joined := d.sharing.join(ctx, d.position); joined != nil {
+		if joined := d.sharing.join(ctx, d.typ, d.position); joined != nil {
 			return joined, nil
 		}
 	}

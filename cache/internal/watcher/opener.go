@@ -45,7 +45,7 @@ func (o opener) openOwn(ctx context.Context, why source.Miss) (opening, error) {
 	}
 	o.standing.Store(&standing{reason: source.Polled})
 	polled := &pollFeed{
-		client: registry.ConsumerClient(o.Server, r), interval: o.PollInterval,
+		client: registry.ConsumerClient(o.Server, r), config: o.Config,
 		baselines: o.Baselines, question: PollQuestion(r), outage: newOutage(o.Cluster, r.Collection),
 		account: o.Budget, loan: registry.Borrow(o.Budget, r),
 	}

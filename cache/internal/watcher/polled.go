@@ -34,7 +34,7 @@ func PollQuestion(r *registry.Request) poll.Question {
 // pollFeed makes a watch out of lists, on the consumer's own credential.
 type pollFeed struct {
 	client    *upstream.Client
-	interval  time.Duration
+	config    *Config
 	baselines *poll.Baselines
 	question  poll.Question
 	outage    outage
@@ -130,7 +130,10 @@ func (f *pollFeed) read(ctx context.Context, batch *wire.Batch) (feed, error) {
 
 // poll waits for its turn, and then lists until that succeeds.
 func (f *pollFeed) poll(ctx context.Context) error {
-	if !backoff.Sleep(ctx, f.interval) {
+	if next := f.config.latest(); next != nil {
+		f.config = next.config
+	}
+	if !backoff.Sleep(ctx, f.config.PollInterval) {
 		return context.Cause(ctx)
 	}
 	for {

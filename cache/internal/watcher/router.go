@@ -33,6 +33,7 @@ type router struct {
 
 // resume goes on from a position that the cluster has given: on a stream if it can, and else on a watch of its own.
 func (rt *router) resume(ctx context.Context, t *wire.Type, position *upstream.Position) feed {
+	rt.followSuccession()
 	shared, err := rt.resumeShared(ctx, position)
 	if err == nil {
 		return shared
@@ -62,7 +63,10 @@ func (rt *router) resumeShared(ctx context.Context, position *upstream.Position)
 }
 
 // join is resume for a dedicated watch, which waits for nothing. It returns nil if no live stream covers the position.
-func (rt *router) join(ctx context.Context, position *upstream.Position) feed {
+func (rt *router) join(ctx context.Context, t *wire.Type, position *upstream.Position) feed {
+	if rt.latest() != nil {
+		return rt.resume(ctx, t, position) // for the timers too
+	}
 	if rt.checkShareable(position) != nil {
 		return nil
 	}

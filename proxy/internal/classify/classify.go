@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/gorilla/websocket"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
@@ -25,6 +26,22 @@ type Cluster struct {
 	Settings         *settings.Cluster
 	HasCredential    bool
 	MaxSelectorBytes int64
+}
+
+// WhyNotShared returns "" for a resource whose reads may be shared.
+func (c Cluster) WhyNotShared(resource schema.GroupResource) source.Reason {
+	switch {
+	case c.Settings.Mode == settings.ModeForward:
+		return source.ForwardMode
+	case c.Settings.Poll.Match(resource):
+		return source.Polled
+	case c.Settings.NoCache.Match(resource):
+		return source.NoCache
+	case !c.HasCredential:
+		return source.NoCredential
+	default:
+		return ""
+	}
 }
 
 // Request classifies a request, whose escaped path within the cluster is given.
@@ -144,12 +161,10 @@ func (p *Plan) hasOpaqueVersion() bool {
 
 // whyNotShared returns "" for a read that a shared stream can answer.
 func (p *Plan) whyNotShared(cluster Cluster) source.Reason {
-	o, resource := &p.Options, p.Target.GroupResource()
+	o, bySettings := &p.Options, cluster.WhyNotShared(p.Target.GroupResource())
 	switch {
-	case cluster.Settings.NoCache.Match(resource):
-		return source.NoCache
-	case !cluster.HasCredential:
-		return source.NoCredential
+	case bySettings != "":
+		return bySettings
 	case p.hasOpaqueVersion():
 		return source.OpaqueVersion
 	case !o.Watch && o.Exact():

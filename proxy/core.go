@@ -1,0 +1,124 @@
+package proxy
+
+import (
+	"context"
+	"net/http"
+	"reflect"
+	"sync"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/rs/zerolog"
+
+	"github.com/watchproxy/watchproxy/cache"
+	"github.com/watchproxy/watchproxy/cluster"
+	"github.com/watchproxy/watchproxy/internal/apipath"
+	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/proxy/internal/access"
+	"github.com/watchproxy/watchproxy/proxy/internal/classify"
+	"github.com/watchproxy/watchproxy/proxy/internal/documents"
+	"github.com/watchproxy/watchproxy/proxy/internal/identity"
+	"github.com/watchproxy/watchproxy/settings"
+	"github.com/watchproxy/watchproxy/status"
+)
+
+// core is the part of a backend that open watches depend on: the cache, the access checks and the cluster's health.
+// The next backend keeps it if an edit leaves it alone. Otherwise its watches move to that backend's core.
+type core struct {
+	settings      settings.Cluster
+	hasCredential bool
+	// asProxy carries the proxy's credential, if there is one.
+	asProxy  http.RoundTripper
+	health   *cluster.Monitor
+	access   *access.Checker
+	names    *identity.Names
+	cache    *cache.Cache
+	unshared *unshared
+	// keeper is that of the latest backend, since what it keeps has passed that backend's shim.
+	keeper atomic.Pointer[documents.Keeper]
+
+	// replaced ends once successor is set.
+	replaced     context.Context
+	markReplaced context.CancelFunc
+	successor    *core
+	// stopCore ends the core's work, and waits for it.
+	stopCore func()
+}
+
+// coreSettings leaves out the settings that a core doesn't read.
+func coreSettings(s settings.Cluster) settings.Cluster {
+	s.WriteLoop, s.WriteLoopResourceLimit, s.WriteLoopObjectLimit, s.Shim = settings.WriteLoopOff, 0, 0, settings.Shim{}
+	return s
+}
+
+// newCore starts nothing.
+func newCore(c *common, member Member, log zerolog.Logger, isSuccessor bool) *core {
+	k := &core{settings: member.Settings, hasCredential: member.Cluster.HasCredential(), unshared: newUnshared()}
+	k.replaced, k.markReplaced = context.WithCancel(context.Background())
+	k.health = cluster.NewMonitor(member.Cluster, k.settings.Streams)
+	k.asProxy = &ownWarningFilter{next: k.health.AsProxy(), found: func(warning string) {
+		log.Warn().Str("warning", warning).Msg("the cluster warns about the proxy's own credential")
+	}}
+	k.access = access.NewChecker(access.Options{
+		Settings: &k.settings, AsProxy: k.credential(),
+		Reviews:  c.Metrics.AccessReviews.MustCurryWith(prometheus.Labels{"cluster": member.Name}),
+		Panicked: func(cause any) { c.panics.note(member.Name, cause) },
+	})
+	k.names = identity.NewNames(k.access.CountNameLookup)
+	k.cache = cache.New(cache.Options{
+		Cluster: member.Name, Server: member.Cluster.Server(), Own: k.asProxy, Identity: member.Cluster.Identity,
+		Settings: k.settings, Budget: c.budget, Log: log, Metrics: c.Metrics, Successor: isSuccessor,
+	})
+	return k
+}
+
+// credential is asProxy, or nil if that would be anonymous.
+func (k *core) credential() http.RoundTripper {
+	if !k.hasCredential {
+		return nil
+	}
+	return k.asProxy
+}
+
+// start tells faults of the outcome of each health probe.
+func (k *core) start(faults *diagnosis.Latch) {
+	probed := func(state status.ClusterState, fault *status.Fault) {
+		k.keeper.Load().NoteReachable(state != status.ClusterDown)
+		if fault == nil {
+			faults.Heal()
+		} else {
+			faults.Fail(fault)
+		}
+		k.access.NoteReachable(state != status.ClusterDown)
+	}
+	monitor := func(ctx context.Context) { k.health.Run(ctx, probed) }
+	k.stopCore = runAll(monitor, k.access.Run, k.cache.Run, k.names.Run)
+}
+
+// suits reports whether the core is what a member of the same cluster would get.
+func (k *core) suits(member Member) bool {
+	return k.hasCredential == member.Cluster.HasCredential() &&
+		reflect.DeepEqual(coreSettings(k.settings), coreSettings(member.Settings))
+}
+
+// handOver has the open watches move to a core of the same cluster, as they do once this one is stopped.
+func (k *core) handOver(next *core) {
+	rules := classify.Cluster{Settings: &next.settings, HasCredential: next.hasCredential}
+	k.cache.HandOver(next.cache, func(c apipath.Collection) source.Reason { return rules.WhyNotShared(c.GroupResource()) })
+	k.successor = next
+	k.markReplaced()
+}
+
+// runAll runs each task until stop, which waits for them.
+func runAll(tasks ...func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	for _, task := range tasks {
+		running.Go(func() { task(ctx) })
+	}
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}

@@ -1,5 +1,7 @@
 // Soak keeps 200 consumers on one proxy process while it writes to 20 kinds, restarts the API server
 // and breaks the way to it. It fails if a consumer diverges, or if the proxy's goroutines or heap keep growing.
+//
+// It then runs the pressure cases, in each of which a proxy with capped memory must stay within it and be fair.
 package main
 
 import (
@@ -7,6 +9,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"regexp"
 	"time"
 
 	"github.com/watchproxy/watchproxy/test/bed"
@@ -29,9 +32,11 @@ func main() {
 	flags := flag.NewFlagSet("soak", flag.ExitOnError)
 	duration := flags.Duration("duration", 10*time.Minute, fmt.Sprintf("how long to go on, once all has started; there are at least %d rounds", minRounds))
 	seed := flags.Uint64("seed", 0, "decides the order of faults and of writes, but not their timing; 0 picks one")
+	only := flags.String("only", "", "a regular expression for the parts to run: chaos, and the names of the pressure cases")
 	_ = flags.Parse(os.Args[1:]) // It exits on an error.
-	if flags.NArg() > 0 || *duration <= 0 {
-		fmt.Fprintln(os.Stderr, "soak takes no arguments, and a -duration above zero")
+	parts, err := regexp.Compile(*only)
+	if flags.NArg() > 0 || *duration <= 0 || err != nil {
+		fmt.Fprintln(os.Stderr, "soak takes no arguments, a -duration above zero, and a regular expression for -only")
 		os.Exit(2)
 	}
 	if *seed == 0 {
@@ -41,14 +46,17 @@ func main() {
 	fmt.Printf("seed %d\n", *seed)
 	finished := false
 	code := bed.Main(func(t bed.T) {
-		start(t, *seed).run(*duration)
+		if parts.MatchString("chaos") && !bed.Scope(t, func(t bed.T) { start(t, *seed).run(*duration) }) {
+			t.Errorf("the chaos run failed")
+		}
+		runPressure(t, parts)
 		finished = t.Context().Err() == nil
 	})
 	if code != 0 || !finished {
 		fmt.Printf("FAILED or interrupted, with -seed %d\n", *seed)
 		os.Exit(1)
 	}
-	fmt.Println("PASSED: no consumer diverged, and goroutines and heap levelled off")
+	fmt.Println("PASSED")
 }
 
 type soak struct {

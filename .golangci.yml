@@ -113,6 +113,7 @@ linters:
           list-mode: lax
           files: ["${config-path}/cache/internal/watcher/**", "!$test"]
           allow:
+            - github.com/watchproxy/watchproxy/cache/internal/budget
             - github.com/watchproxy/watchproxy/cache/internal/registry
             - github.com/watchproxy/watchproxy/cache/internal/stream
             - github.com/watchproxy/watchproxy/cache/internal/store
@@ -122,7 +123,7 @@ linters:
             - github.com/watchproxy/watchproxy/cache/internal/recent
           deny:
             - pkg: github.com/watchproxy/watchproxy/cache
-              desc: of the cache, watcher may import only registry, stream, store, upstream, poll and the small tools
+              desc: of the cache, watcher may import only registry, stream, store, upstream, poll, budget and the small tools
         cache-session:
           list-mode: lax
           files: ["${config-path}/cache/internal/session/**", "!$test"]
@@ -140,6 +141,7 @@ linters:
           list-mode: lax
           files: ["${config-path}/cache/internal/lister/**", "!$test"]
           allow:
+            - github.com/watchproxy/watchproxy/cache/internal/budget
             - github.com/watchproxy/watchproxy/cache/internal/registry
             - github.com/watchproxy/watchproxy/cache/internal/stream
             - github.com/watchproxy/watchproxy/cache/internal/store
@@ -147,11 +149,12 @@ linters:
             - github.com/watchproxy/watchproxy/cache/internal/recent
           deny:
             - pkg: github.com/watchproxy/watchproxy/cache
-              desc: of the cache, lister may import only registry, stream, store and the small tools
+              desc: of the cache, lister may import only registry, stream, store, budget and the small tools
         cache-registry:
           list-mode: lax
           files: ["${config-path}/cache/internal/registry/**", "!$test"]
           allow:
+            - github.com/watchproxy/watchproxy/cache/internal/round
             - github.com/watchproxy/watchproxy/cache/internal/stream
             - github.com/watchproxy/watchproxy/cache/internal/budget
             - github.com/watchproxy/watchproxy/cache/internal/upstream
@@ -159,7 +162,7 @@ linters:
             - github.com/watchproxy/watchproxy/cache/internal/recent
           deny:
             - pkg: github.com/watchproxy/watchproxy/cache
-              desc: of the cache, registry may import only stream, budget, upstream and the small tools
+              desc: of the cache, registry may import only stream, budget, upstream, round and the small tools
         cache-stream:
           list-mode: lax
           files: ["${config-path}/cache/internal/stream/**", "!$test"]
@@ -177,13 +180,14 @@ linters:
           list-mode: lax
           files: ["${config-path}/cache/internal/poll/**", "!$test"]
           allow:
+            - github.com/watchproxy/watchproxy/cache/internal/budget
             - github.com/watchproxy/watchproxy/cache/internal/store
             - github.com/watchproxy/watchproxy/cache/internal/upstream
             - github.com/watchproxy/watchproxy/cache/internal/task
             - github.com/watchproxy/watchproxy/cache/internal/recent
           deny:
             - pkg: github.com/watchproxy/watchproxy/cache
-              desc: of the cache, poll may import only store, upstream and the small tools
+              desc: of the cache, poll may import only store, upstream, budget and the small tools
         cache-bottom:
           list-mode: lax
           files: ["${config-path}/cache/internal/{store,upstream,round}/**", "!$test"]
@@ -196,9 +200,11 @@ linters:
         cache-standalone:
           list-mode: lax
           files: ["${config-path}/cache/internal/{budget,task,recent}/**", "!$test"]
+          allow:
+            - github.com/watchproxy/watchproxy/cache/internal/budget
           deny:
             - pkg: github.com/watchproxy/watchproxy
-              desc: budget and the small tools import none of our packages
+              desc: budget imports none of our packages, and the small tools only budget
   exclusions:
     presets:
       - std-error-handling

@@ -67,6 +67,9 @@ func NewBudget(maxBytes int64, maxStreams int) *Budget {
 // Bytes is what the caches hold.
 func (b *Budget) Bytes() int64 { return b.shared.Bytes() }
 
+// Charge counts memory that is held outside the caches or, with a negative delta, has been freed.
+func (b *Budget) Charge(delta int64) { b.shared.Charge(delta) }
+
 // Options describe one cluster. Only Own is required.
 type Options struct {
 	Cluster string

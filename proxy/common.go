@@ -34,12 +34,13 @@ func newCommon(opts Options, isServed func(name string) bool) (*common, error) {
 	if err := opts.registerMetrics(); err != nil {
 		return nil, err
 	}
+	budget := cache.NewBudget(opts.Settings.MaxCacheBytes, opts.Settings.MaxStreams)
 	return &common{
 		Options: opts, origins: origins, isServed: isServed,
-		budget:    cache.NewBudget(opts.Settings.MaxCacheBytes, opts.Settings.MaxStreams),
+		budget:    budget,
 		watches:   newOpenWatches(opts.Settings),
 		readAhead: semaphore.NewWeighted(forward.MaxReadAheadBytes),
-		documents: documents.NewStore(),
+		documents: documents.NewStore(opts.Settings.MaxCacheBytes, budget.Charge),
 		panics:    &panics{log: opts.Log, count: opts.Metrics.Panics},
 	}, nil
 }

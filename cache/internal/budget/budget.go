@@ -21,6 +21,8 @@ type Budget struct {
 	maxBytes   int64
 	maxTenants int
 	meter
+	// common is the part of the bytes that belongs to no account.
+	common atomic.Int64
 
 	// enforcing is held while room is being made.
 	enforcing sync.Mutex
@@ -44,12 +46,18 @@ func New(maxBytes int64, maxTenants int) *Budget {
 // Bytes is what has been charged.
 func (b *Budget) Bytes() int64 { return b.bytes.Load() }
 
+// Charge counts memory that all clusters have in common, and that bounds itself. It comes off everybody's share.
+func (b *Budget) Charge(delta int64) {
+	b.common.Add(delta)
+	b.bytes.Add(delta)
+}
+
 func (b *Budget) free() int64 { return b.maxBytes - b.bytes.Load() }
 
 func (b *Budget) share() int64 {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.maxBytes / int64(max(1, len(b.accounts)))
+	return (b.maxBytes - b.common.Load()) / int64(max(1, len(b.accounts)))
 }
 
 // fullestFirst returns the accounts.

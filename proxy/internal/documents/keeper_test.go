@@ -42,7 +42,7 @@ type lab struct {
 func newLab(t *testing.T) *lab {
 	l := &lab{t: t}
 	l.Keeper = NewKeeper(Options{
-		Store: NewStore(), MaxStaleness: time.Minute, Starting: func(context.Context) error { return l.starting },
+		Store: NewStore(1<<30, func(int64) {}), MaxStaleness: time.Minute, Starting: func(context.Context) error { return l.starting },
 	})
 	return l
 }

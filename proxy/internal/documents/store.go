@@ -13,8 +13,11 @@ import (
 )
 
 const (
-	// maxBytes bounds the documents of all clusters, and again those that are being read.
-	maxBytes = 64 << 20
+	// The documents of all clusters take up to one part in budgetParts of the budget, and maxBytes at most.
+	// As much again may be on its way in.
+	budgetParts, maxBytes = 4, 64 << 20
+	// receiptBytes is about what a receipt costs.
+	receiptBytes = 128
 	// maxDocumentBytes is above the OpenAPI v2 of a cluster with a thousand CRDs, gzipped.
 	maxDocumentBytes = 16 << 20
 	// documentOverhead is about what a document costs beside its body.
@@ -58,7 +61,9 @@ type receipt struct {
 // Store holds the documents of all clusters, and who was given which. What it drops for
 // room is fetched whole the next time, and is missing in an outage. It is safe for concurrent use.
 type Store struct {
-	reading *semaphore.Weighted
+	reading  *semaphore.Weighted
+	maxBytes int
+	charge   func(delta int64)
 
 	mu        sync.Mutex
 	documents *simplelru.LRU[hash, *document]
@@ -68,11 +73,13 @@ type Store struct {
 	// consumers have their receipts by variant.
 	consumers *simplelru.LRU[hash, map[hash]receipt]
 	receipts  int
+	charged   int
 }
 
-// NewStore returns an empty store.
-func NewStore() *Store {
-	s := &Store{reading: semaphore.NewWeighted(maxBytes)}
+// NewStore returns an empty store, which takes a part of a budget and tells charge of every change in its size.
+func NewStore(budget int64, charge func(delta int64)) *Store {
+	most := min(maxBytes, budget/budgetParts)
+	s := &Store{reading: semaphore.NewWeighted(most), maxBytes: int(most), charge: charge}
 	// These fail only for a size below 1.
 	s.documents, _ = simplelru.NewLRU(math.MaxInt, func(_ hash, d *document) { s.bytes -= d.size() })
 	s.latest, _ = simplelru.NewLRU[hash, hash](maxVariants, nil)
@@ -83,14 +90,14 @@ func NewStore() *Store {
 // give records that a consumer gets a document, and returns the store's copy of it.
 func (s *Store) give(consumer, variant hash, d *document) *document {
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.chargeAndUnlock()
 	if same, held := s.documents.Get(d.digest); held {
 		d = same
 	} else {
 		s.documents.Add(d.digest, d)
 		s.bytes += d.size()
 	}
-	for s.bytes > maxBytes {
+	for s.bytes > s.maxBytes {
 		s.documents.RemoveOldest()
 	}
 	s.latest.Add(variant, d.digest)
@@ -105,7 +112,7 @@ func (s *Store) give(consumer, variant hash, d *document) *document {
 		held[variant] = receipt{d.digest, time.Now()}
 	}
 	s.receipts += len(held) - before
-	for s.receipts > maxReceipts {
+	for s.receipts > min(maxReceipts, s.maxBytes/2/receiptBytes) {
 		s.consumers.RemoveOldest()
 	}
 	return d
@@ -132,7 +139,7 @@ func (s *Store) given(consumer, variant hash) (*document, time.Time) {
 // withdraw forgets that a consumer was given a document.
 func (s *Store) withdraw(consumer, variant hash) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.chargeAndUnlock()
 	held, _ := s.consumers.Peek(consumer)
 	before := len(held)
 	delete(held, variant)
@@ -145,6 +152,13 @@ func (s *Store) withdraw(consumer, variant hash) {
 // withdrawAll forgets a consumer.
 func (s *Store) withdrawAll(consumer hash) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.chargeAndUnlock()
 	s.consumers.Remove(consumer)
+}
+
+func (s *Store) chargeAndUnlock() {
+	size := s.bytes + s.receipts*receiptBytes
+	s.charge(int64(size - s.charged))
+	s.charged = size
+	s.mu.Unlock()
 }

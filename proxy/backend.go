@@ -18,6 +18,7 @@ import (
 	"github.com/watchproxy/watchproxy/proxy/internal/classify"
 	"github.com/watchproxy/watchproxy/proxy/internal/deliver"
 	"github.com/watchproxy/watchproxy/proxy/internal/documents"
+	"github.com/watchproxy/watchproxy/proxy/internal/fair"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 	"github.com/watchproxy/watchproxy/proxy/internal/writeloop"
 	"github.com/watchproxy/watchproxy/settings"
@@ -49,6 +50,7 @@ type lineage struct {
 	serving    context.Context
 	endServing context.CancelFunc
 	eventsSent atomic.Uint64
+	scheduler  *fair.Scheduler
 }
 
 var errLoading = errors.New("it is still loading")
@@ -73,7 +75,7 @@ func startBackend(c *common, member Member, predecessor *backend) *backend {
 	if predecessor != nil && predecessor.Cluster == b.Cluster {
 		b.lineage, b.core = predecessor.lineage, predecessor.core
 	} else {
-		b.lineage = &lineage{}
+		b.lineage = &lineage{scheduler: fair.NewScheduler(c.seats)}
 		b.serving, b.endServing = context.WithCancel(context.Background())
 	}
 	needsCore := b.core == nil || !b.suits(member)
@@ -124,9 +126,10 @@ func (b *backend) newHandlers(ctx context.Context, c *common) map[classify.Handl
 		documents.keeper = b.documents
 	}
 	writes := &writeHandler{tracker: b.writes, names: b.names, forwarder: forwarder}
-	lists := &listHandler{cache: b.cache, authorizer: authorizer, forwarder: forwarder}
+	turns := turns{scheduler: b.scheduler, names: b.names}
+	lists := &listHandler{cache: b.cache, authorizer: authorizer, forwarder: forwarder, turns: turns}
 	watches := &watchHandler{
-		cache: b.cache, authorizer: authorizer, forwarder: forwarder, names: b.names, sent: &b.eventsSent,
+		cache: b.cache, authorizer: authorizer, forwarder: forwarder, turns: turns, names: b.names, sent: &b.eventsSent,
 		socket: deliver.Socket{
 			PingInterval: c.Settings.WebSocketPingInterval, StallTimeout: c.Settings.StalledConsumerTimeout,
 		},

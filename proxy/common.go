@@ -6,6 +6,7 @@ import (
 	"github.com/watchproxy/watchproxy/cache"
 	"github.com/watchproxy/watchproxy/proxy/internal/cors"
 	"github.com/watchproxy/watchproxy/proxy/internal/documents"
+	"github.com/watchproxy/watchproxy/proxy/internal/fair"
 	"github.com/watchproxy/watchproxy/proxy/internal/forward"
 )
 
@@ -15,6 +16,8 @@ type common struct {
 	origins cors.Origins
 	budget  *cache.Budget
 	watches *openWatches
+	// seats are for the costly work that the proxy does itself.
+	seats *fair.Pool
 	// readAhead is the memory for bodies that are held so that they can be sent again.
 	readAhead *semaphore.Weighted
 	documents *documents.Store
@@ -39,6 +42,7 @@ func newCommon(opts Options, isServed func(name string) bool) (*common, error) {
 		Options: opts, origins: origins, isServed: isServed,
 		budget:    budget,
 		watches:   newOpenWatches(opts.Settings),
+		seats:     fair.NewPool(),
 		readAhead: semaphore.NewWeighted(forward.MaxReadAheadBytes),
 		documents: documents.NewStore(opts.Settings.MaxCacheBytes, budget.Charge),
 		panics:    &panics{log: opts.Log, count: opts.Metrics.Panics},

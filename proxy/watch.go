@@ -30,6 +30,7 @@ type watchHandler struct {
 	cache      *cache.Cache
 	authorizer *authorizer
 	forwarder  *forwarder
+	turns      turns
 	names      *identity.Names
 	// socket has the timers of a WebSocket watch.
 	socket deliver.Socket
@@ -52,7 +53,13 @@ func (h *watchHandler) serve(w *answer.Writer, r *request, open *openWatch) {
 		open.end(errNoRoom)
 		w.Interrupt()
 	}
+	read.Admit = func(ctx context.Context, work status.Work, size int) (func(), error) {
+		return h.turns.await(ctx, r, work, size, nil)
+	}
 	watcher, err := h.cache.Watch(r.Context(), read)
+	if refuseIfBusy(w, err) {
+		return
+	}
 	if err != nil {
 		h.fail(w, r, err)
 		return

@@ -54,6 +54,7 @@ type Cluster struct {
 	// RBACFollowed is whether the proxy is watching roles and bindings. It begins to at the first cached read.
 	RBACFollowed bool      `json:"rbacFollowed"`
 	Reviews      []Reviews `json:"reviews"`
+	Queues       []Queue   `json:"queues"`
 }
 
 // Work is a kind of costly work, for which consumers take turns.
@@ -69,6 +70,18 @@ const (
 	// WorkDedicatedWatch is opening a watch on a consumer's own credential, with its first list.
 	WorkDedicatedWatch Work = "dedicated-watch"
 )
+
+// Queue describes one kind of costly work for a cluster's consumers.
+type Queue struct {
+	Work    Work `json:"work"`
+	Running int  `json:"running"`
+	Waiting int  `json:"waiting"`
+	// BusiestUser has the most requests waiting.
+	BusiestUser string `json:"busiestUser,omitempty"`
+	// Refused counts the requests that got no turn, and so a 429.
+	Refused         uint64 `json:"refused"`
+	LastRefusedUser string `json:"lastRefusedUser,omitempty"`
+}
 
 // Reviews counts the requests that access checks have sent to a cluster, for one cause.
 type Reviews struct {

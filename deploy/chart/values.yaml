@@ -117,6 +117,13 @@ rbac:
   # and not within a minute; CRDs, to notice a changed schema; APIServices, to know aggregated APIs.
   introspection: true
 
+# Have the cluster queue the proxy's own lists and watches apart from other ServiceAccounts'. Needs Kubernetes 1.29.
+flowSchema:
+  enabled: false
+  # An existing PriorityLevelConfiguration. Without the FlowSchema, a ServiceAccount gets workload-low.
+  priorityLevel: workload-high
+  matchingPrecedence: 1000
+
 # GOMEMLIMIT is 80% of the memory limit, and the cache's default size follows from that.
 resources:
   requests:

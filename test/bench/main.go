@@ -42,6 +42,7 @@ var rows = []row{
 	{"restarts", (*bench).restarts},
 	{"held", (*bench).heldWatchers},
 	{"list", (*bench).lists},
+	{"burst", (*bench).listBurst},
 	{"recent", (*bench).recentLists},
 	{"informers", (*bench).informers},
 	{"argocd", (*bench).relist},

@@ -101,7 +101,7 @@ func install(t *testing.T, admin *bed.Client, namespace string, all manifests) {
 			continue
 		}
 		scope := m.Metadata.Namespace
-		if scope == "" && !strings.HasPrefix(m.Kind, "Cluster") {
+		if scope == "" && !strings.HasPrefix(m.Kind, "Cluster") && m.Kind != "FlowSchema" {
 			scope = namespace
 		}
 		resource := strings.Replace(strings.ToLower(m.Kind)+"s", "policys", "policies", 1)

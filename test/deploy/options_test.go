@@ -2,6 +2,7 @@ package deploy
 
 import (
 	"encoding/json"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -95,5 +96,21 @@ func TestTheDefaultRoleCoversEveryBuiltInResourceButSecrets(t *testing.T) {
 	}
 	if checked < 50 || account.Probe(bed.Collection("v1", "secrets", "")) == nil {
 		t.Errorf("only %d resources were found, or the role covers Secrets", checked)
+	}
+}
+
+func TestTheFlowSchemaGivesTheProxysOwnReadsTheirPriorityLevel(t *testing.T) {
+	t.Parallel()
+	const levels = "/apis/flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations/"
+	admin := bed.Shared(t).Client(bed.Admin)
+	namespace := restricted(admin, bed.UniqueName("flow"))
+	install(t, admin, namespace, render(t, namespace, "flowSchema: {enabled: true}"))
+	for account, level := range map[string]string{"watchproxy": "workload-high", "other": "workload-low"} {
+		client := admin.As("system:serviceaccount:" + namespace + ":" + account)
+		for _, path := range []string{bed.ConfigMaps(namespace), "/api/v1/nodes", "/version"} {
+			bed.WaitFor(t, account+"'s level for "+path, admin.Object(levels+level).UID, func() string {
+				return client.Do(http.MethodGet, path, nil).Header.Get("X-Kubernetes-Pf-Prioritylevel-Uid")
+			})
+		}
 	}
 }

@@ -30,6 +30,7 @@ func report() status.Report {
 		},
 		Consumers:  []status.Consumer{{User: "alice", Source: "cache", LagSeconds: 3}, {User: "alice", Source: "cache"}},
 		WriteLoops: []status.WriteLoop{{User: "alice"}},
+		Queues:     []status.Queue{{Work: status.WorkList, Running: 2, Waiting: 3, Refused: 4, BusiestUser: "alice"}},
 	}, {Name: "edge", State: status.ClusterDown}}}
 }
 
@@ -60,6 +61,9 @@ func TestGaugesAddUpNamespacesAndNameNothingThatAConsumerChose(t *testing.T) {
 		`watchproxy_consumers{cluster="prod",source="cache"} 2`,
 		`watchproxy_consumer_lag_seconds{cluster="prod"} 3`,
 		`watchproxy_events_sent_total{cluster="prod"} 7`,
+		`watchproxy_queue_running{cluster="prod",work="list"} 2`,
+		`watchproxy_queue_waiting{cluster="prod",work="list"} 3`,
+		`watchproxy_queue_refused_total{cluster="prod",work="list"} 4`,
 		`watchproxy_write_loops_active{cluster="prod"} 1`,
 		`watchproxy_certificate_expiry_timestamp_seconds 1e+09`,
 	} {

@@ -29,6 +29,10 @@ var (
 	consumerLag    = describe("watchproxy_consumer_lag_seconds", "How far the slowest consumer is behind its stream.", "cluster")
 	activeLoops    = describe("watchproxy_write_loops_active", "Write loops that are going on.", "cluster")
 
+	queueRunning = describe("watchproxy_queue_running", "Costly work that has its turn.", "cluster", "work")
+	queueWaiting = describe("watchproxy_queue_waiting", "Requests that are waiting for their turn.", "cluster", "work")
+	queueRefused = describe("watchproxy_queue_refused_total", "Requests that got no turn.", "cluster", "work")
+
 	streams      = describe("watchproxy_streams", "Shared upstream watches, by state.", "cluster", "resource", "state")
 	objects      = describe("watchproxy_stream_objects", "Objects that a resource's streams hold.", "cluster", "resource")
 	objectBytes  = describe("watchproxy_stream_bytes", "The size of those objects.", "cluster", "resource")
@@ -68,6 +72,11 @@ func (out samples) cluster(c status.Cluster) {
 	out.send(eventsReceived, prometheus.CounterValue, float64(c.EventsReceived), c.Name)
 	out.send(eventsSent, prometheus.CounterValue, float64(c.EventsSent), c.Name)
 	out.gauge(activeLoops, float64(len(c.WriteLoops)), c.Name)
+	for _, queue := range c.Queues {
+		out.gauge(queueRunning, float64(queue.Running), c.Name, string(queue.Work))
+		out.gauge(queueWaiting, float64(queue.Waiting), c.Name, string(queue.Work))
+		out.send(queueRefused, prometheus.CounterValue, float64(queue.Refused), c.Name, string(queue.Work))
+	}
 
 	bySource, lag := map[string]float64{string(source.Cache): 0, string(source.Dedicated): 0}, 0.0
 	for _, consumer := range c.Consumers {

@@ -35,6 +35,7 @@ var tables = []table{
 	{"streams", "Streams", "RESOURCE VERSION NAMESPACE FORMAT STATE OBJECTS BYTES WATCHES LAST-CONTACT RECONNECTS", streamRows},
 	{"consumers", "Consumers", "USER RESOURCE NAMESPACE SOURCE REASON WATCHES LAG", consumerRows},
 	{"unshared", "Not shared", "RESOURCE REASON REQUESTS LAST DETAIL", unsharedRows},
+	{"queues", "Queues", "WORK RUNNING WAITING BUSIEST-USER REFUSED LAST-REFUSED-USER", queueRows},
 	{"reviews", "Access reviews", "CAUSE PER-MINUTE TOTAL RBAC-FOLLOWED DETAIL", reviewRows},
 	{"shims", "Shims", "ENDPOINT ANSWERS LAST DETAIL", shimRows},
 }
@@ -168,6 +169,15 @@ func consumerRows(c status.Cluster, _ time.Time) (rows [][]string) {
 func unsharedRows(c status.Cluster, now time.Time) (rows [][]string) {
 	for _, u := range c.Unshared {
 		rows = append(rows, []string{u.Resource, u.Reason, number(u.Requests), ago(u.Last, now), u.Detail})
+	}
+	return rows
+}
+
+func queueRows(c status.Cluster, _ time.Time) (rows [][]string) {
+	for _, q := range c.Queues {
+		rows = append(rows, []string{
+			string(q.Work), number(q.Running), number(q.Waiting), q.BusiestUser, number(q.Refused), q.LastRefusedUser,
+		})
 	}
 	return rows
 }

@@ -20,6 +20,7 @@ func render(t *testing.T, filter Filter, names ...string) string {
 			{Resource: "pods", APIVersion: "v1", Format: "json", State: status.StreamLive, Objects: 3, Bytes: 20 << 10, Consumers: 2, LastContact: now.Add(-5 * time.Second)},
 			{Resource: "jobs.batch", APIVersion: "batch/v1", Namespace: "ci", Format: "protobuf", State: status.StreamLoading},
 		},
+		Queues:       []status.Queue{{Work: status.WorkList, Running: 16, Waiting: 3, BusiestUser: "alice", Refused: 1, LastRefusedUser: "carol"}},
 		RBACFollowed: true, Reviews: []status.Reviews{{Cause: "read", Detail: "why", PerMinute: 2, Total: 7}},
 		Consumers: []status.Consumer{watch, slow, {User: "bob\n\x1b[2J", Resource: "secrets", Namespace: "ci", Source: "dedicated", Reason: "no-cache"}},
 	}, {Name: "quiet", State: status.ClusterReady, Mode: "forward", Server: "https://quiet"}}})
@@ -48,6 +49,10 @@ Consumers:
 CLUSTER   USER             RESOURCE   NAMESPACE   SOURCE      REASON     WATCHES   LAG
 prod      "bob\n\x1b[2J"   secrets    ci          dedicated   no-cache   1         0
 prod      alice            pods       <all>       cache       shared     2         40 (12s)
+
+Queues:
+CLUSTER   WORK   RUNNING   WAITING   BUSIEST-USER   REFUSED   LAST-REFUSED-USER
+prod      list   16        3         alice          1         carol
 
 Access reviews:
 CLUSTER   CAUSE   PER-MINUTE   TOTAL   RBAC-FOLLOWED   DETAIL

@@ -7,7 +7,7 @@ const pollMillis = 1000;
 const timeoutMillis = 10000;
 
 const filter = document.getElementById('filter');
-const rowLimits = { problems: 5, clusters: 10, streams: 10, consumers: 10, unshared: 10, reviews: 10, shims: 10 };
+const rowLimits = { problems: 5, clusters: 10, streams: 10, consumers: 10, unshared: 10, queues: 10, reviews: 10, shims: 10 };
 let summary;
 
 const ago = (time) => (time ? `${duration((summary.now - Date.parse(time)) / 1000)} ago` : 'never');
@@ -91,6 +91,10 @@ function draw() {
   ]);
   showTable('unshared', 'Not shared', 'lists and watches that went upstream', summary.unshared, [
     cluster, ['Resource', (u) => u.resource], ['Why', (u) => u.detail || u.reason, 'prose'], count('Requests', 'requests'), ['Last', (u) => ago(u.last), 'number'],
+  ]);
+  showTable('queues', 'Queues', 'costly work, for which users take turns', summary.queues, [
+    cluster, ['Work', (q) => q.work], count('Running', 'running'), count('Waiting', 'waiting'), ['Busiest user', (q) => q.busiestUser ?? ''],
+    count('Refused', 'refused'), ['Last refused', (q) => q.lastRefusedUser ?? ''],
   ]);
   showTable('reviews', 'Access reviews', 'requests that access checks sent upstream', summary.reviews, [
     cluster, ['Cause', (r) => r.cause], ['Why', (r) => r.detail, 'prose'], count('A minute', 'perMinute'), count('Total', 'total'),

@@ -55,6 +55,7 @@ export function summarize(report, previous) {
     // The first summary has no rates, so it is no part of the history.
     history: before ? [...before.history.slice(-59), totals] : [],
     unshared: all('unshared').sort((a, b) => b.requests - a.requests),
+    queues: all('queues').filter((q) => q.running + q.waiting + q.refused > 0).sort((a, b) => b.waiting - a.waiting),
     reviews: all('reviews').sort((a, b) => b.perMinute - a.perMinute),
     shims: all('shims'),
     problems: [

@@ -90,7 +90,8 @@ func (f *follower) putLocked(s *clustersecret.Secret, last map[string]Entry) {
 
 var errWatchFailed = errors.New("the watch ended with an error")
 
-// watch applies events until the watch ends. Unless it ends cleanly, a list is owed.
+// watch applies events until the watch ends. Unless it ends cleanly, a list is owed. So it is after a watch with not
+// even a bookmark: that is all that a server says of a version that it has lost, as by a restore of its etcd.
 func (f *follower) watch(ctx context.Context) error {
 	query := f.format.Query()
 	query.Set("watch", "true")
@@ -103,10 +104,12 @@ func (f *follower) watch(ctx context.Context) error {
 		return err
 	}
 	defer func() { _ = response.Body.Close() }()
-	for events := json.NewDecoder(response.Body); err == nil; {
+	events, heard := json.NewDecoder(response.Body), false
+	for err == nil {
 		err = f.applyNext(events)
+		heard = heard || err == nil
 	}
-	if errors.Is(err, io.EOF) {
+	if errors.Is(err, io.EOF) && heard {
 		return nil
 	}
 	f.version = ""

@@ -54,6 +54,12 @@ func (h *fakeHome) send(eventType, object string) {
 	_, _ = fmt.Fprintf(events, `{"type":%q,"object":%s}`, eventType, object)
 }
 
+func (h *fakeHome) endWatch() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	_ = h.watch.Close()
+}
+
 func secretNamed(name string) string {
 	const server = "aHR0cHM6Ly9hLnRlc3Q=" // https://a.test
 	return fmt.Sprintf(`{"metadata":{"name":%q,"resourceVersion":"2"},"data":{"server":%q}}`, name, server)
@@ -99,5 +105,12 @@ func TestOnlyAnEventOrAGoodListChangesTheClusters(t *testing.T) {
 
 		home.answer(http.StatusOK, listOf(secretNamed("d"))) // and the watch says nothing more
 		expect(silenceTimeout+maxBackoff, "d")
+
+		home.answer(http.StatusOK, listOf(secretNamed("restored")))
+		home.send("BOOKMARK", `{"metadata":{"resourceVersion":"3"}}`)
+		home.endWatch()
+		expect(maxBackoff, "d") // a watch that was in step is resumed, with no list
+		home.endWatch()
+		expect(maxBackoff, "restored")
 	})
 }

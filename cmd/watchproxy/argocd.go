@@ -175,17 +175,17 @@ func (a attachFlags) proxy(ctx context.Context, client kubeclient.Client, o *con
 	case o.TLSCAFile != "":
 		proxy.CA, err = clientconfig.ReadCA(o.TLSCAFile)
 	case inSecret || a.caSecret != "":
-		proxy.CA, err = argocd.ReadCA(ctx, client, namespace, name)
+		proxy.CA, err = argocd.ReadCA(ctx, client, namespace, name, proxy.ServerName)
 	case state.HasAuthority() && o.TLSCertFile == "" && (o.StateDir != "" || !a.skipCheck):
 		// Unchecked, the user's own state directory is more likely left from a trial than the proxy's.
 		proxy.CA, err = generatedCA(state)
 	default:
 		err = errors.New("the proxy's CA is not known")
 	}
-	if err != nil {
-		return proxy, fmt.Errorf("%w; name it with --tls-ca-file, --tls-ca-secret or the proxy's --state-dir", err)
+	if err != nil && !errors.Is(err, argocd.ErrServerName) {
+		err = fmt.Errorf("%w; name it with --tls-ca-file, --tls-ca-secret or the proxy's --state-dir", err)
 	}
-	return proxy, nil
+	return proxy, err
 }
 
 func generatedCA(state statedir.Dir) ([]byte, error) {

@@ -144,6 +144,7 @@ func TestAttachMovesWhatItCanAndDetachRestoresItExactly(t *testing.T) {
 	proxy.Start()
 	bed.NewClient(t, proxy.Cluster("token"), bed.Admin).Get(h.path)
 	proxy.Stop()
+	hasRows(t, h.argoCD(1, attach...).Stdout, map[string]string{"token": "left alone.*can't be reached.*--skip-check"})
 
 	hasRows(t, h.argoCD(0, "detach").Stdout, map[string]string{"token": "detached", "revoked": "unchanged"})
 	h.expectSecrets(before)
@@ -152,11 +153,17 @@ func TestAttachMovesWhatItCanAndDetachRestoresItExactly(t *testing.T) {
 func TestAttachPrintsSecretsForTheirOwnerWithNoProxyInReach(t *testing.T) {
 	h := newHub(t)
 	ca := bed.NewCA(t)
-	h.add(bed.Map{"metadata": bed.Map{"name": "watchproxy-tls"}, "data": bed.Map{"ca.crt": ca.Cert, "ca.key": ca.Key}})
+	host := "watchproxy." + h.namespace + ".svc"
+	h.add(bed.Map{
+		"metadata": bed.Map{"name": "watchproxy-tls"},
+		"data":     bed.Map{"ca.crt": ca.Cert, "ca.key": ca.Key, "tls.crt": ca.Serving(t, host).Cert},
+	})
 	h.add(bed.ArgoSecret(t, "prod", h.URL, bed.ArgoConfig(h.Endpoint, bed.Admin)))
 	h.add(bed.ArgoSecret(t, "in-cluster", h.newCluster().URL, bed.ArgoConfig(h.Endpoint, bed.Admin)))
-	before, host := h.secrets(), "watchproxy."+h.namespace+".svc"
+	before := h.secrets()
 
+	wrongName := h.argoCD(1, "attach", "--proxy-url=http://"+host+".cluster.local:7446", "--skip-check")
+	bed.Contains(t, wrongName.Stderr, "valid for "+host+",", "--tls-server-name")
 	result := h.argoCD(0, "attach", "--proxy-url=http://"+host+":7446", "--skip-check", "--output=yaml")
 	h.expectSecrets(before)
 	lacks(t, result.Stdout, "in-cluster")
@@ -168,6 +175,12 @@ func TestAttachPrintsSecretsForTheirOwnerWithNoProxyInReach(t *testing.T) {
 	h.direct.Apply(bed.Secrets(h.namespace)+"/cluster-prod", h.argoCD(0, "detach", "--output=yaml").Stdout)
 	h.expectSecrets(before)
 
+	h.argoCD(0, "attach", "--proxy-url=http://"+host+":7446", "--skip-check")
+	h.direct.Patch(bed.Secrets(h.namespace)+"/cluster-prod", bed.Map{"metadata": bed.Map{"annotations": nil}})
+	hasRows(t, h.argoCD(0, "detach").Stdout, map[string]string{"prod": "unchanged.*annotation was lost"})
+
+	nowhere := bed.Run(t, bed.Watchproxy(t, "argocd", "detach", "--kubeconfig", bed.WriteFile(t, "empty", nil)))
+	bed.Contains(t, nowhere.Stderr, "no cluster to read Secrets from: kubeconfig ")
 	bed.Contains(t, h.argoCD(1, "attach", "--proxy-url=https://"+host).Stderr, "want http://HOST:PORT")
 	bed.Contains(t, h.argoCD(1, "attach", "--proxy-url=http://127.0.0.1:1", "--skip-check").Stderr, "--tls-ca-file")
 }

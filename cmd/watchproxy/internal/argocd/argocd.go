@@ -68,7 +68,11 @@ type planner func(ctx context.Context, s *clustersecret.Secret, all []clustersec
 func (f Fleet) Detach(ctx context.Context) ([]Outcome, error) {
 	return f.move(ctx, Detached, func(_ context.Context, s *clustersecret.Secret, _ []clustersecret.Secret) (edit, error) {
 		config, err := clustersecret.Detach(s)
-		return edit{config: config}, err
+		e := edit{config: config}
+		if access, _ := clustersecret.ArgoCD.Access(s); !isAnnotated(s) && access.Cluster.ProxyURL != "" {
+			e.note = "it keeps its proxyUrl; if that is watchproxy's, its " + clustersecret.Annotation + " annotation was lost"
+		}
+		return e, err
 	})
 }
 
@@ -140,7 +144,7 @@ func (f Fleet) choose(secrets []clustersecret.Secret) ([]Outcome, error) {
 func (f Fleet) apply(ctx context.Context, o *Outcome, e edit, done Result) error {
 	s := &o.Secret
 	if bytes.Equal(e.config, s.Data["config"]) && e.annotation == s.Annotations[clustersecret.Annotation] {
-		o.Result = Unchanged
+		o.Result, o.Note = Unchanged, e.note
 		return nil
 	}
 	if !f.DryRun {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -100,6 +101,9 @@ func (a attacher) try(ctx context.Context, access *clustersecret.Access) error {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	response, err := through.AsProxy().RoundTrip(kubeclient.NewGet(ctx, "/version", nil, "application/json"))
+	if dial, ok := errors.AsType[*net.OpError](err); ok && dial.Op == "proxyconnect" {
+		return fmt.Errorf("the proxy can't be reached from here (%w); if Argo CD can reach it, add --skip-check", dial.Err)
+	}
 	if err != nil {
 		return fmt.Errorf("the check through the proxy failed: %w", err)
 	}

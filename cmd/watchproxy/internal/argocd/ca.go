@@ -2,6 +2,7 @@ package argocd
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/url"
 	"regexp"
@@ -23,9 +24,15 @@ func ChartSecret(proxyURL *url.URL) (namespace, name string, ok bool) {
 	return match[2], match[1] + "-tls", true
 }
 
+// ErrServerName means that Argo CD would refuse the proxy's certificate.
+var ErrServerName = errors.New("give --tls-server-name one of its names")
+
 // ReadCA returns the certificates under ca.crt in a Secret. The CA is never taken from the proxy itself:
 // whoever answered at its URL would be given every cluster's credential.
-func ReadCA(ctx context.Context, client kubeclient.Client, namespace, name string) ([]byte, error) {
+//
+// If the Secret has the proxy's certificate too, serverName must be in it. Where the proxy can't be asked,
+// nothing else keeps a wrong name from cutting off every cluster.
+func ReadCA(ctx context.Context, client kubeclient.Client, namespace, name, serverName string) ([]byte, error) {
 	request := kubeclient.NewGet(ctx, clustersecret.Path(namespace)+"/"+name, nil, "application/json")
 	secret, err := kubeclient.JSON[clustersecret.Secret](client, request)
 	if err != nil {
@@ -34,6 +41,11 @@ func ReadCA(ctx context.Context, client kubeclient.Client, namespace, name strin
 	certificates, err := cert.ParseCertsPEM(secret.Data["ca.crt"])
 	if err != nil {
 		return nil, fmt.Errorf("%s has no certificate under ca.crt", &secret)
+	}
+	if serving, err := cert.ParseCertsPEM(secret.Data["tls.crt"]); err == nil && !serving[0].IsCA {
+		if err := serving[0].VerifyHostname(serverName); err != nil {
+			return nil, fmt.Errorf("the proxy's certificate in %s won't do: %w; %w", &secret, err, ErrServerName)
+		}
 	}
 	return cert.EncodeCertificates(certificates...)
 }

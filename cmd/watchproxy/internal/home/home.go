@@ -2,6 +2,7 @@
 package home
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -31,7 +32,8 @@ func Open(kubeconfigs fleet.KubeconfigOptions, options cluster.Options) (*Cluste
 		return chosen.Contexts == nil || e.Name == chosen.Contexts[0]
 	})
 	if i < 0 {
-		return nil, errors.Join(errors.New("there is no cluster to read Secrets from"), err)
+		err = cmp.Or(err, errors.New("no kubeconfig has it"))
+		return nil, fmt.Errorf("there is no cluster to read Secrets from: %w", err)
 	}
 	entry := entries[i]
 	if entry.Err != nil {

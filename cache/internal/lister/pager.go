@@ -124,7 +124,7 @@ func (p *pager) first(l listing) (*Page, error) {
 
 // next returns nil unless it has the snapshot of the request's token.
 func (p *pager) next(l listing) *Page {
-	version, lastKey, ours := decodeToken(l.Continue)
+	version, lastKey, ours := query.DecodeContinue(l.Continue)
 	snapshot, held := p.snapshots.Get(snapshotKey{l.view.Store.ID, version, l.Namespace})
 	if !ours || !held || !p.canPage(l.Request) {
 		return nil
@@ -148,7 +148,8 @@ func (p *pager) cut(l listing, snapshot *store.Snapshot, rest []*wire.Object) *P
 		return page
 	}
 	p.snapshots.Put(snapshotKey{l.view.Store.ID, snapshot.Version, l.Namespace}, snapshot)
-	page.Continue = encodeToken(snapshot.Version, strings.TrimPrefix(items[len(items)-1].Key, keyPrefix(l.Request)))
+	lastKey := strings.TrimPrefix(items[len(items)-1].Key, keyPrefix(l.Request))
+	page.Continue = query.EncodeContinue(snapshot.Version, lastKey)
 	if l.Selector.Empty() {
 		page.Remaining = int64(len(rest))
 	}

@@ -22,6 +22,9 @@ import (
 type Request struct {
 	apipath.Collection
 	query.Options
+	// Namespaces narrows what a stream gives to a cluster-wide request, which must then have no Limit and no Continue.
+	// What comes from the cluster itself, such as a dedicated watch, is for the caller to narrow.
+	Namespaces *query.Namespaces
 	// Accept is the consumer's header, and Preference what it comes to.
 	Accept     string
 	Preference wire.Preference
@@ -50,7 +53,10 @@ func AwaitTurn(ctx context.Context, r *Request, work status.Work, size int) (rel
 
 // ReadOf is what a stream needs to know of a request that has just arrived.
 func ReadOf(r *Request) stream.Read {
-	return stream.Read{Namespace: r.Namespace, Options: &r.Options, Client: r.ConsumerKey + r.Connection, Arrived: time.Now()}
+	return stream.Read{
+		Namespace: r.Namespace, Namespaces: r.Namespaces, Options: &r.Options,
+		Client: r.ConsumerKey + r.Connection, Arrived: time.Now(),
+	}
 }
 
 // WantsLessThan reports whether a request is for metadata alone, and the stream that was chosen for it has whole objects.

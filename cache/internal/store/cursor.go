@@ -23,10 +23,10 @@ var (
 //
 // Its reader changes it under the store's read lock, and everybody else needs the write lock.
 type Cursor struct {
-	store    *Store
-	filter   *Filter
-	interest interest
-	wake     chan struct{}
+	store     *Store
+	filter    *Filter
+	interests []interest
+	wake      chan struct{}
 	// connection is a hash of the filter's.
 	connection uint32
 	// bound is the context whose end signals wake.
@@ -70,7 +70,7 @@ type place struct {
 
 func (s *Store) newCursor(f *Filter) *Cursor {
 	return &Cursor{
-		store: s, filter: f, interest: interestOf(f), wake: make(chan struct{}, 1),
+		store: s, filter: f, interests: interestsOf(f), wake: make(chan struct{}, 1),
 		connection: crc32.ChecksumIEEE([]byte(f.Connection)), unbind: func() bool { return false },
 	}
 }

@@ -92,9 +92,22 @@ func (all objects) scan(f *Filter, clusterScoped bool, visit func(*wire.Object) 
 			return next.node == f.Node && visitMatch(next.object)
 		})
 	case f.Namespace != "":
-		// '0' is the byte after '/'.
-		all.byKey.AscendRange(&wire.Object{Key: prefix}, &wire.Object{Key: f.Namespace + "0"}, visitMatch)
+		all.scanNamespaces([]string{f.Namespace}, visitMatch)
+	case f.Namespaces != nil:
+		all.scanNamespaces(f.Namespaces.Sorted(), visitMatch)
 	default:
 		all.byKey.Ascend(visitMatch)
+	}
+}
+
+func (all objects) scanNamespaces(namespaces []string, visit func(*wire.Object) bool) {
+	more := true
+	for i := 0; more && i < len(namespaces); i++ {
+		// '0' is the byte after '/'.
+		from, to := &wire.Object{Key: namespaces[i] + "/"}, &wire.Object{Key: namespaces[i] + "0"}
+		all.byKey.AscendRange(from, to, func(o *wire.Object) bool {
+			more = visit(o)
+			return more
+		})
 	}
 }

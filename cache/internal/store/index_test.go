@@ -93,3 +93,30 @@ func BenchmarkOneNode(b *testing.B) {
 		})
 	}
 }
+
+func TestAFilterOfSomeNamespacesGivesJustThoseInStorageOrder(t *testing.T) {
+	s := newStore(list(t, 10, "a/x 1 1 red", "a-b/x 2 2 red", "b/x 3 3 red", "c/x 4 4 red"))
+	state, some := s.Begin(&Filter{Namespaces: query.NewNamespaces("c", "a", "a-b")})
+	empty, none := s.Begin(&Filter{Namespaces: query.NewNamespaces()})
+	var keys []string
+	for _, o := range state.Objects {
+		keys = append(keys, o.Key)
+	}
+	if got := strings.Join(keys, " "); got != "a-b/x a/x c/x" || len(empty.Objects) != 0 {
+		t.Errorf("got %q, and %d objects in no namespace", got, len(empty.Objects))
+	}
+	expect(t, some)
+	expect(t, none)
+	apply(t, s, watch.Modified, "b/x 3 11 red")
+	if !some.parked || !none.parked {
+		t.Error("a change in another namespace woke a cursor")
+	}
+	apply(t, s, watch.Modified, "c/x 4 12 red")
+	expect(t, some, "MODIFIED c/x 4 12 red")
+	expect(t, none)
+	some.Close()
+	none.Close()
+	if len(s.readers.byInterest) != 0 {
+		t.Errorf("closed cursors are still indexed: %v", s.readers.byInterest)
+	}
+}

@@ -18,11 +18,21 @@ type interest struct {
 	anchor          query.Term
 }
 
-func interestOf(f *Filter) interest {
-	if f.Name != "" {
-		return interest{namespace: f.Namespace, name: f.Name}
+// interestsOf returns at least one interest. They differ only in the namespace.
+func interestsOf(f *Filter) []interest {
+	one := interest{namespace: f.Namespace, name: f.Name}
+	if f.Name == "" {
+		one.anchor = f.Selector.Anchor()
 	}
-	return interest{namespace: f.Namespace, anchor: f.Selector.Anchor()}
+	if f.Namespace != "" || f.Namespaces == nil {
+		return []interest{one}
+	}
+	one.namespace = "/" // which no object has, for the bookmarks of a cursor with no namespaces
+	all := []interest{one}
+	for _, one.namespace = range f.Namespaces.Sorted() {
+		all = append(all, one)
+	}
+	return all
 }
 
 type cursorSet map[*Cursor]struct{}
@@ -52,22 +62,26 @@ func (r *readers) add(c *Cursor) {
 		r.byInterest, r.ahead = map[interest]cursorSet{}, cursorSet{}
 		r.labels, r.fields = map[string]int{}, map[string]int{}
 	}
-	if r.byInterest[c.interest] == nil {
-		r.byInterest[c.interest] = cursorSet{}
+	for _, key := range c.interests {
+		if r.byInterest[key] == nil {
+			r.byInterest[key] = cursorSet{}
+		}
+		r.byInterest[key][c] = struct{}{}
 	}
-	r.byInterest[c.interest][c] = struct{}{}
-	r.countAnchor(c.interest.anchor, 1)
+	r.countAnchor(c.interests[0].anchor, 1)
 	if c.ahead {
 		r.ahead[c] = struct{}{}
 	}
 }
 
 func (r *readers) remove(c *Cursor) {
-	r.countAnchor(c.interest.anchor, -1)
+	r.countAnchor(c.interests[0].anchor, -1)
 	delete(r.ahead, c)
-	delete(r.byInterest[c.interest], c)
-	if len(r.byInterest[c.interest]) == 0 {
-		delete(r.byInterest, c.interest)
+	for _, key := range c.interests {
+		delete(r.byInterest[key], c)
+		if len(r.byInterest[key]) == 0 {
+			delete(r.byInterest, key)
+		}
 	}
 }
 
@@ -85,9 +99,9 @@ func (r *readers) countAnchor(anchor query.Term, delta int) {
 
 func (r *readers) all() iter.Seq[*Cursor] {
 	return func(yield func(*Cursor) bool) {
-		for _, set := range r.byInterest {
+		for key, set := range r.byInterest {
 			for c := range set {
-				if !yield(c) {
+				if key == c.interests[0] && !yield(c) {
 					return
 				}
 			}

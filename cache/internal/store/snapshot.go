@@ -12,8 +12,10 @@ import (
 type Filter struct {
 	// Namespace, Name and Node are "" unless the path or the selector allows only one.
 	Namespace, Name, Node string
-	Selector              query.Selector
-	Bookmarks             bool
+	// Namespaces is nil unless only some are asked for.
+	Namespaces *query.Namespaces
+	Selector   query.Selector
+	Bookmarks  bool
 	// ListedAt is the version of a list that the consumer has been given, and so has every change of.
 	ListedAt uint64
 	// Connection is the same for consumers that share one.
@@ -30,7 +32,7 @@ func NewFilter(namespace string, selector query.Selector) *Filter {
 
 // Matches reports whether the consumer asks for the object.
 func (f *Filter) Matches(o *wire.Object) bool {
-	return (f.Namespace == "" || f.Namespace == o.Namespace) && f.Selector.Matches(o)
+	return (f.Namespace == "" || f.Namespace == o.Namespace) && f.Namespaces.Has(o.Namespace) && f.Selector.Matches(o)
 }
 
 // Snapshot is objects at one version, in storage order.

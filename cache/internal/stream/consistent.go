@@ -76,7 +76,7 @@ func (c *ConsistentReads) awaitVersion(ctx context.Context, v View, read Read, v
 		return nil
 	}
 	worthWaiting := v.Live() &&
-		(c.crowd.isLarge() || !read.hasSmallLimit() && v.Store.Exceeds(c.config.filterFor(read), smallBytes))
+		(c.crowd.isLarge() || !read.hasSmallLimit() && v.Store.Exceeds(c.config.upstreamFilterFor(read), smallBytes))
 	if worthWaiting && (v.Store.Await(ctx, version, inFlight) || c.catchUp(ctx, v.Store, version)) {
 		return nil
 	}

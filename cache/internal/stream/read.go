@@ -20,7 +20,8 @@ const (
 
 // Read is a consumer's list or watch, of a stream that holds all that it asks for.
 type Read struct {
-	Namespace string
+	Namespace  string
+	Namespaces *query.Namespaces
 	*query.Options
 	// Client is the same for the reads of one consumer on one connection.
 	Client  string
@@ -36,13 +37,23 @@ func (c *Config) filterFor(r Read) *store.Filter {
 		selector = query.Selector{}
 	}
 	f := store.NewFilter(r.Namespace, selector)
-	f.Bookmarks = r.Bookmarks
+	f.Namespaces, f.Bookmarks = r.Namespaces, r.Bookmarks
+	return f
+}
+
+// upstreamFilterFor picks what the cluster would have to send if the store did not answer a read.
+func (c *Config) upstreamFilterFor(r Read) *store.Filter {
+	f := c.filterFor(r)
+	if r.Watch {
+		f.Namespaces = nil // a Fetcher lists all namespaces
+	}
 	return f
 }
 
 // isSmall reports whether the cluster could answer a read much sooner than the stream can load.
 func (c *Config) isSmall(r Read) bool {
-	return r.Namespace != c.Client.Namespace || !r.Selector.Same(&c.Client.Selector) || r.hasSmallLimit() || r.Resumes()
+	narrower := r.Namespace != c.Client.Namespace || r.Namespaces != nil && !r.Watch
+	return narrower || !r.Selector.Same(&c.Client.Selector) || r.hasSmallLimit() || r.Resumes()
 }
 
 // hasWaitedEnough reports whether a small read should stop waiting for the stream to load.

@@ -32,6 +32,8 @@ func TestAPathReachesTheClusterThatItNamesWithTheRestUnchanged(t *testing.T) {
 		"/k8s/clusters/a/never/api/v1":       {"", "/api/v1"},
 		"/k8s/clusters/a/b/c/d/version":      {"", "/version"},
 		"/k8s/clusters/a/metrics":            {"a", "/metrics"},
+		"/k8s/clusters/a/views/mine/api/v1":  {"a", "/views/mine/api/v1"},
+		"/k8s/clusters/a/b/views/api/api":    {"a/b", "/views/api/api"},
 		"/k8s/clusters/a//api":               {"a", "//api"},
 		"/k8s/clusters/a/logs/api/x":         {"a", "/logs/api/x"},
 		"/k8s/clusters/a/k8s/clusters/c/api": {"a", "/k8s/clusters/c/api"},

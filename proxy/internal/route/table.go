@@ -64,9 +64,10 @@ func (t *Table[C]) named(path string) Route[C] {
 }
 
 // restOfName returns what stands before a path of the API, such as /eu in /eu/api/v1. No cluster serves such a path,
-// other than for its log files, or as a gateway to more clusters.
+// other than for its log files, or as a gateway to more clusters. A view's name is the proxy's to look up.
 func restOfName(path string) string {
-	if strings.HasPrefix(path, "/logs/") || strings.HasPrefix(path, apipath.ClustersRoot) {
+	if strings.HasPrefix(path, "/logs/") || strings.HasPrefix(path, apipath.ClustersRoot) ||
+		strings.HasPrefix(path, apipath.ViewsRoot) {
 		return ""
 	}
 	segments := strings.SplitN(path, "/", maxNameSegments+2)

@@ -1,4 +1,4 @@
-package lister
+package query
 
 import (
 	"encoding/base64"
@@ -23,12 +23,14 @@ const (
 	keySuccessor = "\x00"
 )
 
-func encodeToken(version uint64, lastKey string) string {
+// EncodeContinue returns the token for what follows a key, in the list of a version.
+func EncodeContinue(version uint64, lastKey string) string {
 	token, _ := json.Marshal(continueToken{tokenFormat, int64(version), lastKey + keySuccessor, true}) // it always encodes
 	return base64.RawURLEncoding.EncodeToString(token)
 }
 
-func decodeToken(encoded string) (version uint64, lastKey string, ours bool) {
+// DecodeContinue is the reverse of EncodeContinue. It reports false for any other token.
+func DecodeContinue(encoded string) (version uint64, lastKey string, ours bool) {
 	var token continueToken
 	raw, err := base64.RawURLEncoding.DecodeString(encoded)
 	if err != nil || json.Unmarshal(raw, &token) != nil {
@@ -37,5 +39,6 @@ func decodeToken(encoded string) (version uint64, lastKey string, ours bool) {
 	lastKey, afterKey := strings.CutSuffix(token.Start, keySuccessor)
 	// The server refuses a key that isn't clean, in words of its own.
 	clean := path.Clean("/"+token.Start) == "/"+token.Start
-	return uint64(token.Version), lastKey, token.Ours && token.Format == tokenFormat && token.Version > 0 && afterKey && clean
+	ours = token.Ours && token.Format == tokenFormat && token.Version > 0 && afterKey && clean
+	return uint64(token.Version), lastKey, ours
 }

@@ -1,4 +1,4 @@
-package lister
+package query
 
 import (
 	"encoding/base64"
@@ -9,12 +9,12 @@ import (
 )
 
 func TestATokenIsTheServersWithOneMoreMember(t *testing.T) {
-	token := encodeToken(42, "n/a")
+	token := EncodeContinue(42, "n/a")
 	raw, err := base64.RawURLEncoding.DecodeString(token)
 	if want := `{"v":"meta.k8s.io/v1","rv":42,"start":"n/a\u0000","watchproxy":true}`; err != nil || string(raw) != want {
 		t.Errorf("got %s, want %s: %v", raw, want, err)
 	}
-	if version, key, ours := decodeToken(token); version != 42 || key != "n/a" || !ours {
+	if version, key, ours := DecodeContinue(token); version != 42 || key != "n/a" || !ours {
 		t.Errorf("it is read back as %d, %q, %v", version, key, ours)
 	}
 }
@@ -31,7 +31,7 @@ var foreignTokens = []string{
 
 func TestATokenThatWeWouldNotWriteIsNotOurs(t *testing.T) {
 	for _, raw := range foreignTokens {
-		if _, _, ours := decodeToken(base64.RawURLEncoding.EncodeToString([]byte(raw))); ours {
+		if _, _, ours := DecodeContinue(base64.RawURLEncoding.EncodeToString([]byte(raw))); ours {
 			t.Errorf("%s is taken for ours", raw)
 		}
 	}
@@ -44,8 +44,8 @@ func FuzzContinueToken(f *testing.F) {
 		f.Add(raw)
 	}
 	f.Fuzz(func(t *testing.T, raw string) {
-		decodeToken(raw)
-		version, key, ours := decodeToken(base64.RawURLEncoding.EncodeToString([]byte(raw)))
+		DecodeContinue(raw)
+		version, key, ours := DecodeContinue(base64.RawURLEncoding.EncodeToString([]byte(raw)))
 		if !ours {
 			return
 		}
@@ -58,7 +58,7 @@ func FuzzContinueToken(f *testing.F) {
 		if err != nil || server.V != "meta.k8s.io/v1" || server.RV <= 0 || uint64(server.RV) != version || path.Clean(start) != "/"+key+"\x00" {
 			t.Errorf("we read %d and %q, and the server %+v: %v", version, key, server, err)
 		}
-		if againVersion, againKey, _ := decodeToken(encodeToken(version, key)); againVersion != version || againKey != key {
+		if againVersion, againKey, _ := DecodeContinue(EncodeContinue(version, key)); againVersion != version || againKey != key {
 			t.Errorf("%d and %q come back as %d and %q", version, key, againVersion, againKey)
 		}
 	})

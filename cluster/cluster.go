@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/traffic"
 )
 
 // Cluster is one API server, and the ways to it. It is safe for concurrent use.
@@ -94,6 +95,9 @@ func (c *Cluster) AsProxy() http.RoundTripper { return c.asProxy }
 
 // NoCredential sends requests with their own headers and nothing of the proxy's credential.
 func (c *Cluster) NoCredential() http.RoundTripper { return c.noCredential }
+
+// Traffic is for the proxy's status. It counts all that has been sent to the cluster.
+func (c *Cluster) Traffic() *traffic.Counter { return &c.life.traffic }
 
 // HasCredential reports whether AsProxy may be more than anonymous. A WrapTransport counts as a credential.
 func (c *Cluster) HasCredential() bool { return c.credentials.link.Load().hasCredential() }

@@ -2,9 +2,10 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"net"
 	"time"
+
+	"github.com/watchproxy/watchproxy/internal/traffic"
 )
 
 // maxConnectTime bounds a dial, and then the TLS handshake.
@@ -54,9 +55,4 @@ func (c *ownedConn) Close() error {
 }
 
 // CloseWrite lets an upgraded connection be half-closed.
-func (c *ownedConn) CloseWrite() error {
-	if conn, ok := c.Conn.(interface{ CloseWrite() error }); ok {
-		return conn.CloseWrite()
-	}
-	return errors.ErrUnsupported
-}
+func (c *ownedConn) CloseWrite() error { return traffic.CloseWrite(c.Conn) }

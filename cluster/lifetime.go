@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"sync"
+
+	"github.com/watchproxy/watchproxy/internal/traffic"
 )
 
 var errClosed = errors.New("the cluster is no longer served")
@@ -12,6 +14,8 @@ var errClosed = errors.New("the cluster is no longer served")
 type lifetime struct {
 	ctx    context.Context
 	cancel context.CancelFunc
+	// traffic counts what goes over those connections.
+	traffic traffic.Counter
 
 	// mu keeps a task from starting once end has begun to wait.
 	mu    sync.Mutex

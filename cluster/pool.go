@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/traffic"
 )
 
 const (
@@ -21,10 +22,11 @@ type pool struct {
 	requests *http.Transport
 	// upgrades speaks HTTP/1.1 on a new connection each time, so net/http never replays an exec.
 	upgrades *http.Transport
+	traffic  *traffic.Counter
 }
 
 func newPool(d *dialer, config *tls.Config) *pool {
-	p := &pool{requests: newTransport(d, config), upgrades: newTransport(d, config)}
+	p := &pool{requests: newTransport(d, config), upgrades: newTransport(d, config), traffic: &d.life.traffic}
 	p.requests.Protocols.SetHTTP2(!d.endpoint.http1Only)
 	p.upgrades.DisableKeepAlives = true
 	return p
@@ -53,9 +55,9 @@ func newTransport(d *dialer, config *tls.Config) *http.Transport {
 
 func (p *pool) RoundTrip(req *http.Request) (*http.Response, error) {
 	if len(req.Header["Upgrade"]) > 0 {
-		return p.upgrades.RoundTrip(req)
+		return p.traffic.Send(p.upgrades, req)
 	}
-	resp, err := p.requests.RoundTrip(req)
+	resp, err := p.traffic.Send(p.requests, req)
 	if err != nil && errors.Is(context.Cause(req.Context()), context.DeadlineExceeded) {
 		// If that connection was dead, so are the idle ones, and each would cost as long to find out.
 		p.requests.CloseIdleConnections()

@@ -20,6 +20,7 @@ import (
 	"github.com/watchproxy/watchproxy/proxy/internal/documents"
 	"github.com/watchproxy/watchproxy/proxy/internal/fair"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
+	"github.com/watchproxy/watchproxy/proxy/internal/usage"
 	"github.com/watchproxy/watchproxy/proxy/internal/writeloop"
 	"github.com/watchproxy/watchproxy/settings"
 	"github.com/watchproxy/watchproxy/shim"
@@ -50,6 +51,7 @@ type lineage struct {
 	serving    context.Context
 	endServing context.CancelFunc
 	eventsSent atomic.Uint64
+	usage      *usage.Table
 	scheduler  *fair.Scheduler
 }
 
@@ -76,6 +78,7 @@ func startBackend(c *common, member Member, predecessor *backend) *backend {
 		b.lineage, b.core = predecessor.lineage, predecessor.core
 	} else {
 		b.lineage = &lineage{scheduler: fair.NewScheduler(c.seats)}
+		b.usage = usage.NewTable(b.Cluster.Traffic())
 		b.serving, b.endServing = context.WithCancel(context.Background())
 	}
 	needsCore := b.core == nil || !b.suits(member)
@@ -88,7 +91,7 @@ func startBackend(c *common, member Member, predecessor *backend) *backend {
 		b.start(b.faults)
 	}
 	b.handlers = b.newHandlers(b.serving, c)
-	b.stopOwn = runAll(b.shim.Run, b.writes.Run)
+	b.stopOwn = runAll(b.shim.Run, b.writes.Run, b.usage.Run)
 	return b
 }
 

@@ -51,7 +51,12 @@ func newRig(t *testing.T, upstream roundTripFunc) *rig {
 	}
 	t.Cleanup(r.Close)
 	r.SetClusters([]Member{{Name: "test", Cluster: c}}, "test")
-	r.table.Load().AtRoot.identifier.NoCredential = upstream
+	r.table.Load().AtRoot.identifier.NoCredential = roundTripFunc(func(r *http.Request) (*http.Response, error) {
+		if strings.HasSuffix(r.URL.Path, "/selfsubjectreviews") {
+			return &http.Response{StatusCode: http.StatusNotFound, Body: http.NoBody}, nil
+		}
+		return upstream(r)
+	})
 	return r
 }
 

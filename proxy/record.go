@@ -8,6 +8,7 @@ import (
 
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
+	"github.com/watchproxy/watchproxy/proxy/internal/usage"
 )
 
 // record counts an answer as its headers go out, and logs it if the access log is on. The backend may be nil.
@@ -20,6 +21,7 @@ func record(opts *Options, b *backend, r *request, outcome answer.Outcome) {
 	if r.plan.IsRead() && outcome.Source != source.Cache && outcome.Code < http.StatusMultipleChoices {
 		b.unshared.note(r.plan.Target.GroupResource(), outcome.Reason)
 	}
+	book(b, r, outcome)
 	if !opts.Settings.AccessLog {
 		return
 	}
@@ -44,12 +46,37 @@ func record(opts *Options, b *backend, r *request, outcome answer.Outcome) {
 	}
 }
 
+// book puts a request in its cluster's table of usage, once its user's name is known.
+func book(b *backend, r *request, outcome answer.Outcome) {
+	if b == nil || b.Cluster == nil {
+		return
+	}
+	meter, answered := r.meter, usage.Answer{
+		UserAgent: r.UserAgent(), Source: outcome.Source, Reason: outcome.Reason,
+		OpensWatch: r.plan.Verb == "watch" && outcome.Code <= http.StatusOK,
+	}
+	bookAs := func(name string) {
+		answered.User = name
+		b.usage.Book(meter, answered)
+	}
+	if r.consumer == nil {
+		bookAs(usage.Unidentified)
+	} else if isAccepted(outcome) {
+		b.names.Resolve(r.consumer, r.plan.Target.Prefix, bookAs)
+	} else if name, vouched := b.names.Vouched(r.consumer); vouched {
+		bookAs(name)
+	} else {
+		bookAs(usage.Unidentified)
+	}
+}
+
 // isAccepted reports whether an answer shows that the cluster has accepted the consumer's credential.
 func isAccepted(outcome answer.Outcome) bool {
 	switch outcome.Code {
 	case http.StatusForbidden, http.StatusNotFound, http.StatusConflict, http.StatusUnprocessableEntity:
 		return outcome.Source != source.Proxy
 	default:
-		return outcome.Code < http.StatusMultipleChoices
+		// The shim may answer for a cluster that has not seen the credential.
+		return outcome.Code < http.StatusMultipleChoices && outcome.Source != source.Shim
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
 	"github.com/watchproxy/watchproxy/proxy/internal/classify"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
+	"github.com/watchproxy/watchproxy/proxy/internal/usage"
 )
 
 // request is a consumer's request, and what has been found out about it. Handlers get it complete.
@@ -25,6 +26,8 @@ type request struct {
 	plan     classify.Plan
 	// sent is set once a write has gone to the cluster, even in part.
 	sent atomic.Bool
+	// meter is apart from the request, since an access decision may keep it, with the consumer, for longer.
+	meter *usage.Meter
 }
 
 func (r *request) isWrite() bool {

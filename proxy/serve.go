@@ -13,6 +13,7 @@ import (
 	"github.com/watchproxy/watchproxy/proxy/internal/classify"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 	"github.com/watchproxy/watchproxy/proxy/internal/route"
+	"github.com/watchproxy/watchproxy/proxy/internal/usage"
 )
 
 // frontend takes every request from its route to its handler.
@@ -21,10 +22,11 @@ type frontend struct{ *common }
 // serve is the way of a request: admit, identify, classify, and answer by the handler that the plan names.
 func (f frontend) serve(writer http.ResponseWriter, in *http.Request, to route.Route[backend]) {
 	b := to.Cluster
-	r := &request{Request: in, began: time.Now(), root: to.Root, path: to.Path}
+	r := &request{Request: in, began: time.Now(), root: to.Root, path: to.Path, meter: &usage.Meter{}}
+	defer r.meter.Close()
 	var waiting *patience
 	w := answer.NewWriter(writer, answer.Options{
-		Path: r.path, StallTimeout: f.Settings.StalledConsumerTimeout,
+		Path: r.path, StallTimeout: f.Settings.StalledConsumerTimeout, OnWrite: r.meter.AddBytes,
 		OnHeader: func(outcome answer.Outcome) {
 			waiting.stop()
 			record(&f.Options, b, r, outcome)
@@ -40,6 +42,7 @@ func (f frontend) serve(writer http.ResponseWriter, in *http.Request, to route.R
 	if r.consumer == nil {
 		return
 	}
+	r.consumer.OnSend = r.meter.AddUpstream
 	r.plan = classify.Request(in, r.path, classify.Cluster{
 		Settings: &b.Settings, HasCredential: b.Cluster.HasCredential(), MaxSelectorBytes: f.Settings.MaxSelectorBytes,
 	})

@@ -79,7 +79,7 @@ func (h *watchHandler) serve(w *answer.Writer, r *request, open *openWatch) {
 		timer := time.AfterFunc(timeout, func() { open.end(errTimedOut) })
 		defer timer.Stop()
 	}
-	cause := h.send(r.Context(), gate, events)
+	cause := h.send(r, gate, events)
 	h.ended(nameOfEnd(cause, w.Stalled()))
 	last := watcher.Last(cause)
 	if last.Len() > 0 {
@@ -132,13 +132,14 @@ func (h *watchHandler) openEvents(
 }
 
 // send passes events on until the watch is over, and returns why it is.
-func (h *watchHandler) send(ctx context.Context, gate *gate, events deliver.Events) error {
-	for {
+func (h *watchHandler) send(r *request, gate *gate, events deliver.Events) error {
+	for ctx := r.Context(); ; {
 		batch, err := gate.next(ctx)
 		if err != nil {
 			return err
 		}
 		h.sent.Add(uint64(batch.Len()))
+		r.meter.AddEvents(batch.Len())
 		if err := events.Send(batch); err != nil {
 			return err
 		}

@@ -51,6 +51,9 @@ type Cluster struct {
 	Unshared       []Unshared  `json:"unshared"`
 	Shims          []Shim      `json:"shims"`
 	WriteLoops     []WriteLoop `json:"writeLoops"`
+	Balance        Balance     `json:"balance"`
+	// Top has the heaviest consumers of the last minute first.
+	Top []Usage `json:"top"`
 	// RBACFollowed is whether the proxy is watching roles and bindings. It begins to at the first cached read.
 	RBACFollowed bool      `json:"rbacFollowed"`
 	Reviews      []Reviews `json:"reviews"`

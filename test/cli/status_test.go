@@ -45,9 +45,13 @@ func startTroubled(t *testing.T, f fixture) *bed.Proxy {
 	return proxy
 }
 
-// printStatus returns what the command prints, without the padding.
 func printStatus(t *testing.T, proxy *bed.Proxy, args ...string) string {
-	out := bed.Output(t, proxy.Command("status", append(args, "--admin-listen", strings.TrimPrefix(proxy.AdminURL, "http://"))...))
+	return printReport(t, proxy, "status", args...)
+}
+
+// printReport returns what the command prints, without the padding.
+func printReport(t *testing.T, proxy *bed.Proxy, command string, args ...string) string {
+	out := bed.Output(t, proxy.Command(command, append(args, "--admin-listen", strings.TrimPrefix(proxy.AdminURL, "http://"))...))
 	return regexp.MustCompile(` +`).ReplaceAllString(out, " ")
 }
 

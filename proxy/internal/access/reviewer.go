@@ -8,6 +8,7 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 
+	"github.com/watchproxy/watchproxy/internal/traffic"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 )
 
@@ -36,7 +37,7 @@ type reviewer struct {
 func (r *reviewer) ask(ctx context.Context, q Question, why cause) answer {
 	var requests sync.WaitGroup
 	defer requests.Wait()
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	ctx, cancel := context.WithTimeout(traffic.For(ctx, traffic.Review), askTimeout)
 	defer cancel()
 	start := func(send func(context.Context, Question) answer) <-chan answer {
 		answered := make(chan answer, 1)

@@ -26,6 +26,8 @@ type Options struct {
 	StallTimeout time.Duration
 	// OnHeader is called once, just before the final headers go out, so a watch is reported while it is open.
 	OnHeader func(Outcome)
+	// OnWrite, if set, is told the size of each part of the body. For an upgrade any goroutine may call it.
+	OnWrite func(bytes int)
 }
 
 // Writer is the http.ResponseWriter of one request. It supports flushing and hijacking.
@@ -38,6 +40,9 @@ type Writer struct {
 
 // NewWriter wraps the server's writer. The caller must Close it before the handler returns.
 func NewWriter(next http.ResponseWriter, opts Options) *Writer {
+	if opts.OnWrite == nil {
+		opts.OnWrite = func(int) {}
+	}
 	return &Writer{next: next, opts: opts, stall: stallGuard{writer: next, timeout: opts.StallTimeout}}
 }
 
@@ -84,7 +89,9 @@ func (w *Writer) Write(p []byte) (int, error) {
 	w.start(http.StatusOK)
 	w.stall.beginWrite()
 	defer w.stall.endWrite()
-	return w.next.Write(p)
+	n, err := w.next.Write(p)
+	w.opts.OnWrite(n)
+	return n, err
 }
 
 // FlushError is for http.ResponseController.
@@ -97,10 +104,11 @@ func (w *Writer) FlushError() error {
 // Hijack is for upgrades.
 func (w *Writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffered, err := http.NewResponseController(w.next).Hijack()
-	if err == nil {
-		w.start(http.StatusSwitchingProtocols)
+	if err != nil {
+		return nil, nil, err
 	}
-	return conn, buffered, err
+	w.start(http.StatusSwitchingProtocols)
+	return countedConn{conn, w.opts.OnWrite}, buffered, nil
 }
 
 func (w *Writer) start(code int) {

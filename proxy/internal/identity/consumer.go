@@ -13,6 +13,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/traffic"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -30,6 +31,8 @@ type Consumer struct {
 	Issued       bool
 	Anonymous    bool
 	Impersonates bool
+	// OnSend, if set, is told of each request that is sent as this consumer.
+	OnSend func(traffic.Purpose)
 
 	transport http.RoundTripper
 	// header is the credential and the impersonation, as they go upstream.
@@ -52,7 +55,14 @@ func keyOf(authorization string, impersonation http.Header) string {
 
 // RoundTrip sends a request as the consumer, whatever identity its own headers name.
 func (c *Consumer) RoundTrip(r *http.Request) (*http.Response, error) {
-	out := *r
+	ctx := r.Context()
+	if traffic.PurposeOf(ctx) == traffic.Own {
+		ctx = traffic.For(ctx, traffic.Consumer)
+	}
+	if c.OnSend != nil {
+		c.OnSend(traffic.PurposeOf(ctx))
+	}
+	out := r.WithContext(ctx)
 	out.Header = make(http.Header, len(r.Header)+len(c.header)+len(c.origin))
 	c.origin.addTo(out.Header)
 	for name, values := range r.Header {
@@ -64,7 +74,7 @@ func (c *Consumer) RoundTrip(r *http.Request) (*http.Response, error) {
 		}
 	}
 	maps.Copy(out.Header, c.header)
-	return c.transport.RoundTrip(&out)
+	return c.transport.RoundTrip(out)
 }
 
 // Revoked returns an error once an issued token has expired or been denied.
@@ -80,6 +90,7 @@ const maxReviewBytes = 1 << 20
 
 // Whoami asks the cluster whom the credential stands for, by a SelfSubjectReview with no impersonation.
 func (c *Consumer) Whoami(ctx context.Context, prefix string) (authenticationv1.UserInfo, error) {
+	ctx = traffic.For(ctx, traffic.Review)
 	self := *c
 	self.header = http.Header{"Authorization": c.header["Authorization"]}
 	request := kubeclient.NewPost(ctx, prefix+"/apis/authentication.k8s.io/v1/selfsubjectreviews",

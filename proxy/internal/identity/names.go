@@ -69,6 +69,12 @@ func (n *Names) Known(c *Consumer) string {
 	return name
 }
 
+// Vouched is Known, but reports false for a credential that the cluster has not accepted, whose name anybody can vary.
+func (n *Names) Vouched(c *Consumer) (name string, ok bool) {
+	name, final := n.withoutAsking(c)
+	return name, final || n.known.Contains(c.Key)
+}
+
 func (n *Names) withoutAsking(c *Consumer) (name string, final bool) {
 	if known, ok := n.known.Get(c.Key); ok {
 		return c.nameFor(known.name), known.retryAt.IsZero() || time.Now().Before(known.retryAt)

@@ -29,6 +29,12 @@ var (
 	consumerLag    = describe("watchproxy_consumer_lag_seconds", "How far the slowest consumer is behind its stream.", "cluster")
 	activeLoops    = describe("watchproxy_write_loops_active", "Write loops that are going on.", "cluster")
 
+	askedWatches     = describe("watchproxy_open_watches", "Consumers' open watches, forwarded ones too.", "cluster")
+	upstreamWatches  = describe("watchproxy_upstream_open_watches", "All watches that are open upstream.", "cluster")
+	upstreamRequests = describe("watchproxy_upstream_requests_total", "All requests to a cluster.", "cluster", "purpose")
+	upstreamBytes    = describe("watchproxy_upstream_bytes_total", "The bodies of the cluster's answers.", "cluster")
+	sentBytes        = describe("watchproxy_sent_bytes_total", "The bodies of the answers to consumers.", "cluster")
+
 	queueRunning = describe("watchproxy_queue_running", "Costly work that has its turn.", "cluster", "work")
 	queueWaiting = describe("watchproxy_queue_waiting", "Requests that are waiting for their turn.", "cluster", "work")
 	queueRefused = describe("watchproxy_queue_refused_total", "Requests that got no turn.", "cluster", "work")
@@ -58,6 +64,7 @@ func (g gauges) Collect(metrics chan<- prometheus.Metric) {
 	out.gauge(reloadErrors, float64(len(report.ReloadErrors)))
 	for _, cluster := range report.Clusters {
 		out.cluster(cluster)
+		out.balance(cluster.Name, cluster.Balance)
 		out.streams(cluster, report.Time)
 	}
 }
@@ -87,6 +94,16 @@ func (out samples) cluster(c status.Cluster) {
 		out.gauge(consumers, count, c.Name, name)
 	}
 	out.gauge(consumerLag, lag, c.Name)
+}
+
+func (out samples) balance(cluster string, b status.Balance) {
+	out.gauge(askedWatches, float64(b.Watches), cluster)
+	out.gauge(upstreamWatches, float64(b.UpstreamWatches), cluster)
+	out.send(sentBytes, prometheus.CounterValue, float64(b.Bytes.Total), cluster)
+	out.send(upstreamBytes, prometheus.CounterValue, float64(b.UpstreamBytes.Total), cluster)
+	for purpose, count := range map[string]status.Count{"consumer": b.ForConsumers, "review": b.Reviews, "own": b.Own} {
+		out.send(upstreamRequests, prometheus.CounterValue, float64(count.Total), cluster, purpose)
+	}
 }
 
 // resourceTotal adds up the streams of one resource. Namespaces and prefixes are no labels, since nothing bounds them.

@@ -48,17 +48,26 @@ type Filter struct {
 	Unhealthy bool
 }
 
-// Apply returns what the filter keeps. It reuses the report's memory.
-func (f Filter) Apply(report status.Report) (status.Report, error) {
+// View is a report that has been filtered.
+type View struct {
+	status.Report
+	// whole has each cluster as it was before, for the columns that count its rows.
+	whole map[string]status.Cluster
+}
+
+// Apply returns what the filter keeps.
+func (f Filter) Apply(report status.Report) (View, error) {
 	var served []string
+	whole := map[string]status.Cluster{}
 	for _, c := range report.Clusters {
-		served = append(served, c.Name)
+		served, whole[c.Name] = append(served, c.Name), c
 	}
 	for _, name := range f.Clusters {
 		if !slices.Contains(served, name) {
-			return report, fmt.Errorf("the proxy serves no cluster %q; it serves %q", name, served)
+			return View{}, fmt.Errorf("the proxy serves no cluster %q; it serves %q", name, served)
 		}
 	}
+	report.Clusters = slices.Clone(report.Clusters)
 	for i := range report.Clusters {
 		f.narrow(&report.Clusters[i])
 	}
@@ -66,7 +75,7 @@ func (f Filter) Apply(report status.Report) (status.Report, error) {
 		healthy := c.State == status.ClusterReady && len(c.Streams)+len(c.Consumers)+len(c.WriteLoops) == 0
 		return (len(f.Clusters) == 0 || slices.Contains(f.Clusters, c.Name)) && (!f.Unhealthy || !healthy)
 	})
-	return report, nil
+	return View{Report: report, whole: whole}, nil
 }
 
 func (f Filter) narrow(c *status.Cluster) {
@@ -79,10 +88,24 @@ func (f Filter) narrow(c *status.Cluster) {
 	c.WriteLoops = keep(c.WriteLoops, func(l status.WriteLoop) bool {
 		return f.resource(l.Resource) && f.user(l.User) && (len(l.Namespaces) == 0 || slices.ContainsFunc(l.Namespaces, f.namespace))
 	})
+	c.Top = f.narrowTop(c)
 	c.Unshared = keep(c.Unshared, func(u status.Unshared) bool { return f.resource(u.Resource) && !f.Unhealthy })
 	c.Queues = keep(c.Queues, func(q status.Queue) bool { return q.Waiting > 0 || !f.Unhealthy })
 	c.Reviews = keep(c.Reviews, func(status.Reviews) bool { return !f.Unhealthy })
 	c.Shims = keep(c.Shims, func(status.Shim) bool { return !f.Unhealthy })
+}
+
+// narrowTop goes by the watches and write loops that are left, since a row of usage has no resource and no health.
+func (f Filter) narrowTop(c *status.Cluster) []status.Usage {
+	involved := map[string]bool{}
+	for _, w := range c.Consumers {
+		involved[w.User] = true
+	}
+	for _, l := range c.WriteLoops {
+		involved[l.User] = true
+	}
+	everybody := len(f.Resources) == 0 && f.Namespace == "" && !f.Unhealthy
+	return keep(c.Top, func(u status.Usage) bool { return f.user(u.User) && (everybody || involved[u.User]) })
 }
 
 // slowSeconds is the lag at which a consumer counts as unhealthy, here and on the page.
@@ -100,5 +123,5 @@ func (f Filter) namespace(name string) bool {
 func (f Filter) user(name string) bool { return f.User == "" || name == f.User }
 
 func keep[T any](rows []T, wanted func(T) bool) []T {
-	return slices.DeleteFunc(rows, func(row T) bool { return !wanted(row) })
+	return slices.DeleteFunc(slices.Clone(rows), func(row T) bool { return !wanted(row) })
 }

@@ -50,7 +50,7 @@ func Tables() []string {
 }
 
 // Print writes the named tables, or all, leaving out those with no rows. It reports whether any had one.
-func Print(out io.Writer, report status.Report, names []string) (found bool, err error) {
+func Print(out io.Writer, report View, names []string) (found bool, err error) {
 	w := tabwriter.NewWriter(out, 6, 4, 3, ' ', 0)
 	for _, t := range tables {
 		if len(names) > 0 && !slices.Contains(names, t.name) {
@@ -75,27 +75,31 @@ func Print(out io.Writer, report status.Report, names []string) (found bool, err
 	return found, w.Flush()
 }
 
-func (t table) lines(report status.Report) []string {
+func (t table) lines(report View) []string {
 	var lines []string
-	add := func(cluster string, row ...string) {
-		line := printable(cluster)
-		for _, cell := range row {
-			line += "\t" + printable(cmp.Or(cell, none))
-		}
-		lines = append(lines, line)
-	}
 	for _, c := range report.Clusters {
+		if t.name == "clusters" {
+			c = report.whole[c.Name]
+		}
 		for _, row := range t.rows(c, report.Time) {
-			add(c.Name, row...)
+			lines = append(lines, line(c.Name, row...))
 		}
 	}
 	if t.name == "errors" {
 		for _, e := range report.ReloadErrors {
-			add(none, e.Subject, "now", "reload", e.Message)
+			lines = append(lines, line(none, e.Subject, "now", "reload", e.Message))
 		}
 	}
 	slices.Sort(lines)
 	return lines
+}
+
+func line(cluster string, cells ...string) string {
+	text := printable(cluster)
+	for _, cell := range cells {
+		text += "\t" + printable(cmp.Or(cell, none))
+	}
+	return text
 }
 
 // printable quotes text that could break a row or steer the terminal.
@@ -107,7 +111,9 @@ func printable(cell string) string {
 }
 
 func clusterRows(c status.Cluster, _ time.Time) [][]string {
-	return [][]string{{string(c.State), c.Mode, number(len(c.Streams)), number(len(c.Consumers)), c.Server}}
+	// The balance has forwarded watches too, but not yet those whose user is being looked up.
+	watches := max(len(c.Consumers), c.Balance.Watches)
+	return [][]string{{string(c.State), c.Mode, number(len(c.Streams)), number(watches), c.Server}}
 }
 
 func errorRows(c status.Cluster, now time.Time) (rows [][]string) {

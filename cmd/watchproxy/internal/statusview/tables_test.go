@@ -75,6 +75,7 @@ func TestFiltersKeepWhatTheyName(t *testing.T) {
 		{Filter{User: "alice"}, "alice", "bob"},
 		{Filter{Unhealthy: true}, "loading", "live"},
 		{Filter{Unhealthy: true}, "alice", "quiet"},
+		{Filter{Unhealthy: true}, "cache   2         3 ", "bob"}, // a cluster's row counts all that it has
 	} {
 		if got := render(t, c.filter); !strings.Contains(got, c.has) || strings.Contains(got, c.lacks) {
 			t.Errorf("%+v: want %q and no %q in\n%s", c.filter, c.has, c.lacks, got)

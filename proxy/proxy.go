@@ -46,7 +46,8 @@ func New(opts Options) (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.handler = shim.WithPing(p.routeTunnels(route.NewRouter(p.table.Load, frontend{p.common}.serve)))
+	fleet := newFleetFrontend(p.common, p.table.Load)
+	p.handler = shim.WithPing(p.routeTunnels(route.NewRouter(p.table.Load, fleet.route)))
 	return p, nil
 }
 

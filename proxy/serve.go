@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/watchproxy/watchproxy/cluster"
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/source"
@@ -53,18 +55,27 @@ func (f frontend) serve(writer http.ResponseWriter, in *http.Request, to route.R
 	b.handlers[r.plan.Handler](w, r)
 }
 
-// admit answers the requests that reach no cluster, and reports true for the others.
-func (f frontend) admit(w *answer.Writer, r *request, b *backend) bool {
+// screen answers a request that has looped, and a preflight. It reports true for the others.
+func (f frontend) screen(w *answer.Writer, r *request) bool {
 	if cluster.IsLoop(r.Header) {
 		const message = "this request came from this same watchproxy: a cluster's server is the proxy itself"
 		w.Refuse(source.Loop, answer.NewStatus(http.StatusLoopDetected, message))
 		return false
 	}
 	preflight := f.origins.Apply(w.Header(), r.Request)
-	switch {
-	case preflight:
+	if preflight {
 		w.Label(source.Proxy, source.Preflight)
 		w.WriteHeader(http.StatusNoContent)
+	}
+	return !preflight
+}
+
+// admit answers the requests that reach no cluster, and reports true for the others.
+func (f frontend) admit(w *answer.Writer, r *request, b *backend) bool {
+	if !f.screen(w, r) {
+		return false
+	}
+	switch {
 	case b == nil:
 		refuseUnknownCluster(w, r.root)
 	case b.Cluster == nil:
@@ -88,15 +99,25 @@ func refuseUnknownCluster(w *answer.Writer, root string) {
 func (f frontend) identify(w *answer.Writer, r *request, identifier *identity.Identifier) *identity.Consumer {
 	consumer, refusal := identifier.Identify(r.Request)
 	switch {
-	case refusal != nil && refusal.ErrStatus.Code == http.StatusUnauthorized:
-		w.Refuse(source.Unauthenticated, refusal)
 	case refusal != nil:
-		w.Refuse(source.Forbidden, refusal)
+		refuseIdentity(w, refusal)
 	case r.Header.Get("Upgrade") != "" && !f.origins.AllowUpgrade(r.Request, consumer.Anonymous):
-		message := fmt.Sprintf("the origin %q is not among watchproxy's --cors-allowed-origins", r.Header.Get("Origin"))
-		w.Refuse(source.Forbidden, answer.NewStatus(http.StatusForbidden, message))
+		refuseOrigin(w, r)
 	default:
 		return consumer
 	}
 	return nil
+}
+
+func refuseIdentity(w *answer.Writer, refusal *apierrors.StatusError) {
+	reason := source.Forbidden
+	if apierrors.IsUnauthorized(refusal) {
+		reason = source.Unauthenticated
+	}
+	w.Refuse(reason, refusal)
+}
+
+func refuseOrigin(w *answer.Writer, r *request) {
+	message := fmt.Sprintf("the origin %q is not among watchproxy's --cors-allowed-origins", r.Header.Get("Origin"))
+	w.Refuse(source.Forbidden, answer.NewStatus(http.StatusForbidden, message))
 }

@@ -24,6 +24,7 @@ func newKubeconfigCommand(flags *config.CommandLine) *cobra.Command {
 By default only the URL and the CA change, and the consumer keeps the credential that is in
 --kubeconfig. A client certificate can't be forwarded: --as or --as-proxy issues a token instead.
 With --proxy-url each cluster keeps its own URL, and also a certificate that the proxy holds.
+With --fleet it prints one context, with one issued token, that reads all the chosen clusters.
 With --cluster-secrets it prints the clusters of those Secrets, and --context says where they are.
 
 A context that can't be printed is named, and costs the others nothing.
@@ -33,6 +34,9 @@ Run it with the proxy's --config or --state-dir. It needs no running proxy.`,
 
   # A token with alice's rights; the proxy's credential must be allowed to impersonate her
   watchproxy kubeconfig --as alice --as-group dev --duration 8h
+
+  # One context in which alice reads her namespaces in every cluster
+  watchproxy kubeconfig --all-contexts --fleet --view mine --as alice
 
   # Cluster API's clusters for Flux, through a proxy in its cluster
   watchproxy kubeconfig --cluster-secrets fleet --format flux \
@@ -71,6 +75,8 @@ Run it with the proxy's --config or --state-dir. It needs no running proxy.`,
 	set.StringVar(&request.ProxyURL, "proxy-url", "", "the `URL` of the proxy's --connect-listen, in place of --server")
 	set.StringVar(&request.ServerName, "tls-server-name", "",
 		"with --proxy-url, a `NAME` in the proxy's certificate (default: the URL's host)")
+	set.BoolVar(&request.Fleet, "fleet", false, "print one read-only context for all the chosen clusters")
+	set.StringVar(&request.View, "view", "", "read through the view of this `NAME`, such as mine")
 	set.StringArrayVar(&clusters, "cluster", nil, "only the cluster of this `NAME`, as from a Secret; repeatable")
 	set.StringVarP(&request.Namespace, "namespace", "n", "", "the `NAMESPACE` of the Secrets (default: argocd, flux-system), or of a kubeconfig's contexts")
 	set.StringVar(&request.User, "as", "", "issue a token that has the rights of this `USER`")
@@ -127,6 +133,23 @@ func checkRequest(r clientconfig.Request, given func(flag string) bool) error {
 		return errors.New("--duration must be 1s or more")
 	case r.Namespace != "" && len(validation.IsDNS1123Label(r.Namespace)) > 0:
 		return fmt.Errorf("--namespace %q is not a namespace's name", r.Namespace)
+	}
+	return checkScope(r, given)
+}
+
+// checkScope checks --fleet and --view.
+func checkScope(r clientconfig.Request, given func(flag string) bool) error {
+	switch {
+	case given("view") && len(validation.IsDNS1123Label(r.View)) > 0:
+		return fmt.Errorf("--view %q is not a view's name", r.View)
+	case (r.Fleet || r.View != "") && r.ProxyURL != "":
+		return errors.New("--fleet and --view are paths of the proxy's, and --proxy-url keeps each cluster's own URL")
+	case r.Fleet && r.User == "" && !r.AsProxy:
+		return errors.New("--fleet needs an issued token, since one cluster's token must never reach another; " +
+			"add --as USER or --as-proxy")
+	case r.Fleet && r.Format != clientconfig.FormatKubeconfig:
+		return errors.New("--fleet is for people and dashboards: it is read-only and names repeat in it, " +
+			"so Argo CD and Flux can't use it")
 	}
 	return nil
 }

@@ -11,6 +11,9 @@ import (
 // ClustersRoot is where every cluster of a proxy is served.
 const ClustersRoot = "/k8s/clusters/"
 
+// FleetRoot is where all the clusters that a token names are served as one.
+const FleetRoot = ClustersRoot + "*"
+
 // ClusterRoot returns the escaped path at which a proxy serves the named cluster.
 func ClusterRoot(name string) string { return ClustersRoot + url.PathEscape(name) }
 

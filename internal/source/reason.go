@@ -68,6 +68,9 @@ const (
 	Preflight       Reason = "preflight"
 )
 
+// Fleet is an answer that the proxy has put together from those of several clusters.
+const Fleet Reason = "fleet"
+
 var details = map[Reason]string{
 	Upgrade:          "it asks for a protocol other than a WebSocket watch",
 	UnusualPath:      "the path has escapes or dot segments, or is a rare kind of the old /watch/ form",

@@ -76,9 +76,20 @@ func (k *Keyring) Issue(grant Grant) (bearer, id string, err error) {
 	return Prefix + signed, id, nil
 }
 
-// Verify returns what a token allows on a cluster now. The grant's slices are shared: don't change them.
-// An error's text is fit for a 401, and never holds the token.
+const cure = "get a new one with `watchproxy kubeconfig`"
+
+// Verify is Read for a token that must name a cluster.
 func (k *Keyring) Verify(bearer, cluster string) (Grant, error) {
+	grant, err := k.Read(bearer)
+	if err == nil && !slices.Contains(grant.Clusters, cluster) {
+		return Grant{}, fmt.Errorf("watchproxy token %s was not issued for cluster %q; %s", grant.ID, cluster, cure)
+	}
+	return grant, err
+}
+
+// Read returns what a token allows now. The grant's slices are shared: don't change them.
+// An error's text is fit for a 401, and never holds the token.
+func (k *Keyring) Read(bearer string) (Grant, error) {
 	trust := k.current.Load()
 	grant, known := trust.verified.Get(bearer)
 	if !known {
@@ -88,14 +99,11 @@ func (k *Keyring) Verify(bearer, cluster string) (Grant, error) {
 		}
 		trust.verified.Add(bearer, grant)
 	}
-	const cure = "get a new one with `watchproxy kubeconfig`"
 	switch {
 	case trust.denied.Has(grant.ID):
 		return Grant{}, fmt.Errorf("watchproxy token %s is on the deny list; %s", grant.ID, cure)
 	case !time.Now().Before(grant.Expires):
 		return Grant{}, fmt.Errorf("watchproxy token %s expired at %s; %s", grant.ID, grant.Expires.Format(time.RFC3339), cure)
-	case !slices.Contains(grant.Clusters, cluster):
-		return Grant{}, fmt.Errorf("watchproxy token %s was not issued for cluster %q; %s", grant.ID, cluster, cure)
 	}
 	return grant, nil
 }

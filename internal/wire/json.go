@@ -160,6 +160,9 @@ func startJSONEvent(dst []byte, event Event, withColumns bool) (start, body []by
 // jsonEnvelope returns what stands before and after the items of a list.
 func jsonEnvelope(l *List) (before, after []byte) {
 	t := l.Type
+	if t.Shape == Table {
+		return tableEnvelope(l)
+	}
 	if t.unstructured {
 		before = append(appendQuoted([]byte(`{"apiVersion":`), t.APIVersion), `,"items":[`...)
 		after = appendQuoted([]byte(`],"kind":`), t.listKind)

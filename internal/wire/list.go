@@ -29,7 +29,7 @@ const listChunk = 256 << 10
 
 var listBuffers = sync.Pool{New: func() any { return new([listChunk + 2*largeBody]byte) }}
 
-// WriteTo writes a list of full objects or metadata, a chunk at a time.
+// WriteTo writes a list or a Table, a chunk at a time.
 func (l *List) WriteTo(w io.Writer) (written int64, err error) {
 	envelope := jsonEnvelope
 	if l.Type.Encoding == Protobuf {

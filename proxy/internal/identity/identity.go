@@ -36,13 +36,8 @@ func (id *Identifier) Identify(r *http.Request) (*Consumer, *apierrors.StatusErr
 			c.header[name], c.Impersonates = values, true
 		}
 	}
-	authorization := r.Header.Get("Authorization")
-	bearer := takeBearerProtocol(r.Header)
-	if authorization == "" && bearer != "" {
-		authorization = "Bearer " + bearer
-	}
-	user, password, _ := r.BasicAuth()
-	if issued := findIssued(authorization, user, password); issued != "" {
+	authorization, issued := takeCredential(r)
+	if issued != "" {
 		c.Key = keyOf(issued, c.header)
 		return c, id.acceptIssued(c, issued)
 	}
@@ -65,6 +60,17 @@ func (id *Identifier) Identify(r *http.Request) (*Consumer, *apierrors.StatusErr
 			"With --accept-cluster-certificates it also accepts the certificate that it holds for the cluster")
 	}
 	return c, nil
+}
+
+// takeCredential returns a request's credential as an Authorization header, and the token of ours that is in it.
+func takeCredential(r *http.Request) (authorization, issued string) {
+	authorization = r.Header.Get("Authorization")
+	bearer := takeBearerProtocol(r.Header)
+	if authorization == "" && bearer != "" {
+		authorization = "Bearer " + bearer
+	}
+	user, password, _ := r.BasicAuth()
+	return authorization, findIssued(authorization, user, password)
 }
 
 // findIssued returns a token of ours however it is wrapped, since none may reach the cluster.

@@ -31,9 +31,9 @@ func (r *rendering) openKeyring() (err error) {
 	return nil
 }
 
-// issue makes a token for one cluster, so that a Secret that leaks opens no other.
-func (r *rendering) issue(name string) (user clientcmdapi.AuthInfo, err error) {
-	grant := token.Grant{User: r.User, Groups: r.Groups, Clusters: []string{name}, Expires: time.Now().Add(r.Duration)}
+// issue makes a token for just these clusters, so that a Secret that leaks opens no other.
+func (r *rendering) issue(names ...string) (user clientcmdapi.AuthInfo, err error) {
+	grant := token.Grant{User: r.User, Groups: r.Groups, Clusters: names, Expires: time.Now().Add(r.Duration)}
 	if user.Token, grant.ID, err = r.keyring.Issue(grant); err != nil {
 		return user, err
 	}
@@ -41,9 +41,13 @@ func (r *rendering) issue(name string) (user clientcmdapi.AuthInfo, err error) {
 	if !r.AsProxy {
 		who = fmt.Sprintf("%q", r.User)
 	}
-	r.note("Issued token %s for cluster %q, as %s, until %s. "+
+	where := fmt.Sprintf("cluster %q", names[0])
+	if len(names) > 1 {
+		where = fmt.Sprintf("clusters %q", names)
+	}
+	r.note("Issued token %s for %s, as %s, until %s. "+
 		"To revoke it, put its ID in the proxy's --token-deny-list-file.",
-		grant.ID, name, who, grant.Expires.UTC().Format(time.RFC3339))
+		grant.ID, where, who, grant.Expires.UTC().Format(time.RFC3339))
 	return user, nil
 }
 

@@ -38,6 +38,9 @@ type Request struct {
 	Groups   []string
 	AsProxy  bool
 	Duration time.Duration
+	// Fleet asks for one context for all the clusters, and needs issued tokens. View is the name of a view, or "".
+	Fleet bool
+	View  string
 }
 
 // Rendered is the answer to a Request.
@@ -70,6 +73,9 @@ func (r Request) Render(options *config.Options, entries []fleet.Entry) (Rendere
 	work := &rendering{Request: r, options: options}
 	if err := work.prepare(); err != nil {
 		return Rendered{}, err
+	}
+	if r.Fleet {
+		return work.fleet(entries)
 	}
 	targets := work.targets(entries)
 	if len(targets) == 0 {
@@ -177,7 +183,7 @@ func (r *rendering) endpoint(entry fleet.Entry) (clientcmdapi.Cluster, error) {
 	}
 	switch {
 	case r.ProxyURL == "":
-		endpoint.Server = ClusterURL(r.Server, entry.Name)
+		endpoint.Server = r.inView(ClusterURL(r.Server, entry.Name))
 		return endpoint, nil
 	case entry.Err != nil:
 		return endpoint, entry.Err

@@ -1,0 +1,187 @@
+package fleetview
+
+import (
+	"encoding/json"
+	"errors"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/watchproxy/watchproxy/internal/query"
+	"github.com/watchproxy/watchproxy/internal/wire"
+	"github.com/watchproxy/watchproxy/proxy/internal/deliver"
+	"github.com/watchproxy/watchproxy/status"
+)
+
+// merger writes the members' updates to one consumer, and knows how far that has got in each. One goroutine uses it.
+type merger struct {
+	events    deliver.Events
+	members   []Member
+	bookmarks bool
+	batch     wire.Batch
+	// broken is the first error in writing, after which nothing is written.
+	broken error
+
+	at        positions
+	connected map[string]bool
+	// typ is that of the bookmarks. It is nil until a member has shown it.
+	typ   *wire.Type
+	table *wire.JoinedTable
+	// canResume is set once the consumer may hold a version to resume from.
+	canResume bool
+	// moved and toldMissing say whether the last bookmark still holds.
+	moved       bool
+	toldMissing []string
+}
+
+func newMerger(events deliver.Events, members []Member, at positions, bookmarks bool) *merger {
+	return &merger{
+		events: events, members: members, bookmarks: bookmarks, at: at, connected: map[string]bool{},
+		table: wire.NewJoinedTable(clusterColumn), canResume: len(at) > 0,
+	}
+}
+
+// begin sends the state of the members that have connected in time, in order of name.
+func (m *merger) begin(first replies[connection], options *query.Options) error {
+	for _, r := range first.answered() {
+		if state := r.value.state; state != nil {
+			m.learn(state.Type) // all of a Table's columns, before its first row
+			if !options.WantsState() && !options.Resumes() {
+				state.Items = nil
+			}
+		}
+	}
+	for _, r := range first.answered() {
+		if err := m.apply(update{member: r.Member, state: r.value.state}); err != nil {
+			return err
+		}
+	}
+	if options.SendInitialEvents != nil && *options.SendInitialEvents {
+		m.mark(true)
+	}
+	return m.flush()
+}
+
+// apply takes in an update. An error ends the watch.
+func (m *merger) apply(u update) error {
+	m.connected[u.member.Name] = u.err == nil
+	switch {
+	case isExpired(u.err):
+		return expiredIn(u.member, u.err)
+	case u.err != nil:
+		if !slices.ContainsFunc(m.members, func(member Member) bool { return m.connected[member.Name] }) {
+			// As when the proxy shuts down, or the token is revoked. The next request is told why.
+			return errEnd
+		}
+	case u.state != nil:
+		return m.admit(u.member, u.state)
+	case u.event.Object != nil:
+		m.learn(u.event.Object.Type())
+		if u.event.Type != watch.Bookmark {
+			m.add(u.event.Type, u.event.Object, u.member)
+		}
+		m.at[u.member.Name], m.moved = u.event.Object.ResourceVersion, true
+	}
+	return m.broken
+}
+
+// admit sends the objects of a member of which the consumer has none.
+//
+// A consumer that then resumed from an earlier version would be taken to have none still, and never be told
+// of those that have gone. So that version is first replaced by one that gets 410, which takes a bookmark.
+func (m *merger) admit(member Member, state *listing) error {
+	defer state.free()
+	m.learn(state.Type)
+	if m.canResume && !m.bookmarks {
+		return expired(named([]string{member.Name}), "was left out, and answers now")
+	}
+	if m.canResume {
+		m.at[member.Name] = ""
+		m.mark(false)
+	}
+	for _, o := range state.Items {
+		m.add(watch.Added, o, member)
+	}
+	state.Items = nil
+	m.at[member.Name], m.moved = state.ResourceVersion, true
+	if m.canResume {
+		m.mark(false)
+	}
+	return m.broken
+}
+
+// learn takes the type of bookmarks, and a Table's columns, from a member's type, which may be nil.
+func (m *merger) learn(t *wire.Type) {
+	switch {
+	case t == nil:
+	case t.Shape == wire.Table:
+		m.table.Include(t)
+		if m.typ != m.table.Type() {
+			_ = m.flush()                                 // broken has the error
+			m.typ, m.batch = m.table.Type(), wire.Batch{} // a batch frames the columns with its first event
+		}
+	case m.typ == nil || m.typ.KindIsGuess():
+		m.typ = t
+	}
+}
+
+func (m *merger) add(eventType watch.EventType, o *wire.Object, from Member) {
+	if o.Type().Shape == wire.Table {
+		o = m.table.Row(o, from.Name)
+	}
+	m.batch.Add(eventType, o, time.Time{})
+	if m.batch.Full() {
+		_ = m.flush() // broken has the error
+	}
+}
+
+// missing names the members that the watch isn't hearing from. A member's own watch outlasts a short outage.
+func (m *merger) missing() []string {
+	var names []string
+	for _, member := range m.members {
+		if !m.connected[member.Name] || member.State() == status.ClusterDown {
+			names = append(names, member.Name)
+		}
+	}
+	return names
+}
+
+func (m *merger) markIfChanged() {
+	if m.bookmarks && (m.moved || !slices.Equal(m.missing(), m.toldMissing)) {
+		m.mark(false)
+	}
+}
+
+// mark adds a bookmark, if the consumer takes them.
+func (m *merger) mark(endsInitialEvents bool) {
+	if !m.bookmarks || m.typ == nil {
+		return
+	}
+	m.canResume, m.moved, m.toldMissing = true, false, m.missing()
+	bookmark := m.typ.Bookmark(m.at.String(), endsInitialEvents)
+	if len(m.toldMissing) > 0 {
+		names, _ := json.Marshal(m.toldMissing) // strings always encode
+		bookmark = bookmark.Annotated(missingAnnotation, string(names))
+	}
+	m.batch.Add(watch.Bookmark, bookmark, time.Time{})
+}
+
+func (m *merger) flush() error {
+	if m.broken == nil && m.batch.Len() > 0 {
+		m.broken = m.events.Send(&m.batch)
+	}
+	m.batch.Reset()
+	return m.broken
+}
+
+// end sends an ERROR for an *apierrors.StatusError, and otherwise a last bookmark.
+func (m *merger) end(cause error) {
+	if failure, ok := errors.AsType[*apierrors.StatusError](cause); ok {
+		m.batch.AddError(wire.JSON, failure.ErrStatus)
+	} else {
+		m.mark(false)
+	}
+	_ = m.flush() // the watch is over either way
+}

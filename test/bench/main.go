@@ -35,6 +35,7 @@ var rows = []row{
 	{"get", (*bench).forwardedGet},
 	{"reviews", (*bench).accessReviews},
 	{"fleet", (*bench).fleet},
+	{"fleetlist", (*bench).fleetList},
 	{"agents", (*bench).fewAgents},
 	{"agents2000", (*bench).manyAgents},
 	{"controlplane", (*bench).controlPlane},

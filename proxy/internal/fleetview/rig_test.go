@@ -278,6 +278,7 @@ func (r *rig) watch(from, parameters string) *consumer {
 			c.mu.Unlock()
 		}
 	})
+	synctest.Wait()
 	return c
 }
 

@@ -104,8 +104,9 @@ bench-access: ## Measure access checks at full size, and make 100 random changes
 	$(FETCH) etcd kube-apiserver
 	go -C test test -race -count=1 -timeout=30m -v -run '^TestAccess|^TestAfterAnyChangeToRBAC' ./core -full -rbac-steps=100
 
-soak: ## Run the chaos test
-	go -C test run ./soak $(ARGS)
+# Without cgo, as in the image: the C library's thread stacks would count against the memory cap.
+soak: ## Run the chaos test, and the cases of memory and fairness: ARGS='-only sizing'
+	CGO_ENABLED=0 go -C test run ./soak $(ARGS)
 
 dist: ## Write static archives for PLATFORMS, and their checksums, to DIST
 	@set -e; mkdir -p '$(DIST)'; stage=$$(mktemp -d); trap 'rm -rf "$$stage"' EXIT; archives=; \

@@ -24,6 +24,7 @@ import (
 	"github.com/watchproxy/watchproxy/cache/internal/budget"
 	"github.com/watchproxy/watchproxy/cache/internal/lister"
 	"github.com/watchproxy/watchproxy/cache/internal/poll"
+	"github.com/watchproxy/watchproxy/cache/internal/recent"
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
 	"github.com/watchproxy/watchproxy/cache/internal/session"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
@@ -137,6 +138,7 @@ func New(opts Options) *Cache {
 		watchers: &watcher.Config{
 			Cluster: cluster, Server: server, Streams: streams,
 			Baselines: poll.NewBaselines(account), PollInterval: opts.Settings.PollInterval, Pace: watcher.NewPace(),
+			Blocks: recent.NewBlocks(account),
 		},
 	}
 }
@@ -145,6 +147,7 @@ func New(opts Options) *Cache {
 func (c *Cache) Run(ctx context.Context) {
 	defer c.watchers.Budget.Close()
 	defer c.watchers.Baselines.Close()
+	defer c.watchers.Blocks.Clear()
 	defer c.lists.Close()
 	defer c.streams.Close()
 	var sessions sync.WaitGroup
@@ -154,12 +157,19 @@ func (c *Cache) Run(ctx context.Context) {
 		c.streams.Sweep()
 		c.lists.Sweep()
 		c.watchers.Baselines.Sweep()
+		c.watchers.Blocks.Sweep()
 		c.watchers.Budget.Enforce()
 	}
 }
 
 // List answers a list. Every error is a Miss.
-func (c *Cache) List(ctx context.Context, r *Request) (*Page, error) { return c.session.List(ctx, r) }
+func (c *Cache) List(ctx context.Context, r *Request) (*Page, error) {
+	page, err := c.session.List(ctx, r)
+	if err == nil {
+		page.Blocks = c.watchers.Blocks
+	}
+	return page, err
+}
 
 // Get answers a GET of the object that the request's field selector names, with a page of one item.
 // Every error is a Miss, and so is an object that the cache doesn't hold.

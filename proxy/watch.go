@@ -122,6 +122,9 @@ func (h *watchHandler) openEvents(
 	w *answer.Writer, r *request, watcher *cache.Watcher, end context.CancelCauseFunc,
 ) (deliver.Events, error) {
 	w.Label(watcher.Source())
+	if initial := r.plan.Options.SendInitialEvents; !r.plan.WebSocket && initial != nil && *initial {
+		return deliver.OpenStreamingList(w, r.Request, watcher.Encoding, watcher.Warnings)
+	}
 	if !r.plan.WebSocket {
 		return deliver.OpenHTTP(w, watcher.Encoding, watcher.Warnings)
 	}

@@ -116,6 +116,9 @@ type Streams struct {
 	// MergeSelectors is the number of distinct selectors at which a resource moves to
 	// one stream with no selector. Until then the cluster evaluates each. Zero never merges.
 	MergeSelectors int
+	// BookmarkWaitBytes is the size above which a lone most-recent read waits for the stream to catch up.
+	// The cluster answers a smaller one.
+	BookmarkWaitBytes int64
 }
 
 // Shim says what is filled in and filtered for a cluster.
@@ -159,6 +162,7 @@ func DefaultCluster() Cluster {
 			MaxConcurrentLists: 4,
 			MergeNamespaces:    5,
 			MergeSelectors:     5,
+			BookmarkWaitBytes:  4 << 20,
 		},
 		Shim: Shim{UnlistableAfter: time.Minute},
 	}

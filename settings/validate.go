@@ -50,6 +50,7 @@ func (c Cluster) Validate() error {
 	positive(&v, "Streams.MaxConcurrentLists", s.MaxConcurrentLists)
 	notNegative(&v, "Streams.MergeNamespaces", s.MergeNamespaces)
 	notNegative(&v, "Streams.MergeSelectors", s.MergeSelectors)
+	notNegative(&v, "Streams.BookmarkWaitBytes", s.BookmarkWaitBytes)
 
 	for _, endpoint := range c.Shim.Disabled {
 		oneOf(&v, "Shim.Disabled", endpoint, ShimEndpoints()...)

@@ -38,6 +38,10 @@ type Batch struct {
 	Arrived time.Time
 	// Shared is set if the events came on the proxy's credential, and not on the consumer's own.
 	Shared bool
+	// Initial is set if the events are a run of the objects that existed when the watch began.
+	Initial bool
+	// Blocks, which may be nil, is where other consumers find the events once they have been compressed.
+	Blocks *Blocks
 
 	buffer *batchBuffer
 	// framedColumns is set after the first event, which alone has a Table's columns.
@@ -92,12 +96,16 @@ func (b *Batch) startEvent(dst []byte, event Event) (start, body []byte, tail st
 	return startJSONEvent(dst, event, withColumns)
 }
 
-// WriteTo writes the events of a batch that has some, as the body of an HTTP watch has them.
-func (b *Batch) WriteTo(w io.Writer) (int64, error) {
-	out := gatherer{to: w, buffer: b.buffer.frames[:0]}
-	for _, event := range b.buffer.events {
+func (b *Batch) frame(out *gatherer, events []Event) {
+	for _, event := range events {
 		out.add(b.startEvent(out.buffer, event))
 	}
+}
+
+// WriteTo writes the events of a batch that has some, as the body of an HTTP watch has them.
+func (b *Batch) WriteTo(w io.Writer) (int64, error) {
+	out := gatherer{to: w, buffer: b.buffer.frames[:0], limit: batchBytes}
+	b.frame(&out, b.buffer.events)
 	out.flush()
 	b.buffer.frames = out.buffer
 	return out.written, out.err
@@ -142,5 +150,5 @@ func (b *Batch) Reset() {
 		*buffer = batchBuffer{events: buffer.events[:0], frames: buffer.frames[:0]}
 		batchBuffers.Put(buffer)
 	}
-	b.buffer, b.Arrived, b.Shared = nil, time.Time{}, false
+	*b = Batch{framedColumns: b.framedColumns}
 }

@@ -12,8 +12,10 @@ const largeBody = 32 << 10
 
 // gatherer copies small objects into one write, and writes large ones from the bytes that all consumers share.
 type gatherer struct {
-	to      io.Writer
-	buffer  []byte
+	to     io.Writer
+	buffer []byte
+	// limit is the size at which the buffer is written.
+	limit   int
 	written int64
 	err     error
 }
@@ -28,6 +30,9 @@ func (g *gatherer) add(start, body []byte, tail string) {
 		g.write(body)
 	}
 	g.buffer = append(g.buffer, tail...)
+	if len(g.buffer) >= g.limit {
+		g.flush()
+	}
 }
 
 func (g *gatherer) flush() {

@@ -13,6 +13,8 @@ type List struct {
 	// Remaining is written as remainingItemCount, unless it is zero.
 	Remaining int64
 	Items     []*Object
+	// Blocks, which may be nil, is where the items are kept once they have been compressed.
+	Blocks *Blocks
 }
 
 // Size is about the number of bytes that WriteTo writes.
@@ -27,28 +29,29 @@ func (l *List) Size() int {
 // listChunk is large enough for the cost of a write not to matter.
 const listChunk = 256 << 10
 
-var listBuffers = sync.Pool{New: func() any { return new([listChunk + 2*largeBody]byte) }}
+type listBuffer [listChunk + 2*largeBody]byte
+
+var listBuffers = sync.Pool{New: func() any { return new(listBuffer) }}
 
 // WriteTo writes a list or a Table, a chunk at a time.
 func (l *List) WriteTo(w io.Writer) (written int64, err error) {
-	envelope := jsonEnvelope
-	if l.Type.Encoding == Protobuf {
-		envelope = protobufEnvelope
-	}
-	before, after := envelope(l)
-
-	buffer := listBuffers.Get().(*[listChunk + 2*largeBody]byte)
+	before, after := l.envelope()
+	buffer := listBuffers.Get().(*listBuffer)
 	defer listBuffers.Put(buffer)
-	out := gatherer{to: w, buffer: append(buffer[:0], before...)}
+	out := gatherer{to: w, buffer: append(buffer[:0], before...), limit: listChunk}
 	for i := 0; i < len(l.Items) && out.err == nil; i++ {
 		out.add(l.startItem(out.buffer, i))
-		if len(out.buffer) >= listChunk {
-			out.flush()
-		}
 	}
 	out.buffer = append(out.buffer, after...)
 	out.flush()
 	return out.written, out.err
+}
+
+func (l *List) envelope() (before, after []byte) {
+	if l.Type.Encoding == Protobuf {
+		return protobufEnvelope(l)
+	}
+	return jsonEnvelope(l)
 }
 
 func (l *List) startItem(dst []byte, index int) (start, body []byte, tail string) {

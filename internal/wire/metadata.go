@@ -38,6 +38,6 @@ func (o *Object) MetadataOnly() *Object {
 		body = slices.Concat([]byte(`{"metadata":`), member(o.body, "metadata"), []byte("}"))
 	}
 	reduced := o.withBody(body)
-	reduced.typ, reduced.typed = o.typ.MetadataOnly(), false
+	reduced.typ, reduced.typed, reduced.serial = o.typ.MetadataOnly(), false, o.serial.after(cutToMetadata)
 	return reduced
 }

@@ -68,7 +68,8 @@ type Object struct {
 	Version uint64
 	Labels  Labels
 
-	typ *Type
+	typ    *Type
+	serial serial
 	// body is a list item, or a Table's row.
 	body []byte
 	// typed is set when body holds type information that could not be taken off its front.
@@ -114,7 +115,7 @@ func (o *Object) SameContent(other *Object) bool {
 // Restamped returns the object with another resourceVersion.
 func (o *Object) Restamped(version uint64) *Object {
 	stamped := o.withBody(nil)
-	stamped.Version, stamped.ResourceVersion = version, FormatVersion(version)
+	stamped.Version, stamped.ResourceVersion, stamped.serial = version, FormatVersion(version), newSerial()
 	switch {
 	case o.typ.Encoding == Protobuf:
 		stamped.body = restampProtobuf(o.body, stamped.ResourceVersion)
@@ -126,7 +127,7 @@ func (o *Object) Restamped(version uint64) *Object {
 	return stamped
 }
 
-// withBody copies all but the body, and what has been read from it.
+// withBody copies all but the body, its serial, and what has been read from it.
 func (o *Object) withBody(body []byte) *Object {
 	return &Object{
 		Key: o.Key, Namespace: o.Namespace, Name: o.Name, UID: o.UID, ResourceVersion: o.ResourceVersion,
@@ -208,6 +209,7 @@ func (d *Decoder) object(t *Type, m metadata, body []byte) *Object {
 		Version:         ParseVersion(m.resourceVersion),
 		Labels:          m.labels,
 		typ:             t,
+		serial:          newSerial(),
 		body:            body,
 	}
 }

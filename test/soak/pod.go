@@ -19,7 +19,7 @@ type pod struct {
 func startPod(t bed.T, limit int, args []string, contexts ...bed.KubeContext) *pod {
 	proxy := bed.StartProxyWith(t, bed.ProxyOptions{
 		Kubeconfig: bed.Kubeconfig(t, contexts...),
-		Args:       append([]string{"--profiling", "--max-watches-per-identity=10000"}, args...),
+		Args:       append([]string{"--all-contexts", "--profiling", "--max-watches-per-identity=10000"}, args...),
 		Env:        []string{fmt.Sprintf("GOMEMLIMIT=%dMiB", limit*8/10), "GOGC=100"},
 	})
 	bed.Check(t, capMemory(proxy.Pid(), uint64(limit)*mebibyte))

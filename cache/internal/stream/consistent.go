@@ -19,8 +19,6 @@ const (
 	inFlight = 20 * time.Millisecond
 	// recheck is how soon a waiting read notices that the bookmark which came was too old for it.
 	recheck = 100 * time.Millisecond
-	// A lone answer of up to smallBytes is quicker to get from the cluster than to wait for.
-	smallBytes = 256 << 10
 	// The larger a crowd is, the longer it gathers for each question.
 	gatherPerReader, maxCrowdGather = 10 * time.Millisecond, time.Second
 	// After a miss nobody waits for a while, which doubles with each miss in a row.
@@ -55,6 +53,10 @@ func (c *ConsistentReads) AwaitCurrent(ctx context.Context, v View, read Read) e
 		return nil
 	}
 	defer c.crowd.enter(read.Client)()
+	// The question would only add a request. But it is the wait for its answer that lets a burst become a crowd.
+	if v.Store.Head() < v.KnownVersion() && c.crowd.isCalm() && !c.isWorthWaiting(v, read) {
+		return source.Miss(source.NotCurrent)
+	}
 	current, err := c.CurrentVersion(ctx, v.Store)
 	if err != nil {
 		return err
@@ -75,12 +77,16 @@ func (c *ConsistentReads) awaitVersion(ctx context.Context, v View, read Read, v
 	if v.Store.Head() >= version {
 		return nil
 	}
-	worthWaiting := v.Live() &&
-		(c.crowd.isLarge() || !read.hasSmallLimit() && v.Store.Exceeds(c.config.upstreamFilterFor(read), smallBytes))
-	if worthWaiting && (v.Store.Await(ctx, version, inFlight) || c.catchUp(ctx, v.Store, version)) {
+	if c.isWorthWaiting(v, read) && (v.Store.Await(ctx, version, inFlight) || c.catchUp(ctx, v.Store, version)) {
 		return nil
 	}
 	return source.Miss(source.NotCurrent)
+}
+
+// isWorthWaiting reports whether a wait for the stream spares the cluster enough to make up for its second or two.
+func (c *ConsistentReads) isWorthWaiting(v View, read Read) bool {
+	return v.Live() && (c.crowd.isLarge() ||
+		!read.hasSmallLimit() && v.Store.Exceeds(c.config.upstreamFilterFor(read), c.config.Tuning.BookmarkWaitBytes))
 }
 
 // gather holds back a crowd's next question for the cluster's version, so that more of it share the answer.

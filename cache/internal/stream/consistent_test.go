@@ -20,7 +20,10 @@ func (l *lab) awaitCurrent() (time.Duration, error) {
 	return time.Since(began), err
 }
 
-func (l *lab) makeLarge() { l.model.Put("x/large", strings.Repeat("x", smallBytes)) }
+func (l *lab) makeLarge() {
+	l.setup.Tuning.BookmarkWaitBytes = 10_000
+	l.model.Put("x/large", strings.Repeat("x", 10_000))
+}
 
 func TestASmallConsistentReadOfAQuietResourceGoesToTheCluster(t *testing.T) {
 	inLab(t, "pods", func(t *testing.T, l *lab) {
@@ -30,6 +33,12 @@ func TestASmallConsistentReadOfAQuietResourceGoesToTheCluster(t *testing.T) {
 		took, err := l.awaitCurrent()
 		cachetest.Equal(t, "the answer", err, notCurrent)
 		cachetest.Equal(t, "the wait", took, 0)
+
+		pass(time.Second)
+		asked := l.link.Count("probe")
+		_, err = l.awaitCurrent()
+		cachetest.Equal(t, "the next answer", err, notCurrent)
+		cachetest.Equal(t, "questions, once the store is known to be behind", l.link.Count("probe"), asked)
 	})
 }
 

@@ -11,6 +11,8 @@ const (
 	crowdSize = 8
 	// crowdMemory is how long a reader that has left still counts, since agents that start together trickle in.
 	crowdMemory = time.Second
+	// burstGap is the time between two readers below which more are likely to follow.
+	burstGap = 20 * time.Millisecond
 	// maxRemembered is a crowd for which nothing more would change.
 	maxRemembered = 256
 )
@@ -22,12 +24,15 @@ type crowd struct {
 	waiting int
 	// left has the time at which each client's last read ended.
 	left map[string]time.Time
+	// last and beforeLast are when the latest two readers came.
+	last, beforeLast time.Time
 }
 
 func (c *crowd) enter(client string) (leave func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.waiting++
+	c.last, c.beforeLast = time.Now(), c.last
 	delete(c.left, client)
 	return func() {
 		c.mu.Lock()
@@ -55,3 +60,10 @@ func (c *crowd) sizeLocked() int {
 }
 
 func (c *crowd) isLarge() bool { return c.size() >= crowdSize }
+
+// isCalm reports whether the latest reader came by itself.
+func (c *crowd) isCalm() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.last.Sub(c.beforeLast) > burstGap
+}

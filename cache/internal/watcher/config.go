@@ -10,6 +10,7 @@ import (
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
 	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
 // Config is what the watchers of one cluster have in common.
@@ -18,6 +19,7 @@ type Config struct {
 	Server       upstream.Server
 	Streams      *registry.Registry
 	Baselines    *poll.Baselines
+	Blocks       *wire.Blocks
 	PollInterval time.Duration
 	// Pace spreads the dedicated watches that resume together, as after a restart or an eviction.
 	Pace *rate.Limiter

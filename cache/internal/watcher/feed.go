@@ -97,11 +97,12 @@ func (f *stateFeed) read(ctx context.Context, batch *wire.Batch) (feed, error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	batch.Shared = f.shared
-	for len(f.objects) > 0 && !batch.Full() {
-		batch.Add(watch.Added, f.objects[0], f.arrived)
-		f.objects = f.objects[1:]
+	batch.Shared, batch.Initial = f.shared, true
+	run := wire.RunLength(f.objects)
+	for _, o := range f.objects[:run] {
+		batch.Add(watch.Added, o, f.arrived)
 	}
+	f.objects = f.objects[run:]
 	if len(f.objects) == 0 && f.more == nil && f.closing != nil {
 		batch.Add(watch.Bookmark, f.closing.Type.Bookmark(f.closing.ResourceVersion, true), f.arrived)
 		f.closing = nil

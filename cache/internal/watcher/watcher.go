@@ -59,6 +59,9 @@ func (w *Watcher) Next() (*wire.Batch, error) {
 			w.feed = next
 		}
 	}
+	if w.batch.Shared { // what came on a consumer's own credential is never kept
+		w.batch.Blocks = w.router.Blocks
+	}
 	return &w.batch, nil
 }
 

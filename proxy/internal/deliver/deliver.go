@@ -4,23 +4,14 @@
 package deliver
 
 import (
-	"bytes"
-	"io"
+	"cmp"
 	"net/http"
-	"sync"
-
-	"github.com/klauspost/compress/gzip"
 
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
 // gzipThreshold is the API server's.
 const gzipThreshold = 128 << 10
-
-var gzipWriters = sync.Pool{New: func() any {
-	writer, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed) // fails only for an unknown level
-	return writer
-}}
 
 func setHeaders(header http.Header, contentType string, warnings []string) {
 	header.Set("Content-Type", contentType)
@@ -30,34 +21,38 @@ func setHeaders(header http.Header, contentType string, warnings []string) {
 	}
 }
 
+// offerGzip returns nil unless the consumer takes gzip.
+func offerGzip(w http.ResponseWriter, r *http.Request) *wire.GzipWriter {
+	if !wire.AcceptsGzip(r.Header) {
+		return nil
+	}
+	w.Header().Set("Content-Encoding", "gzip")
+	w.Header().Add("Vary", "Accept-Encoding")
+	return wire.NewGzipWriter(w)
+}
+
 // List writes a list, gzipped if it is large and the consumer takes that.
 func List(w http.ResponseWriter, r *http.Request, list *wire.List, warnings []string) error {
 	setHeaders(w.Header(), string(list.Type.Encoding), warnings)
-	return writeBody(w, r, list, list.Size())
+	if list.Size() > gzipThreshold {
+		if gzipped := offerGzip(w, r); gzipped != nil {
+			return cmp.Or(gzipped.WriteList(list), gzipped.Close())
+		}
+	}
+	_, err := list.WriteTo(w)
+	return err
 }
 
 // Object writes one object, as List does a list.
 func Object(w http.ResponseWriter, r *http.Request, object *wire.Object, warnings []string) error {
 	setHeaders(w.Header(), string(object.Type().Encoding), warnings)
-	document := object.Document()
-	return writeBody(w, r, bytes.NewReader(document), len(document))
-}
-
-func writeBody(w http.ResponseWriter, r *http.Request, body io.WriterTo, size int) error {
-	if !wire.AcceptsGzip(r.Header) || size <= gzipThreshold {
-		_, err := body.WriteTo(w)
-		return err
+	if object.Len() > gzipThreshold {
+		if gzipped := offerGzip(w, r); gzipped != nil {
+			return cmp.Or(gzipped.WriteObject(object), gzipped.Close())
+		}
 	}
-	w.Header().Set("Content-Encoding", "gzip")
-	w.Header().Add("Vary", "Accept-Encoding")
-	compressed := gzipWriters.Get().(*gzip.Writer)
-	defer gzipWriters.Put(compressed)
-	defer compressed.Reset(nil)
-	compressed.Reset(w)
-	if _, err := body.WriteTo(compressed); err != nil {
-		return err
-	}
-	return compressed.Close()
+	_, err := w.Write(object.Document())
+	return err
 }
 
 // Events is the consumer's end of a watch.
@@ -70,18 +65,36 @@ type Events interface {
 type httpEvents struct {
 	writer     http.ResponseWriter
 	controller *http.ResponseController
+	// gzipped is nil for a plain watch.
+	gzipped *wire.GzipWriter
 }
 
 // OpenHTTP sends the headers of a watch.
 func OpenHTTP(w http.ResponseWriter, encoding wire.Encoding, warnings []string) (Events, error) {
+	return open(w, nil, encoding, warnings)
+}
+
+// OpenStreamingList is OpenHTTP for a watch that is gzipped to its end, if the consumer takes that.
+func OpenStreamingList(
+	w http.ResponseWriter, r *http.Request, encoding wire.Encoding, warnings []string,
+) (Events, error) {
+	return open(w, offerGzip(w, r), encoding, warnings)
+}
+
+func open(w http.ResponseWriter, gzipped *wire.GzipWriter, encoding wire.Encoding, warnings []string) (Events, error) {
 	setHeaders(w.Header(), encoding.WatchContentType(), warnings)
 	w.WriteHeader(http.StatusOK)
-	events := &httpEvents{w, http.NewResponseController(w)}
+	events := &httpEvents{w, http.NewResponseController(w), gzipped}
 	return events, events.controller.Flush()
 }
 
-func (e *httpEvents) Send(batch *wire.Batch) error {
-	if _, err := batch.WriteTo(e.writer); err != nil {
+func (e *httpEvents) Send(batch *wire.Batch) (err error) {
+	if e.gzipped != nil {
+		err = e.gzipped.WriteBatch(batch)
+	} else {
+		_, err = batch.WriteTo(e.writer)
+	}
+	if err != nil {
 		return err
 	}
 	// The flush waits. Resetting first gives the next consumer the buffer while it is still in the CPU's cache.
@@ -89,4 +102,8 @@ func (e *httpEvents) Send(batch *wire.Batch) error {
 	return e.controller.Flush()
 }
 
-func (*httpEvents) Close() {}
+func (e *httpEvents) Close() {
+	if e.gzipped != nil {
+		_ = e.gzipped.Close() // the watch is over either way
+	}
+}

@@ -23,7 +23,7 @@ func TestTheManualHasEveryFlagOfServeWithItsDefault(t *testing.T) {
 	reference, _, _ = strings.Cut(reference, "\n## ")
 	forAll, _, _ := strings.Cut(reference, "\n### Per cluster")
 	documented := map[string]string{}
-	for _, row := range regexp.MustCompile("(?m)^\\| `--([a-z-]+)[^`]*` \\| (?:`([^`]*)`)?").FindAllStringSubmatch(reference, -1) {
+	for _, row := range regexp.MustCompile("(?m)^\\| `--([a-z0-9-]+)[^`]*` \\| (?:`([^`]*)`)?").FindAllStringSubmatch(reference, -1) {
 		documented[row[1]] = row[2]
 		if strings.Contains(forAll, row[0]) == slices.Contains(perCluster, row[1]) {
 			t.Errorf("--%s is in the wrong section", row[1])

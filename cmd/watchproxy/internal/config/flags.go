@@ -55,6 +55,7 @@ func (o *Options) flags() *pflag.FlagSet {
 		{"admin-listen", text(&o.AdminListen, "ADDR", address), "address of /livez, /readyz, /metrics, /status and the page, over plain HTTP"},
 		{"probe-listen", text(&o.ProbeListen, "ADDR", optional(address)), "a second address with only /livez, /readyz and /metrics"},
 		{"connect-listen", text(&o.ConnectListen, "ADDR", optional(address)), "address of an HTTP proxy that serves each cluster at its own URL"},
+		{"disable-http2", boolean(&o.DisableHTTP2), "serve only HTTP/1.1: less CPU an event, but a connection a watch"},
 		{"default-cluster", text(&o.DefaultCluster, "NAME"), "of several clusters, the one that is also served at /"},
 		{"write-kubeconfig", text(&o.WriteKubeconfig, kindFile), "keep a kubeconfig here for another container of the pod"},
 		{"write-kubeconfig-token-file", text(&o.PodTokenFile, kindFile), "where that container finds its own token"},
@@ -126,6 +127,7 @@ func clusterFlags(c *settings.Cluster) *pflag.FlagSet {
 		{"history-age", duration(&s.HistoryAge, positive), "how long a stream keeps events for resumes"},
 		{"history-bytes", size(&s.HistoryBytes), "how much of them one stream keeps"},
 		{"max-concurrent-lists", count(&s.MaxConcurrentLists, positive), "streams that may list at once"},
+		{"bookmark-wait-bytes", size(&s.BookmarkWaitBytes), "a lone most-recent list above this size waits for the stream"},
 		{"merge-namespaces", count(&s.MergeNamespaces, notNegative), "watched namespaces at which one cluster-wide stream takes over; 0 never does"},
 		{"merge-selectors", count(&s.MergeSelectors, notNegative), "distinct selectors at which one stream of all objects takes over; 0 never does"},
 	})

@@ -53,6 +53,7 @@ type Options struct {
 	ExecTimeout           time.Duration
 	DeadConnectionTimeout time.Duration
 	ReadHeaderTimeout     time.Duration
+	DisableHTTP2          bool
 	MaxHeaderBytes        int64
 	ShutdownDelay         time.Duration
 	ShutdownGracePeriod   time.Duration

@@ -30,7 +30,11 @@ func newAPIServer(
 	tlsConfig *tls.Config,
 	log zerolog.Logger,
 ) *http.Server {
+	var protocols http.Protocols
+	protocols.SetHTTP1(true)
+	protocols.SetHTTP2(!o.DisableHTTP2)
 	return &http.Server{
+		Protocols:         &protocols,
 		Handler:           handler,
 		TLSConfig:         tlsConfig,
 		BaseContext:       func(net.Listener) context.Context { return ctx },

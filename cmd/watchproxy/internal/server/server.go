@@ -14,6 +14,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/admin"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/coalesce"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/logging"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/statedir"
@@ -107,12 +108,12 @@ func (s *server) serve(ctx context.Context) error {
 
 	api := newAPIServer(requests, s.Options, s.proxy, s.tlsConfig(s.Options.Proxy.AcceptClusterCertificates), s.Log)
 	defer func() { _ = api.Close() }()
-	tasks.Go(func() { fail(api.ServeTLS(s.listeners.api, "", "")) })
+	tasks.Go(func() { fail(api.ServeTLS(coalesce.Listener{Listener: s.listeners.api}, "", "")) })
 	if s.listeners.connect != nil {
 		connect, tunnels := s.newConnectServer()
 		defer func() { _ = connect.Close() }()
 		api.RegisterOnShutdown(func() { _ = connect.Close() })
-		tasks.Go(func() { fail(connect.Serve(s.listeners.connect)) })
+		tasks.Go(func() { fail(connect.Serve(coalesce.Listener{Listener: s.listeners.connect})) })
 		tasks.Go(func() { fail(api.Serve(tunnels)) })
 	}
 	for listener, handler := range s.adminHandlers() {

@@ -13,6 +13,11 @@ import (
 func (s *server) tlsConfig(askForCertificate bool) *tls.Config {
 	config := s.certificate.Config()
 	config.NextProtos = []string{"h2", "http/1.1"}
+	if s.Options.DisableHTTP2 {
+		config.NextProtos = []string{"http/1.1"}
+	}
+	// Small first records help a browser to paint sooner. Here they only add system calls.
+	config.DynamicRecordSizingDisabled = true
 	if askForCertificate {
 		config.ClientAuth = tls.RequestClientCert
 	}

@@ -1,0 +1,23 @@
+package recent
+
+import (
+	"sync/atomic"
+
+	"github.com/watchproxy/watchproxy/cache/internal/budget"
+	"github.com/watchproxy/watchproxy/internal/wire"
+)
+
+// NewBlocks returns compressed blocks that are all dropped whenever the budget needs their memory.
+func NewBlocks(account *budget.Account) *wire.Blocks {
+	var loan atomic.Pointer[budget.Loan]
+	blocks := wire.NewBlocks(func(bytes int64) { loan.Load().Resize(bytes) })
+	var borrow func()
+	borrow = func() {
+		loan.Store(account.Lend(budget.Spare, func() {
+			borrow()
+			blocks.Clear()
+		}))
+	}
+	borrow()
+	return blocks
+}

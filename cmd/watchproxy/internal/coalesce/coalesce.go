@@ -1,0 +1,93 @@
+// Package coalesce joins the TLS records of one large write into few system calls.
+//
+// crypto/tls writes each record by itself, and a record holds 16 KiB. One of the full size is nearly always followed
+// at once by another. So it is held until a shorter one ends the write, or for a moment if none does.
+package coalesce
+
+import (
+	"net"
+	"sync"
+	"time"
+)
+
+const (
+	// fullRecord is the most plain bytes that a record holds. With its header and tag it is a little longer.
+	fullRecord = 16 << 10
+	// maxHeld bounds what a consumer that has stopped reading costs.
+	maxHeld  = 4 * (fullRecord + 256)
+	holdTime = time.Millisecond
+)
+
+var buffers = sync.Pool{New: func() any { return new([maxHeld]byte) }}
+
+// Listener accepts connections for TLS to run on.
+type Listener struct{ net.Listener }
+
+// Accept implements net.Listener.
+func (l Listener) Accept() (net.Conn, error) {
+	accepted, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return &conn{Conn: accepted}, nil
+}
+
+// conn needs no Close of its own: TLS ends with a short record, which takes all that is held with it.
+type conn struct {
+	net.Conn
+
+	mu sync.Mutex
+	// held is nil, or the start of one of the buffers.
+	held  []byte
+	timer *time.Timer
+	// err is that of a write which had been reported as done.
+	err error
+}
+
+func (c *conn) Write(record []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.held)+len(record) > maxHeld {
+		c.flushLocked()
+	}
+	isFull := len(record) >= fullRecord && len(record) <= maxHeld
+	switch {
+	case c.err != nil:
+		return 0, c.err
+	case c.held == nil && !isFull:
+		return c.Conn.Write(record)
+	case c.held == nil:
+		c.beginLocked()
+	}
+	c.held = append(c.held, record...)
+	if !isFull {
+		c.flushLocked()
+	}
+	if c.err != nil {
+		return 0, c.err
+	}
+	return len(record), nil
+}
+
+func (c *conn) beginLocked() {
+	c.held = buffers.Get().(*[maxHeld]byte)[:0]
+	if c.timer != nil {
+		c.timer.Reset(holdTime)
+		return
+	}
+	c.timer = time.AfterFunc(holdTime, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.flushLocked()
+	})
+}
+
+func (c *conn) flushLocked() {
+	if c.held == nil {
+		return
+	}
+	c.timer.Stop()
+	_, c.err = c.Conn.Write(c.held)
+	buffers.Put((*[maxHeld]byte)(c.held[:maxHeld]))
+	c.held = nil
+}

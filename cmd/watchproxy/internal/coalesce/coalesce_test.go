@@ -1,0 +1,66 @@
+package coalesce
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+type recorder struct {
+	net.Conn
+	bytes  []byte
+	writes []int
+	err    error
+}
+
+func (r *recorder) Write(p []byte) (int, error) {
+	r.bytes, r.writes = append(r.bytes, p...), append(r.writes, len(p))
+	return len(p), r.err
+}
+
+func TestFullRecordsGoOutTogetherAndNoneIsLeftBehind(t *testing.T) {
+	const full = fullRecord + 22
+	for _, c := range []struct{ records, writes []int }{
+		{[]int{100, 200}, []int{100, 200}},
+		{[]int{full, full, 31, 50}, []int{2*full + 31, 50}},
+		{[]int{full, full, full, full, full, 9}, []int{4 * full, full + 9}},
+		{[]int{full}, []int{full}},
+		{[]int{full, 2 * maxHeld}, []int{full, 2 * maxHeld}},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			socket := &recorder{}
+			coalescing := &conn{Conn: socket}
+			var sent []byte
+			for i, size := range c.records {
+				record := bytes.Repeat([]byte{byte(i)}, size)
+				sent = append(sent, record...)
+				if n, err := coalescing.Write(record); n != size || err != nil {
+					t.Fatalf("wrote %d of %d: %v", n, size, err)
+				}
+			}
+			time.Sleep(holdTime)
+			synctest.Wait()
+			if !slices.Equal(socket.writes, c.writes) || !bytes.Equal(socket.bytes, sent) {
+				t.Errorf("%v went out as %v, want %v and the same bytes", c.records, socket.writes, c.writes)
+			}
+		})
+	}
+}
+
+func TestTheFailureOfAHeldWriteFailsTheNext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		socket := &recorder{err: io.ErrClosedPipe}
+		coalescing := &conn{Conn: socket}
+		_, _ = coalescing.Write(make([]byte, fullRecord))
+		time.Sleep(holdTime)
+		synctest.Wait()
+		if _, err := coalescing.Write([]byte("x")); !errors.Is(err, io.ErrClosedPipe) || len(socket.writes) != 1 {
+			t.Errorf("got %v after the writes %v", err, socket.writes)
+		}
+	})
+}

@@ -26,6 +26,8 @@ type bench struct {
 	consumer bed.User
 	datasets map[int]dataset
 	profiles map[string]int
+	// proxyFlags are added to those of each proxy that the row starts.
+	proxyFlags []string
 }
 
 func newBench(t bed.T, o options, serverFlags ...string) *bench {

@@ -30,6 +30,7 @@ type row struct {
 var rows = []row{
 	{"http2", (*bench).watchHTTP2},
 	{"http1", (*bench).watchHTTP1},
+	{"nohttp2", (*bench).watchWithoutHTTP2},
 	{"busy", (*bench).watchBusy},
 	{"protobuf", (*bench).watchProtobuf},
 	{"get", (*bench).forwardedGet},
@@ -42,7 +43,10 @@ var rows = []row{
 	{"selections", (*bench).smallSelections},
 	{"restarts", (*bench).restarts},
 	{"held", (*bench).heldWatchers},
+	{"connections", (*bench).ownConnections},
+	{"pods", (*bench).realPods},
 	{"list", (*bench).lists},
+	{"gzip", (*bench).gzippedLists},
 	{"burst", (*bench).listBurst},
 	{"recent", (*bench).recentLists},
 	{"informers", (*bench).informers},

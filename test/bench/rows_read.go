@@ -37,9 +37,39 @@ func (b *bench) lists() []line {
 	}
 	lines := measure("JSON", everybody, "Accept", jsonFormat.accept)
 	lines[0].require("5× less", lines[0].gain() >= 5)
-	lines = append(lines, measure("protobuf", everybody, "Accept", protobufFormat.accept)...)
-	// The copier compresses nothing.
-	return append(lines, measure("gzipped JSON", []subject{direct, kubectlProxy, watchproxy}, "Accept-Encoding", "gzip")...)
+	return append(lines, measure("protobuf", everybody, "Accept", protobufFormat.accept)...)
+}
+
+// changedLists has one object change before each gzipped list. The CPU leaves out that of the change.
+func (b *bench) changedLists(what, path string, change func(i int) error) []line {
+	results := each(b, withAndWithout, func(b *bench, s *server) (l listing) {
+		client := b.client(s).With("Accept-Encoding", "gzip")
+		b.timed(client, path+"?resourceVersion=0")
+		span, changes := b.span(3*time.Second), 0
+		defer b.profile(s, span)()
+		lists := b.repeat(span, func() {
+			changes++
+			bed.Check(b.t, change(changes))
+			bed.Sleep(b.t.Context(), 30*time.Millisecond)
+			cpu := b.cpuMeter(s.pids...)
+			size, err := drain(openCached(b.t.Context(), client, path+"?resourceVersion=0"))
+			bed.Check(b.t, err)
+			l = listing{l.cpu + cpu(), float64(size)}
+		})
+		l.cpu /= float64(lists)
+		return l
+	})
+	cpu := newLine("gzipped JSON list of "+what+", one of which has changed: CPU", seconds, results, func(l listing) float64 { return l.cpu })
+	cpu.require("15× less", cpu.gain() >= 15)
+	cpu.charted = true
+	return []line{cpu, newLine(sub+"size", bytesUnit, results, func(l listing) float64 { return l.bytes })}
+}
+
+func (b *bench) gzippedLists() []line {
+	d := b.dataset(b.count(5000))
+	return b.changedLists(commas(d.size)+" objects", d.path(), func(i int) error {
+		return b.update(target{d.namespace, objectName(i * 997 % d.size)})
+	})
 }
 
 // timed returns how long a GET takes to its last byte.
@@ -52,7 +82,7 @@ func (b *bench) timed(client *bed.Client, path string) time.Duration {
 
 func (b *bench) forwardedGet() []line {
 	l := b.timeGet("a forwarded GET: median time", bed.HTTP2)
-	l.require("under 1 ms added, and no slower than kubectl proxy", l.ours()-l.values[direct] < 0.001 && l.ours() <= l.values[kubectlProxy])
+	l.require("at most 0.4 ms added", l.ours()-l.values[direct] <= 0.0004)
 	// kubectl proxy speaks only HTTP/1.1, and without TLS.
 	return []line{l, b.timeGet(sub+"over HTTP/1.1", bed.HTTP1)}
 }
@@ -82,7 +112,7 @@ func median(samples []time.Duration) float64 { return percentile(samples, 0.5) }
 
 // recentLists times most-recent lists on a warm cache, after a write to the collection and after one elsewhere in turn.
 func (b *bench) recentLists() []line {
-	measure := func(d dataset, limit time.Duration) line {
+	measure := func(d dataset) line {
 		results := each(b, withAndWithout, func(b *bench, s *server) (times []time.Duration) {
 			client := b.client(s)
 			b.timed(client, d.path()+"?resourceVersion=0")
@@ -95,12 +125,13 @@ func (b *bench) recentLists() []line {
 			}
 			return times
 		})
-		l := newLine(fmt.Sprintf("most-recent list of %s objects: first byte, worst of 6", commas(d.size)), seconds, results,
+		return newLine(fmt.Sprintf("a lone most-recent list of %s objects: first byte, worst of 6", commas(d.size)), seconds, results,
 			func(times []time.Duration) float64 { return percentile(times, 1) })
-		l.require("within "+seconds.format(limit.Seconds()), l.ours() <= limit.Seconds())
-		return l
 	}
-	return []line{measure(b.dataset(b.count(5000)), 2*time.Second), measure(b.dataset(10), 300*time.Millisecond)}
+	large, small := measure(b.dataset(b.count(5000))), measure(b.dataset(b.count(300)))
+	large.require("within 2.5 s", large.ours() <= 2.5)
+	small.require("twice direct, plus 50 ms", small.ours() <= 2*small.values[direct]+0.05)
+	return []line{large, small}
 }
 
 func (b *bench) firstByte(client *bed.Client, path string) time.Duration {

@@ -43,11 +43,20 @@ func (b *bench) watchHTTP1() []line {
 	return l.all()
 }
 
+// watchWithoutHTTP2 has clients that offer HTTP/2, as client-go does, and a proxy that declines it.
+func (b *bench) watchWithoutHTTP2() []line {
+	f := b.broadcast(b.count(1000), 10, 6*time.Second)
+	b.proxyFlags = []string{"--disable-http2"}
+	l := describe("HTTP/2 watchers, served with --disable-http2", f, b.fanOut(withAndWithout, f))
+	l.cpu.require("2.5× less", l.cpu.gain() >= 2.5)
+	return l.all()
+}
+
 func (b *bench) watchBusy() []line {
 	f := b.broadcast(b.count(1000), 100, 6*time.Second)
 	l := describe("HTTP/2 watchers", f, b.fanOut(everybody, f))
 	l.cpu.require("3× less", l.cpu.gain() >= 3)
-	l.p99.require("under 1 s", l.p99.ours() < 1)
+	l.p99.require("under 250 ms", l.p99.ours() < 0.25)
 	return l.all()
 }
 
@@ -87,6 +96,21 @@ func (b *bench) heldWatchers() []line {
 	dropped := newLine(sub+"watchers dropped", number, results, func(h holding) float64 { return h.dropped })
 	dropped.require("none, and all events arrive", dropped.ours() == 0 && results[watchproxy].share >= 1)
 	return []line{size, dropped}
+}
+
+// ownConnections needs a new API server: one that has been used has freed memory to take from.
+func (b *bench) ownConnections() []line {
+	b = b.onNewCluster()
+	f := b.broadcast(b.count(5000), 1, 8*time.Second)
+	results := each(b, withAndWithout, func(b *bench, s *server) float64 {
+		b.client(s).Get(f.collection + "?resourceVersion=0")
+		before := b.memory(s)
+		b.deliver(s, f, b.attend(s, f))
+		return (b.memory(s).resident - before.resident) / float64(f.count)
+	})
+	l := newLine(commas(f.count)+" watchers, each on its own connection: resident memory for each", bytesUnit, results, func(bytes float64) float64 { return bytes })
+	l.require("less", l.gain() > 1)
+	return []line{l}
 }
 
 // few is how many of the selective watchers ever get an event.

@@ -65,7 +65,7 @@ func (b *bench) start(subject subject, upstream bed.Endpoint) *server {
 		process.WaitLog("listening")
 		s.pids = []int{process.Pid()}
 	case watchproxy:
-		proxy := bed.StartProxy(t, upstream, "--profiling", "--max-watches=1000000", "--max-watches-per-identity=1000000")
+		proxy := bed.StartProxy(t, upstream, append([]string{"--profiling", "--max-watches=1000000", "--max-watches-per-identity=1000000"}, b.proxyFlags...)...)
 		s.Endpoint, s.pids, s.debug = proxy.Endpoint, []int{proxy.Pid()}, proxy.Admin
 	}
 	return s
@@ -86,14 +86,14 @@ func (b *bench) cpuMeter(pids ...int) func() float64 {
 }
 
 // memory is what a Go process holds after a collection, in bytes.
-type memory struct{ heap, stacks float64 }
+type memory struct{ heap, stacks, resident float64 }
 
 func (b *bench) memory(s *server) memory {
 	// The first collection only moves what sync.Pools hold to their victim caches.
 	s.debug.Get(collectGarbage)
 	b.saveProfile(s, "heap", s.debug.Get(collectGarbage).Body)
 	page := bed.Metrics(s.debug.Get("/metrics").Body)
-	m := memory{page.Sum("go_memstats_heap_alloc_bytes"), page.Sum("go_memstats_stack_inuse_bytes")}
+	m := memory{page.Sum("go_memstats_heap_alloc_bytes"), page.Sum("go_memstats_stack_inuse_bytes"), page.Sum("process_resident_memory_bytes")}
 	if m.heap == 0 {
 		b.t.Fatalf("%s has no go_memstats_heap_alloc_bytes in its metrics", s.subject)
 	}

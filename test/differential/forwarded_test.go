@@ -119,6 +119,7 @@ func TestOtherFormatsAndPathsAreForwarded(t *testing.T) {
 		expectOrigin(t, accept+" "+request, got, want)
 		expectSameAnswer(t, accept+" "+request, got, direct)
 	}
+	compare("", path+"/a", "forward/single-object") // while no stream runs
 	for _, accept := range []string{
 		"application/yaml", "application/cbor", "application/cbor,application/json", "text/html", "application/*", "application/json;pretty=1",
 		"application/json;q=0.5,application/yaml", "application/json" + asMetadata, "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1beta1",
@@ -128,7 +129,6 @@ func TestOtherFormatsAndPathsAreForwarded(t *testing.T) {
 	for _, accept := range []string{"", "*/*", "application/json, */*", "application/yaml;q=0.5,application/json"} {
 		compare(accept, path, shared)
 	}
-	compare("", path+"/a", "forward/single-object")
 	compare("", path+"/", "forward/unusual-path")
 	compare("", configMaps.path("No_Such"), "forward/unusual-path")
 	compare("", configMaps.path("no-such"), shared)

@@ -78,7 +78,7 @@ func startAs(t *testing.T, own bed.User, args ...string) rig {
 	link := relay.StartHTTP(t, cluster.Endpoint, relay.HTTPOptions{})
 	proxy := bed.StartProxyWith(t, bed.ProxyOptions{
 		Kubeconfig: bed.Kubeconfig(t, bed.KubeContext{Name: "test", Endpoint: link.Endpoint, User: own}),
-		Args:       append([]string{"--max-backoff=200ms", patient}, args...),
+		Args:       append([]string{"--max-backoff=200ms", "--bookmark-wait-bytes=256Ki", patient}, args...),
 	})
 	return rig{cluster, link, proxy, newSide(t, cluster.Endpoint), newSide(t, proxy.Endpoint)}
 }

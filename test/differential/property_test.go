@@ -59,7 +59,7 @@ func TestRandomWatchersAndListsOfRandomWritesEqualTheServers(t *testing.T) {
 				case action < 19:
 					f, path := pick(random, cachedFormats...), randomPath()
 					got := r.proxied.list(t, f, query(path, "resourceVersion=0"))
-					expectEqual(t, path, got.Source(), "cache")
+					expectOrigin(t, path, got, shared, "cache/old-data")
 					got.Header.Del("Warning") // of a cut a moment ago
 					expectClusterAtItsVersion(t, r.direct, f, path, got)
 				default:

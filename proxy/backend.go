@@ -52,6 +52,7 @@ type lineage struct {
 	endServing context.CancelFunc
 	eventsSent atomic.Uint64
 	usage      *usage.Table
+	tokens     identity.TokensInUse
 	scheduler  *fair.Scheduler
 }
 
@@ -120,7 +121,7 @@ func (b *backend) build(c *common, log zerolog.Logger) {
 func (b *backend) newHandlers(ctx context.Context, c *common) map[classify.Handler]handler {
 	forwarder := &forwarder{
 		explainer: explainer{cluster: b.Name, proxyIdentity: b.Cluster.Identity, names: b.names},
-		server:    b.Cluster.Server(), origins: c.origins, readAhead: c.readAhead,
+		server:    b.Cluster.Server(), origins: c.origins, readAhead: c.readAhead, tokens: &b.tokens,
 		starting: b.health.Starting, unbelieved: b.cache.Doubts, observe: b.cache.Observe,
 	}
 	authorizer := &authorizer{core: b.core, forwarder: forwarder}

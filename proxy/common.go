@@ -4,6 +4,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/watchproxy/watchproxy/cache"
+	"github.com/watchproxy/watchproxy/proxy/internal/accesslog"
 	"github.com/watchproxy/watchproxy/proxy/internal/cors"
 	"github.com/watchproxy/watchproxy/proxy/internal/documents"
 	"github.com/watchproxy/watchproxy/proxy/internal/fair"
@@ -22,6 +23,7 @@ type common struct {
 	readAhead *semaphore.Weighted
 	documents *documents.Store
 	panics    *panics
+	accessLog accesslog.Log
 	// isServed reports whether a cluster of that name is served at present.
 	isServed func(name string) bool
 }
@@ -38,8 +40,12 @@ func newCommon(opts Options, isServed func(name string) bool) (*common, error) {
 		return nil, err
 	}
 	budget := cache.NewBudget(opts.Settings.MaxCacheBytes, opts.Settings.MaxStreams)
+	accessLog := accesslog.Log{Audit: accesslog.NewAudit(opts.AuditLog)}
+	if opts.Settings.AccessLog {
+		accessLog.Lines = &opts.Log
+	}
 	return &common{
-		Options: opts, origins: origins, isServed: isServed,
+		Options: opts, origins: origins, isServed: isServed, accessLog: accessLog,
 		budget:    budget,
 		watches:   newOpenWatches(opts.Settings),
 		seats:     fair.NewPool(),

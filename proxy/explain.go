@@ -1,13 +1,16 @@
 package proxy
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"io"
 	"net/http"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
@@ -34,6 +37,23 @@ func (e explainer) explain(r *request, err error) *diagnosis.Fault {
 		attempt.Identity = e.names.Known(r.consumer)
 	}
 	return diagnosis.Of(attempt, err)
+}
+
+// maxRefusalBytes is far above an authorizer's refusal.
+const maxRefusalBytes = 16 << 10
+
+// refusedImpersonation returns a fault if a 403 says that the proxy may not impersonate. It leaves the body to be read.
+func (e explainer) refusedImpersonation(r *request, response *http.Response) *diagnosis.Fault {
+	body, err := kubeclient.Peek(response, maxRefusalBytes)
+	if err != nil {
+		return nil
+	}
+	peeked := *response
+	peeked.Body = io.NopCloser(bytes.NewReader(body))
+	if fault := e.explain(r, diagnosis.FromResponse(&peeked)); fault.Kind == diagnosis.Impersonation {
+		return fault
+	}
+	return nil
 }
 
 // unavailable answers 503, whatever kept the cluster from answering. On a 401, 403 or 404 Argo CD would drop the kind.

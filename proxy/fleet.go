@@ -12,6 +12,7 @@ import (
 	"github.com/watchproxy/watchproxy/proxy/internal/fleetview"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 	"github.com/watchproxy/watchproxy/proxy/internal/route"
+	"github.com/watchproxy/watchproxy/proxy/internal/usage"
 	"github.com/watchproxy/watchproxy/status"
 )
 
@@ -50,10 +51,11 @@ func (f *fleetFrontend) route(w http.ResponseWriter, r *http.Request, to route.R
 
 func (f *fleetFrontend) serve(writer http.ResponseWriter, r *request, next func(*answer.Writer, fleetview.Request)) {
 	c := f.clusters
-	r.began = time.Now()
+	r.began, r.meter = time.Now(), &usage.Meter{}
+	defer recordEnd(r)
 	w := answer.NewWriter(writer, answer.Options{
-		Path: r.path, StallTimeout: c.Settings.StalledConsumerTimeout,
-		OnHeader: func(outcome answer.Outcome) { record(&c.Options, nil, r, outcome) },
+		Path: r.path, StallTimeout: c.Settings.StalledConsumerTimeout, OnWrite: r.meter.AddBytes,
+		OnHeader: func(outcome answer.Outcome) { record(c.common, nil, r, outcome, writer.Header()) },
 	})
 	defer w.Close()
 	defer c.panics.recoverRequest(w, "")

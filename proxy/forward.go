@@ -15,6 +15,7 @@ import (
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
 	"github.com/watchproxy/watchproxy/proxy/internal/cors"
 	"github.com/watchproxy/watchproxy/proxy/internal/forward"
+	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 )
 
 // forwarder has the cluster answer a request, as the consumer. The answer is passed on as it is, unless it is
@@ -25,6 +26,7 @@ type forwarder struct {
 	server    string
 	origins   cors.Origins
 	readAhead *semaphore.Weighted
+	tokens    *identity.TokensInUse
 	// starting returns an error while the server may be starting.
 	starting func(context.Context) error
 	// unbelieved returns an error if a stream of the collection has just been refused too, and is waiting it out.
@@ -86,6 +88,9 @@ func (f *forwarder) accept(w *answer.Writer, r *request, response *http.Response
 		how.inspect(response, &label)
 	}
 	code := response.StatusCode
+	if token := r.consumer.Token; token != nil && token.User != "" && code == http.StatusForbidden {
+		f.tokens.NoteImpersonation(token.ID, f.refusedImpersonation(r, response))
+	}
 	switch {
 	case code == http.StatusLoopDetected, code == http.StatusUnauthorized && r.consumer.Issued:
 		return diagnosis.FromResponse(response) // the fault is the proxy's, not the consumer's

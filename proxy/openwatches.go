@@ -1,8 +1,10 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"maps"
 	"net/http"
 	"slices"
@@ -75,6 +77,11 @@ func (ws *openWatches) track(
 			return
 		}
 		defer ws.remove(open)
+		defer func() {
+			if r.endCause == "" { // it was forwarded
+				r.endCause = nameOfEnd(cmp.Or(context.Cause(r.Context()), io.EOF), w.Stalled())
+			}
+		}()
 		next(w, r, open)
 	}
 }

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"fmt"
+	"io"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
@@ -18,6 +19,9 @@ type Options struct {
 	Settings settings.Proxy
 	// Log gets faults, and requests if Settings.AccessLog is set. The zero value logs nothing.
 	Log zerolog.Logger
+	// AuditLog, if set, gets every request as audit.k8s.io/v1 events, one line to a Write, and one Write at a time.
+	// A request waits for its Write, and goes on if that fails.
+	AuditLog io.Writer
 	// Registerer, if set, gets the proxy's counters and its histogram.
 	Registerer prometheus.Registerer
 

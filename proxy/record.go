@@ -7,66 +7,73 @@ import (
 	"time"
 
 	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/proxy/internal/accesslog"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
+	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 	"github.com/watchproxy/watchproxy/proxy/internal/usage"
 )
 
-// record counts an answer as its headers go out, and logs it if the access log is on. The backend may be nil.
-func record(opts *Options, b *backend, r *request, outcome answer.Outcome) {
+// record counts an answer as its headers go out, and begins its trail in the access log. The backend may be nil.
+func record(c *common, b *backend, r *request, outcome answer.Outcome, header http.Header) {
 	took := time.Since(r.began)
 	name, verb := b.name(), cmp.Or(r.plan.Verb, "other")
 	from, reason := string(outcome.Source), string(outcome.Reason)
-	opts.Metrics.Requests.WithLabelValues(name, verb, from, reason, strconv.Itoa(outcome.Code)).Inc()
-	opts.Metrics.RequestDuration.WithLabelValues(name, verb, from).Observe(took.Seconds())
+	c.Metrics.Requests.WithLabelValues(name, verb, from, reason, strconv.Itoa(outcome.Code)).Inc()
+	c.Metrics.RequestDuration.WithLabelValues(name, verb, from).Observe(took.Seconds())
 	if r.plan.IsRead() && outcome.Source != source.Cache && outcome.Code < http.StatusMultipleChoices {
 		b.unshared.note(r.plan.Target.GroupResource(), outcome.Reason)
 	}
-	book(b, r, outcome)
-	if !opts.Settings.AccessLog {
+	if id := r.consumer.TokenID(); id != "" && outcome.Code != http.StatusForbidden && isAccepted(outcome) {
+		b.tokens.NoteImpersonation(id, nil)
+	}
+	if c.accessLog.IsOn() {
+		r.trail = c.accessLog.Begin(&accesslog.Request{
+			HTTP: r.Request, Cluster: name, Path: r.path, Plan: &r.plan, TokenID: r.consumer.TokenID(), Outcome: outcome,
+			UpstreamAuditID: header.Get("Audit-Id"), Began: r.began, Answered: r.began.Add(took),
+		})
+	}
+	attribute(b, r, outcome)
+}
+
+// attribute puts a request down to its user, in the table of usage and in its trail. Those wait for the user's name,
+// and the answer doesn't.
+func attribute(b *backend, r *request, outcome answer.Outcome) {
+	consumer, meter, trail := r.consumer, r.meter, r.trail
+	answered := usage.Answer{
+		User: usage.Unidentified, UserAgent: r.UserAgent(), Source: outcome.Source, Reason: outcome.Reason,
+		OpensWatch: r.plan.Verb == "watch" && outcome.Code <= http.StatusOK,
+	}
+	if consumer == nil {
+		if b != nil && b.Cluster != nil {
+			b.usage.Book(meter, answered)
+		}
+		if trail != nil {
+			trail.Identify(identity.User{})
+		}
 		return
 	}
-
-	event := opts.Log.Info().Str("cluster", name).Str("verb", verb)
-	if r.plan.IsResource {
-		t := &r.plan.Target
-		event.Stringer("resource", t.GroupResource()).Str("subresource", t.Subresource).
-			Str("namespace", t.Namespace).Str("name", t.Name)
+	named := func(name string) {
+		answered.User = name
+		b.usage.Book(meter, answered)
+		if trail != nil {
+			trail.Identify(b.names.Describe(consumer))
+		}
 	}
-	// Never the query: an exec's command is there, and may hold a secret.
-	event.Str("path", r.path).Int("code", outcome.Code).Str("source", from).Str("reason", reason).
-		Str("client", r.RemoteAddr).Str("userAgent", r.UserAgent()).Dur("took", took)
-	switch {
-	case r.consumer == nil:
-		event.Msg("request")
-	case isAccepted(outcome):
-		// The line waits for the name, and the answer doesn't.
-		b.names.Resolve(r.consumer, r.plan.Target.Prefix, func(name string) { event.Str("user", name).Msg("request") })
-	default:
-		event.Str("user", b.names.Known(r.consumer)).Msg("request")
+	if isAccepted(outcome) {
+		b.names.Resolve(consumer, r.plan.Target.Prefix, named)
+	} else if name, vouched := b.names.Vouched(consumer); vouched {
+		named(name)
+	} else {
+		named(usage.Unidentified)
 	}
 }
 
-// book puts a request in its cluster's table of usage, once its user's name is known.
-func book(b *backend, r *request, outcome answer.Outcome) {
-	if b == nil || b.Cluster == nil {
-		return
-	}
-	meter, answered := r.meter, usage.Answer{
-		UserAgent: r.UserAgent(), Source: outcome.Source, Reason: outcome.Reason,
-		OpensWatch: r.plan.Verb == "watch" && outcome.Code <= http.StatusOK,
-	}
-	bookAs := func(name string) {
-		answered.User = name
-		b.usage.Book(meter, answered)
-	}
-	if r.consumer == nil {
-		bookAs(usage.Unidentified)
-	} else if isAccepted(outcome) {
-		b.names.Resolve(r.consumer, r.plan.Target.Prefix, bookAs)
-	} else if name, vouched := b.names.Vouched(r.consumer); vouched {
-		bookAs(name)
-	} else {
-		bookAs(usage.Unidentified)
+// recordEnd must be called once, when the request is over.
+func recordEnd(r *request) {
+	r.meter.Close()
+	if r.trail != nil {
+		bytes, events := r.meter.Sent()
+		r.trail.End(accesslog.End{Time: time.Now(), Bytes: bytes, Events: events, Cause: r.endCause})
 	}
 }
 

@@ -17,7 +17,7 @@ func reportBackend(b *backend, consumers []status.Consumer) status.Cluster {
 		Name: b.Name, Mode: string(b.Settings.Mode), State: status.ClusterDown,
 		Consumers: append([]status.Consumer{}, consumers...), Streams: []status.Stream{},
 		Unshared: []status.Unshared{}, Shims: []status.Shim{}, WriteLoops: []status.WriteLoop{},
-		Reviews: []status.Reviews{}, Queues: []status.Queue{}, Top: []status.Usage{},
+		Reviews: []status.Reviews{}, Queues: []status.Queue{}, Top: []status.Usage{}, Tokens: []status.Token{},
 	}
 	report.LastError, report.LastErrorTime = b.faults.Last()
 	if b.Cluster == nil {
@@ -29,6 +29,7 @@ func reportBackend(b *backend, consumers []status.Consumer) status.Cluster {
 	report.RBACFollowed, report.Reviews = b.access.Report()
 	report.Queues = b.scheduler.Report()
 	report.Top, report.Balance = b.usage.Report()
+	report.Tokens = b.tokens.Report()
 	report.Shims = append(report.Shims, b.shim.Report()...)
 	for _, stream := range report.Streams {
 		if report.State == status.ClusterReady && stream.State != status.StreamLive && stream.LastError != nil {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/watchproxy/watchproxy/cache"
+	"github.com/watchproxy/watchproxy/proxy/internal/accesslog"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
 	"github.com/watchproxy/watchproxy/proxy/internal/classify"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
@@ -28,6 +29,9 @@ type request struct {
 	sent atomic.Bool
 	// meter is apart from the request, since an access decision may keep it, with the consumer, for longer.
 	meter *usage.Meter
+	// trail is nil unless the request is being logged. endCause is set when a watch ends.
+	trail    *accesslog.Trail
+	endCause string
 }
 
 func (r *request) isWrite() bool {

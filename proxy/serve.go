@@ -25,13 +25,13 @@ type frontend struct{ *common }
 func (f frontend) serve(writer http.ResponseWriter, in *http.Request, to route.Route[backend]) {
 	b := to.Cluster
 	r := &request{Request: in, began: time.Now(), root: to.Root, path: to.Path, meter: &usage.Meter{}}
-	defer r.meter.Close()
+	defer recordEnd(r)
 	var waiting *patience
 	w := answer.NewWriter(writer, answer.Options{
 		Path: r.path, StallTimeout: f.Settings.StalledConsumerTimeout, OnWrite: r.meter.AddBytes,
 		OnHeader: func(outcome answer.Outcome) {
 			waiting.stop()
-			record(&f.Options, b, r, outcome)
+			record(f.common, b, r, outcome, writer.Header())
 		},
 	})
 	defer w.Close()
@@ -48,6 +48,9 @@ func (f frontend) serve(writer http.ResponseWriter, in *http.Request, to route.R
 	r.plan = classify.Request(in, r.path, classify.Cluster{
 		Settings: &b.Settings, HasCredential: b.Cluster.HasCredential(), MaxSelectorBytes: f.Settings.MaxSelectorBytes,
 	})
+	if r.consumer.Token != nil {
+		defer b.tokens.Use(r.consumer.Token)()
+	}
 	stop := endWithToken(r)
 	defer stop()
 	waiting = awaitAnswer(b.health, r)

@@ -80,7 +80,8 @@ func (h *watchHandler) serve(w *answer.Writer, r *request, open *openWatch) {
 		defer timer.Stop()
 	}
 	cause := h.send(r, gate, events)
-	h.ended(nameOfEnd(cause, w.Stalled()))
+	r.endCause = nameOfEnd(cause, w.Stalled())
+	h.ended(r.endCause)
 	last := watcher.Last(cause)
 	if last.Len() > 0 {
 		_ = events.Send(last) // the watch is over either way

@@ -53,7 +53,8 @@ type Cluster struct {
 	WriteLoops     []WriteLoop `json:"writeLoops"`
 	Balance        Balance     `json:"balance"`
 	// Top has the heaviest consumers of the last minute first.
-	Top []Usage `json:"top"`
+	Top    []Usage `json:"top"`
+	Tokens []Token `json:"tokens"`
 	// RBACFollowed is whether the proxy is watching roles and bindings. It begins to at the first cached read.
 	RBACFollowed bool      `json:"rbacFollowed"`
 	Reviews      []Reviews `json:"reviews"`

@@ -38,6 +38,19 @@ groups:
         annotations:
           summary: "The certificate of {{ $labels.instance }} has {{ $value | humanizeDuration }} left."
           description: Renew it. The proxy reads the new one with no restart.
+      - alert: WatchproxyTokenExpiring
+        expr: max by (id) (watchproxy_issued_token_expiry_timestamp_seconds - time() and watchproxy_issued_token_expiring == 1)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Issued token {{ $labels.id }} is in use, and has {{ $value | humanizeDuration }} left."
+          description: "`watchproxy status tokens` names its user. Give that consumer a new one from `watchproxy kubeconfig`."
+      - alert: WatchproxyAuditEventsLost
+        expr: increase(watchproxy_audit_events_lost_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} can't write its audit log."
+          description: "Requests are still served. `watchproxy status errors` gives the cause."
       - alert: WatchproxyReloadFailing
         expr: watchproxy_reload_errors > 0
         for: 15m

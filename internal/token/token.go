@@ -38,6 +38,8 @@ type Grant struct {
 	Groups   []string
 	Clusters []string
 	Expires  time.Time
+	// Issued is set in a grant that has been read from a token.
+	Issued time.Time
 }
 
 type claims struct {
@@ -127,7 +129,11 @@ func parse(bearer string, keys [][]byte) (Grant, error) {
 	case err != nil || !ours || !c.complete():
 		return Grant{}, errors.New("this watchproxy token is malformed; check that all of it was copied")
 	}
-	return Grant{ID: c.ID, User: c.Subject, Groups: c.Groups, Clusters: c.Audience, Expires: c.ExpiresAt.UTC()}, nil
+	grant := Grant{ID: c.ID, User: c.Subject, Groups: c.Groups, Clusters: c.Audience, Expires: c.ExpiresAt.UTC()}
+	if c.IssuedAt != nil {
+		grant.Issued = c.IssuedAt.UTC()
+	}
+	return grant, nil
 }
 
 func (c *claims) complete() bool {

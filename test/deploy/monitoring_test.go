@@ -108,6 +108,7 @@ func TestAlertsAndDashboardNameOnlySeriesThatTheProxyServes(t *testing.T) {
 	bed.WaitFor(t, "the answer to a write loop", http.StatusTooManyRequests, func() int {
 		return client.Do(http.MethodPut, path+"/a", bed.ConfigMap("a", bed.UniqueName("value"))).Code
 	})
+	proxy.Client(proxy.Issue("--as-proxy")).Get("/version")
 	healthy := proxy.Metrics()
 	link.Refuse()
 

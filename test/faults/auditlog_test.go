@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"os"
 	"slices"
 	"testing"
@@ -23,10 +24,15 @@ rules:
 `
 
 type auditEvent struct {
-	AuditID, Verb, UserAgent string
-	SourceIPs                []string
-	User                     struct{ Username string }
-	ObjectRef                struct{ Resource string }
+	Kind, APIVersion, Level, Stage string
+	AuditID, Verb, UserAgent       string
+	SourceIPs                      []string
+	User                           struct {
+		Username string
+		Groups   []string
+	}
+	ObjectRef      struct{ Resource, Namespace, Name, APIGroup, APIVersion string }
+	ResponseStatus struct{ Code int }
 }
 
 // auditEventsOf returns what the audit log has of one user, so far.
@@ -44,7 +50,8 @@ func auditEventsOf(t *testing.T, path string, user bed.User) (events []auditEven
 }
 
 func auditLogTraces(t *testing.T, cluster *bed.Cluster, auditLog string) {
-	r := newRigOn(t, cluster, relay.HTTPOptions{})
+	ownLog := bed.WriteFile(t, "proxy-audit.log", nil)
+	r := newRigOn(t, cluster, relay.HTTPOptions{}, "--audit-log-path="+ownLog)
 	r.create("traced")
 	user := r.direct.NewServiceAccount(r.namespace, "traced")
 	r.direct.Grant(user, r.namespace, bed.Read(shared), bed.Read(dedicated))
@@ -74,10 +81,37 @@ func auditLogTraces(t *testing.T, cluster *bed.Cluster, auditLog string) {
 		expect(t, fmt.Sprint("the origin of ", event), fmt.Sprint(event.UserAgent, event.SourceIPs),
 			"traced/1[192.0.2.7 127.0.0.1]")
 	}
+	auditLogsAgree(r, user, auditLog, ownLog)
 	for _, request := range r.requests.Requests(relay.Token(user.Token)) {
 		expect(t, "the hops of "+request.URI, request.Header.Get("X-Forwarded-For"), "192.0.2.7, 127.0.0.1")
 	}
 	for _, request := range r.requests.Requests(asProxy) {
 		expect(t, "the Audit-Id of the proxy's own "+request.URI, request.Header.Get("Audit-Id"), "")
 	}
+}
+
+// auditLogsAgree sends the same requests direct and through the proxy, and compares the events that each then has.
+func auditLogsAgree(r *rig, user bed.User, clusterLog, proxyLog string) {
+	const byName = "?resourceVersion=0&fieldSelector=metadata.name%3Dtraced"
+	eventsOf := func(client *bed.Client, log, id string) (events []string) {
+		client = client.With("User-Agent", "traced/1").With("X-Forwarded-For", "192.0.2.7").With("Audit-Id", id)
+		client.Get(r.path(shared) + byName)
+		client.Do(http.MethodDelete, r.path(shared)+"/traced", nil)
+		client.Watch(r.path(shared) + byName).Close()
+		bed.WaitFor(r.t, "events in "+log, 4, func() int {
+			events = nil
+			for _, event := range auditEventsOf(r.t, log, user) {
+				if event.AuditID == id && event.Stage != "RequestReceived" {
+					event.AuditID = ""
+					events = append(events, fmt.Sprintf("%+v\n", event))
+				}
+			}
+			return len(events)
+		})
+		slices.Sort(events)
+		return events
+	}
+	direct := r.direct.With("Authorization", "Bearer "+user.Token)
+	expect(r.t, "the proxy's audit events",
+		fmt.Sprint(eventsOf(r.proxy.Client(user), proxyLog, "proxied")), fmt.Sprint(eventsOf(direct, clusterLog, "direct")))
 }

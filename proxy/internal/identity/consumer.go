@@ -13,6 +13,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/token"
 	"github.com/watchproxy/watchproxy/internal/traffic"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -31,6 +32,8 @@ type Consumer struct {
 	Issued       bool
 	Anonymous    bool
 	Impersonates bool
+	// Token is nil unless the credential is a token of ours.
+	Token *token.Grant
 	// OnSend, if set, is told of each request that is sent as this consumer.
 	OnSend func(traffic.Purpose)
 
@@ -75,6 +78,14 @@ func (c *Consumer) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	maps.Copy(out.Header, c.header)
 	return c.transport.RoundTrip(out)
+}
+
+// TokenID is that of an issued token, or "". The consumer may be nil.
+func (c *Consumer) TokenID() string {
+	if c == nil || c.Token == nil {
+		return ""
+	}
+	return c.Token.ID
 }
 
 // Revoked returns an error once an issued token has expired or been denied.

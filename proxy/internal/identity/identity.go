@@ -108,10 +108,11 @@ func (id *Identifier) acceptIssued(c *Consumer, bearer string) *apierrors.Status
 	if grant.User != "" {
 		c.header.Set(impersonateUser, grant.User)
 		if len(grant.Groups) > 0 {
-			c.header["Impersonate-Group"] = grant.Groups
+			c.header[impersonateGroup] = grant.Groups
 		}
 	}
 	c.transport, c.Issued, c.Impersonates = id.AsProxy, true, c.Impersonates || actsAsUser
+	c.Token = &grant
 	c.verify = func() error {
 		_, err := id.Tokens.Verify(bearer, id.Cluster)
 		return err

@@ -41,7 +41,8 @@ type Names struct {
 
 // knownName is that of a credential alone: whom it impersonates is the consumer's own text, of any length.
 type knownName struct {
-	name string
+	name   string
+	groups []string
 	// retryAt is zero unless the lookup failed, and the name is only a stand-in.
 	retryAt time.Time
 }
@@ -101,7 +102,7 @@ func (n *Names) Resolve(c *Consumer, prefix string, found func(name string)) {
 	// The cluster has checked the token's signature, and a service account's name is its token's subject.
 	claims := c.claims()
 	if claims.isServiceAccount() {
-		n.known.Add(c.Key, knownName{name: claims.Subject})
+		n.known.Add(c.Key, knownName{name: claims.Subject, groups: serviceAccountGroups(claims.Subject)})
 		found(n.Known(c))
 		return
 	}
@@ -130,7 +131,7 @@ func (n *Names) lookUp(c *Consumer, prefix string) {
 	defer cancel()
 	user, err := c.Whoami(ctx, prefix)
 	n.counted(err)
-	known := knownName{name: user.Username}
+	known := knownName{name: user.Username, groups: user.Groups}
 	switch code := kubeclient.Code(err); {
 	case err == nil:
 	case code == http.StatusNotFound, code == http.StatusForbidden:

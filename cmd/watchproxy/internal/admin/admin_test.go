@@ -29,6 +29,7 @@ func report() status.Report {
 			{Resource: "madeup.example.com", State: status.StreamLoading},
 		},
 		Consumers:  []status.Consumer{{User: "alice", Source: "cache", LagSeconds: 3}, {User: "alice", Source: "cache"}},
+		Tokens:     []status.Token{{ID: "0a", User: "alice", Expires: now, Expiring: true}},
 		WriteLoops: []status.WriteLoop{{User: "alice"}},
 		Queues:     []status.Queue{{Work: status.WorkList, Running: 2, Waiting: 3, Refused: 4, BusiestUser: "alice"}},
 	}, {Name: "edge", State: status.ClusterDown}}}
@@ -64,6 +65,8 @@ func TestGaugesAddUpNamespacesAndNameNothingThatAConsumerChose(t *testing.T) {
 		`watchproxy_queue_running{cluster="prod",work="list"} 2`,
 		`watchproxy_queue_waiting{cluster="prod",work="list"} 3`,
 		`watchproxy_queue_refused_total{cluster="prod",work="list"} 4`,
+		`watchproxy_issued_token_expiry_timestamp_seconds{cluster="prod",id="0a"} 1e+09`,
+		`watchproxy_issued_token_expiring{cluster="prod",id="0a"} 1`,
 		`watchproxy_write_loops_active{cluster="prod"} 1`,
 		`watchproxy_certificate_expiry_timestamp_seconds 1e+09`,
 	} {
@@ -85,7 +88,8 @@ func TestTheManualHasEveryMetric(t *testing.T) {
 		return string(content)
 	}
 	// A counter shows on the page only once it has counted, so its name is taken from its source.
-	exported := get(handlers(Options{}).Probes, "/metrics").Body.String() + read("../../../../internal/metrics/metrics.go")
+	exported := get(handlers(Options{}).Probes, "/metrics").Body.String() +
+		read("../../../../internal/metrics/metrics.go") + read("../server/audit.go")
 	manual := read("../../../../docs/observability.md")
 	name := regexp.MustCompile(`watchproxy_\w+`)
 	for _, metric := range name.FindAllString(exported, -1) {

@@ -35,6 +35,11 @@ var (
 	upstreamBytes    = describe("watchproxy_upstream_bytes_total", "The bodies of the cluster's answers.", "cluster")
 	sentBytes        = describe("watchproxy_sent_bytes_total", "The bodies of the answers to consumers.", "cluster")
 
+	tokenExpiry = describe("watchproxy_issued_token_expiry_timestamp_seconds",
+		"When an issued token that is in use expires, in Unix time.", "cluster", "id")
+	tokenExpiring = describe("watchproxy_issued_token_expiring",
+		"1 in the last quarter of its life, or the last 14 days if that is shorter.", "cluster", "id")
+
 	queueRunning = describe("watchproxy_queue_running", "Costly work that has its turn.", "cluster", "work")
 	queueWaiting = describe("watchproxy_queue_waiting", "Requests that are waiting for their turn.", "cluster", "work")
 	queueRefused = describe("watchproxy_queue_refused_total", "Requests that got no turn.", "cluster", "work")
@@ -79,6 +84,10 @@ func (out samples) cluster(c status.Cluster) {
 	out.send(eventsReceived, prometheus.CounterValue, float64(c.EventsReceived), c.Name)
 	out.send(eventsSent, prometheus.CounterValue, float64(c.EventsSent), c.Name)
 	out.gauge(activeLoops, float64(len(c.WriteLoops)), c.Name)
+	for _, token := range c.Tokens {
+		out.gauge(tokenExpiry, float64(token.Expires.Unix()), c.Name, token.ID)
+		out.gauge(tokenExpiring, oneIf(token.Expiring), c.Name, token.ID)
+	}
 	for _, queue := range c.Queues {
 		out.gauge(queueRunning, float64(queue.Running), c.Name, string(queue.Work))
 		out.gauge(queueWaiting, float64(queue.Waiting), c.Name, string(queue.Work))

@@ -154,7 +154,7 @@ func readValues(node *yaml.Node, flag *pflag.Flag, dir string) ([]string, error)
 			if text == "~" || strings.HasPrefix(text, "~/") {
 				return nil, fmt.Errorf("invalid value %q: only a shell expands ~; write the path out", text)
 			}
-			if text != "" && !filepath.IsAbs(text) {
+			if text != "" && text != "-" && !filepath.IsAbs(text) {
 				text = filepath.Join(dir, text)
 			}
 		}

@@ -80,6 +80,7 @@ func (o *Options) flags() *pflag.FlagSet {
 	})
 	declare(set, "Logs and profiles", []declaration{
 		{"access-log", boolean(&o.Proxy.AccessLog), "log every request"},
+		{"audit-log-path", text(&o.AuditLogPath, kindFile), "append every request here as audit.k8s.io/v1 events; - is stdout"},
 		{"log-level", Choice(&o.LogLevel, "debug", "info", "warn", "error"), "the least level that is logged"},
 		{"log-format", Choice(&o.LogFormat, "auto", "json", "text"), "auto is text on a terminal, and JSON elsewhere"},
 		{"profiling", boolean(&o.Profiling), "serve /debug/pprof/ at the admin address"},

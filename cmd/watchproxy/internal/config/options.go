@@ -45,9 +45,10 @@ type Options struct {
 	SigningKeyFiles []string
 	DenyListFile    string
 
-	LogLevel  string
-	LogFormat string
-	Profiling bool
+	LogLevel     string
+	LogFormat    string
+	Profiling    bool
+	AuditLogPath string
 
 	ReloadInterval        time.Duration
 	ExecTimeout           time.Duration

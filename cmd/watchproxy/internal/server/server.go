@@ -14,6 +14,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/admin"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/auditfile"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/coalesce"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/logging"
@@ -45,6 +46,7 @@ type server struct {
 	listeners   listeners
 	certificate certificate
 	tokens      *token.Keyring
+	auditLog    *auditfile.File
 	proxy       *proxy.Proxy
 	clusters    *clusters
 	own         ownKubeconfig
@@ -81,6 +83,12 @@ func (s *server) open(ctx context.Context) (err error) {
 		return err
 	}
 	options := proxy.Options{Settings: o.Proxy, Tokens: s.tokens, Log: s.Log, Metrics: metrics.New(s.registry)}
+	if s.auditLog, err = openAuditLog(o.AuditLogPath, s.registry); err != nil {
+		return err
+	}
+	if s.auditLog != nil {
+		options.AuditLog = s.auditLog
+	}
 	if s.proxy, err = proxy.New(options); err != nil {
 		return err
 	}
@@ -93,6 +101,9 @@ func (s *server) close() {
 	}
 	if s.clusters != nil {
 		s.clusters.close()
+	}
+	if s.auditLog != nil {
+		s.auditLog.Close()
 	}
 	s.listeners.close()
 }
@@ -136,6 +147,9 @@ func (s *server) serve(ctx context.Context) error {
 	}
 	// Keys and the deny list count for as long as any request runs.
 	tasks.Go(func() { s.followSecrets(requests) })
+	if s.auditLog != nil {
+		tasks.Go(func() { followAuditLog(requests, s.auditLog, s.subject("audit log")) })
+	}
 
 	<-running.Done()
 	s.goUnready()
@@ -182,7 +196,8 @@ func (s *server) announce() {
 		event.Stringer("connect", s.listeners.connect.Addr())
 	}
 	event.Int("clusters", len(s.clusters.Entries())).Str("version", s.Version).Msg("serving")
-	if err == nil { // else the first reload logs it
+	// The first reload logs the error. An audit log on the standard output has that to itself.
+	if err == nil && s.Options.AuditLogPath != "-" {
 		s.own.printCommand(s.Stdout)
 	}
 }

@@ -44,7 +44,8 @@ type Filter struct {
 	Resources settings.Resources
 	Namespace string
 	User      string
-	// Unhealthy keeps clusters that aren't ready, streams that aren't live, consumers that lag, and write loops.
+	// Unhealthy keeps clusters that aren't ready, streams that aren't live, consumers that lag, write loops,
+	// and tokens that are expiring or refused.
 	Unhealthy bool
 }
 
@@ -72,7 +73,7 @@ func (f Filter) Apply(report status.Report) (View, error) {
 		f.narrow(&report.Clusters[i])
 	}
 	report.Clusters = keep(report.Clusters, func(c status.Cluster) bool {
-		healthy := c.State == status.ClusterReady && len(c.Streams)+len(c.Consumers)+len(c.WriteLoops) == 0
+		healthy := c.State == status.ClusterReady && len(c.Streams)+len(c.Consumers)+len(c.WriteLoops)+len(c.Tokens) == 0
 		return (len(f.Clusters) == 0 || slices.Contains(f.Clusters, c.Name)) && (!f.Unhealthy || !healthy)
 	})
 	return View{Report: report, whole: whole}, nil
@@ -87,6 +88,9 @@ func (f Filter) narrow(c *status.Cluster) {
 	})
 	c.WriteLoops = keep(c.WriteLoops, func(l status.WriteLoop) bool {
 		return f.resource(l.Resource) && f.user(l.User) && (len(l.Namespaces) == 0 || slices.ContainsFunc(l.Namespaces, f.namespace))
+	})
+	c.Tokens = keep(c.Tokens, func(t status.Token) bool {
+		return f.user(t.User) && (!f.Unhealthy || t.Expiring || t.LastError != nil)
 	})
 	c.Top = f.narrowTop(c)
 	c.Unshared = keep(c.Unshared, func(u status.Unshared) bool { return f.resource(u.Resource) && !f.Unhealthy })

@@ -37,6 +37,7 @@ var tables = []table{
 	{"unshared", "Not shared", "RESOURCE REASON REQUESTS LAST DETAIL", unsharedRows},
 	{"queues", "Queues", "WORK RUNNING WAITING BUSIEST-USER REFUSED LAST-REFUSED-USER", queueRows},
 	{"reviews", "Access reviews", "CAUSE PER-MINUTE TOTAL RBAC-FOLLOWED DETAIL", reviewRows},
+	{"tokens", "Issued tokens", "ID USER GROUPS EXPIRES LEFT LAST-USED", tokenRows},
 	{"shims", "Shims", "ENDPOINT ANSWERS LAST DETAIL", shimRows},
 }
 
@@ -128,6 +129,11 @@ func errorRows(c status.Cluster, now time.Time) (rows [][]string) {
 			told = told || s.LastError.Cause == c.LastError.Cause
 		}
 	}
+	for _, token := range c.Tokens {
+		if token.LastError != nil {
+			add("token "+token.ID, ago(token.LastUsed, now), token.LastError)
+		}
+	}
 	switch {
 	case told:
 	case c.State == status.ClusterReady:
@@ -192,6 +198,20 @@ func reviewRows(c status.Cluster, _ time.Time) (rows [][]string) {
 	followed := strconv.FormatBool(c.RBACFollowed)
 	for _, r := range c.Reviews {
 		rows = append(rows, []string{r.Cause, number(r.PerMinute), number(r.Total), followed, r.Detail})
+	}
+	return rows
+}
+
+func tokenRows(c status.Cluster, now time.Time) (rows [][]string) {
+	for _, t := range c.Tokens {
+		left := "expired"
+		if t.Expires.After(now) {
+			left = duration.HumanDuration(t.Expires.Sub(now))
+		}
+		rows = append(rows, []string{
+			t.ID, cmp.Or(t.User, "<proxy>"), strings.Join(t.Groups, ","), t.Expires.Format(time.RFC3339), left,
+			ago(t.LastUsed, now),
+		})
 	}
 	return rows
 }

@@ -1,0 +1,134 @@
+package accesslog
+
+import (
+	"cmp"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+
+	"github.com/watchproxy/watchproxy/proxy/internal/identity"
+)
+
+// Audit writes events as the API server's log backend does: JSON, one to a line, each in one Write.
+type Audit struct {
+	mu  sync.Mutex
+	out io.Writer
+}
+
+// NewAudit returns nil for a nil writer. The writer has to report its own failures, which fail no request.
+func NewAudit(out io.Writer) *Audit {
+	if out == nil {
+		return nil
+	}
+	return &Audit{out: out}
+}
+
+func (a *Audit) write(e event) {
+	encoded, _ := json.Marshal(e) // it always encodes
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	_, _ = a.out.Write(append(encoded, '\n'))
+}
+
+// event is an Event of audit.k8s.io/v1 at the level Metadata. Its own package would bring in all of k8s.io/apiserver.
+type event struct {
+	metav1.TypeMeta  `json:",inline"`
+	Level            string                     `json:"level"`
+	AuditID          string                     `json:"auditID"`
+	Stage            string                     `json:"stage"`
+	RequestURI       string                     `json:"requestURI"`
+	Verb             string                     `json:"verb"`
+	User             authenticationv1.UserInfo  `json:"user"`
+	ImpersonatedUser *authenticationv1.UserInfo `json:"impersonatedUser,omitempty"`
+	SourceIPs        []string                   `json:"sourceIPs,omitempty"`
+	UserAgent        string                     `json:"userAgent,omitempty"`
+	ObjectRef        *objectReference           `json:"objectRef,omitempty"`
+	ResponseStatus   metav1.Status              `json:"responseStatus"`
+	Received         metav1.MicroTime           `json:"requestReceivedTimestamp"`
+	StageTimestamp   metav1.MicroTime           `json:"stageTimestamp"`
+	Annotations      map[string]string          `json:"annotations"`
+}
+
+type objectReference struct {
+	Resource    string `json:"resource,omitempty"`
+	Namespace   string `json:"namespace,omitempty"`
+	Name        string `json:"name,omitempty"`
+	APIGroup    string `json:"apiGroup,omitempty"`
+	APIVersion  string `json:"apiVersion,omitempty"`
+	Subresource string `json:"subresource,omitempty"`
+}
+
+const annotationPrefix = "watchproxy/"
+
+// eventOf returns the event for the start of an answer, without its user.
+func eventOf(r *Request, name string) *event {
+	e := &event{
+		TypeMeta: metav1.TypeMeta{Kind: "Event", APIVersion: "audit.k8s.io/v1"},
+		Level:    "Metadata", Stage: "ResponseStarted",
+		AuditID:    cmp.Or(r.HTTP.Header.Get("Audit-Id"), r.UpstreamAuditID, newUUID()),
+		RequestURI: r.Path, Verb: r.Plan.Verb, UserAgent: r.HTTP.UserAgent(),
+		ResponseStatus: metav1.Status{Code: int32(r.Code)},
+		Received:       metav1.NewMicroTime(r.Began), StageTimestamp: metav1.NewMicroTime(r.Answered),
+		Annotations: map[string]string{
+			annotationPrefix + "cluster": r.Cluster,
+			annotationPrefix + "source":  string(r.Source),
+			annotationPrefix + "reason":  string(r.Reason),
+		},
+	}
+	if e.Verb == "" || e.Verb == "other" {
+		e.Verb = strings.ToLower(r.HTTP.Method)
+	}
+	if r.TokenID != "" {
+		e.Annotations[annotationPrefix+"token-id"] = r.TokenID
+	}
+	for _, address := range utilnet.SourceIPs(r.HTTP) {
+		e.SourceIPs = append(e.SourceIPs, address.String())
+	}
+	if t := &r.Plan.Target; r.Plan.IsResource {
+		e.ObjectRef = &objectReference{
+			Resource: t.Resource, Namespace: t.Namespace, Name: name,
+			APIGroup: t.Group, APIVersion: t.Version, Subresource: t.Subresource,
+		}
+		if t.Group == "" && t.Resource == "namespaces" {
+			e.ObjectRef.Namespace = t.Name // as the API server has it
+		}
+	}
+	return e
+}
+
+// at returns the event for the start of the answer or, given one, for its end.
+func (e *event) at(user *identity.User, end *End) event {
+	staged := *e
+	staged.User = user.Self
+	if e.ResponseStatus.Code != http.StatusUnauthorized {
+		staged.ImpersonatedUser = user.ActsAs
+	}
+	if end == nil {
+		return staged
+	}
+	staged.Stage, staged.StageTimestamp = "ResponseComplete", metav1.NewMicroTime(end.Time)
+	staged.Annotations = maps.Clone(e.Annotations)
+	staged.Annotations[annotationPrefix+"bytes"] = strconv.FormatUint(end.Bytes, 10)
+	if end.Cause != "" {
+		staged.Annotations[annotationPrefix+"events"] = strconv.FormatUint(end.Events, 10)
+		staged.Annotations[annotationPrefix+"end"] = end.Cause
+	}
+	return staged
+}
+
+func newUUID() string {
+	var id [16]byte
+	_, _ = rand.Read(id[:])                         // never fails
+	id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80 // version 4
+	return fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])
+}

@@ -32,7 +32,7 @@ done; \
 endef
 
 .DEFAULT_GOAL := help
-.PHONY: help build install test precompile test-old test-new test-parity test-kcp mutants lint vet fuzz demo bench bench-access soak dist manifests
+.PHONY: help build install test precompile test-old test-new test-parity test-failover test-kcp mutants lint vet fuzz demo bench bench-access soak dist manifests
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -69,6 +69,10 @@ test-new: ## Compare answers, rights and diagnoses with kube-apiserver 1.37.2, w
 test-parity: ## Run the same consumers direct and through the proxy for ten minutes: ARGS='-rounds 5 -seed 2'
 	$(FETCH) etcd kube-apiserver kubectl
 	go -C test test -race -count=1 -timeout=0 -v ./parity -rounds 40 $(ARGS)
+
+test-failover: ## Restart and freeze two API servers on one etcd, and kill that etcd, with the default timers
+	$(FETCH) etcd kube-apiserver
+	go -C test test -race -count=1 -v -tags failover ./failover
 
 test-kcp: ## Run against a real kcp, which takes minutes to build the first time
 	$(FETCH) kcp kubectl

@@ -84,6 +84,9 @@ type Options struct {
 	Budget   *Budget
 	Log      zerolog.Logger
 	Metrics  *metrics.Metrics
+	// Moved, if set, is when Own last moved to another of the cluster's servers. For Streams.NotFoundTimeout
+	// from then, a version that goes backwards is that server's lag, and not a restore of etcd.
+	Moved func() time.Time
 	// Successor is set if the cache takes the place of another, through which writes may still be passing.
 	Successor bool
 }
@@ -125,7 +128,7 @@ func New(opts Options) *Cache {
 	cluster := &stream.Cluster{
 		Name: opts.Cluster, Identity: opts.Identity, Tuning: tuning, Budget: account,
 		Slots: stream.NewListSlots(tuning.MaxConcurrentLists), Received: new(atomic.Uint64),
-		Log: opts.Log, Metrics: opts.Metrics, OnPanic: opts.notePanic,
+		Log: opts.Log, Metrics: opts.Metrics, OnPanic: opts.notePanic, Moved: opts.Moved,
 	}
 	streams := registry.New(registry.Config{Cluster: cluster, Server: server, AsProxy: opts.Own})
 	lists := lister.New(streams, account)

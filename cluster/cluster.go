@@ -1,4 +1,4 @@
-// Package cluster is the way to one Kubernetes API server: its credentials, its transports and its health.
+// Package cluster is the way to one Kubernetes cluster: its credentials, its transports, its endpoints and its health.
 //
 // A Cluster has two transports, which share no connection. AsProxy carries the proxy's own credential,
 // and NoCredential never does. Both take requests with relative URLs, and send a write at most once,
@@ -17,18 +17,22 @@ import (
 
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/traffic"
+	"github.com/watchproxy/watchproxy/status"
 )
 
 // Cluster is one API server, and the ways to it. It is safe for concurrent use.
 type Cluster struct {
 	name     string
 	endpoint endpoint
+	inPlace  []endpoint
 	options  Options
 	life     *lifetime
 
 	credentials  *credentials
-	asProxy      *asProxyTransport
-	noCredential *noCredentialTransport
+	asProxy      http.RoundTripper
+	noCredential http.RoundTripper
+	// chooser is nil unless the Spec has Endpoints.
+	chooser *chooser
 }
 
 // ForConfig returns the cluster that a client made from config would reach, with the default Options.
@@ -50,7 +54,7 @@ func New(spec Spec, options Options) (*Cluster, error) {
 		return nil, err
 	}
 	options = options.withDefaults()
-	c := &Cluster{name: spec.Name, endpoint: server, options: options, life: newLifetime()}
+	c := &Cluster{name: spec.Name, endpoint: server.named, inPlace: server.inPlace, options: options, life: newLifetime()}
 	c.credentials = &credentials{
 		clusterName:    spec.Name,
 		dialer:         &dialer{endpoint: &c.endpoint, life: c.life, deadTimeout: options.DeadConnectionTimeout},
@@ -60,8 +64,12 @@ func New(spec Spec, options Options) (*Cluster, error) {
 		unsavedTokens:  diagnosis.NewLatch(options.Log),
 		created:        time.Now(),
 	}
-	c.asProxy = &asProxyTransport{endpoint: &c.endpoint, credentials: c.credentials, userAgent: options.UserAgent}
-	c.noCredential = &noCredentialTransport{endpoint: &c.endpoint, credentials: c.credentials}
+	c.asProxy, c.noCredential = c.transportsTo(&c.endpoint)
+	if len(c.inPlace) > 0 {
+		c.chooser = newChooser(c, c.inPlace)
+		c.asProxy = &failoverTransport{c.chooser, func(to *candidate) http.RoundTripper { return to.asProxy }}
+		c.noCredential = &failoverTransport{c.chooser, func(to *candidate) http.RoundTripper { return to.noCredential }}
+	}
 	if err := c.credentials.setProfile(p); err != nil {
 		c.Close()
 		return nil, err
@@ -69,12 +77,17 @@ func New(spec Spec, options Options) (*Cluster, error) {
 	return c, nil
 }
 
+func (c *Cluster) transportsTo(e *endpoint) (asProxy, noCredential http.RoundTripper) {
+	return &asProxyTransport{endpoint: e, credentials: c.credentials, userAgent: c.options.UserAgent},
+		&noCredentialTransport{endpoint: e, credentials: c.credentials}
+}
+
 // Update takes the spec's credentials and CA in place of the present ones, and ends no request.
 // It reports false if the spec may lead to another server, as any with a Dial may, and the caller
 // then needs a new Cluster. After an error nothing has changed.
 func (c *Cluster) Update(spec Spec) (sameServer bool, err error) {
 	server, p, err := spec.parse()
-	if err != nil || !reflect.DeepEqual(server, c.endpoint) {
+	if err != nil || !reflect.DeepEqual(server, servers{named: c.endpoint, inPlace: c.inPlace}) {
 		return false, err
 	}
 	return true, c.credentials.setProfile(p)
@@ -88,6 +101,22 @@ func (c *Cluster) Name() string { return c.name }
 
 // Server is the server's URL, without userinfo.
 func (c *Cluster) Server() string { return c.endpoint.url.String() }
+
+// Endpoints says what is known of the Spec's Endpoints. They are checked from the first request on.
+func (c *Cluster) Endpoints() []status.Endpoint {
+	if c.chooser == nil {
+		return nil
+	}
+	return c.chooser.report()
+}
+
+// Moved is when requests last moved from one endpoint to another, or zero.
+func (c *Cluster) Moved() time.Time {
+	if c.chooser == nil {
+		return time.Time{}
+	}
+	return c.chooser.current.Load().since
+}
 
 // AsProxy sends requests with the proxy's credential, in place of any Authorization header. A request
 // that has Impersonate-User acts as that user alone; any other acts as the config says.

@@ -19,26 +19,34 @@ const (
 	probePath = "/version"
 	// probeTimeout is longer than a dial, a handshake or an exec plugin may take, since their own errors say more.
 	probeTimeout = defaultExecTimeout + 5*time.Second
-	// probeInterval is for a cluster whose requests all succeed.
-	probeInterval = 30 * time.Second
+	// probeInterval is for a cluster whose requests all succeed. With answerTime, it shows a fault within 30 s.
+	probeInterval = 20 * time.Second
 	// probeSpacing keeps a failing aggregated API from having the cluster probed at every request.
 	probeSpacing = 500 * time.Millisecond
 	// maxProbeBytes is far above a version document or a readiness report.
 	maxProbeBytes = 64 << 10
 )
 
-// Monitor keeps track of whether a cluster answers. It probes at intervals, and within half a second of a
-// request on one of its transports whose outcome contradicts the last probe.
+// Monitor keeps track of whether a cluster answers, and is ready. It asks /readyz at intervals, and /version
+// within half a second of a request on one of its transports whose outcome contradicts the last probe.
 //
 // A proxy runs a Monitor for each of its clusters, so a program that embeds the proxy needs none of its own.
 type Monitor struct {
 	cluster    *Cluster
 	maxBackoff time.Duration
-	state      atomic.Pointer[status.ClusterState]
+	health     atomic.Pointer[health]
+	// readinessDue is when /readyz is next asked. Only probes use it.
+	readinessDue time.Time
 	// answered is when a probe last found the cluster up.
 	answered atomic.Pointer[time.Time]
 	probeNow chan struct{}
 	startup  startup
+}
+
+// health is the outcome of a probe.
+type health struct {
+	state status.ClusterState
+	err   error
 }
 
 // NewMonitor starts nothing.
@@ -46,12 +54,20 @@ func NewMonitor(c *Cluster, tuning settings.Streams) *Monitor {
 	tuning = settings.Cluster{Streams: tuning}.OrDefault().Streams
 	m := &Monitor{cluster: c, maxBackoff: tuning.MaxBackoff, probeNow: make(chan struct{}, 1)}
 	m.startup.client, m.startup.period = m.client(), tuning.NotFoundTimeout
-	m.state.Store(new(status.ClusterLoading))
+	m.health.Store(&health{state: status.ClusterLoading})
 	return m
 }
 
 // State is the outcome of the last probe.
-func (m *Monitor) State() status.ClusterState { return *m.state.Load() }
+func (m *Monitor) State() status.ClusterState { return m.health.Load().state }
+
+// FailedChecks names the checks of /readyz that make the cluster degraded. The caller must not change the result.
+func (m *Monitor) FailedChecks() []string {
+	if failure, ok := errors.AsType[*notReady](m.health.Load().err); ok {
+		return failure.checks
+	}
+	return nil
+}
 
 // ProbeSoon has the cluster probed within half a second, unless a probe is under way.
 func (m *Monitor) ProbeSoon() {
@@ -75,24 +91,44 @@ func (m *Monitor) Starting(ctx context.Context) error { return m.startup.check(c
 // Run probes until ctx ends. It tells probed of each outcome before State shows it.
 // The fault is nil for a cluster that is ready.
 func (m *Monitor) Run(ctx context.Context, probed func(status.ClusterState, *status.Fault)) {
+	publish := func(state status.ClusterState, err error) {
+		m.startup.note(state == status.ClusterDown)
+		probed(state, m.explain(err))
+		m.health.Store(&health{state, err})
+	}
 	retry := backoff.Backoff{Max: m.maxBackoff}
 	for {
-		state, err := m.probe(ctx)
+		state, err := m.probeOrTell(ctx, func() { publish(status.ClusterDegraded, errSilent) })
 		if ctx.Err() != nil {
 			return
 		}
-		if state != status.ClusterDown {
-			m.answered.Store(new(time.Now()))
-		}
-		m.startup.note(state == status.ClusterDown)
-		probed(state, m.explain(err))
-		m.state.Store(&state)
+		publish(state, err)
 
 		if err == nil {
 			retry.Reset()
-			m.pause(ctx, probeInterval)
+			m.pause(ctx, time.Until(m.readinessDue))
 		} else {
 			m.pause(ctx, retry.Next(err))
+		}
+	}
+}
+
+// probeOrTell probes, and calls silent meanwhile if a cluster that was ready is slow to answer.
+func (m *Monitor) probeOrTell(ctx context.Context, silent func()) (status.ClusterState, error) {
+	if m.State() != status.ClusterReady {
+		return m.probe(ctx)
+	}
+	outcome := make(chan health)
+	go func() {
+		state, err := m.probe(ctx)
+		outcome <- health{state, err}
+	}()
+	for slow := time.After(answerTime); ; {
+		select {
+		case found := <-outcome:
+			return found.state, found.err
+		case <-slow:
+			silent()
 		}
 	}
 }
@@ -113,13 +149,50 @@ func (m *Monitor) client() kubeclient.Client {
 }
 
 func (m *Monitor) explain(err error) *status.Fault {
-	attempt := diagnosis.Attempt{
-		Cluster: m.cluster.Name(), Identity: m.cluster.Identity(), Verb: "get", Path: probePath,
+	attempt := diagnosis.Attempt{Cluster: m.cluster.Name()}
+	if !isNotReady(err) {
+		attempt.Identity, attempt.Verb, attempt.Path = m.cluster.Identity(), "get", probePath
 	}
 	return diagnosis.Of(attempt, err)
 }
 
+// probe takes one request while the server goes on passing /readyz, or failing it.
 func (m *Monitor) probe(ctx context.Context) (status.ClusterState, error) {
+	last := m.health.Load()
+	wasReady := last.state == status.ClusterReady
+	readinessFirst := wasReady && !time.Now().Before(m.readinessDue) ||
+		isNotReady(last.err) && !errors.Is(last.err, errSilent)
+	if readinessFirst {
+		switch err := m.askReadiness(ctx); {
+		case err == nil:
+			return status.ClusterReady, nil
+		case isNotReady(err):
+			return status.ClusterDegraded, err
+		}
+	}
+	state, err := m.askVersion(ctx)
+	if state != status.ClusterDown {
+		m.answered.Store(new(time.Now()))
+	}
+	if err != nil || wasReady || readinessFirst {
+		return state, err
+	}
+	if err := m.askReadiness(ctx); isNotReady(err) {
+		return status.ClusterDegraded, err
+	}
+	return status.ClusterReady, nil // a server may have no /readyz, or keep it to itself
+}
+
+func (m *Monitor) askReadiness(ctx context.Context) error {
+	m.readinessDue = time.Now().Add(probeInterval)
+	err := askReadiness(ctx, m.cluster.AsProxy())
+	if err == nil || isNotReady(err) && !errors.Is(err, errSilent) {
+		m.answered.Store(new(time.Now()))
+	}
+	return err
+}
+
+func (m *Monitor) askVersion(ctx context.Context) (status.ClusterState, error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	_, header, err := m.client().Read(kubeclient.NewGet(ctx, probePath, nil, "application/json"))

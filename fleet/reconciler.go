@@ -23,6 +23,8 @@ type Options struct {
 	DefaultCluster string
 	// Settings returns a cluster's settings. Nil means settings.DefaultCluster for all.
 	Settings func(name string) settings.Cluster
+	// Endpoints returns a cluster's cluster.Spec.Endpoints. Nil means none.
+	Endpoints func(name string) []string
 	// Cluster tunes each cluster that is opened from now on. Its Log is replaced by the one below.
 	Cluster cluster.Options
 	// Log is told when clusters come and go. The zero Logger discards that.
@@ -54,8 +56,9 @@ type Reconciler struct {
 
 // openCluster is a cluster, and the config that it has in force.
 type openCluster struct {
-	cluster *cluster.Cluster
-	config  *rest.Config
+	cluster   *cluster.Cluster
+	config    *rest.Config
+	endpoints []string
 }
 
 // NewReconciler reads nothing yet. Where two sources want a name that is not served, the earlier one gets it.
@@ -147,8 +150,11 @@ func (r *Reconciler) connect(entry Entry) (openCluster, error) {
 		return openCluster{}, entry.Err
 	}
 	spec := cluster.Spec{Name: entry.Name, Config: entry.Config, UserName: entry.UserName}
+	if r.options.Endpoints != nil {
+		spec.Endpoints = r.options.Endpoints(entry.Name)
+	}
 	if old, isOpen := r.open[entry.Name]; isOpen {
-		if old.config == entry.Config {
+		if old.config == entry.Config && slices.Equal(old.endpoints, spec.Endpoints) {
 			return old, nil
 		}
 		sameServer, err := old.cluster.Update(spec)
@@ -156,13 +162,13 @@ func (r *Reconciler) connect(entry Entry) (openCluster, error) {
 			return old, fmt.Errorf("cluster %q: %w", entry.Name, err)
 		}
 		if sameServer {
-			return openCluster{old.cluster, entry.Config}, nil
+			return openCluster{old.cluster, entry.Config, spec.Endpoints}, nil
 		}
 	}
 	options := r.options.Cluster
 	options.Log = r.options.Log.With().Str("cluster", entry.Name).Logger()
 	c, err := cluster.New(spec, options)
-	return openCluster{c, entry.Config}, err
+	return openCluster{c, entry.Config, spec.Endpoints}, err
 }
 
 func sameMember(a, b proxy.Member) bool {

@@ -69,6 +69,7 @@ func newCore(c *common, member Member, log zerolog.Logger, isSuccessor bool) *co
 	k.cache = cache.New(cache.Options{
 		Cluster: member.Name, Server: member.Cluster.Server(), Own: k.asProxy, Identity: member.Cluster.Identity,
 		Settings: k.settings, Budget: c.budget, Log: log, Metrics: c.Metrics, Successor: isSuccessor,
+		Moved: member.Cluster.Moved,
 	})
 	return k
 }

@@ -31,6 +31,12 @@ func reportBackend(b *backend, consumers []status.Consumer) status.Cluster {
 	report.Top, report.Balance = b.usage.Report()
 	report.Tokens = b.tokens.Report()
 	report.Shims = append(report.Shims, b.shim.Report()...)
+	report.FailedChecks, report.Endpoints = b.health.FailedChecks(), b.Cluster.Endpoints()
+	for _, endpoint := range report.Endpoints {
+		if report.State == status.ClusterReady && endpoint.State == status.EndpointRefused {
+			report.State, report.LastError, report.LastErrorTime = status.ClusterDegraded, endpoint.Error, time.Now()
+		}
+	}
 	for _, stream := range report.Streams {
 		if report.State == status.ClusterReady && stream.State != status.StreamLive && stream.LastError != nil {
 			report.State, report.LastError, report.LastErrorTime = status.ClusterDegraded, stream.LastError, time.Now()

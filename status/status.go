@@ -29,7 +29,7 @@ const (
 	// ClusterLoading has not answered or failed yet.
 	ClusterLoading ClusterState = "loading"
 	ClusterReady   ClusterState = "ready"
-	// ClusterDegraded answers, but refuses the proxy's own credential or fails some stream.
+	// ClusterDegraded answers, but fails its /readyz, refuses the proxy's own credential or fails some stream.
 	ClusterDegraded ClusterState = "degraded"
 	// ClusterDown can't be reached, or its kubeconfig entry can't be used.
 	ClusterDown ClusterState = "down"
@@ -58,7 +58,11 @@ type Cluster struct {
 	// RBACFollowed is whether the proxy is watching roles and bindings. It begins to at the first cached read.
 	RBACFollowed bool      `json:"rbacFollowed"`
 	Reviews      []Reviews `json:"reviews"`
-	Queues       []Queue   `json:"queues"`
+
+	// FailedChecks names the checks that the server's /readyz fails, such as "etcd", or is "no-answer".
+	FailedChecks []string   `json:"failedChecks,omitempty"`
+	Endpoints    []Endpoint `json:"endpoints,omitempty"`
+	Queues       []Queue    `json:"queues"`
 }
 
 // Work is a kind of costly work, for which consumers take turns.

@@ -61,6 +61,7 @@ It needs no running proxy and changes nothing. The exit code is 1 if there is a 
 	set.DurationVar(&checks.Timeout, "timeout", 30*time.Second, "how long all the checks may take")
 	set.VarP(config.Choice(&output, "text", "json"), "output", "o", "the form of the report")
 	set.AddFlagSet(flags.Pick("mode", "no-cache", "hide", "hide-unlistable", "disable-shim", "server-version", "api-group", "exec-timeout"))
+	set.AddFlagSet(flags.Pick("endpoint"))
 	return cmd
 }
 
@@ -75,6 +76,18 @@ func runDoctor(cmd *cobra.Command, flags *config.CommandLine, checks doctor.Opti
 		return doctor.Report{}, err
 	}
 	checks.Cluster, checks.Settings = options.ClusterOptions(release()), options.Cluster
+	var names []string
+	for _, entry := range entries {
+		names = append(names, entry.Name)
+	}
+	sole := ""
+	if len(names) == 1 {
+		sole = names[0]
+	}
+	if err := options.CheckSole(names, sole); err != nil {
+		return doctor.Report{}, err
+	}
+	checks.Endpoints = func(name string) []string { return options.Endpoints(name, sole) }
 	report := doctor.Run(cmd.Context(), entries, checks)
 	return report, cmd.Context().Err() // an interrupted check has found nothing
 }

@@ -9,12 +9,26 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} can't reach cluster {{ $labels.cluster }}."
           description: Its consumers get 503. `watchproxy status errors` gives the cause and the cure.
+      - alert: WatchproxyClusterNotReady
+        expr: watchproxy_cluster_failed_check == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The API server of cluster {{ $labels.cluster }} fails its check {{ $labels.check }}."
+          description: Requests may hang, and watches get no events. `watchproxy status errors` gives the cure.
+      - alert: WatchproxyEndpointNotReady
+        expr: watchproxy_endpoint_ready == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Cluster {{ $labels.cluster }} can't fail over to {{ $labels.url }}."
+          description: The proxy's log and `endpoints` in /status give the cause and the cure.
       - alert: WatchproxyClusterDegraded
         expr: watchproxy_cluster_state{state="degraded"} == 1
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Cluster {{ $labels.cluster }} refuses the proxy's credential, or fails a stream."
+          summary: "Cluster {{ $labels.cluster }} is not ready, refuses the proxy's credential, fails a stream or has a wrong endpoint."
           description: "`watchproxy status errors` gives the cause and the cure."
       - alert: WatchproxyStreamStale
         # A cluster that is down has its own alert, in place of one for each resource.

@@ -37,6 +37,7 @@ const (
 	Loop               Kind = "loop"
 	NotFound           Kind = "not-found"
 	Kubeconfig         Kind = "kubeconfig"
+	OtherCluster       Kind = "other-cluster"
 	Other              Kind = "other"
 )
 

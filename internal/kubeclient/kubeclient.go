@@ -22,6 +22,9 @@ import (
 // a slow consumer costs, and what one list can bring in each round trip.
 const StreamWindow = 1 << 20
 
+// ErrMoved ends a watch whose API server is no longer used. Another server of the cluster will resume it.
+var ErrMoved = errors.New("the cluster's requests have moved to another endpoint")
+
 // Client sends requests as one identity.
 type Client struct {
 	Transport http.RoundTripper

@@ -2,6 +2,7 @@ package bed
 
 import (
 	"net"
+	"os"
 	"os/exec"
 
 	"github.com/watchproxy/watchproxy/test/bed/assets"
@@ -47,6 +48,19 @@ func (s *APIServer) Stop() {
 	s.t.Helper()
 	s.mustOwn()
 	s.process.Kill()
+}
+
+// Signal sends the server a signal and does not wait.
+func (s *APIServer) Signal(signal os.Signal) {
+	s.t.Helper()
+	s.mustOwn()
+	s.process.Signal(signal)
+}
+
+// Wait waits for the server to exit.
+func (s *APIServer) Wait() {
+	s.t.Helper()
+	s.process.Wait()
 }
 
 // Restart is Stop and then Start. A watch from before the last write then gets 410.

@@ -61,6 +61,16 @@ func (c *Cluster) AddServer(flags ...string) *APIServer {
 	return c.addServer(c.t, flags)
 }
 
+// AddServerOn is AddServer for one that reaches etcd at another URL, such as a relay's.
+func (c *Cluster) AddServerOn(etcdURL string) *APIServer {
+	c.t.Helper()
+	c.mustOwn()
+	s := newAPIServer(c.t, c.ServingCA, slices.Concat([]string{"--etcd-servers=" + etcdURL}, c.flags[1:]))
+	s.Start()
+	c.servers = append(c.servers, s)
+	return s
+}
+
 func (c *Cluster) addServer(t T, flags []string) *APIServer {
 	t.Helper()
 	s := newAPIServer(t, c.ServingCA, slices.Concat(c.flags, flags))
@@ -71,6 +81,19 @@ func (c *Cluster) addServer(t T, flags []string) *APIServer {
 
 // EtcdURL is where etcd listens, in plain HTTP.
 func (c *Cluster) EtcdURL() string { return c.etcd.url }
+
+// StopEtcd kills etcd, and leaves the API servers running.
+func (c *Cluster) StopEtcd() {
+	c.t.Helper()
+	c.mustOwn()
+	c.etcd.process.Kill()
+}
+
+// StartEtcd starts a stopped etcd on its data.
+func (c *Cluster) StartEtcd() {
+	c.t.Helper()
+	c.etcd.start()
+}
 
 // Backup is a copy of etcd's data.
 type Backup struct{ dir string }

@@ -98,8 +98,17 @@ func isSeries(line, metric string, labels []string) bool {
 func TestAlertsAndDashboardNameOnlySeriesThatTheProxyServes(t *testing.T) {
 	t.Parallel()
 	cluster := bed.Shared(t)
-	link := relay.StartTCP(t, cluster.Endpoint)
-	proxy := bed.StartProxy(t, link.Endpoint, "--max-staleness=1s", "--max-backoff=100ms", "--write-loop=brake", "--write-loop-object-limit=2")
+	requests := relay.StartHTTP(t, cluster.Endpoint, relay.HTTPOptions{})
+	link := relay.StartTCP(t, requests.Endpoint)
+	requests.Use(relay.Answer(relay.Path("/readyz"), http.StatusInternalServerError))
+	proxy := bed.StartProxy(t, link.Endpoint, "--endpoint="+link.URL, "--max-staleness=1s", "--max-backoff=100ms", "--write-loop=brake", "--write-loop-object-limit=2")
+	var unready bed.Metrics
+	bed.WaitFor(t, "failed checks", 1, func() float64 {
+		unready = proxy.Metrics()
+		return unready.Sum("watchproxy_cluster_failed_check")
+	})
+	requests.Use()
+	bed.WaitFor(t, "clusters that are up", 1, func() float64 { return proxy.Metrics().Sum("watchproxy_cluster_up") })
 	client, path := proxy.Client(bed.Admin), bed.ConfigMaps(cluster.Client(bed.Admin).NewNamespace())
 
 	watch := expectSource(t, client, path, "cache")
@@ -115,7 +124,7 @@ func TestAlertsAndDashboardNameOnlySeriesThatTheProxyServes(t *testing.T) {
 	queries := shippedQueries(t)
 	var scraped []string
 	bed.Eventually(t, func() error {
-		scraped = strings.Split(string(healthy+proxy.Metrics()), "\n")
+		scraped = strings.Split(string(unready+healthy+proxy.Metrics()), "\n")
 		for _, q := range queries {
 			if err := q.check(scraped); err != nil {
 				return err

@@ -26,6 +26,8 @@ type Cluster struct {
 	Tuning   settings.Streams
 	Budget   *budget.Account
 	Slots    *ListSlots
+	// Moved is when requests last moved to another of the cluster's servers. It may be nil.
+	Moved func() time.Time
 	// Received counts the events that come from upstream.
 	Received *atomic.Uint64
 	Log      zerolog.Logger

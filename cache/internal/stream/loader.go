@@ -195,6 +195,9 @@ func validateList(list *wire.List, format wire.Format) error {
 func (l *loader) install(list *wire.List, known uint64, listed lastList) result {
 	old := l.contents.view().Store
 	if old != nil {
+		if err := l.CheckLag(wire.ParseVersion(list.ResourceVersion), known); err != nil {
+			return resultOf(err)
+		}
 		err := store.ErrRewound
 		if wire.ParseVersion(list.ResourceVersion) >= known {
 			err = old.Replace(list)

@@ -45,9 +45,11 @@ func (vf *verifier) verify(ctx context.Context, v View) (uint64, result) {
 	}
 
 	current := wire.ParseVersion(probe.ResourceVersion)
-	switch {
+	switch lag := vf.CheckLag(current, known); {
 	case current == 0:
 		return 0, resultOf(fmt.Errorf("%w: a list's version is %q", wire.ErrMalformed, probe.ResourceVersion))
+	case lag != nil:
+		return 0, resultOf(lag)
 	case current < known:
 		return 0, vf.contents.reset(v.Store, fmt.Errorf("%w: from %d to %d", store.ErrRewound, known, current))
 	case len(probe.Items) > 0 && mayBeOrphaned && vf.mayBeOrphaned(v.Store):

@@ -15,9 +15,10 @@ import (
 
 // cursorFeed reads a stream's log, or that of a replay on the way to it.
 type cursorFeed struct {
-	stream *stream.Stream
-	store  *store.Store
-	cursor *store.Cursor
+	cluster *stream.Cluster
+	stream  *stream.Stream
+	store   *store.Store
+	cursor  *store.Cursor
 	// metadataOnly is set if the stream's objects must be reduced to that.
 	metadataOnly bool
 	// permission ends when the watcher must leave the stream.
@@ -41,6 +42,9 @@ func (f *cursorFeed) read(ctx context.Context, batch *wire.Batch) (feed, error) 
 	reading := f.reading
 	if f.unproven && f.cursor.Version() > f.store.Head() {
 		current, err := f.stream.CurrentVersion(reading, f.store)
+		if err == nil {
+			err = f.cluster.CheckLag(current, f.cursor.Version())
+		}
 		if err == nil && current < f.cursor.Version() {
 			return nil, aheadOfCluster(f.cursor.Version(), current)
 		}

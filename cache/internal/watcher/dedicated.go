@@ -1,6 +1,7 @@
 package watcher
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -147,7 +148,7 @@ func (d *dedicatedFeed) findStart(ctx context.Context) (state *listedState, err 
 	}
 	switch asked, listed := wire.ParseVersion(d.request.ResourceVersion), wire.ParseVersion(version); {
 	case state != nil && listed != 0 && listed < asked:
-		err = errAhead{aheadOfCluster(asked, listed)}
+		err = cmp.Or(d.cluster.CheckLag(listed, asked), error(errAhead{aheadOfCluster(asked, listed)}))
 	case version != "" && version != "0":
 		d.position, d.proven = upstream.At(version), true
 		return state, nil
@@ -262,7 +263,7 @@ func (d *dedicatedFeed) prove(ctx context.Context) error {
 	if version := wire.ParseVersion(d.position.ResourceVersion()); !d.proven && version != 0 {
 		answer, err := d.client.CurrentVersion(ctx)
 		if current := wire.ParseVersion(answer); current != 0 && current < version {
-			return aheadOfCluster(version, current)
+			return cmp.Or(d.cluster.CheckLag(current, version), aheadOfCluster(version, current))
 		}
 		if err != nil && kubeclient.IsTransient(err) {
 			return err

@@ -121,7 +121,7 @@ func (o opener) openWithState(ctx context.Context, v stream.View, filter *store.
 	if snapshot.Version < version {
 		changes.close()
 		opened.feed = endedFeed{aheadOfCluster(version, snapshot.Version)}
-		return opened, nil
+		return opened, o.CheckLag(snapshot.Version, version)
 	}
 	list := &wire.List{Type: snapshot.Type, ResourceVersion: wire.FormatVersion(snapshot.Version), Items: snapshot.Objects}
 	state := newStateFeed(list, r.Bookmarks, changes)

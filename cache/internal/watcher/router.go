@@ -157,7 +157,7 @@ func (rt *router) newReplayFeed(v stream.View, cursor *store.Cursor) *cursorFeed
 	rt.standing.Store(now)
 	permission, _ := rt.permission.current()
 	return &cursorFeed{
-		stream: rt.stream, store: v.Store, cursor: cursor, resume: rt.resume, dedicate: rt.dedicate,
+		cluster: rt.Cluster, stream: rt.stream, store: v.Store, cursor: cursor, resume: rt.resume, dedicate: rt.dedicate,
 		permission: permission, reading: permission, release: func() {},
 		unproven: cursor.Version() > rt.stream.View().KnownVersion(), askInterval: rt.Tuning.MaxBackoff,
 		metadataOnly: registry.WantsLessThan(rt.stream, rt.request),

@@ -124,7 +124,7 @@ type endable struct {
 
 func (e endable) Read(p []byte) (int, error) {
 	n, err := e.ReadCloser.Read(p)
-	if err != nil && errors.Is(context.Cause(e.ctx), ErrEnd) {
+	if err != nil && (errors.Is(context.Cause(e.ctx), ErrEnd) || errors.Is(err, kubeclient.ErrMoved)) {
 		err = io.EOF
 	}
 	return n, err

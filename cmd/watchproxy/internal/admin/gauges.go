@@ -21,7 +21,7 @@ var (
 	cacheLimitBytes   = describe("watchproxy_cache_limit_bytes", "The value of --max-cache-bytes.")
 	reloadErrors      = describe("watchproxy_reload_errors", "Changes to the proxy's files that are not in effect.")
 
-	clusterUp      = describe("watchproxy_cluster_up", "1 if the cluster answers, even if it is degraded.", "cluster")
+	clusterUp      = describe("watchproxy_cluster_up", "1 if the cluster answers, and does not fail its /readyz.", "cluster")
 	clusterState   = describe("watchproxy_cluster_state", "1 for the state that the cluster is in, 0 for the others.", "cluster", "state")
 	eventsReceived = describe("watchproxy_events_received_total", "Watch events from upstream.", "cluster")
 	eventsSent     = describe("watchproxy_events_sent_total", "Watch events to consumers.", "cluster")
@@ -39,6 +39,10 @@ var (
 		"When an issued token that is in use expires, in Unix time.", "cluster", "id")
 	tokenExpiring = describe("watchproxy_issued_token_expiring",
 		"1 in the last quarter of its life, or the last 14 days if that is shorter.", "cluster", "id")
+
+	failedCheck   = describe("watchproxy_cluster_failed_check", "1 for each check that /readyz fails.", "cluster", "check")
+	endpointReady = describe("watchproxy_endpoint_ready", "1 if the endpoint could take requests.", "cluster", "url")
+	endpointInUse = describe("watchproxy_endpoint_in_use", "1 for the endpoint that gets them.", "cluster", "url")
 
 	queueRunning = describe("watchproxy_queue_running", "Costly work that has its turn.", "cluster", "work")
 	queueWaiting = describe("watchproxy_queue_waiting", "Requests that are waiting for their turn.", "cluster", "work")
@@ -77,7 +81,15 @@ func (g gauges) Collect(metrics chan<- prometheus.Metric) {
 type samples chan<- prometheus.Metric
 
 func (out samples) cluster(c status.Cluster) {
-	out.gauge(clusterUp, oneIf(c.State == status.ClusterReady || c.State == status.ClusterDegraded), c.Name)
+	answers := c.State == status.ClusterReady || c.State == status.ClusterDegraded
+	out.gauge(clusterUp, oneIf(answers && len(c.FailedChecks) == 0), c.Name)
+	for _, check := range c.FailedChecks {
+		out.gauge(failedCheck, 1, c.Name, check)
+	}
+	for _, endpoint := range c.Endpoints {
+		out.gauge(endpointReady, oneIf(endpoint.State == status.EndpointReady), c.Name, endpoint.URL)
+		out.gauge(endpointInUse, oneIf(endpoint.InUse), c.Name, endpoint.URL)
+	}
 	for _, state := range []status.ClusterState{status.ClusterLoading, status.ClusterReady, status.ClusterDegraded, status.ClusterDown} {
 		out.gauge(clusterState, oneIf(c.State == state), c.Name, string(state))
 	}

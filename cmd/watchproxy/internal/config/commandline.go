@@ -61,11 +61,17 @@ func (c *CommandLine) Resolve() (*Options, error) {
 	}
 	o := defaults()
 	o.clusters = map[string]settings.Cluster{}
+	o.endpointsGiven = given[endpointKey] != nil
 	errs := []error{apply(o.flags(), content.top, given)}
 	for name, own := range content.clusters {
 		cluster := settings.DefaultCluster()
 		errs = append(errs, apply(clusterFlags(&cluster), content.top, own, given))
 		o.clusters[name] = cluster
+		if own[endpointKey] != nil {
+			var endpoints []string
+			errs = append(errs, apply(endpointFlag(&endpoints), own))
+			o.endpoints[name] = endpoints
+		}
 	}
 	if err := errors.Join(append(errs, o.checkTogether())...); err != nil {
 		return nil, err
@@ -88,7 +94,7 @@ func (c *CommandLine) Reload(started *Options) (o *Options, needRestart []string
 	return o, needRestart, nil
 }
 
-var perCluster = names(clusterFlags(&settings.Cluster{}))
+var perCluster = names(entryFlags())
 
 func reloads(name string) bool {
 	return slices.Contains(perCluster, name) ||

@@ -177,3 +177,26 @@ func TestReloadNamesKeysThatNeedARestartAndRefusesAnEmptiedFile(t *testing.T) {
 		t.Error("a file caught in the middle of a rewrite reset the settings")
 	}
 }
+
+func TestEndpointsAtTheTopLevelAreForASoleClusterAlone(t *testing.T) {
+	const file = `
+endpoint: [https://top]
+clusters:
+  own: {endpoint: [https://a, https://b]}
+  bare: {mode: forward}
+`
+	o, given := resolve(t, file), resolve(t, file, "--endpoint=https://x,https://y")
+	equal(t, "a cluster's own", o.Endpoints("own", "own"), []string{"https://a", "https://b"})
+	equal(t, "the sole cluster's", o.Endpoints("bare", "bare"), []string{"https://top"})
+	equal(t, "another's", given.Endpoints("bare", "own"), nil)
+	equal(t, "the command line's", given.Endpoints("own", "own"), []string{"https://x", "https://y"})
+	equal(t, "one cluster", o.CheckSole([]string{"own"}, "own"), nil)
+	for _, served := range [][]string{{"own", "bare"}, {"bare"}} {
+		if err := o.CheckSole(served, "own"); err == nil || !strings.Contains(err.Error(), "clusters.NAME") {
+			t.Errorf("serving %q: %v", served, err)
+		}
+	}
+	if _, _, err := parse(t, "clusters: {a: {endpoint: [http://a]}}"); err == nil {
+		t.Error("an endpoint without TLS is accepted")
+	}
+}

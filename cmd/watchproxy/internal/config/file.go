@@ -17,7 +17,6 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/watchproxy/watchproxy/internal/debounce"
-	"github.com/watchproxy/watchproxy/settings"
 )
 
 const (
@@ -61,7 +60,7 @@ func readFile(path string, readings *debounce.Content) (file, error) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(clusters)) {
 		if keys, err = mapping(new(clusters[name])); err == nil {
-			f.clusters[name], err = readLayer(keys, clusterFlags(&settings.Cluster{}), "")
+			f.clusters[name], err = readLayer(keys, entryFlags(), "")
 		}
 		if err != nil {
 			return file{}, fmt.Errorf("cluster %q: %w", name, err)

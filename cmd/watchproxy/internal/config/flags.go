@@ -98,8 +98,16 @@ func (o *Options) flags() *pflag.FlagSet {
 		{"websocket-ping-interval", duration(&o.Proxy.WebSocketPingInterval, positive), "how often a WebSocket watch is pinged"},
 		{"exec-timeout", duration(&o.ExecTimeout, positive), "how long a kubeconfig's exec plugin may run"},
 	})
+	set.AddFlagSet(endpointFlag(&o.soleEndpoints))
 	set.AddFlagSet(clusterFlags(&o.everyCluster))
 	set.AddFlagSet(o.sharedFlags())
+	return set
+}
+
+// entryFlags returns the keys of a cluster's entry in the config file.
+func entryFlags() *pflag.FlagSet {
+	set := clusterFlags(&settings.Cluster{})
+	set.AddFlagSet(endpointFlag(new([]string)))
 	return set
 }
 

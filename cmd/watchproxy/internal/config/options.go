@@ -63,6 +63,12 @@ type Options struct {
 
 	everyCluster settings.Cluster
 	clusters     map[string]settings.Cluster
+
+	// endpoints are those under a cluster's name, and soleEndpoints those at the top level.
+	endpoints     map[string][]string
+	soleEndpoints []string
+	// endpointsGiven is set if soleEndpoints come from the command line.
+	endpointsGiven bool
 }
 
 // cachePercent of GOMEMLIMIT leaves room for lists in flight, consumers and the garbage collector.
@@ -84,6 +90,7 @@ func defaults() *Options {
 		MaxHeaderBytes:        256 << 10,
 		ShutdownGracePeriod:   20 * time.Second,
 		Proxy:                 settings.DefaultProxy(),
+		endpoints:             map[string][]string{},
 		everyCluster:          settings.DefaultCluster(),
 	}
 	if limit := debug.SetMemoryLimit(-1); limit != math.MaxInt64 {

@@ -41,7 +41,9 @@ type Options struct {
 
 	Cluster  cluster.Options
 	Settings func(cluster string) settings.Cluster
-	NewShim  func(*cluster.Cluster, settings.Cluster) Shim
+	// Endpoints may be nil.
+	Endpoints func(cluster string) []string
+	NewShim   func(*cluster.Cluster, settings.Cluster) Shim
 }
 
 // Shim fills in and filters a cluster's non-resource endpoints.
@@ -100,7 +102,11 @@ func (e *exam) connect() (*cluster.Cluster, error) {
 	if e.entry.Err != nil {
 		return nil, e.entry.Err
 	}
-	return cluster.New(cluster.Spec{Name: e.entry.Name, Config: e.entry.Config, UserName: e.entry.UserName}, e.Cluster)
+	spec := cluster.Spec{Name: e.entry.Name, Config: e.entry.Config, UserName: e.entry.UserName}
+	if e.Endpoints != nil {
+		spec.Endpoints = e.Endpoints(spec.Name)
+	}
+	return cluster.New(spec, e.Cluster)
 }
 
 func (e *exam) run(ctx context.Context) {
@@ -119,6 +125,7 @@ func (e *exam) run(ctx context.Context) {
 		timeout:   e.Timeout,
 	}
 	connected := e.checkConnection(ctx, own)
+	defer e.checkEachServer(ctx, upstream) // last, since one that hangs takes long
 	if !connected {
 		return
 	}

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -24,6 +25,8 @@ type clusters struct {
 	fixed fleet.Options
 	// options are the last good ones; only their choice of clusters and per-cluster settings are read.
 	options *config.Options
+	// sole is the first cluster that was served alone. --endpoint never passes from it to another.
+	sole string
 }
 
 // loadClusters reads the sources for the first time, and fails if the proxy should not start.
@@ -40,7 +43,10 @@ func loadClusters(ctx context.Context, o *config.Options, fixed fleet.Options, o
 	}
 	c.Reconciler = fleet.NewReconciler(fixed, sources...)
 	c.configure(o)
-	err := c.Refresh()
+	err := c.refresh()
+	if err := o.CheckSole(c.names(), c.sole); err != nil {
+		return nil, err
+	}
 	if c.secrets != nil {
 		return c, nil // any cluster may be yet to come, and the first reload logs what is wrong
 	}
@@ -58,6 +64,19 @@ func loadClusters(ctx context.Context, o *config.Options, fixed fleet.Options, o
 	return c, o.CheckServed(c.names())
 }
 
+func (c *clusters) refresh() error {
+	err := c.Refresh()
+	if names := c.names(); len(names) == 1 && (c.sole == "" || !c.options.HasSoleEndpoints()) {
+		c.sole = names[0]
+	}
+	return err
+}
+
+// checkSettings returns an error if the options don't fit the clusters that are served.
+func (c *clusters) checkSettings() error {
+	return errors.Join(c.options.CheckServed(c.names()), c.options.CheckSole(c.names(), c.sole))
+}
+
 func (c *clusters) close() {
 	c.Close()
 	if c.secrets != nil {
@@ -70,6 +89,7 @@ func (c *clusters) configure(o *config.Options) {
 	c.kubeconfigs.SetOptions(o.Kubeconfigs())
 	options := c.fixed
 	options.DefaultCluster, options.Settings = o.DefaultCluster, o.Cluster
+	options.Endpoints = func(name string) []string { return o.Endpoints(name, c.sole) }
 	c.SetOptions(options)
 }
 

@@ -25,9 +25,9 @@ func (s *server) followClusters(ctx context.Context) {
 			restart.report(false, restartFor(needRestart))
 			s.clusters.configure(options)
 		}
-		err = s.clusters.Refresh()
+		err = s.clusters.refresh()
 		kubeconfigs.report(false, errors.Join(err, s.clusters.Apply(s.proxy)))
-		unserved.report(false, s.clusters.options.CheckServed(s.clusters.names()))
+		unserved.report(false, s.clusters.checkSettings())
 		written.report(false, errors.Join(s.writePodKubeconfig(), s.writeOwnKubeconfig()))
 	}, s.Options.ReloadInterval)
 }

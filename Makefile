@@ -9,7 +9,7 @@ STAMP := -X main.version=$(VERSION)
 
 # Argo CD's module holds a second copy of Kubernetes, too big to build with the race detector.
 PLAIN_MODULES := $(patsubst %/go.mod,%,$(wildcard test/argocd/go.mod))
-RACE_MODULES  := . test $(filter-out test/tools $(PLAIN_MODULES),$(patsubst %/go.mod,%,$(wildcard test/*/go.mod)))
+RACE_MODULES  := . test $(filter-out test/tools test/gitops $(PLAIN_MODULES),$(patsubst %/go.mod,%,$(wildcard test/*/go.mod)))
 # test, lint and vet run in MODULES: all, but those in SKIP.
 MODULES       ?= $(filter-out $(SKIP),$(RACE_MODULES) $(PLAIN_MODULES))
 
@@ -32,7 +32,7 @@ done; \
 endef
 
 .DEFAULT_GOAL := help
-.PHONY: help build install test precompile test-old test-new test-parity test-failover test-kcp mutants lint vet fuzz demo bench bench-access soak dist manifests
+.PHONY: help build install test precompile test-old test-new test-parity test-failover test-kcp test-gitops mutants lint vet fuzz demo bench bench-access soak dist manifests
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -77,6 +77,10 @@ test-failover: ## Restart and freeze two API servers on one etcd, and kill that 
 test-kcp: ## Run against a real kcp, which takes minutes to build the first time
 	$(FETCH) kcp kubectl
 	go -C test test -race -count=1 -timeout=30m -tags kcp ./kcp
+
+test-gitops: ## Run Argo CD's and Flux's controllers through the proxy, and measure what the cluster gets
+	$(FETCH) etcd kube-apiserver argocd valkey-server kustomize-controller apiextensions-apiserver
+	go -C test/gitops test -race -count=1 -timeout=40m -v $(ARGS) .
 
 mutants: ## Break each rule of the cache in turn, and see the simulation catch it
 	go test -count=1 -tags mutants -run CatchesEachBrokenRule -v ./cache

@@ -37,6 +37,8 @@ const (
 	ArgoCD              Tool = "argocd"
 	Valkey              Tool = "valkey-server"
 	KustomizeController Tool = "kustomize-controller"
+	// HelmController is never fetched: it must be in KUBEBUILDER_ASSETS.
+	HelmController Tool = "helm-controller"
 	// Standalone is k8s.io/apiextensions-apiserver.
 	Standalone Tool = "apiextensions-apiserver"
 )
@@ -95,6 +97,8 @@ func releaseOf(tool Tool) (release, error) {
 		return pinned("9.1.0", "valkey-server", "")
 	case KustomizeController:
 		return release{tool: tool, version: fluxVersion, module: inFlux(".")}, nil
+	case HelmController:
+		return release{}, fmt.Errorf("%s is never fetched: put it in KUBEBUILDER_ASSETS", tool)
 	case Standalone: // in Flux's module, so that Kubernetes is compiled once for both
 		return release{tool: tool, version: fluxVersion, module: inFlux("k8s.io/apiextensions-apiserver")}, nil
 	case Etcd:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"os"
+	"path"
 	"path/filepath"
 )
 
@@ -31,6 +32,12 @@ func inFlux(pkg string) *moduleProgram {
 
 // build compiles a copy of the module. Optimisation is off, to compile sooner.
 func (p moduleProgram) build(ctx context.Context, version, dir, output string) error {
+	// Programs of one module take turns. Side by side, each would compile all that they share.
+	_, unlock, err := lockDir(path.Base(p.module))
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	env := []string{"GOFLAGS=-buildvcs=false", "CGO_ENABLED=0"}
 	downloaded, err := runIn(ctx, toolsModule, env, "go", "mod", "download", "-json", p.module+"@v"+version)
 	if err != nil {

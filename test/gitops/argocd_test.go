@@ -1,0 +1,162 @@
+package gitops
+
+import (
+	"fmt"
+	"net"
+
+	"github.com/watchproxy/watchproxy/test/bed"
+	"github.com/watchproxy/watchproxy/test/bed/assets"
+)
+
+const (
+	argoNamespace = "argocd"
+	argoVersion   = "argoproj.io/v1alpha1"
+	// argoTarget is the namespace that Argo CD deploys to, and its folder of the repository.
+	argoTarget        = "by-argocd"
+	refreshAnnotation = "argocd.argoproj.io/refresh"
+)
+
+// argoCD is the application and ApplicationSet controllers, with a repo server and a Redis.
+// One ApplicationSet makes an Application of each cluster Secret.
+type argoCD struct {
+	*hub
+	applications      string
+	redis, repoServer string
+	controller        *bed.Process
+}
+
+func startArgoCD(h *hub) *argoCD {
+	a := &argoCD{hub: h, redis: bed.FreeAddress(h.t), repoServer: bed.FreeAddress(h.t)}
+	h.admin.CreateNamespace(argoNamespace)
+	a.applications = h.define(argoVersion, "Application", "applications", argoNamespace, false)
+	projects := h.define(argoVersion, "AppProject", "appprojects", argoNamespace, false)
+	sets := h.define(argoVersion, "ApplicationSet", "applicationsets", argoNamespace, true)
+	own := func(name string) bed.Map {
+		return bed.Map{"name": name, "labels": bed.Map{"app.kubernetes.io/part-of": "argocd"}}
+	}
+	// There is no pod, so Argo CD must not look for a cluster of its own.
+	settings := bed.Map{"cluster.inClusterEnabled": "false"}
+	h.admin.Create(bed.ConfigMaps(argoNamespace), bed.Map{"metadata": own("argocd-cm"), "data": settings})
+	key := bed.Map{"server.secretkey": bed.UniqueName("key")}
+	h.admin.Create(bed.Secrets(argoNamespace), bed.Map{"metadata": own("argocd-secret"), "stringData": key})
+	h.admin.Create(projects, object(argoVersion, "AppProject", "default", bed.Map{
+		"sourceRepos": []string{"*"}, "destinations": []bed.Map{{"server": "*", "namespace": "*"}},
+	}))
+	h.admin.Create(sets, object(argoVersion, "ApplicationSet", "fleet", a.applicationSet()))
+
+	bed.Start(h.t, h.command(bed.Tool(h.t, assets.Valkey), "--bind", "127.0.0.1", "--port", port(a.redis), "--save", "")).
+		WaitLog("Ready to accept connections")
+	a.start("repo-server", "--address=127.0.0.1", "--port="+port(a.repoServer), "--disable-tls", "--redis="+a.redis,
+		"--metrics-address=127.0.0.1", "--metrics-port="+port(bed.FreeAddress(h.t))).WaitLog("listening on")
+	a.start("applicationset-controller", "--namespace="+argoNamespace,
+		"--argocd-repo-server="+a.repoServer, "--repo-server-plaintext",
+		"--metrics-addr=0", "--probe-addr=0", "--webhook-addr="+bed.FreeAddress(h.t))
+	a.startController()
+	return a
+}
+
+func port(address string) string {
+	_, port, _ := net.SplitHostPort(address)
+	return port
+}
+
+// applicationSet depends on each Secret's labels, and names its Applications after the cluster's URL.
+// If attaching changed either, they would be deleted and made again.
+func (a *argoCD) applicationSet() bed.Map {
+	return bed.Map{
+		"goTemplate": true,
+		"generators": []bed.Map{{"clusters": bed.Map{"selector": bed.Map{"matchLabels": bed.Map{"fleet": "test"}}}}},
+		"template": bed.Map{
+			"metadata": bed.Map{
+				"name": `{{.name}}-{{.server | sha256sum | trunc 8}}`, "labels": bed.Map{"cluster": "{{.name}}"},
+			},
+			"spec": bed.Map{
+				"project": "default",
+				"source": bed.Map{
+					"repoURL": "file://" + a.repository, "targetRevision": "main", "path": argoTarget + "/{{.name}}",
+				},
+				"destination": bed.Map{"server": "{{.server}}", "namespace": argoTarget},
+				"syncPolicy":  bed.Map{"automated": bed.Map{"selfHeal": true, "prune": true}},
+			},
+		},
+	}
+}
+
+func (a *argoCD) start(program string, args ...string) *bed.Process {
+	cmd := a.command(bed.Tool(a.t, assets.ArgoCD), append(args, "--logformat=text")...)
+	cmd.Env = append(cmd.Env, "ARGOCD_BINARY_NAME=argocd-"+program, "ARGOCD_GPG_ENABLED=false")
+	for _, name := range []string{"ARGOCD_PLUGINSOCKFILEPATH", "ARGOCD_TLS_DATA_PATH", "ARGOCD_SSH_DATA_PATH"} {
+		cmd.Env = append(cmd.Env, name+"="+cmd.Dir)
+	}
+	return bed.Start(a.t, cmd)
+}
+
+// startController starts one that never compares by its timer, so only a watch can tell it of drift.
+func (a *argoCD) startController() {
+	a.controller = a.start("application-controller", "--namespace="+argoNamespace, "--redis="+a.redis,
+		"--repo-server="+a.repoServer, "--repo-server-plaintext", "--commit-server="+bed.FreeAddress(a.t),
+		"--metrics-port="+port(bed.FreeAddress(a.t)), "--app-resync=86400", "--self-heal-backoff-cap-seconds=2")
+}
+
+func (a *argoCD) addCluster(name string, endpoint bed.Endpoint, user bed.User) {
+	a.admin.Create(bed.Secrets(argoNamespace), bed.ArgoSecret(a.t, name, endpoint.URL, bed.ArgoConfig(endpoint, user)))
+	a.admin.Patch(bed.Secrets(argoNamespace)+"/cluster-"+name, bed.Map{"metadata": bed.Map{"labels": bed.Map{"fleet": "test"}}})
+}
+
+// move runs `watchproxy argocd`, which must succeed.
+func (a *argoCD) move(args ...string) {
+	args = append([]string{"argocd"}, append(args, "--kubeconfig="+a.kubeconfig, "--namespace="+argoNamespace)...)
+	a.t.Logf("watchproxy argocd %s\n%s", args[1], bed.Output(a.t, bed.Watchproxy(a.t, args...)))
+}
+
+func (a *argoCD) attach(proxy *bed.Proxy) {
+	a.move("attach", "--proxy-url="+proxy.ConnectURL, "--state-dir="+proxy.Options.StateDir)
+}
+
+type application struct {
+	Metadata bed.Meta
+	// Operation is set while a sync is owed.
+	Operation *struct{}
+	Status    struct {
+		Sync           struct{ Status, Revision string }
+		Conditions     []struct{ Type, Message string }
+		OperationState struct{ Message string }
+	}
+}
+
+func (a *argoCD) application(cluster string) (app application, err error) {
+	items := a.admin.List(a.applications + "?labelSelector=cluster%3D" + cluster).Items
+	if len(items) != 1 {
+		return app, fmt.Errorf("%s has %d Applications", cluster, len(items))
+	}
+	items[0].Decode(a.t, &app)
+	return app, nil
+}
+
+// refresh has a cluster's Application compared again, and waits until that has led to what check wants.
+func (a *argoCD) refresh(cluster string, check func(application) bool) {
+	a.t.Helper()
+	asked := false
+	wait(a.t, func() error {
+		app, err := a.application(cluster)
+		switch {
+		case err != nil:
+			return err
+		case app.Metadata.Annotations[refreshAnnotation] != "" || app.Operation != nil:
+		case asked && check(app):
+			return nil
+		case !asked || app.Status.Sync.Status == "Unknown":
+			a.admin.Patch(a.applications+"/"+app.Metadata.Name, annotation(refreshAnnotation, "normal"))
+			asked = true
+		}
+		return fmt.Errorf("the Application of %s is at %+v", cluster, app.Status)
+	})
+}
+
+// sync waits until a cluster has a commit.
+func (a *argoCD) sync(cluster, commit string) {
+	a.t.Helper()
+	a.refresh(cluster, func(app application) bool {
+		return app.Status.Sync.Status == "Synced" && app.Status.Sync.Revision == commit
+	})
+}

@@ -1,0 +1,152 @@
+package gitops
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/watchproxy/watchproxy/test/bed"
+	"github.com/watchproxy/watchproxy/test/bed/relay"
+)
+
+const (
+	// deployed is how many ConfigMaps each controller keeps, and bystanders how many the cluster has besides.
+	deployed, bystanders = 50, 1000
+	// rounds are measured, after one that is not.
+	rounds = 3
+	// settleTime without a request ends a round.
+	settleTime = time.Second
+	quietTime  = 10 * time.Second
+)
+
+// cost is what a cluster gets. bytes are those of its answers' bodies.
+type cost struct{ requests, bytes, cpuMillis int64 }
+
+func (c cost) String() string {
+	return fmt.Sprintf("%d requests, %d KiB, %d ms", c.requests, c.bytes>>10, c.cpuMillis)
+}
+
+// meter stands in front of a cluster. Controllers and proxy both reach the cluster through it.
+type meter struct {
+	*relay.HTTP
+	t       *testing.T
+	cluster *bed.Cluster
+}
+
+func (m meter) read() cost {
+	cpu, err := bed.CPUTime(m.cluster.Pid())
+	bed.Check(m.t, err)
+	return cost{int64(m.Count(relay.Any)), m.Bytes(relay.Any), cpu.Milliseconds()}
+}
+
+// measure returns the median of each figure.
+func (m meter) measure(work func()) cost {
+	var requests, bytes, cpu []int64
+	for range 1 + rounds {
+		before := m.read()
+		work()
+		for seen := -1; seen != m.Count(relay.Any); bed.Sleep(m.t.Context(), settleTime) {
+			seen = m.Count(relay.Any)
+		}
+		after := m.read()
+		requests, bytes = append(requests, after.requests-before.requests), append(bytes, after.bytes-before.bytes)
+		cpu = append(cpu, after.cpuMillis-before.cpuMillis)
+	}
+	median := func(all []int64) int64 { return slices.Sorted(slices.Values(all[1:]))[rounds/2] }
+	return cost{median(requests), median(bytes), median(cpu)}
+}
+
+// workload is a row of the table, with a cost for each way to the cluster.
+type workload struct {
+	name  string
+	work  func()
+	costs []cost
+}
+
+func payload() string {
+	var text strings.Builder
+	for text.Len() < 2<<10 {
+		text.WriteString(bed.UniqueName("word") + " ")
+	}
+	return text.String()
+}
+
+func TestWhatTheClusterGets(t *testing.T) {
+	h, prod := startHub(t), bed.StartCluster(t)
+	m := meter{relay.StartHTTP(t, prod.Endpoint, relay.HTTPOptions{}), t, prod}
+	direct := prod.Client(bed.Admin)
+	direct.CreateNamespace(argoTarget)
+	for i := range bystanders {
+		direct.Create(bed.ConfigMaps("default"), bed.ConfigMap(fmt.Sprint("bystander-", i), payload()))
+	}
+	argo, flux := startArgoCD(h), startFlux(h)
+	push := func(folder string) string {
+		return h.commit(map[string][]bed.Map{folder + "/prod": configMaps(deployed, payload())})
+	}
+	flux.addSecret("prod", m.Endpoint, bed.Admin)
+	commits := map[*fluxController]string{}
+	for _, c := range flux.controllers {
+		direct.CreateNamespace(c.namespace)
+		c.addCluster("prod", bed.Map{})
+		commits[c] = push(c.namespace)
+		c.publish(commits[c])
+	}
+	push(argoTarget)
+	argo.addCluster("prod", m.Endpoint, bed.Admin)
+
+	restart := &workload{name: "Argo CD's application controller restarts", work: func() {
+		argo.controller.Kill()
+		argo.startController()
+		argo.sync("prod", h.head())
+	}}
+	workloads := []*workload{
+		restart,
+		{name: "Argo CD syncs a commit", work: func() { argo.sync("prod", push(argoTarget)) }},
+	}
+	for _, c := range flux.controllers {
+		workloads = append(workloads,
+			&workload{name: fmt.Sprint(c.tool, " reconciles, with no change"), work: func() { c.sync("prod", commits[c]) }},
+			&workload{name: fmt.Sprint(c.tool, " applies a commit"), work: func() {
+				commits[c] = push(c.namespace)
+				c.publish(commits[c])
+				c.await("prod", commits[c], "")
+			}})
+	}
+	unchanged := workloads[2]
+	workloads = append(workloads, &workload{
+		name: fmt.Sprint("nothing happens for ", quietTime), work: func() { bed.Sleep(t.Context(), quietTime-settleTime) },
+	})
+	measureAll := func() {
+		argo.sync("prod", h.head())
+		for c, commit := range commits {
+			c.sync("prod", commit)
+		}
+		for _, w := range workloads {
+			w.costs = append(w.costs, m.measure(w.work))
+			t.Logf("%s: %s", w.name, w.costs[len(w.costs)-1])
+		}
+	}
+
+	measureAll()
+	proxy := h.startProxy()
+	argo.attach(proxy)
+	flux.attach("prod", proxy)
+	measureAll()
+	proxy.Options.Args = append(proxy.Options.Args, "--session-reads=*")
+	proxy.Restart()
+	measureAll()
+
+	table := "| work | direct | proxied | with `--session-reads` |\n|---|--:|--:|--:|\n"
+	for _, w := range workloads {
+		table += fmt.Sprintf("| %s | %s | %s | %s |\n", w.name, w.costs[0], w.costs[1], w.costs[2])
+	}
+	t.Log("\n" + table)
+	if restart.costs[1].bytes >= restart.costs[0].bytes {
+		t.Error("through the proxy, a restart of Argo CD reads no less from the cluster")
+	}
+	if unchanged.costs[2].requests >= unchanged.costs[0].requests {
+		t.Error("with --session-reads, Flux sends the cluster no fewer requests")
+	}
+}

@@ -41,6 +41,7 @@ type backend struct {
 	documents  *documents.Keeper
 	writes     *writeloop.Tracker
 	handlers   map[classify.Handler]handler
+	views      *viewHandler
 	// stopOwn ends the work that is not the core's, and waits for it.
 	stopOwn func()
 }
@@ -91,7 +92,7 @@ func startBackend(c *common, member Member, predecessor *backend) *backend {
 	if needsCore {
 		b.start(b.faults)
 	}
-	b.handlers = b.newHandlers(b.serving, c)
+	b.handlers, b.views = b.newHandlers(b.serving, c)
 	b.stopOwn = runAll(b.shim.Run, b.writes.Run, b.usage.Run)
 	return b
 }
@@ -117,8 +118,9 @@ func (b *backend) build(c *common, log zerolog.Logger) {
 	})
 }
 
-// newHandlers returns a handler for each name that a plan can give. Their watches end when ctx does.
-func (b *backend) newHandlers(ctx context.Context, c *common) map[classify.Handler]handler {
+// newHandlers returns a handler for each name that a plan can give, and the one that stands before them
+// under /views. Their watches end when ctx does.
+func (b *backend) newHandlers(ctx context.Context, c *common) (map[classify.Handler]handler, *viewHandler) {
 	forwarder := &forwarder{
 		explainer: explainer{cluster: b.Name, proxyIdentity: b.Cluster.Identity, names: b.names},
 		server:    b.Cluster.Server(), origins: c.origins, readAhead: c.readAhead, tokens: &b.tokens,
@@ -146,7 +148,7 @@ func (b *backend) newHandlers(ctx context.Context, c *common) map[classify.Handl
 	watch := c.watches.track(ctx, b.Name, watches.serve)
 	forwardWatch := func(w *answer.Writer, r *request, _ *openWatch) { forwarder.serve(w, r) }
 
-	return map[classify.Handler]handler{
+	handlers := map[classify.Handler]handler{
 		classify.Forward:         forwarder.serve,
 		classify.Document:        documents.serve,
 		classify.Write:           writes.serve,
@@ -158,6 +160,17 @@ func (b *backend) newHandlers(ctx context.Context, c *common) map[classify.Handl
 		classify.PolledWatch:     watch,
 		classify.ForwardedWatch:  c.watches.track(ctx, b.Name, forwardWatch),
 		classify.RefuseSelectors: refuseSelectors(c.Settings.MaxSelectorBytes),
+	}
+	return handlers, &viewHandler{
+		core: b.core, forwarder: forwarder, lists: lists, watches: watches, ordinary: handlers,
+		rules: b.rules(c),
+		track: func(next watchServer) handler { return c.watches.track(ctx, b.Name, next) },
+	}
+}
+
+func (b *backend) rules(c *common) classify.Cluster {
+	return classify.Cluster{
+		Settings: &b.Settings, HasCredential: b.Cluster.HasCredential(), MaxSelectorBytes: c.Settings.MaxSelectorBytes,
 	}
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/watchproxy/watchproxy/proxy/internal/classify"
 	"github.com/watchproxy/watchproxy/proxy/internal/documents"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
+	"github.com/watchproxy/watchproxy/proxy/internal/view"
 	"github.com/watchproxy/watchproxy/settings"
 	"github.com/watchproxy/watchproxy/status"
 )
@@ -35,6 +36,7 @@ type core struct {
 	names    *identity.Names
 	cache    *cache.Cache
 	unshared *unshared
+	scopes   *view.Resolver
 	// keeper is that of the latest backend, since what it keeps has passed that backend's shim.
 	keeper atomic.Pointer[documents.Keeper]
 
@@ -71,6 +73,7 @@ func newCore(c *common, member Member, log zerolog.Logger, isSuccessor bool) *co
 		Settings: k.settings, Budget: c.budget, Log: log, Metrics: c.Metrics, Successor: isSuccessor,
 		Moved: member.Cluster.Moved,
 	})
+	k.scopes = view.NewResolver(k.access, k.health.Starting)
 	return k
 }
 

@@ -62,11 +62,12 @@ func newOpenWatches(limits settings.Proxy) *openWatches {
 	}
 }
 
+// watchServer answers a watch that is within the limits.
+type watchServer func(*answer.Writer, *request, *openWatch)
+
 // track returns a handler that refuses a watch past the limits, and otherwise holds it while next serves it.
 // The watch ends cleanly when the context of its cluster does.
-func (ws *openWatches) track(
-	ctx context.Context, cluster string, next func(*answer.Writer, *request, *openWatch),
-) handler {
+func (ws *openWatches) track(ctx context.Context, cluster string, next watchServer) handler {
 	return func(w *answer.Writer, r *request) {
 		open := &openWatch{cluster: cluster, identity: r.consumer.Key, end: r.cancelable()}
 		defer open.end(nil)

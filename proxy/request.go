@@ -4,10 +4,13 @@ import (
 	"context"
 	"net/http"
 	"net/http/httptrace"
+	"net/url"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/watchproxy/watchproxy/cache"
+	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/proxy/internal/accesslog"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
 	"github.com/watchproxy/watchproxy/proxy/internal/classify"
@@ -19,8 +22,11 @@ import (
 type request struct {
 	*http.Request
 	began time.Time
-	// root is the part of the escaped path that names the cluster, and path the rest.
+	// root is the part of the escaped path that names the cluster and the view, and path the rest.
 	root, path string
+	// view is the view's name, if isInView.
+	view     string
+	isInView bool
 
 	// consumer is nil, and plan zero, for a request that is refused before it is identified.
 	consumer *identity.Consumer
@@ -32,6 +38,26 @@ type request struct {
 	// trail is nil unless the request is being logged. endCause is set when a watch ends.
 	trail    *accesslog.Trail
 	endCause string
+}
+
+func newRequest(in *http.Request, root, path string) *request {
+	r := &request{Request: in, began: time.Now(), root: root, meter: &usage.Meter{}}
+	r.view, r.path, r.isInView = apipath.SplitView(path)
+	if r.isInView {
+		r.root += apipath.ViewsRoot + r.view
+	}
+	return r
+}
+
+// clusterRoot is root without the view.
+func (r *request) clusterRoot() string {
+	return strings.TrimSuffix(r.root, apipath.ViewsRoot+r.view)
+}
+
+// setQuery changes what the cluster is asked, and leaves the server's own request as it came.
+func (r *request) setQuery(values url.Values) {
+	r.Request = r.Clone(r.Context())
+	r.URL.RawQuery = values.Encode()
 }
 
 func (r *request) isWrite() bool {

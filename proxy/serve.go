@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -15,7 +14,6 @@ import (
 	"github.com/watchproxy/watchproxy/proxy/internal/classify"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 	"github.com/watchproxy/watchproxy/proxy/internal/route"
-	"github.com/watchproxy/watchproxy/proxy/internal/usage"
 )
 
 // frontend takes every request from its route to its handler.
@@ -24,7 +22,7 @@ type frontend struct{ *common }
 // serve is the way of a request: admit, identify, classify, and answer by the handler that the plan names.
 func (f frontend) serve(writer http.ResponseWriter, in *http.Request, to route.Route[backend]) {
 	b := to.Cluster
-	r := &request{Request: in, began: time.Now(), root: to.Root, path: to.Path, meter: &usage.Meter{}}
+	r := newRequest(in, to.Root, to.Path)
 	defer recordEnd(r)
 	var waiting *patience
 	w := answer.NewWriter(writer, answer.Options{
@@ -45,9 +43,7 @@ func (f frontend) serve(writer http.ResponseWriter, in *http.Request, to route.R
 		return
 	}
 	r.consumer.OnSend = r.meter.AddUpstream
-	r.plan = classify.Request(in, r.path, classify.Cluster{
-		Settings: &b.Settings, HasCredential: b.Cluster.HasCredential(), MaxSelectorBytes: f.Settings.MaxSelectorBytes,
-	})
+	r.plan = classify.Request(in, r.path, b.rules(f.common))
 	if r.consumer.Token != nil {
 		defer b.tokens.Use(r.consumer.Token)()
 	}
@@ -55,7 +51,11 @@ func (f frontend) serve(writer http.ResponseWriter, in *http.Request, to route.R
 	defer stop()
 	waiting = awaitAnswer(b.health, r)
 	defer waiting.stop()
-	b.handlers[r.plan.Handler](w, r)
+	if r.isInView {
+		b.views.serve(w, r)
+	} else {
+		b.handlers[r.plan.Handler](w, r)
+	}
 }
 
 // screen answers a request that has looped, and a preflight. It reports true for the others.
@@ -80,7 +80,7 @@ func (f frontend) admit(w *answer.Writer, r *request, b *backend) bool {
 	}
 	switch {
 	case b == nil:
-		refuseUnknownCluster(w, r.root)
+		refuseUnknownCluster(w, r.clusterRoot())
 	case b.Cluster == nil:
 		explainer{cluster: b.Name}.unavailable(w, r, b.Err)
 	default:

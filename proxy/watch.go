@@ -11,6 +11,7 @@ import (
 
 	"github.com/watchproxy/watchproxy/cache"
 	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
 	"github.com/watchproxy/watchproxy/proxy/internal/classify"
 	"github.com/watchproxy/watchproxy/proxy/internal/deliver"
@@ -39,24 +40,20 @@ type watchHandler struct {
 	ended func(cause string)
 }
 
+// passage is what a watcher's events pass through on their way to the consumer.
+type passage interface {
+	// next returns the next events that may be sent.
+	next(context.Context) (*wire.Batch, error)
+	lag() (events int, age time.Duration)
+}
+
 func (h *watchHandler) serve(w *answer.Writer, r *request, open *openWatch) {
-	verb := "watch"
-	if r.plan.Handler == classify.PolledWatch {
-		verb = "list" // which is all that the cluster will be asked to do
-	}
+	verb := r.reviewedVerb()
 	permit := h.authorizer.authorize(w, r, verb)
 	if permit == nil {
 		return
 	}
-	read := r.forCache()
-	read.Interrupt = func() {
-		open.end(errNoRoom)
-		w.Interrupt()
-	}
-	read.Admit = func(ctx context.Context, work status.Work, size int) (func(), error) {
-		return h.turns.await(ctx, r, work, size, nil)
-	}
-	watcher, err := h.cache.Watch(r.Context(), read)
+	watcher, err := h.open(w, r, open, r.forCache())
 	if refuseIfBusy(w, err) {
 		return
 	}
@@ -68,9 +65,35 @@ func (h *watchHandler) serve(w *answer.Writer, r *request, open *openWatch) {
 	gate := newGate(h.authorizer.core.access, permit, watcher, open.end)
 	defer gate.close()
 	gate.follow(h.authorizer.core, r, verb)
-	open.show(h.describe(r, watcher, gate))
+	h.relay(w, r, open, watcher, gate)
+}
 
-	events, err := h.openEvents(w, r, watcher, open.end)
+// reviewedVerb is the verb that a list or a watch needs the right to.
+func (r *request) reviewedVerb() string {
+	if r.plan.Handler == classify.PolledWatch {
+		return "list" // which is all that the cluster will be asked to do
+	}
+	return r.plan.Verb
+}
+
+func (h *watchHandler) open(
+	w *answer.Writer, r *request, open *openWatch, read *cache.Request,
+) (*cache.Watcher, error) {
+	read.Interrupt = func() {
+		open.end(errNoRoom)
+		w.Interrupt()
+	}
+	read.Admit = func(ctx context.Context, work status.Work, size int) (func(), error) {
+		return h.turns.await(ctx, r, work, size, nil)
+	}
+	return h.cache.Watch(r.Context(), read)
+}
+
+// relay answers with a watcher's events, until the watch is over.
+func (h *watchHandler) relay(w *answer.Writer, r *request, open *openWatch, watcher *cache.Watcher, gate passage) {
+	open.show(h.describe(r, watcher, gate))
+	w.Label(watcher.Source())
+	events, err := h.openEvents(w, r, watcher.Encoding, watcher.Warnings, open.end)
 	if err != nil {
 		return
 	}
@@ -101,7 +124,7 @@ func (h *watchHandler) fail(w *answer.Writer, r *request, err error) {
 }
 
 // describe returns a function that any goroutine may call for the watch's row in the status.
-func (h *watchHandler) describe(r *request, watcher *cache.Watcher, gate *gate) func() status.Consumer {
+func (h *watchHandler) describe(r *request, watcher *cache.Watcher, gate passage) func() status.Consumer {
 	consumer, t := r.consumer, &r.plan.Target
 	h.names.Resolve(consumer, t.Prefix, func(string) {})
 	fixed := status.Consumer{
@@ -120,23 +143,22 @@ func (h *watchHandler) describe(r *request, watcher *cache.Watcher, gate *gate) 
 
 // openEvents sends the headers, over HTTP or as a WebSocket's handshake.
 func (h *watchHandler) openEvents(
-	w *answer.Writer, r *request, watcher *cache.Watcher, end context.CancelCauseFunc,
+	w *answer.Writer, r *request, encoding wire.Encoding, warnings []string, end context.CancelCauseFunc,
 ) (deliver.Events, error) {
-	w.Label(watcher.Source())
 	if initial := r.plan.Options.SendInitialEvents; !r.plan.WebSocket && initial != nil && *initial {
-		return deliver.OpenStreamingList(w, r.Request, watcher.Encoding, watcher.Warnings)
+		return deliver.OpenStreamingList(w, r.Request, encoding, warnings)
 	}
 	if !r.plan.WebSocket {
-		return deliver.OpenHTTP(w, watcher.Encoding, watcher.Warnings)
+		return deliver.OpenHTTP(w, encoding, warnings)
 	}
 	socket := h.socket
 	socket.Refuse = func(err error) { w.Refuse(source.BadRequest, apierrors.NewBadRequest(err.Error())) }
 	socket.Gone = func() { end(nil) }
-	return socket.Open(w, r.Request, watcher.Encoding, watcher.Warnings)
+	return socket.Open(w, r.Request, encoding, warnings)
 }
 
 // send passes events on until the watch is over, and returns why it is.
-func (h *watchHandler) send(r *request, gate *gate, events deliver.Events) error {
+func (h *watchHandler) send(r *request, gate passage, events deliver.Events) error {
 	for ctx := r.Context(); ; {
 		batch, err := gate.next(ctx)
 		if err != nil {

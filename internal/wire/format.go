@@ -119,6 +119,20 @@ func Negotiate(accept string, watch bool) (Preference, bool) {
 	return preference, ok
 }
 
+// KnownAccept returns an Accept header with only the clauses that name formats of ours, or "" if there are none.
+func KnownAccept(accept string, watch bool) string {
+	var known []string
+	for _, clause := range goautoneg.ParseAccept(accept) {
+		if format, ok := formatOf(clause, watch); ok {
+			known = append(known, format.Accept())
+		}
+	}
+	if watch {
+		return strings.Join(known, ",")
+	}
+	return ListAccept(strings.Join(known, ","))
+}
+
 func formatOf(clause goautoneg.Accept, watch bool) (Format, bool) {
 	var format Format
 	switch mediaType := clause.Type + "/" + clause.SubType; mediaType {

@@ -36,6 +36,12 @@ func (e Endpoint) Cluster(name string) Endpoint {
 	return Endpoint{URL: e.URL + "/k8s/clusters/" + url.PathEscape(name), CA: e.CA}
 }
 
+// View returns the endpoint at which a proxy serves a view of this cluster.
+func (e Endpoint) View(name string) Endpoint {
+	e.URL += "/views/" + name
+	return e
+}
+
 // Config returns a configuration for client-go, with no rate limit.
 func (e Endpoint) Config(user User) *rest.Config {
 	return &rest.Config{

@@ -20,6 +20,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/watchproxy/watchproxy/internal/grace"
@@ -53,6 +54,7 @@ type Checker struct {
 	opts    Options
 	policy  *rbac.Policy
 	meter   *meter
+	users   *lru.Cache[string, knownUser]
 	contact atomic.Pointer[contact]
 	// follow starts following RBAC, the first time that it is called.
 	follow func()
@@ -81,6 +83,7 @@ func NewChecker(opts Options) *Checker {
 		opts: opts, policy: rbac.NewPolicy(), meter: newMeter(opts.Reviews), consumers: map[string]*consumer{},
 	}
 	c.ctx, c.stop = context.WithCancel(context.Background())
+	c.users, _ = lru.New[string, knownUser](maxUsers) // fails only for a size below 1
 	c.contact.Store(&contact{})
 	c.follow = sync.OnceFunc(func() {
 		if opts.AsProxy != nil {

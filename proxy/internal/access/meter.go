@@ -35,7 +35,7 @@ var causes = []struct {
 	{causeRBAC, "a change to RBAC may have taken the right away"},
 	{causeOutage, "the cluster had been out of contact"},
 	{causeRevoked, "the credential's user or groups changed, or a related question was refused"},
-	{causeName, "a consumer's name was looked up, for the status or the log"},
+	{causeName, "a consumer's name was looked up, for the status, the log or a view"},
 }
 
 // meter counts the requests that access checks cost a cluster.

@@ -110,7 +110,12 @@ func (p *Plan) planRead(r *http.Request, queryErr error, cluster Cluster) (Handl
 	if notUnderstood != "" {
 		return p.forwarded(), notUnderstood
 	}
-	if cluster.Settings.Poll.Match(p.Target.GroupResource()) {
+	return p.planUnderstood(cluster)
+}
+
+// planUnderstood is planRead for a read whose options have been parsed.
+func (p *Plan) planUnderstood(cluster Cluster) (Handler, source.Reason) {
+	if cluster.WhyNotShared(p.Target.GroupResource()) == source.Polled {
 		return p.byVerb(PolledList, PolledWatch), source.Polled
 	}
 	if notShared := p.whyNotShared(cluster); notShared != "" {

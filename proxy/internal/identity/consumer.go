@@ -104,9 +104,14 @@ func (c *Consumer) Whoami(ctx context.Context, prefix string) (authenticationv1.
 	ctx = traffic.For(ctx, traffic.Review)
 	self := *c
 	self.header = http.Header{"Authorization": c.header["Authorization"]}
+	return self.ActsAs(ctx, prefix)
+}
+
+// ActsAs asks the cluster whom it authorizes the consumer's requests as, after any impersonation.
+func (c *Consumer) ActsAs(ctx context.Context, prefix string) (authenticationv1.UserInfo, error) {
 	request := kubeclient.NewPost(ctx, prefix+"/apis/authentication.k8s.io/v1/selfsubjectreviews",
 		[]byte(`{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}`))
-	client := kubeclient.Client{Transport: &self, MaxBytes: maxReviewBytes}
+	client := kubeclient.Client{Transport: c, MaxBytes: maxReviewBytes}
 	review, err := kubeclient.JSON[authenticationv1.SelfSubjectReview](client, request)
 	if err == nil && review.Status.UserInfo.Username == "" {
 		err = fmt.Errorf("%w: a SelfSubjectReview names no user", wire.ErrMalformed)

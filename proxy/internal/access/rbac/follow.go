@@ -81,6 +81,7 @@ func (f *follower) run(ctx context.Context, tuning settings.Streams) {
 		case kubeclient.IsAnswer(err) && !f.everWatched:
 			pause = unserved.Next(err) // kcp's root, outside any workspace, answers 500 for ever
 		}
+		f.policy.noteTried(f.kind)
 		backoff.Sleep(ctx, pause)
 	}
 }
@@ -136,7 +137,7 @@ func (f *follower) list(ctx context.Context) error {
 		}
 		if p.Metadata.Continue == "" {
 			f.version = p.Metadata.ResourceVersion
-			f.policy.replace(f.kind, objects)
+			f.policy.replace(f.kind, objects, wire.ParseVersion(f.version))
 			return nil
 		}
 		query.Set("continue", p.Metadata.Continue)

@@ -1,4 +1,5 @@
-// Package rbac follows a cluster's roles and bindings, to tell which access decisions a change may have overturned.
+// Package rbac follows a cluster's roles and bindings, to tell which access decisions a change may have overturned,
+// and in which namespaces a user is worth asking about.
 //
 // It never decides that a request is allowed: only the cluster does that. If its copy of the objects is wrong,
 // a decision is checked again needlessly, or is kept until its time is up.

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
+
+	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
 // manifest is an object of any of the four kinds, as the cluster sends it.
@@ -26,11 +28,13 @@ type object struct {
 	role  ref
 	// subjects are sorted.
 	subjects []subject
+	version  uint64
 }
 
 func (m *manifest) parse(k kind) (ref, object) {
 	name := ref{k, m.Metadata.Namespace, m.Metadata.Name}
 	o := object{rules: m.Rules, role: newRoleRef(kind(m.RoleRef.Kind), m.RoleRef.Name, name)}
+	o.version = wire.ParseVersion(m.Metadata.ResourceVersion)
 	for _, s := range m.Subjects {
 		o.subjects = append(o.subjects, newSubject(s.Kind, cmp.Or(s.Namespace, name.namespace), s.Name))
 	}

@@ -37,13 +37,14 @@ type Policy struct {
 	lostImpersonation time.Time
 	pruned            time.Time
 	nextLoss          chan struct{}
+	changes           changes
 }
 
 // NewPolicy returns a policy that knows nothing. Follow fills it.
 func NewPolicy() *Policy {
 	return &Policy{
 		objects: map[kind]map[ref]object{}, watching: map[kind]bool{},
-		lost: map[string]time.Time{}, nextLoss: make(chan struct{}),
+		lost: map[string]time.Time{}, nextLoss: make(chan struct{}), changes: newChanges(),
 	}
 }
 
@@ -97,21 +98,36 @@ func (p *Policy) setWatching(k kind, watching bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.watching[k] = watching
+	p.changes.announce()
+}
+
+// noteTried records that an attempt to follow a kind has come to something, if only a failure.
+func (p *Policy) noteTried(k kind) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.changes.tried[k] {
+		p.changes.tried[k] = true
+		p.changes.announce()
+	}
 }
 
 // replace installs a list. Before it, objects may have come and gone unseen, so it counts as a loss everywhere.
-func (p *Policy) replace(k kind, objects map[ref]object) {
+func (p *Policy) replace(k kind, objects map[ref]object, version uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	isRelist := p.objects[k] != nil
 	p.objects[k] = objects
 	p.noteLossLocked("", isRelist)
+	p.changes.noteForAll(version, isRelist)
 }
 
 // forget drops a kind that the proxy may no longer read.
 func (p *Policy) forget(k kind) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.objects[k] != nil {
+		p.changes.noteForAll(0, false)
+	}
 	delete(p.objects, k)
 }
 
@@ -120,7 +136,7 @@ func (p *Policy) apply(name ref, after object, deleted bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	objects := p.objects[name.kind]
-	before := objects[name]
+	before, version := objects[name], after.version
 	if deleted {
 		after = object{}
 		delete(objects, name)
@@ -128,6 +144,7 @@ func (p *Policy) apply(name ref, after object, deleted bool) {
 		objects[name] = after
 	}
 
+	p.changes.note(p.concernedLocked(name, before, after), version)
 	lostRules := after.lostRules(before)
 	switch {
 	case len(lostRules) > 0:

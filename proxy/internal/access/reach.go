@@ -1,0 +1,66 @@
+package access
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+
+	"github.com/watchproxy/watchproxy/proxy/internal/access/rbac"
+	"github.com/watchproxy/watchproxy/proxy/internal/identity"
+)
+
+const (
+	// maxUsers bounds the consumers whose user is remembered. Forgetting one costs a request.
+	maxUsers = 10_000
+	// rbacPatience is how long a request waits for the roles and bindings to be listed.
+	rbacPatience = 10 * time.Second
+)
+
+// knownUser is whom the cluster said that a consumer acts as, and when.
+type knownUser struct {
+	authenticationv1.UserInfo
+	asked time.Time
+}
+
+// Reach is where RoleBindings name a consumer. It allows nothing: it says where a Check is worth making.
+type Reach struct {
+	*rbac.Reach
+	// User is whom the consumer acts as.
+	User string
+}
+
+// Settled is when the cluster's authorizer can be trusted to have seen the same bindings.
+func (r Reach) Settled() time.Time { return r.At.Add(authorizerLag) }
+
+// Reach finds the bindings of whom the cluster takes the consumer for. Call it only for a credential that a Check
+// has just shown to be valid. The error is rbac.ErrNotFollowed, or that of the question for the user.
+func (c *Checker) Reach(ctx context.Context, q Question) (Reach, error) {
+	if c.opts.AsProxy == nil || q.Prefix != "" { // a kcp workspace has bindings of its own
+		return Reach{}, rbac.ErrNotFollowed
+	}
+	c.follow()
+	ctx, cancel := context.WithTimeout(ctx, rbacPatience)
+	defer cancel()
+	user, err := c.userOf(ctx, q.Consumer)
+	if err != nil {
+		return Reach{}, fmt.Errorf("asking by a SelfSubjectReview who the consumer is: %w", err)
+	}
+	request := rbac.Attributes{Verb: q.Verb, Group: q.Group, Resource: q.Resource, Name: q.scope().name}
+	reach, err := c.policy.Reach(ctx, user, request)
+	return Reach{reach, user.Username}, err
+}
+
+func (c *Checker) userOf(ctx context.Context, who *identity.Consumer) (authenticationv1.UserInfo, error) {
+	if known, ok := c.users.Get(who.Key); ok && time.Since(known.asked) < c.opts.Settings.AuthorizationTTL {
+		return known.UserInfo, nil
+	}
+	asked := time.Now()
+	user, err := who.ActsAs(ctx, "")
+	c.CountNameLookup(err)
+	if err == nil {
+		c.users.Add(who.Key, knownUser{user, asked})
+	}
+	return user, err
+}

@@ -1,0 +1,190 @@
+package view
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/watchproxy/watchproxy/internal/backoff"
+	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/query"
+	"github.com/watchproxy/watchproxy/proxy/internal/access"
+	"github.com/watchproxy/watchproxy/proxy/internal/access/rbac"
+)
+
+// parallelRequests is how many namespaces one request has reviewed, or listed, at a time.
+const parallelRequests = 8
+
+// datePatience is how long a consumer that needs no bindings waits for them.
+const datePatience = 2 * time.Second
+
+var (
+	errNoBindings = &diagnosis.Problem{
+		Kind:  diagnosis.RBAC,
+		Cause: "the view needs the cluster's RoleBindings, and watchproxy can't read them",
+		Cure: "Let watchproxy's own credential list and watch rolebindings.rbac.authorization.k8s.io. " +
+			"It tries again every two minutes.",
+	}
+	errNoSelfReview = &diagnosis.Problem{
+		Kind:  diagnosis.NotFound,
+		Cause: "the view must ask for the consumer's groups by a SelfSubjectReview, which the cluster doesn't serve",
+		Cure:  "That takes Kubernetes 1.28 or later.",
+	}
+	errNoVerdict = &diagnosis.Problem{
+		Kind:  diagnosis.Unavailable,
+		Cause: "the cluster did not answer one of the view's access checks",
+		Cure:  "If this lasts, run `watchproxy doctor`.",
+	}
+)
+
+// Resolver finds the scopes of one cluster. It is safe for concurrent use.
+type Resolver struct {
+	*Discovery
+	*Ledger
+	access *access.Checker
+	// starting returns an error while the server may be starting, and so may refuse what it will allow.
+	starting func(context.Context) error
+}
+
+// NewResolver starts nothing.
+func NewResolver(checker *access.Checker, starting func(context.Context) error) *Resolver {
+	return &Resolver{Discovery: NewDiscovery(), Ledger: NewLedger(), access: checker, starting: starting}
+}
+
+// Mine returns the namespaces in which the cluster allows what a cluster-wide question asks.
+// For the Namespaces themselves, it returns those in which a RoleBinding names the consumer.
+func (r *Resolver) Mine(ctx context.Context, q access.Question) (*Scope, error) {
+	began := time.Now()
+	whole, err := r.check(ctx, q)
+	if err != nil {
+		return nil, err
+	}
+	reach, err := r.reach(ctx, q, whole != nil)
+	if whole == nil && err != nil {
+		return nil, explainReach(err)
+	}
+	// A refusal from an authorizer that has yet to see a new binding would stand until the next change.
+	if whole == nil && began.Before(reach.Settled()) {
+		backoff.Sleep(ctx, time.Until(reach.Settled()))
+		if whole, err = r.check(ctx, q); err != nil {
+			return nil, err
+		}
+	}
+
+	s := &Scope{Whole: whole, OfNamespaces: q.GroupResource() == namespacesResource}
+	switch {
+	case whole != nil:
+		err = nil // the bindings would only have dated the scope
+	case s.OfNamespaces:
+		err = r.findNamespaces(ctx, s, q, reach.Bound)
+	default:
+		s.Namespaces, s.Parts, err = r.checkEach(ctx, reach.Candidates, inNamespace(q))
+	}
+	if err != nil {
+		return nil, err
+	}
+	// The right to read can depend on the selectors.
+	read := fmt.Sprintf("%q", []string{q.Prefix, q.GroupResource().String(), q.Selector.Labels, q.Selector.Fields})
+	s.origin = origin{
+		reader: digestOf(Mine, "key", q.Consumer.Key, read), content: digestOf(describe(s.Namespaces), describe(s.readable)),
+	}
+	s.origin.heir = s.origin.reader
+	if reach.Reach != nil {
+		s.origin.heir = digestOf(Mine, "user", reach.User, read)
+		s.origin.serial, s.origin.since, s.origin.isDated = reach.Serial, reach.Version, true
+		s.origin.outdated = reach.Outdated
+	}
+	return s, nil
+}
+
+func (r *Resolver) reach(ctx context.Context, q access.Question, isOptional bool) (access.Reach, error) {
+	if isOptional {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, datePatience)
+		defer cancel()
+	}
+	return r.access.Reach(ctx, q)
+}
+
+func inNamespace(q access.Question) func(string) access.Question {
+	return func(namespace string) access.Question {
+		part := q
+		part.Namespace = namespace
+		return part
+	}
+}
+
+func explainReach(err error) error {
+	switch {
+	case errors.Is(err, rbac.ErrNotFollowed):
+		return errNoBindings
+	case kubeclient.Code(err) == http.StatusNotFound:
+		return errNoSelfReview
+	default:
+		return err
+	}
+}
+
+func (r *Resolver) findNamespaces(ctx context.Context, s *Scope, q access.Question, bound []string) (err error) {
+	s.Namespaces = query.NewNamespaces(bound...)
+	s.readable, s.Parts, err = r.checkEach(ctx, bound, func(name string) access.Question {
+		return access.Question{Consumer: q.Consumer, Verb: "get", Collection: q.Collection, Name: name}
+	})
+	if q.Selector.IsMutable() {
+		s.Namespaces = s.readable // what a selector picked would give the labels of the others away
+	}
+	return err
+}
+
+// check returns nil for a question that the cluster refuses.
+func (r *Resolver) check(ctx context.Context, q access.Question) (*access.Permit, error) {
+	starting := r.starting(ctx)
+	permit, verdict := r.access.Check(ctx, q)
+	switch {
+	case verdict == access.Allowed:
+		return permit, nil
+	case starting != nil:
+		return nil, starting
+	case verdict == access.Denied:
+		return nil, nil
+	case verdict == access.Unauthenticated:
+		return nil, apierrors.NewUnauthorized("Unauthorized")
+	default:
+		return nil, errNoVerdict
+	}
+}
+
+// checkEach asks a question for each namespace, and returns those for which it is allowed.
+func (r *Resolver) checkEach(
+	ctx context.Context, namespaces []string, question func(namespace string) access.Question,
+) (*query.Namespaces, []*access.Permit, error) {
+	namespaces = query.NewNamespaces(namespaces...).Sorted()
+	permits := make([]*access.Permit, len(namespaces))
+	checks, ctx := errgroup.WithContext(ctx)
+	checks.SetLimit(parallelRequests)
+	for i, namespace := range namespaces {
+		checks.Go(func() (err error) {
+			if err = ctx.Err(); err == nil {
+				permits[i], err = r.check(ctx, question(namespace))
+			}
+			return err
+		})
+	}
+	if err := checks.Wait(); err != nil {
+		return nil, nil, err
+	}
+	var allowed []string
+	for i, permit := range permits {
+		if permit != nil {
+			allowed = append(allowed, namespaces[i])
+		}
+	}
+	return query.NewNamespaces(allowed...), slices.DeleteFunc(permits, func(p *access.Permit) bool { return p == nil }), nil
+}

@@ -36,6 +36,9 @@ const (
 	settled = time.Second
 	// refusalPause is how often a proxy that may not read RBAC tries again.
 	refusalPause = 2 * time.Minute
+	// maxEmpties is how many watches in a row may end at once with nothing before the version is taken to have expired.
+	// Some gateways make that of a 410.
+	maxEmpties = 3
 )
 
 // Follow keeps the policy current until ctx ends, with one list and one watch for each kind.
@@ -58,6 +61,8 @@ type follower struct {
 	// version is where the next watch begins. It is "" while a list is needed.
 	version     string
 	everWatched bool
+	// empties counts the watches in a row that were accepted, and ended at once where they began.
+	empties int
 }
 
 func (f *follower) run(ctx context.Context, tuning settings.Streams) {
@@ -72,8 +77,8 @@ func (f *follower) run(ctx context.Context, tuning settings.Streams) {
 		}
 		pause := retry.Next(err)
 		switch {
-		case kubeclient.Code(err) == http.StatusGone:
-			f.version = ""
+		case kubeclient.Code(err) == http.StatusGone, f.empties >= maxEmpties:
+			f.version, f.empties = "", 0
 			pause = unserved.Next(err) // which grows if no list gives a version that can be watched
 		case kubeclient.IsRefusal(err) && (!f.everWatched || refusals.Expired()):
 			f.version, pause = "", refusalPause
@@ -157,6 +162,14 @@ func (f *follower) watch(ctx context.Context) (time.Duration, error) {
 	f.everWatched = true
 	f.policy.setWatching(f.kind, true)
 	defer f.policy.setWatching(f.kind, false)
+
+	from := f.version
+	defer func() {
+		f.empties++
+		if f.version != from || time.Since(opened) >= settled {
+			f.empties = 0
+		}
+	}()
 
 	events := bufio.NewScanner(response.Body)
 	events.Buffer(nil, maxBytes)

@@ -23,6 +23,8 @@ type server struct {
 	version, code   int
 	lists, requests int
 	bindings        *io.PipeWriter
+	// expired is a version from which a watch of RoleBindings gets an empty body, as behind some gateways.
+	expired string
 }
 
 func (s *server) RoundTrip(r *http.Request) (*http.Response, error) {
@@ -37,6 +39,8 @@ func (s *server) RoundTrip(r *http.Request) (*http.Response, error) {
 	items, next := "", ""
 	switch {
 	case response.StatusCode != http.StatusOK:
+		return response, nil
+	case query.Has("watch") && resource == "rolebindings" && query.Get("resourceVersion") == s.expired:
 		return response, nil
 	case query.Has("watch"):
 		body, events := io.Pipe()
@@ -104,6 +108,23 @@ func TestAFollowerListsAgainOnlyWhenItCannotResume(t *testing.T) {
 
 		s.interrupt("", func() { s.bound, s.version = true, 5 }) // as after a restore
 		expect(time.Second, Supported, 3)
+	})
+}
+
+func TestAnEmptyAnswerInPlaceOfA410LeadsToAListAndToFewIfThatDoesNotHelp(t *testing.T) {
+	s := &server{bound: true, version: 10, code: http.StatusOK}
+	withFollower(t, s, func(expect func(time.Duration, Support, int)) {
+		expect(time.Minute, Supported, 1)
+		s.interrupt("", func() { s.expired, s.version, s.bound = "10", 20, false })
+		expect(10*time.Second, Contradicted, 2)
+
+		s.interrupt("", func() { s.expired = "20" })
+		time.Sleep(time.Hour)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.lists > 60 {
+			t.Errorf("there were %d lists in an hour", s.lists)
+		}
 	})
 }
 

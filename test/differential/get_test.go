@@ -108,7 +108,7 @@ func TestACachedGetNeedsTheRightToGetThatNameAndOutlastsAnOutage(t *testing.T) {
 	direct.Create(path, bed.ConfigMap("other", "2"))
 	getter, lister := cluster.NewUser(), cluster.NewUser()
 	oneName := bed.Allow("configmaps", "get")
-	oneName.ResourceNames = []string{"mine"}
+	oneName.ResourceNames = []string{"mine", ""} // the empty name is allowed, and stands for no other
 	direct.Grant(getter, namespace, oneName)
 	direct.Grant(lister, namespace, bed.Allow("configmaps", "list", "watch"))
 	get := func(user bed.User, name string) *bed.Response {

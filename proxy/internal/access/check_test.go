@@ -131,6 +131,24 @@ func TestOnlyRBACsWordOnEveryNameAnswersAGet(t *testing.T) {
 	})
 }
 
+func TestARightToGetTheEmptyNameIsNoRightToGetEveryName(t *testing.T) {
+	withRig(t, func(_ *testing.T, r *rig) {
+		r.grant(right{name: "a", user: "alice", object: "mine"})
+		r.grant(right{name: "b", user: "alice", noName: true})
+		r.expect(Allowed, "alice", "get", "web/mine")
+		r.expect(Denied, "alice", "get", "web/other")
+	})
+	withRig(t, func(_ *testing.T, r *rig) {
+		r.grant(right{name: "a", user: "alice"})
+		r.expect(Allowed, "alice", "get", "web/a")
+		r.expect(Allowed, "alice", "get", "web/b")
+		pass(2 * time.Second)
+		r.grant(right{name: "a", user: "alice", noName: true}) // the role is narrowed
+		pass(time.Second)
+		r.expect(Denied, "alice", "get", "web/c")
+	})
+}
+
 func TestAGetOfANamespaceIsAskedInThatNamespace(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.grant(right{name: "a", user: "alice", namespace: "web"})

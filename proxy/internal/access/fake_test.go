@@ -37,6 +37,8 @@ type right struct {
 	name, user string
 	// group takes the place of user. namespace and object narrow the right, and verb replaces every verb.
 	group, namespace, object, verb string
+	// noName narrows it to the name "", as a template does whose value is missing.
+	noName bool
 }
 
 // fake is a cluster with an RBAC authorizer. A token is its user's name.
@@ -146,6 +148,9 @@ func (r right) manifest(resource string, version int) []byte {
 		Verbs: []string{cmp.Or(r.verb, "*")}, APIGroups: []string{"*"}, Resources: []string{"*"},
 		ResourceNames: strings.Fields(r.object),
 	}}
+	if r.noName {
+		role.Rules[0].ResourceNames = []string{""}
+	}
 	text, _ := json.Marshal(role)
 	if resource != "clusterroles" {
 		binding := rbacv1.RoleBinding{ObjectMeta: role.ObjectMeta, Subjects: []rbacv1.Subject{r.subject()}}
@@ -161,6 +166,7 @@ func (f *fake) authorizeLocked(user string, a authorizationv1.ResourceAttributes
 	for _, name := range slices.Sorted(maps.Keys(f.enforced)) {
 		r := f.enforced[name]
 		applies := r.user == user || slices.Contains(f.groups[user], r.group)
+		applies = applies && (!r.noName || a.Name == "")
 		if !applies || !within(r.namespace, a.Namespace) || !within(r.object, a.Name) || !within(r.verb, a.Verb) {
 			continue
 		}

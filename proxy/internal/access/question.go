@@ -92,6 +92,18 @@ func (s scope) authorizedIn() string {
 	return s.Namespace
 }
 
+// anyName stands for every name in a get. RBAC allows it only by a rule that names no object, whereas it would
+// allow the empty name by `resourceNames: [""]`, which gives no real get. No object can have it.
+const anyName = "watchproxy/any-name"
+
+// authorizedName is the name that the cluster is asked about.
+func (s scope) authorizedName() string {
+	if s.verb == "get" && s.name == "" {
+		return anyName
+	}
+	return s.name
+}
+
 // size is the length of the parts that a consumer can make up.
 func (s scope) size() int {
 	return len(s.Prefix) + len(s.Group) + len(s.Version) + len(s.Resource) + len(s.Namespace) + len(s.name)

@@ -60,7 +60,7 @@ func allowedBy(q Question, reason string) answer {
 	if q.Prefix == "" { // a kcp workspace has roles of its own, which are not followed
 		grant = rbac.ParseReason(reason)
 	}
-	// No real get is without a name. RBAC takes that for every name, but another authorizer might not.
+	// RBAC's word on anyName holds for every name, but another authorizer's might not.
 	if q.Verb == "get" && q.Name == "" && grant.IsZero() {
 		return answer{verdict: Denied}
 	}
@@ -71,7 +71,7 @@ func attributesOf(q Question) *authorizationv1.ResourceAttributes {
 	s := q.scope()
 	attributes := &authorizationv1.ResourceAttributes{
 		Verb: q.Verb, Group: q.Group, Version: q.Version, Resource: q.Resource,
-		Namespace: s.authorizedIn(), Name: s.name,
+		Namespace: s.authorizedIn(), Name: s.authorizedName(),
 	}
 	if q.Selector.Labels != "" {
 		attributes.LabelSelector = &authorizationv1.LabelSelectorAttributes{RawSelector: q.Selector.Labels}

@@ -128,7 +128,8 @@ func (t *terms) assess(d *decision, now time.Time) standing {
 
 func (t *terms) support(d *decision) rbac.Support {
 	s := &d.scope
-	return t.policy.Support(d.grant, rbac.Attributes{Verb: s.verb, Group: s.Group, Resource: s.Resource, Name: s.name})
+	request := rbac.Attributes{Verb: s.verb, Group: s.Group, Resource: s.Resource, Name: s.authorizedName()}
+	return t.policy.Support(d.grant, request)
 }
 
 // doubt returns when a change takes effect that the decision's last review may have missed, or zero.

@@ -168,7 +168,7 @@ const (
 	// wakeBurst is the unused ration that carries over.
 	wakeBurst = 200 * time.Millisecond
 	// maxPublishDelay bounds the wait however many consumers there are.
-	maxPublishDelay = 400 * time.Millisecond
+	maxPublishDelay = 150 * time.Millisecond
 )
 
 func (s *Store) pacePublishLocked(now time.Time) {

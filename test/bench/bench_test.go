@@ -12,9 +12,12 @@ import (
 func TestTableStatesRatiosAndAMissedRequirement(t *testing.T) {
 	l := line{work: "a <list>", unit: seconds, charted: true, values: map[subject]float64{direct: 0.15, kubectlProxy: 0.3, copier: math.NaN(), watchproxy: 0.05}}
 	l.require("5× less", l.gain() >= 5)
-	want := "| a <list> | 150 ms | 300 ms (2× more) | n/a | 50 ms (3× less) | 5× less | **no** |\n"
+	want := "| a <list> | 150 ms | 300 ms (2× more) | n/a | 50 ms (3× less) |\n"
 	if got := table([]line{l}); !strings.HasSuffix(got, want) {
 		t.Errorf("got\n%s\nwant it to end with\n%s", got, want)
+	}
+	if got := shortfalls([]line{l}); got != "- a <list>: 50 ms (3× less), but should be 5× less\n" {
+		t.Errorf("the shortfalls are %q", got)
 	}
 	var svg struct {
 		Rects []struct{} `xml:"rect"`

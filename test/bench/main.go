@@ -1,4 +1,4 @@
-// Bench measures kube-apiserver, kubectl proxy, a bare copier and watchproxy on the same work, and prints a table.
+// Bench measures kube-apiserver, kubectl proxy, a bare copier and watchproxy on the same work, and prints tables.
 //
 // All of it runs on loopback, beside the load. CPU is the serving process's own; for kubectl proxy, which
 // speaks only plain HTTP/1.1 to its clients, the API server's is added. Consumers are an ordinary user under RBAC.
@@ -20,42 +20,56 @@ import (
 	"github.com/watchproxy/watchproxy/test/bed/assets"
 )
 
-// row is one piece of work, which adds lines to the table.
+// row is one piece of work, which adds lines to the table of its topic.
 type row struct {
-	name string
-	run  func(*bench) []line
+	name  string
+	topic topic
+	run   func(*bench) []line
 }
+
+// topic is the heading of a table.
+type topic string
+
+const (
+	topicSpared   topic = "What the cluster is spared"
+	topicEvents   topic = "Delivering events"
+	topicReads    topic = "Lists and GETs"
+	topicSize     topic = "Memory and growth"
+	topicRecovery topic = "Recovery"
+)
+
+var topics = []topic{topicSpared, topicEvents, topicReads, topicSize, topicRecovery}
 
 // rows are in order of the objects that they need, so that none runs beside more than it has to.
 var rows = []row{
-	{"http2", (*bench).watchHTTP2},
-	{"http1", (*bench).watchHTTP1},
-	{"nohttp2", (*bench).watchWithoutHTTP2},
-	{"busy", (*bench).watchBusy},
-	{"protobuf", (*bench).watchProtobuf},
-	{"get", (*bench).forwardedGet},
-	{"reviews", (*bench).accessReviews},
-	{"fleet", (*bench).fleet},
-	{"fleetlist", (*bench).fleetList},
-	{"agents", (*bench).fewAgents},
-	{"agents2000", (*bench).manyAgents},
-	{"controlplane", (*bench).controlPlane},
-	{"selections", (*bench).smallSelections},
-	{"restarts", (*bench).restarts},
-	{"held", (*bench).heldWatchers},
-	{"connections", (*bench).ownConnections},
-	{"pods", (*bench).realPods},
-	{"list", (*bench).lists},
-	{"gzip", (*bench).gzippedLists},
-	{"burst", (*bench).listBurst},
-	{"recent", (*bench).recentLists},
-	{"informers", (*bench).informers},
-	{"argocd", (*bench).relist},
-	{"names", (*bench).watchNames},
-	{"namespaces", (*bench).watchNamespaces},
-	{"heap", (*bench).heap},
-	{"growth", (*bench).growth},
-	{"recovery", (*bench).recovery},
+	{"http2", topicEvents, (*bench).watchHTTP2},
+	{"http1", topicEvents, (*bench).watchHTTP1},
+	{"nohttp2", topicEvents, (*bench).watchWithoutHTTP2},
+	{"busy", topicEvents, (*bench).watchBusy},
+	{"protobuf", topicEvents, (*bench).watchProtobuf},
+	{"get", topicReads, (*bench).forwardedGet},
+	{"reviews", topicSpared, (*bench).accessReviews},
+	{"fleet", topicRecovery, (*bench).fleet},
+	{"fleetlist", topicReads, (*bench).fleetList},
+	{"agents", topicSpared, (*bench).fewAgents},
+	{"agents2000", topicSpared, (*bench).manyAgents},
+	{"controlplane", topicSpared, (*bench).controlPlane},
+	{"selections", topicSpared, (*bench).smallSelections},
+	{"restarts", topicSpared, (*bench).restarts},
+	{"held", topicSize, (*bench).heldWatchers},
+	{"connections", topicSize, (*bench).ownConnections},
+	{"pods", topicReads, (*bench).realPods},
+	{"list", topicReads, (*bench).lists},
+	{"gzip", topicReads, (*bench).gzippedLists},
+	{"burst", topicReads, (*bench).listBurst},
+	{"recent", topicReads, (*bench).recentLists},
+	{"informers", topicSpared, (*bench).informers},
+	{"argocd", topicSpared, (*bench).relist},
+	{"names", topicEvents, (*bench).watchNames},
+	{"namespaces", topicEvents, (*bench).watchNamespaces},
+	{"heap", topicSize, (*bench).heap},
+	{"growth", topicSize, (*bench).growth},
+	{"recovery", topicRecovery, (*bench).recovery},
 }
 
 type options struct {
@@ -129,6 +143,7 @@ func run(t bed.T, o options) {
 	defer cancel()
 
 	var lines []line
+	byTopic := map[topic][]line{}
 	for _, r := range o.rows {
 		var measured []line
 		if ctx.Err() == nil {
@@ -140,10 +155,17 @@ func run(t bed.T, o options) {
 			measured = []line{{work: r.name + ": not measured"}}
 		}
 		lines = append(lines, measured...)
+		byTopic[r.topic] = append(byTopic[r.topic], measured...)
 	}
 
-	fmt.Printf("\nkube-apiserver %s, %s/%s, %d cores, %s, scale %v, %.0f s. Ratios are to kube-apiserver.\n\n%s",
-		assets.KubeVersion(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), runtime.Version(), o.scale, time.Since(start).Seconds(), table(lines))
+	fmt.Printf("\nkube-apiserver %s, %s/%s, %d cores, %s, scale %v, %.0f s. Ratios are to kube-apiserver.\n",
+		assets.KubeVersion(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), runtime.Version(), o.scale, time.Since(start).Seconds())
+	for _, topic := range topics {
+		if byTopic[topic] != nil {
+			fmt.Printf("\n## %s\n\n%s", topic, table(byTopic[topic]))
+		}
+	}
+	fmt.Printf("\n## Shortfalls\n\n%s", shortfalls(lines))
 	if o.chart != "" {
 		bed.Check(t, os.WriteFile(o.chart, []byte(chart(lines)), 0o644))
 	}

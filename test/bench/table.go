@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -52,27 +54,43 @@ func (l *line) cell(s subject) string {
 	}
 }
 
+// table has a column for each subject that some line has measured.
 func table(lines []line) string {
+	subjects := slices.DeleteFunc(slices.Clone(everybody), func(s subject) bool {
+		return !slices.ContainsFunc(lines, func(l line) bool { return l.cell(s) != "" })
+	})
 	var out strings.Builder
 	out.WriteString("| work |")
-	for _, s := range everybody {
+	for _, s := range subjects {
 		fmt.Fprintf(&out, " %s |", s)
 	}
-	out.WriteString(" required | holds |\n|---|--:|--:|--:|--:|---|---|\n")
+	fmt.Fprintf(&out, "\n|---|%s\n", strings.Repeat("--:|", len(subjects)))
 	for _, l := range lines {
 		cells := []string{l.work}
-		for _, s := range everybody {
+		for _, s := range subjects {
 			cells = append(cells, l.cell(s))
 		}
-		var verdict string
-		if l.holds {
-			verdict = "yes"
-		} else if l.required != "" {
-			verdict = "**no**"
-		}
-		fmt.Fprintf(&out, "| %s |\n", strings.Join(append(cells, l.required, verdict), " | "))
+		fmt.Fprintf(&out, "| %s |\n", strings.Join(cells, " | "))
 	}
 	return out.String()
+}
+
+// shortfalls lists the lines that miss what is required of them, each under its whole name.
+func shortfalls(lines []line) string {
+	var out strings.Builder
+	var above string
+	for _, l := range lines {
+		work, isPart := strings.CutPrefix(l.work, sub)
+		if isPart {
+			work = above + "; " + work
+		} else {
+			above = work
+		}
+		if l.required != "" && !l.holds {
+			fmt.Fprintf(&out, "- %s: %s, but should be %s\n", work, l.cell(watchproxy), l.required)
+		}
+	}
+	return cmp.Or(out.String(), "None.\n")
 }
 
 // unit prints values in the largest of its steps that they reach.

@@ -44,7 +44,8 @@ func TestARestrictedNamespaceAcceptsTheChartAndRefusesAWorsePod(t *testing.T) {
 		"argocd":     specOf[argoCD](t, example("argocd/application.yaml"), "Application").Source.Helm.ValuesObject,
 		"flux":       specOf[struct{ Values json.RawMessage }](t, example("flux/release.yaml"), "HelmRelease").Values,
 	}
-	for n, block := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(read(t, root+"/docs/deployment.md"), -1) {
+	manual := append(read(t, root+"/docs/deployment.md"), read(t, root+"/docs/dashboards.md")...)
+	for n, block := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(manual, -1) {
 		sets[fmt.Sprint("manual-", n)] = block[1]
 	}
 	for name, values := range sets {

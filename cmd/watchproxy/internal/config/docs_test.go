@@ -21,12 +21,15 @@ func manual(t *testing.T) string {
 func TestTheManualHasEveryFlagOfServeWithItsDefault(t *testing.T) {
 	_, reference, _ := strings.Cut(manual(t), "\n## Flags\n")
 	reference, _, _ = strings.Cut(reference, "\n## ")
-	forAll, _, _ := strings.Cut(reference, "\n### Per cluster")
 	documented := map[string]string{}
-	for _, row := range regexp.MustCompile("(?m)^\\| `--([a-z0-9-]+)[^`]*` \\| (?:`([^`]*)`)?").FindAllStringSubmatch(reference, -1) {
-		documented[row[1]] = row[2]
-		if strings.Contains(forAll, row[0]) == slices.Contains(perCluster, row[1]) {
-			t.Errorf("--%s is in the wrong section", row[1])
+	rows := regexp.MustCompile("(?m)^\\| `--([a-z0-9-]+)[^`]*` \\| (?:`([^`]*)`)?")
+	for section := range strings.SplitSeq(reference, "\n### ") {
+		title, _, _ := strings.Cut(section, "\n")
+		for _, row := range rows.FindAllStringSubmatch(section, -1) {
+			documented[row[1]] = row[2]
+			if strings.HasSuffix(title, "per cluster") != slices.Contains(perCluster, row[1]) {
+				t.Errorf("--%s does not belong under %q", row[1], title)
+			}
 		}
 	}
 	want := map[string]string{}

@@ -110,6 +110,9 @@ func TestAttachMovesWhatItCanAndDetachRestoresItExactly(t *testing.T) {
 		"stringData": bed.Map{"project": "web", "shard": "2", "namespaces": "a,b"},
 	})
 	h.add(bed.ArgoSecret(t, "in-cluster", h.URL, bed.ArgoConfig(h.Endpoint, bed.Admin)))
+	unnamed := h.newCluster() // which Argo CD names after its URL
+	h.add(bed.ArgoSecret(t, "unnamed", unnamed.URL, bed.ArgoConfig(unnamed, bed.Admin)))
+	h.direct.Patch(bed.Secrets(h.namespace)+"/cluster-unnamed", bed.Map{"stringData": bed.Map{"name": unnamed.URL}})
 	down := unreachable(t, "down")
 	h.add(bed.ArgoSecret(t, "down", down.Endpoint.URL, bed.ArgoConfig(down.Endpoint, down.User)))
 	before, proxy := h.secrets(), h.serve("--not-found-timeout=100ms")
@@ -125,13 +128,13 @@ func TestAttachMovesWhatItCanAndDetachRestoresItExactly(t *testing.T) {
 
 	result := h.argoCD(1, attach...)
 	hasRows(t, result.Stdout, map[string]string{
-		"token": "attached", "certificate": "attached", "in-cluster": "stays direct",
+		"token": "attached", "certificate": "attached", unnamed.URL: "attached", "in-cluster": "stays direct",
 		"revoked": "left alone.*401", "down": "left alone",
 	})
 	bed.Contains(t, result.Stderr, `["down" "revoked"]`)
 	lacks(t, result.Stdout+result.Stderr, bed.Admin.Token, bed.Stranger.Token)
 	attached := h.secrets()
-	for _, name := range []string{"cluster-token", "cluster-certificate"} {
+	for _, name := range []string{"cluster-token", "cluster-certificate", "cluster-unnamed"} {
 		if watch := h.watch(attached[name].client(t)); watch.Source() != "cache" {
 			t.Errorf("%s: the watch is from %q, because of %s", name, watch.Source(), watch.Reason())
 		}

@@ -35,10 +35,13 @@ type Entry struct {
 // newEntry reads a Secret. last is its entry until now, or the zero Entry.
 func newEntry(s *clustersecret.Secret, format clustersecret.Format, policy Policy, last Entry) Entry {
 	e := Entry{Name: format.Name(s), Origin: s.String(), SecretName: s.Namespace + "." + s.Name}
-	access, err := format.Access(s)
+	// Argo CD names a cluster after its URL if it is given no name. Such a cluster must still be reached at that URL.
 	if !isUsableName(e.Name) {
-		e.Name, err = e.SecretName, errors.New("its cluster's name is too long, or can't be part of a URL's path")
+		e.Name = e.SecretName
+		e.fault = problem("%s is served as %q, because its cluster's name is too long, or can't be part of a URL's path",
+			s, e.Name)
 	}
+	access, err := format.Access(s)
 	if err == nil {
 		e.Config, err = anonymousConfig(&access.Cluster)
 	}
@@ -49,14 +52,14 @@ func newEntry(s *clustersecret.Secret, format clustersecret.Format, policy Polic
 			last.fault = problem("%s can't be used: %w; its last good state stays in use", s, err)
 			return last
 		}
-		e.Config, e.Err = nil, problem("%s can't be used: %w", s, err)
+		e.Config, e.fault, e.Err = nil, nil, problem("%s can't be used: %w", s, err)
 		return e
 	}
 	e.Cluster = access.Cluster
 	config, err := withCredential(e.Config, &access, policy)
 	if err != nil {
-		e.fault = problem("cluster %q is served only on its consumers' own credentials, with no cache, "+
-			"because that of %s can't be used: %w", e.Name, s, err)
+		e.fault = errors.Join(e.fault, problem("cluster %q is served only on its consumers' own credentials, "+
+			"with no cache, because that of %s can't be used: %w", e.Name, s, err))
 		return e
 	}
 	e.Config, e.User = config, access.User

@@ -99,11 +99,19 @@ func TestABadSecretIsNamedWithItsCause(t *testing.T) {
 		{"its server is not a URL", argoEntry("a", "http://a.test", `{}`, Entry{})},
 		{"its server is not a URL", argoEntry("a", "https://me:hunter2@a.test", `{}`, Entry{})},
 		{"its proxy is not", argoEntry("a", "https://a.test", `{"proxyUrl":"ftp://me:hunter2@b.test"}`, Entry{})},
-		{"can't be part of a URL's path", argoEntry("a/../b", "https://a.test", `{}`, Entry{})},
-		{"too long", argoEntry(strings.Repeat("a", 254), "https://a.test", `{}`, Entry{})},
 	} {
 		expectFault(t, c.entry.Err, c.want)
 		expectFault(t, c.entry.Err, c.entry.Origin)
+	}
+}
+
+func TestAClusterWhoseNameFitsNoPathIsServedUnderItsSecrets(t *testing.T) {
+	for _, name := range []string{"https://a.test", "a/../b", "a\nb", strings.Repeat("a", 254)} {
+		e := argoEntry(name, "https://a.test", `{"bearerToken":"t"}`, Entry{})
+		expectFault(t, e.fault, `Secret argocd/s is served as "argocd.s"`)
+		if e.Name != "argocd.s" || e.Err != nil || e.Config.BearerToken != "t" {
+			t.Errorf("%q: got %q, %v, %v", name, e.Name, e.Err, e.Config)
+		}
 	}
 }
 

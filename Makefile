@@ -12,6 +12,8 @@ PLAIN_MODULES := $(patsubst %/go.mod,%,$(wildcard test/argocd/go.mod))
 RACE_MODULES  := . test $(filter-out test/tools test/gitops $(PLAIN_MODULES),$(patsubst %/go.mod,%,$(wildcard test/*/go.mod)))
 # test, lint and vet run in MODULES: all, but those in SKIP.
 MODULES       ?= $(filter-out $(SKIP),$(RACE_MODULES) $(PLAIN_MODULES))
+# test/gitops runs the controllers as programs, so it can be checked without building them.
+lint vet: MODULES += $(filter-out $(SKIP),test/gitops)
 
 # FETCH prints the paths of the tools that it is given. Targets run it first, so that no test's time limit covers a download.
 FETCH := go -C test run ./bed/fetch
@@ -79,7 +81,7 @@ test-kcp: ## Run against a real kcp, which takes minutes to build the first time
 	go -C test test -race -count=1 -timeout=30m -tags kcp ./kcp
 
 test-gitops: ## Run Argo CD's and Flux's controllers through the proxy, and measure what the cluster gets
-	$(FETCH) etcd kube-apiserver argocd valkey-server kustomize-controller apiextensions-apiserver
+	$(FETCH) etcd kube-apiserver argocd redis-server kustomize-controller apiextensions-apiserver
 	go -C test/gitops test -race -count=1 -timeout=40m -v $(ARGS) .
 
 mutants: ## Break each rule of the cache in turn, and see the simulation catch it

@@ -44,7 +44,7 @@ func startArgoCD(h *hub) *argoCD {
 	}))
 	h.admin.Create(sets, object(argoVersion, "ApplicationSet", "fleet", a.applicationSet()))
 
-	bed.Start(h.t, h.command(bed.Tool(h.t, assets.Valkey), "--bind", "127.0.0.1", "--port", port(a.redis), "--save", "")).
+	bed.Start(h.t, h.command(bed.Tool(h.t, assets.Redis), "--bind", "127.0.0.1", "--port", port(a.redis), "--save", "")).
 		WaitLog("Ready to accept connections")
 	a.start("repo-server", "--address=127.0.0.1", "--port="+port(a.repoServer), "--disable-tls", "--redis="+a.redis,
 		"--metrics-address=127.0.0.1", "--metrics-port="+port(bed.FreeAddress(h.t))).WaitLog("listening on")

@@ -9,7 +9,6 @@ package assets
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -33,9 +32,9 @@ const (
 	// Python is an interpreter that can import the Kubernetes client.
 	Python   Tool = "python3"
 	Chromium Tool = "chromium"
-	// ArgoCD is each of Argo CD's programs, as ARGOCD_BINARY_NAME chooses. Valkey is its Redis.
+	// ArgoCD is each of Argo CD's programs, as ARGOCD_BINARY_NAME chooses.
 	ArgoCD              Tool = "argocd"
-	Valkey              Tool = "valkey-server"
+	Redis               Tool = "redis-server"
 	KustomizeController Tool = "kustomize-controller"
 	// HelmController is never fetched: it must be in KUBEBUILDER_ASSETS.
 	HelmController Tool = "helm-controller"
@@ -92,9 +91,16 @@ func releaseOf(tool Tool) (release, error) {
 	case KCP:
 		return release{tool: tool, version: "0.26.0", module: &kcp}, nil
 	case ArgoCD:
-		return pinned("3.4.3", "argocd-cli", "")
-	case Valkey:
-		return pinned("9.1.0", "valkey-server", "")
+		if hasMicromamba() {
+			return pinned("3.4.3", "argocd-cli", "")
+		}
+		// From 3.3, Argo CD's engine is a folder that the module's download lacks.
+		return release{tool: tool, version: "3.2.12", module: &argoCD}, nil
+	case Redis:
+		return release{tool: tool, version: "any", conda: "redis-server", debian: &debianProgram{
+			pkg: "redis-server", path: "/usr/bin/redis-server",
+			otherwise: "install micromamba, or put redis-server in KUBEBUILDER_ASSETS",
+		}}, nil
 	case KustomizeController:
 		return release{tool: tool, version: fluxVersion, module: inFlux(".")}, nil
 	case HelmController:
@@ -141,7 +147,6 @@ func Path(ctx context.Context, tool Tool) (string, error) {
 
 func (r release) install(ctx context.Context, dir string) (string, error) {
 	bin := filepath.Join(dir, "bin")
-	_, noMamba := exec.LookPath("micromamba")
 	var err error
 	switch {
 	case r.tool == Etcd:
@@ -152,14 +157,12 @@ func (r release) install(ctx context.Context, dir string) (string, error) {
 		err = buildAPIServer(ctx, r.version, dir)
 	case r.module != nil:
 		err = r.module.build(ctx, r.version, dir, filepath.Join(bin, string(r.tool)))
-	case r.conda != "" && noMamba == nil:
+	case r.conda != "" && hasMicromamba():
 		err = installConda(ctx, r.conda, dir)
 	case r.debian != nil:
 		err = r.debian.unpack(ctx, dir, filepath.Join(bin, string(r.tool)))
 	case r.goPackage != "":
 		_, err = runIn(ctx, ".", []string{"GOBIN=" + bin}, "go", "install", "-race=false", r.goPackage+"@v"+r.version)
-	case r.tool != APIServer && r.tool != Kubectl:
-		err = errors.New("install micromamba, or put the program in KUBEBUILDER_ASSETS")
 	default:
 		// envtest publishes only some patch releases.
 		minor := strings.TrimSuffix(r.version, filepath.Ext(r.version)) + ".x"
@@ -167,6 +170,11 @@ func (r release) install(ctx context.Context, dir string) (string, error) {
 			"go", "tool", "setup-envtest", "use", minor, "--bin-dir", dir, "--print", "path")
 	}
 	return filepath.Join(bin, string(r.tool)), err
+}
+
+func hasMicromamba() bool {
+	_, err := exec.LookPath("micromamba")
+	return err == nil
 }
 
 func installConda(ctx context.Context, pkg, dir string) error {

@@ -4,14 +4,14 @@ import (
 	"context"
 	"encoding/json"
 	"os"
-	"path"
 	"path/filepath"
+	"strings"
 )
 
 // moduleProgram is a program that `go install` refuses, because its module has replace lines.
 type moduleProgram struct {
 	module string
-	// nested is a folder of the module that is a module of its own, and that the download therefore lacks.
+	// nested is any folder of the module that is a module of its own, and that the download therefore lacks.
 	nested       string
 	pkg, ldflags string
 }
@@ -23,6 +23,8 @@ var kcp = moduleProgram{
 		"-X k8s.io/component-base/version.gitMajor=1 -X k8s.io/component-base/version.gitMinor=31",
 }
 
+var argoCD = moduleProgram{module: "github.com/argoproj/argo-cd/v3", pkg: "./cmd"}
+
 const fluxVersion = "1.9.6"
 
 // inFlux returns a package as kustomize-controller's module builds it.
@@ -33,7 +35,7 @@ func inFlux(pkg string) *moduleProgram {
 // build compiles a copy of the module. Optimisation is off, to compile sooner.
 func (p moduleProgram) build(ctx context.Context, version, dir, output string) error {
 	// Programs of one module take turns. Side by side, each would compile all that they share.
-	_, unlock, err := lockDir(path.Base(p.module))
+	_, unlock, err := lockDir(strings.ReplaceAll(p.module, "/", "-"))
 	if err != nil {
 		return err
 	}
@@ -52,10 +54,11 @@ func (p moduleProgram) build(ctx context.Context, version, dir, output string) e
 		return err
 	}
 	defer os.RemoveAll(source)
-	nested := p.module + "/" + p.nested
-	_, err = runIn(ctx, ".", env, "go", "-C", source, "mod", "edit", "-replace="+nested+"="+nested+"@v"+version)
-	if err != nil {
-		return err
+	if nested := p.module + "/" + p.nested; p.nested != "" {
+		_, err = runIn(ctx, ".", env, "go", "-C", source, "mod", "edit", "-replace="+nested+"="+nested+"@v"+version)
+		if err != nil {
+			return err
+		}
 	}
 	_, err = runIn(ctx, ".", env, "go", "-C", source, "build", "-mod=mod", "-trimpath",
 		"-gcflags=all=-dwarf=false -N -l", "-ldflags=-s -w "+p.ldflags, "-o", output, p.pkg)

@@ -38,8 +38,6 @@ func newEntry(s *clustersecret.Secret, format clustersecret.Format, policy Polic
 	// Argo CD names a cluster after its URL if it is given no name. Such a cluster must still be reached at that URL.
 	if !isUsableName(e.Name) {
 		e.Name = e.SecretName
-		e.fault = problem("%s is served as %q, because its cluster's name is too long, or can't be part of a URL's path",
-			s, e.Name)
 	}
 	access, err := format.Access(s)
 	if err == nil {
@@ -52,14 +50,14 @@ func newEntry(s *clustersecret.Secret, format clustersecret.Format, policy Polic
 			last.fault = problem("%s can't be used: %w; its last good state stays in use", s, err)
 			return last
 		}
-		e.Config, e.fault, e.Err = nil, nil, problem("%s can't be used: %w", s, err)
+		e.Config, e.Err = nil, problem("%s can't be used: %w", s, err)
 		return e
 	}
 	e.Cluster = access.Cluster
 	config, err := withCredential(e.Config, &access, policy)
 	if err != nil {
-		e.fault = errors.Join(e.fault, problem("cluster %q is served only on its consumers' own credentials, "+
-			"with no cache, because that of %s can't be used: %w", e.Name, s, err))
+		e.fault = problem("cluster %q is served only on its consumers' own credentials, with no cache, "+
+			"because that of %s can't be used: %w", e.Name, s, err)
 		return e
 	}
 	e.Config, e.User = config, access.User

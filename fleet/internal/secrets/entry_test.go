@@ -108,9 +108,8 @@ func TestABadSecretIsNamedWithItsCause(t *testing.T) {
 func TestAClusterWhoseNameFitsNoPathIsServedUnderItsSecrets(t *testing.T) {
 	for _, name := range []string{"https://a.test", "a/../b", "a\nb", strings.Repeat("a", 254)} {
 		e := argoEntry(name, "https://a.test", `{"bearerToken":"t"}`, Entry{})
-		expectFault(t, e.fault, `Secret argocd/s is served as "argocd.s"`)
-		if e.Name != "argocd.s" || e.Err != nil || e.Config.BearerToken != "t" {
-			t.Errorf("%q: got %q, %v, %v", name, e.Name, e.Err, e.Config)
+		if e.Name != "argocd.s" || e.Err != nil || e.fault != nil || e.Config.BearerToken != "t" {
+			t.Errorf("%q: got %q, %v, %v, %v", name, e.Name, e.Err, e.fault, e.Config)
 		}
 	}
 }

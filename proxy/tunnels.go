@@ -3,6 +3,8 @@ package proxy
 import (
 	"cmp"
 	"errors"
+	"fmt"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -32,6 +34,16 @@ func (c urlClaim) credentials() int {
 		return 1
 	}
 	return 0
+}
+
+func (c urlClaim) covers(path string) bool {
+	rest, under := strings.CutPrefix(path, c.path)
+	return under && (rest == "" || rest[0] == '/')
+}
+
+// contests reports whether two claims on one address cover the same path, and lead to it in different ways.
+func (c urlClaim) contests(other urlClaim) bool {
+	return (c.covers(other.path) || other.covers(c.path)) && !c.backend.Cluster.SameRoute(other.backend.Cluster)
 }
 
 // next returns the table of these backends. Of those that arrive together, the longer path comes first,
@@ -73,11 +85,10 @@ func canonicalAddress(address string) string { return strings.ToLower(address) }
 func (t urlTable) claimsOn(address, path string) ([]urlClaim, error) {
 	var covering []urlClaim
 	for _, c := range t[canonicalAddress(address)] {
-		rest, under := strings.CutPrefix(path, c.path)
-		if !under || rest != "" && rest[0] != '/' {
+		if !c.covers(path) {
 			continue
 		}
-		if len(covering) > 0 && !c.backend.Cluster.SameRoute(covering[0].backend.Cluster) {
+		if len(covering) > 0 && c.contests(covering[0]) {
 			return nil, tunnel.ErrContested
 		}
 		covering = append(covering, c)
@@ -99,6 +110,23 @@ func (p *Proxy) CheckTunnel(address string) error {
 		}
 	}
 	return err
+}
+
+// CheckURLs returns an error that names the clusters of each URL that CheckTunnel refuses as contested.
+func (p *Proxy) CheckURLs() error {
+	var errs []error
+	table := *p.urls.Load()
+	for _, address := range slices.Sorted(maps.Keys(table)) {
+		claims := table[address]
+		for i, c := range claims {
+			if j := slices.IndexFunc(claims[:i], c.contests); j >= 0 {
+				errs = append(errs, fmt.Errorf("CONNECT to %s is refused, because clusters %q and %q have that URL "+
+					"with different CAs, proxies or TLS names: make those the same, or remove one cluster",
+					address+max(c.path, claims[j].path), claims[j].backend.Name, c.backend.Name))
+			}
+		}
+	}
+	return errors.Join(errs...)
 }
 
 // routeTunnels serves a request that came through a tunnel at its cluster's own URL, and gives byName the others.

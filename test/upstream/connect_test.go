@@ -83,11 +83,13 @@ func TestConnectRefusesAURLThatTwoClustersClaim(t *testing.T) {
 	claim("rival", bed.NewCA(t).Cert)
 	refusesTunnel(t, h.Proxy, link.URL, "different CAs or proxies")
 	answers(t, through, anObject, http.StatusServiceUnavailable, "different CAs or proxies")
+	answers(t, h.Admin, "/status", http.StatusOK, "CONNECT to "+strings.TrimPrefix(link.URL, "https://"), `\"first\" and \"rival\"`)
 	h.served(t, "first")
 	w.isUndisturbed()
 
 	h.direct.Delete(h.secrets + "/cluster-rival")
 	answers(t, through, anObject, http.StatusOK)
+	h.WaitLog(`"level":"info","subject":"cluster URLs"`) // which says that the fault has ended
 }
 
 func TestOnlyTheVeryCertificateThatTheProxyHoldsIsAccepted(t *testing.T) {

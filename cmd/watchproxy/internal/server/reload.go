@@ -15,7 +15,7 @@ import (
 // followClusters reloads the config file and the kubeconfigs, and rewrites the kubeconfigs that we keep.
 func (s *server) followClusters(ctx context.Context) {
 	configFile, restart, unserved := s.subject("config file"), s.subject("restart"), s.subject("cluster settings")
-	kubeconfigs, written := s.subject("kubeconfig"), s.subject("written kubeconfig")
+	kubeconfigs, written, urls := s.subject("kubeconfig"), s.subject("written kubeconfig"), s.subject("cluster URLs")
 	wait.UntilWithContext(ctx, func(context.Context) {
 		options, needRestart, err := s.CommandLine.Reload(s.Options)
 		if err != nil {
@@ -27,6 +27,9 @@ func (s *server) followClusters(ctx context.Context) {
 		}
 		err = s.clusters.refresh()
 		kubeconfigs.report(false, errors.Join(err, s.clusters.Apply(s.proxy)))
+		if s.listeners.connect != nil {
+			urls.report(false, s.proxy.CheckURLs())
+		}
 		unserved.report(false, s.clusters.checkSettings())
 		written.report(false, errors.Join(s.writePodKubeconfig(), s.writeOwnKubeconfig()))
 	}, s.Options.ReloadInterval)

@@ -156,6 +156,9 @@ type attachFlags struct {
 
 func (a attachFlags) proxy(ctx context.Context, client kubeclient.Client, o *config.Options) (clustersecret.Proxy, error) {
 	u, err := clientconfig.ParseConnectURL(a.url)
+	if err == nil && a.skipCheck {
+		err = argocd.CheckChartPort(ctx, client, u)
+	}
 	if err != nil {
 		return clustersecret.Proxy{}, err
 	}

@@ -47,6 +47,10 @@ func setUpFlags(cmd *cobra.Command) {
 
 // onlyFlags refuses arguments, which are most often a context or a file that lacks its flag.
 func onlyFlags(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 && cmd.Flags().Changed("cluster-secrets") {
+		return fmt.Errorf("%s takes only flags, not %q; put commas between the namespaces of --cluster-secrets",
+			cmd.Name(), args[0])
+	}
 	if len(args) > 0 {
 		return fmt.Errorf("%s takes only flags, not %q; name a context with --context, and a file with --kubeconfig or --config", cmd.Name(), args[0])
 	}

@@ -113,6 +113,7 @@ func TestAttachMovesWhatItCanAndDetachRestoresItExactly(t *testing.T) {
 	unnamed := h.newCluster() // which Argo CD names after its URL
 	h.add(bed.ArgoSecret(t, "unnamed", unnamed.URL, bed.ArgoConfig(unnamed, bed.Admin)))
 	h.direct.Patch(bed.Secrets(h.namespace)+"/cluster-unnamed", bed.Map{"stringData": bed.Map{"name": unnamed.URL}})
+	h.add(bed.ArgoSecret(t, "password", "https://me:secret@127.0.0.1:1", bed.ArgoConfig(h.Endpoint, bed.Admin)))
 	down := unreachable(t, "down")
 	h.add(bed.ArgoSecret(t, "down", down.Endpoint.URL, bed.ArgoConfig(down.Endpoint, down.User)))
 	before, proxy := h.secrets(), h.serve("--not-found-timeout=100ms")
@@ -124,6 +125,10 @@ func TestAttachMovesWhatItCanAndDetachRestoresItExactly(t *testing.T) {
 	otherCA := bed.WriteFile(t, "ca.crt", bed.NewCA(t).Cert)
 	hasRows(t, h.argoCD(1, append(attach, "--cluster=token", "--tls-ca-file", otherCA)...).Stdout,
 		map[string]string{"token": "left alone.*certificate"})
+	hasRows(t, h.argoCD(1, append(attach, "--cluster=token", "--proxy-url", proxy.AdminURL)...).Stdout,
+		map[string]string{"token": "left alone.*--connect-listen"})
+	hasRows(t, h.argoCD(1, append(attach, "--cluster=password", "--skip-check")...).Stdout,
+		map[string]string{"password": "left alone.*has a user"})
 	h.expectSecrets(before)
 
 	result := h.argoCD(1, attach...)
@@ -131,7 +136,7 @@ func TestAttachMovesWhatItCanAndDetachRestoresItExactly(t *testing.T) {
 		"token": "attached", "certificate": "attached", unnamed.URL: "attached", "in-cluster": "stays direct",
 		"revoked": "left alone.*401", "down": "left alone",
 	})
-	bed.Contains(t, result.Stderr, `["down" "revoked"]`)
+	bed.Contains(t, result.Stderr, `["down" "password" "revoked"]`)
 	lacks(t, result.Stdout+result.Stderr, bed.Admin.Token, bed.Stranger.Token)
 	attached := h.secrets()
 	for _, name := range []string{"cluster-token", "cluster-certificate", "cluster-unnamed"} {
@@ -167,6 +172,13 @@ func TestAttachPrintsSecretsForTheirOwnerWithNoProxyInReach(t *testing.T) {
 
 	wrongName := h.argoCD(1, "attach", "--proxy-url=http://"+host+".cluster.local:7446", "--skip-check")
 	bed.Contains(t, wrongName.Stderr, "valid for "+host+",", "--tls-server-name")
+	services := bed.Collection("v1", "services", h.namespace)
+	ports := func(name string) bed.Map { return bed.Map{"ports": []bed.Map{{"name": name, "port": 7446}}} }
+	labels := bed.Map{"app.kubernetes.io/name": "watchproxy", "app.kubernetes.io/instance": "watchproxy"}
+	h.direct.Create(services, bed.Map{"metadata": bed.Map{"name": "watchproxy", "labels": labels}, "spec": ports("https")})
+	bed.Contains(t, h.argoCD(1, "attach", "--proxy-url=http://"+host+":7446", "--skip-check").Stderr, `no port named "connect"`)
+	h.direct.Patch(services+"/watchproxy", bed.Map{"spec": ports("connect")})
+	bed.Contains(t, h.argoCD(1, "attach", "--proxy-url=http://"+host, "--skip-check").Stderr, "at port 7446")
 	result := h.argoCD(0, "attach", "--proxy-url=http://"+host+":7446", "--skip-check", "--output=yaml")
 	h.expectSecrets(before)
 	lacks(t, result.Stdout, "in-cluster")
@@ -226,6 +238,7 @@ func TestKubeconfigPrintsTheSecretsClustersAndNamesThoseThatItSkips(t *testing.T
 
 	issued := proxy.Issue("--cluster-secrets", h.namespace, "--cluster=a", "--as-proxy")
 	waitCode(t, bed.NewClient(t, proxy.Cluster("a"), issued), h.path, http.StatusOK)
+	bed.Contains(t, run(1, "--cluster-secrets", "one", "two").Stderr, "commas between the namespaces")
 	bed.Contains(t, run(1, "--cluster=typo").Stderr, `no cluster named ["typo"]`)
 	bed.Contains(t, run(1, "--proxy-url", proxy.ConnectURL, "--format=argocd").Stderr, "watchproxy argocd attach")
 }

@@ -3,6 +3,7 @@ package argocd
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -51,9 +52,12 @@ func (a attacher) plan(ctx context.Context, s *clustersecret.Secret, all []clust
 func checkMovable(access *clustersecret.Access) error {
 	user := &access.User
 	hasCertificate, hasToken := len(user.ClientCertificateData) > 0, user.Token+user.Username != ""
+	server, err := url.Parse(access.Cluster.Server)
 	switch {
-	case !strings.HasPrefix(access.Cluster.Server, "https://"):
+	case err != nil || server.Scheme != "https" || server.Hostname() == "":
 		return errors.New("its server is not an https URL")
+	case server.User != nil:
+		return errors.New("its server's URL has a user in it, which the proxy refuses")
 	case hasCertificate && (hasToken || user.Exec != nil):
 		return errors.New("it has both a client certificate and another credential; keep one")
 	case !hasCertificate && !hasToken && user.Exec == nil:
@@ -104,6 +108,9 @@ func (a attacher) try(ctx context.Context, access *clustersecret.Access) error {
 	if dial, ok := errors.AsType[*net.OpError](err); ok && dial.Op == "proxyconnect" {
 		return fmt.Errorf("the proxy can't be reached from here (%w); if Argo CD can reach it, add --skip-check", dial.Err)
 	}
+	if err != nil && !fromTunnel(err) {
+		return fmt.Errorf("the check through the proxy failed: %w; is --proxy-url its --connect-listen?", err)
+	}
 	if err != nil {
 		return fmt.Errorf("the check through the proxy failed: %w", err)
 	}
@@ -116,4 +123,10 @@ func (a attacher) try(ctx context.Context, access *clustersecret.Access) error {
 		return nil // the proxy asks for a credential only once it has found a cluster that it can use
 	}
 	return fmt.Errorf("the check through the proxy got %d: %w", code, diagnosis.FromResponse(response))
+}
+
+// fromTunnel reports whether an error may come from a URL that does take CONNECT. A refusal comes only as its text.
+func fromTunnel(err error) bool {
+	_, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)
+	return badCertificate || errors.Is(err, context.DeadlineExceeded) || strings.Contains(err.Error(), "watchproxy ")
 }

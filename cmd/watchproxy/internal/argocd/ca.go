@@ -4,25 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
-	"regexp"
 
 	"k8s.io/client-go/util/cert"
 
 	"github.com/watchproxy/watchproxy/internal/clustersecret"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
 )
-
-var serviceHost = regexp.MustCompile(`^([a-z0-9-]+)\.([a-z0-9-]+)\.svc(\.|$)`)
-
-// ChartSecret returns where the chart keeps the certificate of the Service that a URL names, if it names one.
-func ChartSecret(proxyURL *url.URL) (namespace, name string, ok bool) {
-	match := serviceHost.FindStringSubmatch(proxyURL.Hostname())
-	if match == nil {
-		return "", "", false
-	}
-	return match[2], match[1] + "-tls", true
-}
 
 // ErrServerName means that Argo CD would refuse the proxy's certificate.
 var ErrServerName = errors.New("give --tls-server-name one of its names")

@@ -45,7 +45,8 @@ func (m meter) read() cost {
 func (m meter) measure(work func()) cost {
 	var requests, bytes, cpu []int64
 	for range 1 + rounds {
-		before := m.read()
+		m.Forget()
+		before, began := m.read(), time.Now()
 		work()
 		for seen := -1; seen != m.Count(relay.Any); bed.Sleep(m.t.Context(), settleTime) {
 			seen = m.Count(relay.Any)
@@ -53,9 +54,27 @@ func (m meter) measure(work func()) cost {
 		after := m.read()
 		requests, bytes = append(requests, after.requests-before.requests), append(bytes, after.bytes-before.bytes)
 		cpu = append(cpu, after.cpuMillis-before.cpuMillis)
+		m.t.Logf("in %s: %s", time.Since(began).Round(time.Second), m.describe(began))
 	}
 	median := func(all []int64) int64 { return slices.Sorted(slices.Values(all[1:]))[rounds/2] }
 	return cost{median(requests), median(bytes), median(cpu)}
+}
+
+// describe counts the requests since a moment by their verbs, to show where a difference comes from.
+func (m meter) describe(since time.Time) string {
+	counts := map[string]int{}
+	for _, r := range m.Requests(func(r relay.Request) bool { return r.Time.After(since) }) {
+		switch {
+		case r.Verb == "list" || r.Verb == "watch":
+			counts[r.Verb]++
+		case r.Resource != "":
+			counts[r.Verb+" "+r.Resource]++
+		default:
+			root, _, _ := strings.Cut(strings.TrimPrefix(r.Path, "/"), "/")
+			counts[r.Verb+" /"+root]++
+		}
+	}
+	return strings.TrimPrefix(fmt.Sprint(counts), "map")
 }
 
 // workload is a row of the table, with a cost for each way to the cluster.
@@ -101,7 +120,15 @@ func TestWhatTheClusterGets(t *testing.T) {
 		argo.startController()
 		argo.sync("prod", h.head())
 	}}
+	var proxy *bed.Proxy
 	workloads := []*workload{
+		{name: "Argo CD's application controller starts, behind a proxy that has just started", work: func() {
+			argo.controller.Kill()
+			if proxy != nil {
+				proxy.Restart()
+			}
+			restart.work()
+		}},
 		restart,
 		{name: "Argo CD syncs a commit", work: func() { argo.sync("prod", push(argoTarget)) }},
 	}
@@ -114,7 +141,7 @@ func TestWhatTheClusterGets(t *testing.T) {
 				c.await("prod", commits[c], "")
 			}})
 	}
-	unchanged := workloads[2]
+	unchanged := workloads[3]
 	workloads = append(workloads, &workload{
 		name: fmt.Sprint("nothing happens for ", quietTime), work: func() { bed.Sleep(t.Context(), quietTime-settleTime) },
 	})
@@ -130,7 +157,7 @@ func TestWhatTheClusterGets(t *testing.T) {
 	}
 
 	measureAll()
-	proxy := h.startProxy()
+	proxy = h.startProxy()
 	argo.attach(proxy)
 	flux.attach("prod", proxy)
 	measureAll()

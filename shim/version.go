@@ -12,7 +12,7 @@ import (
 	"github.com/watchproxy/watchproxy/shim/internal/reply"
 )
 
-// defaultVersion is the newest release that the tests run against. Helm charts reject a pre-release suffix.
+// defaultVersion is the release that most tests run against. Helm charts reject a pre-release suffix.
 const defaultVersion = "v1.34.0"
 
 func (x *exchange) fillVersion() (*reply.Document, error) { return x.version(version.Info{}) }

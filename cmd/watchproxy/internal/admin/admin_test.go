@@ -32,7 +32,10 @@ func report() status.Report {
 		Tokens:     []status.Token{{ID: "0a", User: "alice", Expires: now, Expiring: true}},
 		WriteLoops: []status.WriteLoop{{User: "alice"}},
 		Queues:     []status.Queue{{Work: status.WorkList, Running: 2, Waiting: 3, Refused: 4, BusiestUser: "alice"}},
-	}, {Name: "edge", State: status.ClusterDown}}}
+	}, {Name: "edge", State: status.ClusterDown}, {
+		Name: "lab", State: status.ClusterDegraded, FailedChecks: []string{"etcd"},
+		Endpoints: []status.Endpoint{{URL: "https://lab.example", State: status.EndpointUnready, InUse: true}},
+	}}}
 }
 
 func handlers(o Options) Handlers {
@@ -52,6 +55,10 @@ func TestGaugesAddUpNamespacesAndNameNothingThatAConsumerChose(t *testing.T) {
 	for _, want := range []string{
 		`watchproxy_cluster_up{cluster="prod"} 1`,
 		`watchproxy_cluster_up{cluster="edge"} 0`,
+		`watchproxy_cluster_up{cluster="lab"} 0`,
+		`watchproxy_cluster_failed_check{check="etcd",cluster="lab"} 1`,
+		`watchproxy_endpoint_ready{cluster="lab",url="https://lab.example"} 0`,
+		`watchproxy_endpoint_in_use{cluster="lab",url="https://lab.example"} 1`,
 		`watchproxy_cluster_state{cluster="prod",state="degraded"} 1`,
 		`watchproxy_streams{cluster="prod",resource="pods",state="live"} 2`,
 		`watchproxy_streams{cluster="prod",resource="pods",state="stale"} 1`,

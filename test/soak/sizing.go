@@ -7,11 +7,16 @@ import (
 	"github.com/watchproxy/watchproxy/test/bed"
 )
 
-// sizing measures what objects, watchers and clusters each cost.
+// advisedMiB is the memory limit that docs/deployment.md advises.
+func advisedMiB(objectBytes, watchers, clusters int) int {
+	return 64 + (objectBytes*7/2+watchers*64<<10)>>20 + clusters
+}
+
+// sizing measures what objects, watchers and clusters each cost, in a pod of the size that the manual advises.
 func (p pressure) sizing() {
 	path := bed.ConfigMaps(p.direct.NewNamespace())
-	p.fill(path, 5000, configMap(10<<10))
-	const clusters, watchers = 50, 2000
+	const objects, objectBytes, clusters, watchers = 5000, 10 << 10, 50, 2000
+	p.fill(path, objects, configMap(objectBytes))
 	var contexts []bed.KubeContext
 	for i := range clusters + 1 {
 		contexts = append(contexts, bed.KubeContext{Name: fmt.Sprint("c", i), Endpoint: p.cluster.Endpoint, User: bed.Reader})
@@ -20,7 +25,8 @@ func (p pressure) sizing() {
 	live := func(proxy *pod) float64 {
 		return (measure(p.t, proxy.Proxy).heap + proxy.Metrics().Sum("go_memstats_stack_inuse_bytes")) / mebibyte
 	}
-	one, many := startPod(p.t, 1024, nil, contexts[0]), startPod(p.t, 1024, nil, contexts...)
+	one := startPod(p.t, advisedMiB(objects*objectBytes, 2*watchers, 1), nil, contexts[0])
+	many := startPod(p.t, advisedMiB(0, len(contexts), len(contexts)), nil, contexts...)
 	show("an idle proxy: resident MiB", one.peak())
 	empty := bed.ConfigMaps(p.direct.NewNamespace())
 	one.Client(bed.Admin).Watch(empty)
@@ -44,5 +50,6 @@ func (p pressure) sizing() {
 		})
 		show(fmt.Sprintf("a watcher (on a connection of its own: %t): live KiB", own), (live(one)-before)*1024/watchers)
 	}
+	many.expectWithinLimit(fmt.Sprintf("%d clusters", len(contexts)))
 	one.expectWithinLimit(fmt.Sprintf("%.0f MiB of objects and %d watchers", size, 2*watchers))
 }

@@ -42,7 +42,7 @@ func TestTheFirstReleasesFilesAndTokensStillOpen(t *testing.T) {
 			"v1-alice.token": {ID: "940f3f7a4a070a1c2705f9d5", User: "alice", Groups: []string{"dev", "ops"}, Expires: time.Unix(4951770286, 0).UTC()},
 			"v1-proxy.token": {ID: "00275b8141e6a72f162ae058", Expires: time.Unix(4951770287, 0).UTC()},
 		} {
-			want.Clusters = []string{"prod"}
+			want.Clusters, want.Issued = []string{"prod"}, want.Expires.Add(-876000*time.Hour)
 			got, err := keyring.Verify(strings.TrimSpace(string(must(os.ReadFile("testdata/"+file)))), "prod")
 			if err != nil || !reflect.DeepEqual(got, want) {
 				t.Errorf("%s: got %+v, %v; want %+v", file, got, err, want)

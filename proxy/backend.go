@@ -124,7 +124,7 @@ func (b *backend) newHandlers(ctx context.Context, c *common) (map[classify.Hand
 	forwarder := &forwarder{
 		explainer: explainer{cluster: b.Name, proxyIdentity: b.Cluster.Identity, names: b.names},
 		server:    b.Cluster.Server(), origins: c.origins, readAhead: c.readAhead, tokens: &b.tokens,
-		starting: b.health.Starting, unbelieved: b.cache.Doubts, observe: b.cache.Observe,
+		dropper: c.dropper, starting: b.health.Starting, unbelieved: b.cache.Doubts, observe: b.cache.Observe,
 	}
 	authorizer := &authorizer{core: b.core, forwarder: forwarder}
 	documents := &documentHandler{shim: b.shim, forwarder: forwarder}
@@ -163,7 +163,7 @@ func (b *backend) newHandlers(ctx context.Context, c *common) (map[classify.Hand
 	}
 	return handlers, &viewHandler{
 		core: b.core, forwarder: forwarder, lists: lists, watches: watches, ordinary: handlers,
-		rules: b.rules(c),
+		rules: b.rules(c), catalog: &c.views,
 		track: func(next watchServer) handler { return c.watches.track(ctx, b.Name, next) },
 	}
 }

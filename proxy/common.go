@@ -9,7 +9,11 @@ import (
 	"github.com/watchproxy/watchproxy/proxy/internal/documents"
 	"github.com/watchproxy/watchproxy/proxy/internal/fair"
 	"github.com/watchproxy/watchproxy/proxy/internal/forward"
+	"github.com/watchproxy/watchproxy/proxy/internal/view"
 )
+
+// dropShare is the part of --max-cache-bytes that forwarded lists may hold while their managedFields are dropped.
+const dropShare = 4
 
 // common is all that the clusters of a proxy share: its options and its limits.
 type common struct {
@@ -21,6 +25,8 @@ type common struct {
 	seats *fair.Pool
 	// readAhead is the memory for bodies that are held so that they can be sent again.
 	readAhead *semaphore.Weighted
+	dropper   *forward.Dropper
+	views     view.Catalog
 	documents *documents.Store
 	panics    *panics
 	accessLog accesslog.Log
@@ -50,6 +56,7 @@ func newCommon(opts Options, isServed func(name string) bool) (*common, error) {
 		watches:   newOpenWatches(opts.Settings),
 		seats:     fair.NewPool(),
 		readAhead: semaphore.NewWeighted(forward.MaxReadAheadBytes),
+		dropper:   forward.NewDropper(opts.Settings.MaxCacheBytes/dropShare, budget.Charge),
 		documents: documents.NewStore(opts.Settings.MaxCacheBytes, budget.Charge),
 		panics:    &panics{log: opts.Log, count: opts.Metrics.Panics},
 	}, nil

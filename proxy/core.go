@@ -9,12 +9,16 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchproxy/watchproxy/cache"
 	"github.com/watchproxy/watchproxy/cluster"
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/proxy/internal/access"
 	"github.com/watchproxy/watchproxy/proxy/internal/classify"
 	"github.com/watchproxy/watchproxy/proxy/internal/documents"
@@ -73,8 +77,27 @@ func newCore(c *common, member Member, log zerolog.Logger, isSuccessor bool) *co
 		Settings: k.settings, Budget: c.budget, Log: log, Metrics: c.Metrics, Successor: isSuccessor,
 		Moved: member.Cluster.Moved,
 	})
-	k.scopes = view.NewResolver(k.access, k.health.Starting)
+	selections := &view.Selections{
+		MaxBackoff: k.settings.Streams.MaxBackoff, Panicked: func(cause any) { c.panics.note(member.Name, cause) },
+	}
+	if k.hasCredential {
+		selections.Watch = k.watchNamespaces
+	}
+	k.scopes = view.NewResolver(k.access, selections, k.health.Starting)
 	return k
+}
+
+// watchNamespaces opens a streaming list for the proxy itself, which shares its stream with the consumers'.
+func (k *core) watchNamespaces(ctx context.Context, selector query.Selector) (*cache.Watcher, error) {
+	read := &cache.Request{Accept: wire.MetadataAccept, Consumer: k.asProxy}
+	read.GroupVersionResource = schema.GroupVersionResource{Version: "v1", Resource: "namespaces"}
+	read.Options = query.Options{
+		Watch: true, Selector: selector, Bookmarks: true,
+		SendInitialEvents: new(true), Match: metav1.ResourceVersionMatchNotOlderThan,
+	}
+	read.Preference, _ = wire.Negotiate(read.Accept, true)
+	read.Unshared = classify.Cluster{Settings: &k.settings, HasCredential: true}.WhyNotShared(read.GroupResource())
+	return k.cache.Watch(ctx, read)
 }
 
 // credential is asProxy, or nil if that would be anonymous.
@@ -97,7 +120,7 @@ func (k *core) start(faults *diagnosis.Latch) {
 		k.access.NoteReachable(state != status.ClusterDown)
 	}
 	monitor := func(ctx context.Context) { k.health.Run(ctx, probed) }
-	k.stopCore = runAll(monitor, k.access.Run, k.cache.Run, k.names.Run)
+	k.stopCore = runAll(monitor, k.access.Run, k.cache.Run, k.names.Run, k.scopes.Selections.Run)
 }
 
 // suits reports whether the core is what a member of the same cluster would get.

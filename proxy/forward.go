@@ -26,6 +26,7 @@ type forwarder struct {
 	server    string
 	origins   cors.Origins
 	readAhead *semaphore.Weighted
+	dropper   *forward.Dropper
 	tokens    *identity.TokensInUse
 	// starting returns an error while the server may be starting.
 	starting func(context.Context) error
@@ -103,6 +104,7 @@ func (f *forwarder) accept(w *answer.Writer, r *request, response *http.Response
 			return err
 		}
 	}
+	f.dropper.Apply(response, r.plan.Verb, r.plan.Drop)
 	stripLabels(response.Header)
 	f.origins.Strip(response.Header)
 	w.Label(label.source, label.reason)

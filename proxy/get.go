@@ -25,7 +25,11 @@ func (h *listHandler) serveGet(w *answer.Writer, r *request) {
 	if page == nil {
 		return
 	}
-	if err := deliver.Object(w, r.Request, page.Items[0], page.Warnings); err != nil {
+	object := page.Items[0]
+	if r.plan.Drop.In(object.Type().Encoding) {
+		object = object.WithoutManagedFields()
+	}
+	if err := deliver.Object(w, r.Request, object, page.Warnings); err != nil {
 		panic(http.ErrAbortHandler) // a cut object must not look whole
 	}
 }

@@ -32,6 +32,11 @@ func (h *listHandler) serveShared(w *answer.Writer, r *request) {
 	if page == nil {
 		return
 	}
+	sendPage(w, r, page)
+}
+
+func sendPage(w *answer.Writer, r *request, page *cache.Page) {
+	page.DropsManagedFields = r.plan.Drop.In(page.Type.Encoding)
 	if err := deliver.List(w, r.Request, &page.List, page.Warnings); err != nil {
 		panic(http.ErrAbortHandler) // a cut list must not look whole
 	}

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/watchproxy/watchproxy/proxy/internal/route"
+	"github.com/watchproxy/watchproxy/settings"
 	"github.com/watchproxy/watchproxy/shim"
 	"github.com/watchproxy/watchproxy/status"
 )
@@ -104,6 +105,10 @@ func (p *Proxy) replaceLocked(members []Member, atRoot string) {
 	}
 	stopping.Wait()
 }
+
+// SetViews replaces the named views, which every cluster serves at /views/NAME. The open watches of a view
+// that is changed or removed end with 410. If a view is invalid, nothing changes.
+func (p *Proxy) SetViews(views map[string]settings.View) error { return p.common.views.Set(views) }
 
 var errSameName = errors.New("more than one member has this name")
 

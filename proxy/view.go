@@ -8,6 +8,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/proxy/internal/access"
@@ -20,6 +21,7 @@ import (
 // and leaves all else to the ordinary handlers.
 type viewHandler struct {
 	core      *core
+	catalog   *view.Catalog
 	rules     classify.Cluster
 	forwarder *forwarder
 	lists     *listHandler
@@ -34,19 +36,33 @@ type viewRead struct {
 	core  *core
 	scope *view.Scope
 	entry view.Entry
-	// resolve finds the scope as it is by then.
-	resolve func(context.Context) (*view.Scope, view.Entry, error)
+	// find returns the scope as it is by then.
+	find func(context.Context) (*view.Scope, error)
+	// edited ends when the view itself is changed.
+	edited context.Context
+}
+
+// resolve finds the scope, and enters it in the ledger.
+func (r *viewRead) resolve(ctx context.Context) (*view.Scope, view.Entry, error) {
+	scope, err := r.find(ctx)
+	if err != nil {
+		return nil, view.Entry{}, err
+	}
+	t := &r.plan.Target
+	return scope, r.core.scopes.Enter(scope, t.Prefix+t.GroupResource().String()), nil
 }
 
 func (h *viewHandler) serve(w *answer.Writer, r *request) {
-	switch {
-	case r.view != view.Mine:
-		message := fmt.Sprintf("watchproxy has no view %q: its views are %q", r.view, []string{view.Mine})
+	switch named := h.catalog.Get(r.view); {
+	case named != nil:
+		h.serveNamed(w, r, named)
+	case r.view != apipath.MineView:
+		message := fmt.Sprintf("watchproxy has no view %q: its views are %q", r.view, h.catalog.Names())
 		w.Refuse(source.UnknownView, answer.NewStatus(http.StatusNotFound, message))
 	case isSelfReview(&r.plan):
 		h.serveReview(w, r)
 	case r.plan.IsRead() && r.plan.Handler != classify.RefuseSelectors && r.plan.Target.Namespace == "":
-		h.serveRead(w, r)
+		h.serveMine(w, r)
 	default:
 		h.pass(w, r)
 	}
@@ -54,7 +70,7 @@ func (h *viewHandler) serve(w *answer.Writer, r *request) {
 
 func (h *viewHandler) pass(w *answer.Writer, r *request) { h.ordinary[r.plan.Handler](w, r) }
 
-func (h *viewHandler) serveRead(w *answer.Writer, r *request) {
+func (h *viewHandler) serveMine(w *answer.Writer, r *request) {
 	resource, err := h.core.scopes.Describe(r.Context(), r.consumer, r.plan.Target.Collection)
 	switch {
 	case kubeclient.IsRefusal(err), err == nil && !resource.HasNamespaces:
@@ -70,16 +86,18 @@ func (h *viewHandler) serveRead(w *answer.Writer, r *request) {
 	}
 
 	q := r.question(r.reviewedVerb())
-	read := &viewRead{request: r, core: h.core}
-	read.resolve = func(ctx context.Context) (*view.Scope, view.Entry, error) {
-		scope, err := h.core.scopes.Mine(ctx, q)
-		if err != nil {
-			return nil, view.Entry{}, err
-		}
-		return scope, h.core.scopes.Enter(scope, q.Verb, q.Prefix+q.GroupResource().String()), nil
-	}
+	find := func(ctx context.Context) (*view.Scope, error) { return h.core.scopes.Mine(ctx, q) }
+	h.serveScoped(w, &viewRead{request: r, core: h.core, find: find, edited: context.Background()})
+}
+
+// serveScoped finds what a read covers, and answers with that.
+func (h *viewHandler) serveScoped(w *answer.Writer, read *viewRead) {
+	r := read.request
+	var err error
 	read.scope, read.entry, err = read.resolve(r.Context())
 	switch {
+	case errors.Is(err, view.ErrRefused):
+		h.forwardForRefusal(w, r, source.NotAllowed)
 	case err != nil:
 		h.fail(w, r, err)
 	case r.plan.Verb == "list":
@@ -96,6 +114,10 @@ func (h *viewHandler) serveNotUnderstood(w *answer.Writer, r *request, why sourc
 		h.pass(w, r)
 		return
 	}
+	refuseNotUnderstood(w, r, why)
+}
+
+func refuseNotUnderstood(w *answer.Writer, r *request, why source.Reason) {
 	code := http.StatusBadRequest
 	if why == source.UnknownFormat {
 		code = http.StatusNotAcceptable

@@ -4,26 +4,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/watchproxy/watchproxy/cache"
-	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
 	"github.com/watchproxy/watchproxy/proxy/internal/classify"
-	"github.com/watchproxy/watchproxy/proxy/internal/deliver"
 	"github.com/watchproxy/watchproxy/proxy/internal/view"
 	"github.com/watchproxy/watchproxy/status"
 )
-
-var errOvertaken = &diagnosis.Problem{
-	Kind: diagnosis.Other, Cause: "the consumer's rights or the view changed while the list was made", Cure: "List again.",
-}
 
 // serveList answers from a shared stream if it can, and else from the cluster.
 func (h *viewHandler) serveList(w *answer.Writer, r *viewRead) {
@@ -45,16 +38,14 @@ func (h *viewHandler) serveList(w *answer.Writer, r *viewRead) {
 		page, err = h.gatheredPage(ctx, r, source.Reason(miss))
 	}
 	if err == nil && r.entry.IsOver() {
-		err = errOvertaken
+		err = view.ErrOvertaken
 	}
 	if err != nil {
 		h.fail(w, r.request, err)
 		return
 	}
 	w.Label(from, page.Reason)
-	if err := deliver.List(w, r.Request, &page.List, page.Warnings); err != nil {
-		panic(http.ErrAbortHandler) // a cut list must not look whole
-	}
+	sendPage(w, r.request, page)
 }
 
 // listFloor returns the oldest version that the list may have. A later page has that of its first.
@@ -99,7 +90,9 @@ func (h *viewHandler) cachedPage(ctx context.Context, w *answer.Writer, r *viewR
 		return page, nil
 	}
 
-	list := wire.List{Type: page.Type, ResourceVersion: page.ResourceVersion, Items: r.scope.ShowAll(page.Items)}
+	list := wire.List{
+		Type: page.Type, ResourceVersion: page.ResourceVersion, Items: r.scope.ShowAll(page.Items), Blocks: page.Blocks,
+	}
 	if size := view.PageSize(&r.plan.Options); size > 0 && size < len(list.Items) && !r.scope.OfNamespaces {
 		if read.Selector.Empty() {
 			list.Remaining = int64(len(list.Items) - size)
@@ -133,7 +126,7 @@ func (h *viewHandler) forwardList(w *answer.Writer, r *viewRead, floor uint64, w
 	if r.plan.Handler == classify.PolledList {
 		h.lists.servePolled(w, r.request)
 	} else {
-		h.forwarder.forward(w, r.request, why)
+		h.forwarder.forwardWith(w, r.request, forwarding{reason: why, transport: overtakable{r.consumer, r.entry.IsOver}})
 	}
 }
 
@@ -162,6 +155,10 @@ func (h *viewHandler) gather(ctx context.Context, r *viewRead) (*wire.List, erro
 	g := view.Gatherer{
 		Transport: h.core.cache.Observe(r.consumer), Collection: read.Collection, Options: read.Options, Accept: read.Accept,
 	}
+	if r.plan.Handler == classify.PolledList && r.scope.Whole != nil {
+		g.Transport = h.core.cache.Remember(read) // the watch that follows begins from all that was listed
+		return g.Whole(ctx, 0)
+	}
 	part := r.scope.Part()
 	if part != nil && len(part.Sorted()) > 0 {
 		return g.Gather(ctx, part.Sorted())
@@ -184,7 +181,7 @@ func (h *viewHandler) gather(ctx context.Context, r *viewRead) (*wire.List, erro
 	case apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err):
 		err = r.refusal(source.ProxyNotAllowed)
 	case err == nil && !r.scope.Covers(time.Now()):
-		err = errOvertaken
+		err = view.ErrOvertaken
 	}
 	return list, err
 }

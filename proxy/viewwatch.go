@@ -57,6 +57,7 @@ func (h *viewHandler) serveWatch(w *answer.Writer, r *viewRead, open *openWatch)
 	}
 	// What the scope was made from stops with the core, so the consumer must come back to the next one.
 	defer context.AfterFunc(h.core.replaced, func() { open.end(errDraining) })()
+	defer context.AfterFunc(r.edited, func() { open.end(view.ErrChanged) })()
 	defer gate.monitor.Start(r.Context(), r.scope, r.entry, open.end)()
 	defer open.end(nil)
 	h.watches.relay(w, r.request, open, watcher, gate)

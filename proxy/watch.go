@@ -102,7 +102,7 @@ func (h *watchHandler) relay(w *answer.Writer, r *request, open *openWatch, watc
 		timer := time.AfterFunc(timeout, func() { open.end(errTimedOut) })
 		defer timer.Stop()
 	}
-	cause := h.send(r, gate, events)
+	cause := h.send(r, gate, events, r.plan.Drop.In(watcher.Encoding))
 	r.endCause = nameOfEnd(cause, w.Stalled())
 	h.ended(r.endCause)
 	last := watcher.Last(cause)
@@ -158,11 +158,14 @@ func (h *watchHandler) openEvents(
 }
 
 // send passes events on until the watch is over, and returns why it is.
-func (h *watchHandler) send(r *request, gate passage, events deliver.Events) error {
+func (h *watchHandler) send(r *request, gate passage, events deliver.Events, dropsManagedFields bool) error {
 	for ctx := r.Context(); ; {
 		batch, err := gate.next(ctx)
 		if err != nil {
 			return err
+		}
+		if dropsManagedFields {
+			batch.Edit(func(event wire.Event) *wire.Object { return event.Object.WithoutManagedFields() })
 		}
 		h.sent.Add(uint64(batch.Len()))
 		r.meter.AddEvents(batch.Len())

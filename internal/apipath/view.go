@@ -2,8 +2,12 @@ package apipath
 
 import "strings"
 
-// ViewsRoot is where a cluster's views are served, after the cluster's own root.
-const ViewsRoot = "/views/"
+const (
+	// ViewsRoot is where a cluster's views are served, after the cluster's own root.
+	ViewsRoot = "/views/"
+	// MineView is the name of the view that every cluster has.
+	MineView = "mine"
+)
 
 // SplitView separates /views/NAME from the rest of an escaped path within a cluster.
 // It reports false, and returns the path as it is, if that is under no view.

@@ -31,9 +31,12 @@ func (r run) place() uint64 {
 		framing, first, last, apiVersion, kind string
 		format                                 Format
 		count                                  int
+		cuts                                   serial
 	}
 	t := first.typ
-	return maphash.Comparable(keySeed, extent{r.framing, first.Key, last.Key, t.APIVersion, t.Kind, t.Format, len(r.objects)})
+	return maphash.Comparable(keySeed, extent{
+		r.framing, first.Key, last.Key, t.APIVersion, t.Kind, t.Format, len(r.objects), first.serial % serialStep,
+	})
 }
 
 func (r run) isOnce() bool {

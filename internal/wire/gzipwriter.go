@@ -63,12 +63,13 @@ func (z *GzipWriter) WriteList(l *List) error {
 	z.gatherBytes(&out, before)
 	for from := 0; from < len(l.Items) && out.err == nil; {
 		to := from + RunLength(l.Items[from:])
-		// The framing is all that startItem looks at.
-		framing := "items " + strconv.FormatBool(from == 0) + strconv.FormatBool(l.Type.typedItems)
+		// The framing is all that addItem looks at.
+		framing := "items " + strconv.FormatBool(from == 0) + strconv.FormatBool(l.Type.typedItems) +
+			strconv.FormatBool(l.DropsManagedFields)
 		z.gather(&out, l.Blocks.get(run{framing, l.Items[from:to], true}, func() block {
 			return deflate(func(plain *gatherer) {
 				for i := from; i < to; i++ {
-					plain.add(l.startItem(plain.buffer, i))
+					l.addItem(plain, i)
 				}
 			})
 		}))

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"io"
+	"runtime"
 	"sync"
 )
 
@@ -13,6 +14,8 @@ type List struct {
 	// Remaining is written as remainingItemCount, unless it is zero.
 	Remaining int64
 	Items     []*Object
+	// DropsManagedFields has them cut from each item as it is written, so that no copy of the list is held.
+	DropsManagedFields bool
 	// Blocks, which may be nil, is where the items are kept once they have been compressed.
 	Blocks *Blocks
 }
@@ -40,7 +43,7 @@ func (l *List) WriteTo(w io.Writer) (written int64, err error) {
 	defer listBuffers.Put(buffer)
 	out := gatherer{to: w, buffer: append(buffer[:0], before...), limit: listChunk}
 	for i := 0; i < len(l.Items) && out.err == nil; i++ {
-		out.add(l.startItem(out.buffer, i))
+		l.addItem(&out, i)
 	}
 	out.buffer = append(out.buffer, after...)
 	out.flush()
@@ -54,8 +57,16 @@ func (l *List) envelope() (before, after []byte) {
 	return jsonEnvelope(l)
 }
 
-func (l *List) startItem(dst []byte, index int) (start, body []byte, tail string) {
+func (l *List) addItem(out *gatherer, index int) {
 	item := l.Items[index]
+	if l.DropsManagedFields {
+		item = item.WithoutManagedFields()
+	}
+	out.add(l.startItem(out.buffer, item, index))
+	runtime.KeepAlive(item) // others find a copy only while it is held
+}
+
+func (l *List) startItem(dst []byte, item *Object, index int) (start, body []byte, tail string) {
 	if l.Type.Encoding == Protobuf {
 		return appendFieldStart(dst, listItems, len(item.body)), item.body, ""
 	}

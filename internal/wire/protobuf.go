@@ -17,6 +17,7 @@ const (
 	objectMeta                                     = 1
 	metaName, metaNamespace, metaUID, metaVersion  = 1, 3, 5, 6
 	metaLabels, metaAnnotations                    = 11, 12
+	metaManagedFields                              = 17
 	entryKey, entryValue                           = 1, 2
 	listMeta, listItems                            = 1, 2
 	listSelfLink, listVersion, listContinue        = 1, 2, 3
@@ -172,7 +173,12 @@ func protobufEnvelope(l *List) (before, after []byte) {
 	}
 	size := fieldSize(len(meta))
 	for _, item := range l.Items {
-		size += fieldSize(len(item.body))
+		var front []byte
+		rest := item.body
+		if l.DropsManagedFields {
+			front, rest = item.aroundManagedFields()
+		}
+		size += fieldSize(len(front) + len(rest))
 	}
 	before = appendFieldStart(l.Type.headFor(l.Type.listKind), unknownRaw, size)
 	return appendField(before, listMeta, meta), []byte(protobufTail)

@@ -34,6 +34,7 @@ type serial uint64
 // The low bits of a serial say what has been cut from the object.
 const (
 	cutToMetadata serial = 1 << iota
+	cutManagedFields
 	serialStep
 )
 

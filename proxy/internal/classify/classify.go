@@ -45,6 +45,7 @@ func (c Cluster) WhyNotShared(resource schema.GroupResource) source.Reason {
 }
 
 // Request classifies a request, whose escaped path within the cluster is given.
+// It moves the parameter drop from a read's Accept header to the plan, since the proxy sees to that.
 func Request(r *http.Request, path string, cluster Cluster) Plan {
 	var p Plan
 	var queryErr error
@@ -54,6 +55,9 @@ func Request(r *http.Request, path string, cluster Cluster) Plan {
 	p.WebSocket = p.Verb == "watch" && websocket.IsWebSocketUpgrade(r) && len(websocket.Subprotocols(r)) <= 1
 	upgrades := r.Header.Get("Upgrade") != "" && !p.WebSocket
 	p.Duplex = upgrades || p.Target.Subresource == "proxy"
+	if accept := r.Header.Get("Accept"); p.ShowsObjects() && accept != "" {
+		r.Header["Accept"][0], p.Drop = wire.CutDrop(accept)
+	}
 
 	switch {
 	case int64(len(p.Values.Get("labelSelector"))+len(p.Values.Get("fieldSelector"))) > cluster.MaxSelectorBytes:
@@ -100,7 +104,8 @@ func (p *Plan) verb(method string) string {
 
 // planRead chooses the handler of a list or a watch.
 func (p *Plan) planRead(r *http.Request, queryErr error, cluster Cluster) (Handler, source.Reason) {
-	if cluster.Settings.Mode == settings.ModeForward {
+	// A forwarded WebSocket is a tunnel, in which nothing can be dropped.
+	if cluster.Settings.Mode == settings.ModeForward && (!p.WebSocket || p.Drop == wire.Drop{}) {
 		return p.forwarded(), source.ForwardMode
 	}
 	if p.hasUnusualPath() {

@@ -52,10 +52,18 @@ type Plan struct {
 	// Options and Preference are set for a read that the cache may be asked about.
 	Options    query.Options
 	Preference wire.Preference
+	// Drop is what the Accept header asked to be left out of the answer's objects.
+	Drop wire.Drop
 	// WebSocket is set for a watch over a WebSocket.
 	WebSocket bool
 	// Duplex is set when the body may be one side of a conversation, and so can't be read ahead.
 	Duplex bool
+}
+
+// ShowsObjects reports whether the answer is a resource's objects, as they are read.
+func (p *Plan) ShowsObjects() bool {
+	sub := p.Target.Subresource
+	return p.IsResource && (p.IsRead() || p.Verb == "get") && p.Target.Resource != "proxy" && (sub == "" || sub == "status")
 }
 
 // IsRead reports whether the request is a list or a watch.

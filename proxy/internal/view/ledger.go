@@ -57,13 +57,13 @@ type Entry struct {
 	resource digest
 }
 
-// Enter records the scope that a reader has just been found to have, for a verb on a resource.
-func (l *Ledger) Enter(s *Scope, verb, resource string) Entry {
+// Enter records the scope that a reader has just been found to have.
+func (l *Ledger) Enter(s *Scope, resource string) Entry {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	o := &s.origin
 	e := l.epochLocked(o)
-	content, known := e.contents[verb]
+	content, known := e.contents[o.verb]
 	// Where this verb's scope was not seen before, only the lack of any change shows that it is still the same.
 	if known && content != o.content || !known && e.serial != o.serial {
 		close(e.over)
@@ -73,7 +73,7 @@ func (l *Ledger) Enter(s *Scope, verb, resource string) Entry {
 		// Another replica may have given versions under a scope that has come and gone.
 		e.serial, e.floor, e.isReached = o.serial, max(e.floor, o.since), false
 	}
-	e.contents[verb] = o.content
+	e.contents[o.verb] = o.content
 	l.epochs.Add(o.reader, e)
 	l.epochs.Add(o.heir, e)
 	return Entry{l, e, digestOf(resource)}
@@ -140,9 +140,11 @@ func (e Entry) Accepts(version uint64, current func() (uint64, error)) bool {
 
 // IsOver reports whether a later request has found another scope. What was read under this one must not be sent:
 // its version could pass for one of the new scope.
-func (e Entry) IsOver() bool {
+func (e Entry) IsOver() bool { return isClosed(e.epoch.over) }
+
+func isClosed(c <-chan struct{}) bool {
 	select {
-	case <-e.epoch.over:
+	case <-c:
 		return true
 	default:
 		return false

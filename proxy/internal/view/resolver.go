@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
@@ -26,6 +27,10 @@ const parallelRequests = 8
 const datePatience = 2 * time.Second
 
 var (
+	// ErrOvertaken fails a read whose scope did not last until it could be answered.
+	ErrOvertaken = &diagnosis.Problem{
+		Kind: diagnosis.Other, Cause: "the consumer's rights or the view changed during the request", Cure: "Ask again.",
+	}
 	errNoBindings = &diagnosis.Problem{
 		Kind:  diagnosis.RBAC,
 		Cause: "the view needs the cluster's RoleBindings, and watchproxy can't read them",
@@ -48,14 +53,15 @@ var (
 type Resolver struct {
 	*Discovery
 	*Ledger
-	access *access.Checker
+	Selections *Selections
+	access     *access.Checker
 	// starting returns an error while the server may be starting, and so may refuse what it will allow.
 	starting func(context.Context) error
 }
 
 // NewResolver starts nothing.
-func NewResolver(checker *access.Checker, starting func(context.Context) error) *Resolver {
-	return &Resolver{Discovery: NewDiscovery(), Ledger: NewLedger(), access: checker, starting: starting}
+func NewResolver(checker *access.Checker, selections *Selections, starting func(context.Context) error) *Resolver {
+	return &Resolver{NewDiscovery(), NewLedger(), selections, checker, starting}
 }
 
 // Mine returns the namespaces in which the cluster allows what a cluster-wide question asks.
@@ -93,11 +99,12 @@ func (r *Resolver) Mine(ctx context.Context, q access.Question) (*Scope, error) 
 	// The right to read can depend on the selectors.
 	read := fmt.Sprintf("%q", []string{q.Prefix, q.GroupResource().String(), q.Selector.Labels, q.Selector.Fields})
 	s.origin = origin{
-		reader: digestOf(Mine, "key", q.Consumer.Key, read), content: digestOf(describe(s.Namespaces), describe(s.readable)),
+		reader: digestOf(apipath.MineView, "key", q.Consumer.Key, read), verb: q.Verb,
+		content: digestOf(describe(s.Namespaces), describe(s.readable)),
 	}
 	s.origin.heir = s.origin.reader
 	if reach.Reach != nil {
-		s.origin.heir = digestOf(Mine, "user", reach.User, read)
+		s.origin.heir = digestOf(apipath.MineView, "user", reach.User, read)
 		s.origin.serial, s.origin.since, s.origin.isDated = reach.Serial, reach.Version, true
 		s.origin.outdated = reach.Outdated
 	}
@@ -186,5 +193,6 @@ func (r *Resolver) checkEach(
 			allowed = append(allowed, namespaces[i])
 		}
 	}
-	return query.NewNamespaces(allowed...), slices.DeleteFunc(permits, func(p *access.Permit) bool { return p == nil }), nil
+	permits = slices.DeleteFunc(permits, func(p *access.Permit) bool { return p == nil })
+	return query.NewNamespaces(allowed...), permits, nil
 }

@@ -18,9 +18,6 @@ import (
 	"github.com/watchproxy/watchproxy/proxy/internal/access"
 )
 
-// Mine is the name of the view that every cluster has.
-const Mine = "mine"
-
 var namespacesResource = schema.GroupResource{Resource: "namespaces"}
 
 // Scope is what one list or watch covers, at one moment. It never changes.
@@ -43,6 +40,8 @@ type origin struct {
 	// reader is the same for the reads that must agree on their scope. heir is wider, and the same for a reader
 	// whose token has been renewed.
 	reader, heir digest
+	// verb is "" if the scope is the same for a list and a watch.
+	verb string
 	// content differs if the scopes do.
 	content digest
 	// serial differs if they may.

@@ -60,7 +60,7 @@ func (c *CommandLine) Resolve() (*Options, error) {
 		delete(content.top, "all-contexts")
 	}
 	o := defaults()
-	o.clusters = map[string]settings.Cluster{}
+	o.clusters, o.Views = map[string]settings.Cluster{}, content.views
 	o.endpointsGiven = given[endpointKey] != nil
 	errs := []error{apply(o.flags(), content.top, given)}
 	for name, own := range content.clusters {

@@ -17,6 +17,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/watchproxy/watchproxy/internal/debounce"
+	"github.com/watchproxy/watchproxy/settings"
 )
 
 const (
@@ -28,6 +29,7 @@ const (
 type file struct {
 	top      layer
 	clusters map[string]layer
+	views    map[string]settings.View
 }
 
 // readFile parses the file's settled content, which during a rewrite is what it held before.
@@ -48,9 +50,13 @@ func readFile(path string, readings *debounce.Content) (file, error) {
 	if err != nil {
 		return file{}, err
 	}
-	entries := keys[clustersKey]
+	entries, views := keys[clustersKey], keys[viewsKey]
 	delete(keys, clustersKey)
+	delete(keys, viewsKey)
 	f := file{clusters: map[string]layer{}}
+	if f.views, err = readViews(&views); err != nil {
+		return file{}, err
+	}
 	if f.top, err = readLayer(keys, defaults().flags(), filepath.Dir(path)); err != nil {
 		return file{}, err
 	}
@@ -175,13 +181,13 @@ func whyUnknown(name string) string {
 	switch {
 	case name == "config":
 		return `key "config" can only be given on the command line`
-	case slices.Contains(known, name):
+	case slices.Contains(known, name), name == viewsKey:
 		return fmt.Sprintf("key %q holds for all clusters; move it to the top level", name)
 	}
 	bare := func(s string) string {
 		return strings.TrimSuffix(strings.NewReplacer("-", "", "_", "").Replace(strings.ToLower(s)), "s")
 	}
-	for _, key := range append(known, clustersKey) {
+	for _, key := range append(known, clustersKey, viewsKey) {
 		if key != name && bare(key) == bare(name) {
 			return fmt.Sprintf("unknown key %q; did you mean %q?", name, key)
 		}

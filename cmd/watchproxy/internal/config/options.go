@@ -60,6 +60,8 @@ type Options struct {
 	ShutdownGracePeriod   time.Duration
 
 	Proxy settings.Proxy
+	// Views come from the config file alone.
+	Views map[string]settings.View
 
 	everyCluster settings.Cluster
 	clusters     map[string]settings.Cluster

@@ -18,6 +18,9 @@ func (s *server) followClusters(ctx context.Context) {
 	kubeconfigs, written, urls := s.subject("kubeconfig"), s.subject("written kubeconfig"), s.subject("cluster URLs")
 	wait.UntilWithContext(ctx, func(context.Context) {
 		options, needRestart, err := s.CommandLine.Reload(s.Options)
+		if err == nil {
+			err = s.proxy.SetViews(options.Views)
+		}
 		if err != nil {
 			configFile.report(false, keepsLastGood(err))
 		} else {

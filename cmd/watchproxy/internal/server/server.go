@@ -92,6 +92,9 @@ func (s *server) open(ctx context.Context) (err error) {
 	if s.proxy, err = proxy.New(options); err != nil {
 		return err
 	}
+	if err = s.proxy.SetViews(o.Views); err != nil {
+		return err
+	}
 	return s.clusters.Apply(s.proxy)
 }
 

@@ -1,0 +1,122 @@
+package forward
+
+import (
+	"bufio"
+	"cmp"
+	"io"
+	"iter"
+	"net/http"
+
+	"github.com/klauspost/compress/gzip"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/watchproxy/watchproxy/internal/wire"
+)
+
+// Dropper takes managedFields out of forwarded answers. It is safe for concurrent use.
+type Dropper struct {
+	room   *semaphore.Weighted
+	charge func(delta int64)
+}
+
+// NewDropper returns one that holds at most so many bytes of protobuf lists, and tells charge of them.
+func NewDropper(maxBytes int64, charge func(delta int64)) *Dropper {
+	return &Dropper{semaphore.NewWeighted(maxBytes), charge}
+}
+
+// Apply has the answer to a get, a list or a watch changed as it is read. An answer that turns out malformed is cut off.
+func (d *Dropper) Apply(response *http.Response, verb string, drop wire.Drop) {
+	encoding, err := wire.EncodingOf(response.Header.Get("Content-Type"))
+	coding := response.Header.Get("Content-Encoding")
+	if err != nil || response.StatusCode != http.StatusOK || !drop.In(encoding) || coding != "" && coding != "gzip" {
+		return
+	}
+	header, body := response.Header.Clone(), response.Body
+	response.Header.Del("Content-Length")
+	if verb == "watch" {
+		response.Header.Del("Content-Encoding") // a compressor for each open watch would take much memory
+	}
+	response.ContentLength, response.Body = -1, pull(body, func(to io.Writer) error {
+		plain, err := wire.Decompress(header, body)
+		if err != nil {
+			return err
+		}
+		var held int64
+		defer func() {
+			d.room.Release(held)
+			d.charge(-held)
+		}()
+		dropper := wire.Dropper{Encoding: encoding, Charge: d.charge, Reserve: func(bytes int64) bool {
+			if !d.room.TryAcquire(bytes) {
+				return false
+			}
+			held += bytes
+			d.charge(bytes)
+			return true
+		}}
+		switch verb {
+		case "watch":
+			return dropper.CopyEvents(to, plain)
+		case "list":
+			return copyBuffered(to, plain, coding != "", dropper.CopyList)
+		default:
+			return copyBuffered(to, plain, coding != "", dropper.CopyObject)
+		}
+	})
+}
+
+func copyBuffered(to io.Writer, from io.Reader, gzipped bool, copyAll func(io.Writer, io.Reader) error) error {
+	buffered := bufio.NewWriterSize(to, bufferSize)
+	if !gzipped {
+		if err := copyAll(buffered, from); err != nil {
+			return err
+		}
+		return buffered.Flush()
+	}
+	zipped, _ := gzip.NewWriterLevel(buffered, gzip.BestSpeed) // fails only for an unknown level
+	if err := copyAll(zipped, from); err != nil {
+		return err
+	}
+	return cmp.Or(zipped.Close(), buffered.Flush())
+}
+
+// pulled reads what a function writes. That runs only while Read does, so it needs no goroutine of its own.
+type pulled struct {
+	source io.Closer
+	next   func() ([]byte, bool)
+	stop   func()
+	unread []byte
+	err    error
+}
+
+func pull(source io.Closer, write func(io.Writer) error) *pulled {
+	p := &pulled{source: source}
+	p.next, p.stop = iter.Pull(func(yield func([]byte) bool) { p.err = write(yielder(yield)) })
+	return p
+}
+
+func (p *pulled) Read(buffer []byte) (int, error) {
+	for len(p.unread) == 0 {
+		var more bool
+		if p.unread, more = p.next(); !more {
+			return 0, cmp.Or(p.err, io.EOF)
+		}
+	}
+	n := copy(buffer, p.unread)
+	p.unread = p.unread[n:]
+	return n, nil
+}
+
+func (p *pulled) Close() error {
+	defer p.stop()
+	return p.source.Close()
+}
+
+type yielder func([]byte) bool
+
+func (y yielder) Write(p []byte) (int, error) {
+	if !y(p) {
+		return 0, io.ErrClosedPipe
+	}
+	return len(p), nil
+}

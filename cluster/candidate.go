@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"sync/atomic"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -26,12 +27,30 @@ const (
 	ready
 )
 
+// depth is how much a check asks.
+type depth int
+
+const (
+	// readinessOnly is for the endpoint in use while nothing speaks against it.
+	readinessOnly depth = iota
+	// readIfReady also reads from etcd, which shows which cluster this is, and finds a server that passes /readyz
+	// and fails requests. A failing /readyz is reported without that delay.
+	readIfReady
+	// readAlways is for the others, since an endpoint that is not ready may be the last resort.
+	readAlways
+)
+
+// unreadyReadTime is short, since a server that is not ready may have lost etcd.
+const unreadyReadTime = 2 * time.Second
+
 // finding is the outcome of one check of an endpoint.
 type finding struct {
 	fitness fitness
 	err     error
 	// uid is that of the namespace kube-system, which tells clusters apart. It is empty if it was not read.
 	uid string
+	// unasked is set if the uid is missing for a reason that says nothing about the endpoint's cluster.
+	unasked bool
 }
 
 // candidate is one of a cluster's endpoints.
@@ -44,7 +63,7 @@ type candidate struct {
 	wake    chan struct{}
 	suspect atomic.Bool
 
-	// The chooser's lock guards the rest. The uid is the last one that was read.
+	// The chooser's lock guards the rest. The uid is the last one that was read, while that still counts.
 	last finding
 	// losses is the chooser's count when the last check began.
 	losses int
@@ -59,14 +78,17 @@ func (c *candidate) checkSoon() {
 	}
 }
 
-// check asks /readyz. A thorough check also reads from etcd, which shows which cluster this is,
-// and finds a server that passes /readyz and fails requests.
-func (c *candidate) check(ctx context.Context, thorough bool) finding {
+func (c *candidate) check(ctx context.Context, d depth) finding {
 	// A plugin's time is not the endpoint's. If it fails, consumers with tokens of their own still need a server.
-	transport := c.asProxy
 	if _, err := c.credentials.login(ctx, c.credentials.current()); err != nil {
-		transport = c.noCredential
+		found := checkBy(ctx, c.noCredential, d)
+		found.unasked = true
+		return found
 	}
+	return checkBy(ctx, c.asProxy, d)
+}
+
+func checkBy(ctx context.Context, transport http.RoundTripper, d depth) finding {
 	readiness := askReadiness(ctx, transport)
 	switch code := kubeclient.Code(readiness); {
 	case readiness == nil, code == http.StatusNotFound:
@@ -74,30 +96,34 @@ func (c *candidate) check(ctx context.Context, thorough bool) finding {
 	case code == http.StatusForbidden, code == http.StatusTooManyRequests: // the read decides
 	case errors.Is(readiness, errSilent), code > http.StatusNotImplemented, code == 0 && !isNotReady(readiness):
 		return finding{fitness: unreachable, err: readiness}
+	case d == readAlways && isNotReady(readiness):
+		uid, _ := readClusterUID(ctx, transport, unreadyReadTime) // the endpoint's fault is known already
+		return finding{fitness: unready, err: readiness, uid: uid}
 	default:
 		return finding{fitness: unready, err: readiness}
 	}
-	if !thorough {
+	if d == readinessOnly {
 		return finding{fitness: ready}
 	}
 
-	uid, err := readClusterUID(ctx, transport)
+	uid, err := readClusterUID(ctx, transport, answerTime)
+	isBusy := kubeclient.Code(err) == http.StatusTooManyRequests
 	switch {
 	case err == nil:
 		return finding{fitness: ready, uid: uid}
-	case kubeclient.IsTransient(err) && kubeclient.Code(err) != http.StatusTooManyRequests:
+	case kubeclient.IsTransient(err) && !isBusy:
 		return finding{fitness: unready, err: err}
 	case readiness != nil: // a starting server refuses everything
 		return finding{fitness: unready, err: readiness}
 	default:
-		return finding{fitness: ready}
+		return finding{fitness: ready, unasked: isBusy}
 	}
 }
 
 // readClusterUID lists kube-system, since the proxy needs that verb anyway, and gets it if only that is allowed.
-func readClusterUID(ctx context.Context, transport http.RoundTripper) (string, error) {
+func readClusterUID(ctx context.Context, transport http.RoundTripper, limit time.Duration) (string, error) {
 	const path = "/api/v1/namespaces"
-	ctx, cancel := context.WithTimeout(ctx, answerTime)
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	client := kubeclient.Client{Transport: transport, MaxBytes: maxProbeBytes}
 	byName := url.Values{"fieldSelector": {"metadata.name=" + metav1.NamespaceSystem}}

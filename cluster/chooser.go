@@ -113,10 +113,9 @@ func (ch *chooser) keepChecking(ctx context.Context, c *candidate, wait time.Dur
 // check checks an endpoint, acts on what it finds, and returns the wait until the next check.
 func (ch *chooser) check(ctx context.Context, c *candidate) time.Duration {
 	ch.mu.Lock()
-	thorough := c.suspect.Swap(false) || c.last.fitness != ready || ch.current.Load().candidate != c
-	losses := ch.losses
+	d, losses := ch.depthLocked(c), ch.losses
 	ch.mu.Unlock()
-	found := c.check(ctx, thorough)
+	found := c.check(ctx, d)
 	if ctx.Err() != nil {
 		return 0
 	}
@@ -139,9 +138,25 @@ func (ch *chooser) check(ctx context.Context, c *candidate) time.Duration {
 	}
 }
 
+func (ch *chooser) depthLocked(c *candidate) depth {
+	suspect := c.suspect.Swap(false)
+	switch {
+	case c.last.fitness != ready, ch.current.Load().candidate != c:
+		return readAlways
+	case suspect, c.last.unasked && c.last.uid == "":
+		return readIfReady
+	default:
+		return readinessOnly
+	}
+}
+
 func (ch *chooser) recordLocked(c *candidate, found finding) {
-	known := cmp.Or(found.uid, c.last.uid)
-	c.last = finding{fitness: found.fitness, err: found.err, uid: known}
+	remembered := c.last.uid
+	if remembered == ch.uid && ch.current.Load().candidate != c && !found.unasked {
+		remembered = "" // a standby's address may have passed to another cluster since
+	}
+	c.last = found
+	c.last.uid = cmp.Or(found.uid, remembered)
 	differs := func(other *candidate) bool { return other.last.uid != found.uid }
 	if found.uid != "" && found.uid != ch.uid && !slices.ContainsFunc(ch.candidates, differs) {
 		ch.uid, ch.uidFrom = found.uid, c.url // all agree, so the cluster has been built anew

@@ -70,8 +70,9 @@ func isRead(req *http.Request) bool {
 }
 
 func isWatch(req *http.Request) bool {
-	watch := strings.ToLower(req.URL.Query().Get("watch"))
-	return watch != "" && watch != "false" && watch != "0" || legacyWatch.MatchString(req.URL.Path)
+	query := req.URL.Query()
+	watch := strings.ToLower(query.Get("watch"))
+	return query.Has("watch") && watch != "false" && watch != "0" || legacyWatch.MatchString(req.URL.Path)
 }
 
 // sendOnce calls a request repeatable only if no byte of it can have left.

@@ -246,3 +246,51 @@ func TestClosingEndsARequestThatWaitsForTheFirstChoice(t *testing.T) {
 		}
 	})
 }
+
+// An address can pass to another cluster of the same CA, which may well refuse the proxy.
+func TestAStandbyMustShowAgainThatItIsThisCluster(t *testing.T) {
+	for name, c := range map[string]struct {
+		standby mood
+		want    string
+	}{
+		"it hides its UID":            {mood{namespaces: 403}, "error"},
+		"it rejects the proxy":        {mood{readyz: 401, namespaces: 401}, "error"},
+		"it is starting":              {mood{readyz: 500, namespaces: 403}, "error"},
+		"it is another, and unready":  {mood{readyz: 500, uid: "other"}, "error"},
+		"it is this one, and unready": {mood{readyz: 500}, "b!"},
+		"it is too busy to say":       {mood{namespaces: 429}, "b!"},
+	} {
+		withPlane(t, make([]mood, 2), func(t *testing.T, cluster *Cluster, s []*fakeServer) {
+			s[1].set(c.standby)
+			s[0].set(mood{dead: true})
+			synctest.Wait()
+			expectStart(t, name, send(t, cluster, http.MethodPost, "/"), c.want)
+			s[1].set(mood{})
+			time.Sleep(3 * time.Second)
+			expectStart(t, name+", and then shows it", send(t, cluster, http.MethodPost, "/"), "b!")
+		})
+	}
+}
+
+func TestTheClustersUIDIsLearntAfterABusyOrUnreadyStart(t *testing.T) {
+	for _, moods := range [][2]mood{{{namespaces: 429}, {}}, {{readyz: 500}, {readyz: 500}}} {
+		withPlane(t, []mood{moods[0], {uid: "other"}}, func(t *testing.T, c *Cluster, s []*fakeServer) {
+			s[0].set(moods[1])
+			time.Sleep(3 * time.Second)
+			s[0].set(mood{dead: true})
+			synctest.Wait()
+			expectStart(t, "a write", send(t, c, http.MethodPost, "/"), "error")
+		})
+	}
+}
+
+func TestAWatchIsToldAsTheAPIServerTellsIt(t *testing.T) {
+	for uri, want := range map[string]bool{
+		"/api/v1/pods?watch": true, "/api/v1/pods?watch=yes": true, "/apis/apps/v1/watch/deployments": true,
+		"/api/v1/pods": false, "/api/v1/pods?watch=False": false, "/api/v1/namespaces/watch/pods?watch=0": false,
+	} {
+		if got := isWatch(request(t, http.MethodGet, uri, "")); got != want {
+			t.Errorf("%s: got %v", uri, got)
+		}
+	}
+}

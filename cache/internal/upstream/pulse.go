@@ -91,6 +91,7 @@ func (p *pulse) noteBreak(err error, lasted time.Duration) {
 	switch {
 	case errors.Is(err, kubeclient.ErrSilent):
 		p.quiet = true
+	case errors.Is(err, kubeclient.ErrMoved): // the proxy's own doing
 	case lasted > minSpan:
 		p.quiet, p.span = p.quiet || p.span > 0, lasted*3/4
 	}

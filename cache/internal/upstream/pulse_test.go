@@ -1,0 +1,22 @@
+package upstream
+
+import (
+	"io"
+	"testing"
+	"time"
+
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
+)
+
+func TestMovesBetweenEndpointsAreNotTakenForAGatewayThatCutsQuietWatches(t *testing.T) {
+	for cause, wantShort := range map[error]bool{io.ErrUnexpectedEOF: true, kubeclient.ErrMoved: false} {
+		var p pulse
+		var client Client
+		client.SilenceTimeout = time.Minute
+		p.noteBreak(cause, 10*time.Second)
+		p.noteBreak(cause, 10*time.Second)
+		if next := p.plan(&client, false); next.isShort() != wantShort {
+			t.Errorf("after %q twice, the next watch lasts %s", cause, next.timeout)
+		}
+	}
+}

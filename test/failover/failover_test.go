@@ -103,12 +103,17 @@ func TestWatchesAndWritesOutlastTheLossOfEachServer(t *testing.T) {
 	namespace := direct.NewNamespace()
 	paths := []string{bed.ConfigMaps(namespace), bed.Collection("v1", "secrets", namespace)}
 
-	// run has consumers that never reconnect, on a shared and a dedicated watch, and a writer.
+	// A server that has started since this collection's last change refuses to resume its watch.
+	quiet := bed.Collection("v1", "serviceaccounts", namespace)
+	direct.Create(quiet, bed.Map{"metadata": bed.Map{"name": "unchanged"}})
+
+	// run has consumers that never reconnect, on a shared, a dedicated and a quiet watch, and a writer.
 	run := func(name string, mayFail int, from, to *bed.APIServer, faults func(*testing.T, *bed.Proxy)) {
 		t.Run(name, func(t *testing.T) {
 			proxy := startProxy(t, cluster.CA, from.URL, to.URL)
 			client, judge := proxy.Client(bed.Admin).For(t), to.Client(bed.Admin).For(t)
 			consumers := []*bed.Consumer{client.Consume(paths[0]), client.Consume(paths[1])}
+			idle := client.Consume(quiet)
 			stop := write(t, client, paths...)
 			faults(t, proxy)
 			bed.Sleep(t.Context(), time.Second)
@@ -127,6 +132,11 @@ func TestWatchesAndWritesOutlastTheLossOfEachServer(t *testing.T) {
 					t.Errorf("a write to %s was applied twice", paths[i])
 				}
 				judge.Delete(paths[i])
+			}
+			judge.Create(quiet, bed.Map{"metadata": bed.Map{"generateName": "after-"}})
+			idle.WaitConverged(judge)
+			if changes := idle.Stats().Changes; changes != 1 {
+				t.Errorf("the quiet watch got %d events for one change", changes)
 			}
 			if resets := proxy.Metrics().Sum("watchproxy_stream_resets_total"); resets > 0 {
 				t.Errorf("%v streams were reset", resets)

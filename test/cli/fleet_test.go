@@ -188,6 +188,8 @@ func (f *fleet) testKubectl(t *testing.T) {
 	bed.Contains(t, kubectl.Run("get", "configmap", "first").Stderr, "Conflict", `clusters "east", "west"`)
 	bed.Contains(t, kubectl.Run("delete", "configmap", "own").Stderr, "MethodNotAllowed", "read-only")
 	same(t, words(kubectl.Output("auth", "can-i", "list", "pods")), "yes")
+	bed.Contains(t, words(f.kubectl(t, "--as", f.name, "-n", f.namespace).Output("auth", "can-i", "--list")),
+		"configmaps [] [] [get list watch]")
 
 	watch := bed.Start(t, kubectl.Command("get", "configmaps", "--watch", "--output-watch-events"))
 	watch.WaitLog("own")

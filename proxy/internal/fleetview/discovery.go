@@ -127,9 +127,10 @@ func uniteWords(union, others []string) []string {
 
 // servedVerbs returns those of two members' verbs that the fleet serves.
 func servedVerbs(resource, subresource string, verbs, more []string) []string {
+	isReview := resource == accessReviews || resource == rulesReviews
 	return slices.DeleteFunc(uniteWords(slices.Clone(verbs), more), func(verb string) bool {
 		readable := subresource == "" || slices.Contains(readableSubresources, subresource)
-		return resource != selfReviews.Resource && (!readable || !slices.Contains(readVerbs, verb))
+		return !isReview && (!readable || !slices.Contains(readVerbs, verb))
 	})
 }
 

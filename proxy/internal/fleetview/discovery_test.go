@@ -56,3 +56,21 @@ func TestAReviewAllowsAReadThatAnyClusterAllowsAndNoWrite(t *testing.T) {
 		equal(r, ask(`"verb":"list"`).status, "503")
 	})
 }
+
+func TestARulesReviewHasTheReadsOfAllClustersAndSaysIfOneIsMissing(t *testing.T) {
+	inRig(t, func(r *rig) {
+		ask := func() result {
+			return r.do(http.MethodPost, "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews", `{"spec":{"namespace":"n"}}`)
+		}
+		r.failAll(saying(`{"status":{"resourceRules":[{"verbs":["list","patch"],"resources":["pods"]}]}}`))
+		r.b.fail(saying(`{"status":{"nonResourceRules":[{"verbs":["*"],"nonResourceURLs":["/api"]}],"resourceRules":[` +
+			`{"verbs":["*"],"resources":["jobs"]},{"verbs":["delete"],"resources":["nodes"]}]}}`))
+		r.contains(ask().body, `"incomplete":false`, `"nonResourceRules":[{"verbs":["get"],"nonResourceURLs":["/api"]}]`,
+			`"resourceRules":[{"verbs":["list"],"resources":["pods"]},{"verbs":["get","list","watch"],"resources":["jobs"]}]`)
+		r.c.fail(down)
+		partial := ask()
+		r.contains(partial.body+partial.warnings, `"incomplete":true`, `left out cluster "c"`)
+		r.failAll(down)
+		equal(r, ask().status, "503")
+	})
+}

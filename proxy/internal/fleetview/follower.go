@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -34,6 +35,8 @@ type connection struct {
 type update struct {
 	member Member
 	event  wire.Event
+	// position is the version from which to resume after the event.
+	position string
 	// state is set when the member is connected for the first time.
 	state *listing
 	// err says why the member is missing. A 410 is final.
@@ -46,6 +49,8 @@ type follower struct {
 	member Member
 	// version is where the watch resumes. It is "" while the consumer has none of the member's objects.
 	version string
+	// deleted has the UIDs of the deletions that a resume from there would bring again.
+	deleted []string
 }
 
 // connect opens a watch. It takes the initial state from a list, since a watch can't resume among initial events.
@@ -166,10 +171,34 @@ func (f *follower) follow(body io.ReadCloser, tell func(update) bool) (err error
 		case event.Object.ResourceVersion == "":
 			return fmt.Errorf("%w: an event has no resourceVersion", wire.ErrMalformed)
 		}
-		f.version = event.Object.ResourceVersion
+		if !f.advance(event) {
+			continue
+		}
 		event.Object = event.Object.Annotated(clusterAnnotation, f.member.Name)
-		if !tell(update{event: event}) {
+		if !tell(update{event: event, position: f.version}) {
 			return nil
 		}
 	}
+}
+
+// advance moves the version past an event, and reports false if the event has been passed on before.
+//
+// Nothing says when the deletions that share a version are over, and a watch from that version would miss the rest.
+// So the version stays below theirs until something later comes.
+func (f *follower) advance(event wire.Event) bool {
+	o := event.Object
+	version, midway := o.ResourceVersion, f.x.versionsRepeat && event.Type == watch.Deleted && o.Version > 1
+	if midway {
+		version = wire.FormatVersion(max(o.Version-1, wire.ParseVersion(f.version)))
+	}
+	if version != f.version {
+		f.version, f.deleted = version, nil
+	}
+	if midway && o.UID != "" {
+		if slices.Contains(f.deleted, o.UID) {
+			return false
+		}
+		f.deleted = append(f.deleted, o.UID)
+	}
+	return true
 }

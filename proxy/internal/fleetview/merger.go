@@ -82,7 +82,7 @@ func (m *merger) apply(u update) error {
 		if u.event.Type != watch.Bookmark {
 			m.add(u.event.Type, u.event.Object, u.member)
 		}
-		m.at[u.member.Name], m.moved = u.event.Object.ResourceVersion, true
+		m.at[u.member.Name], m.moved = u.position, true
 	}
 	return m.broken
 }
@@ -137,11 +137,13 @@ func (m *merger) add(eventType watch.EventType, o *wire.Object, from Member) {
 	}
 }
 
-// missing names the members that the watch isn't hearing from. A member's own watch outlasts a short outage.
+// missing names the members that the watch may not be hearing from. A member's own watch stays open through
+// a short outage, and while its cluster is degraded by the loss of etcd.
 func (m *merger) missing() []string {
 	var names []string
 	for _, member := range m.members {
-		if !m.connected[member.Name] || member.State() == status.ClusterDown {
+		state := member.State()
+		if !m.connected[member.Name] || state == status.ClusterDown || state == status.ClusterDegraded {
 			names = append(names, member.Name)
 		}
 	}

@@ -30,6 +30,8 @@ type plan struct {
 	accept  string
 	// document is a non-resource path, without its view and its kcp prefix.
 	document string
+	// versionsRepeat is set for Events, which share a version when they expire together.
+	versionsRepeat bool
 }
 
 // ownParameters say where a read begins and ends, which differs for each member.
@@ -51,8 +53,8 @@ func newPlan(r Request) (*plan, error) {
 	}
 	target, isResource := apipath.Parse(rest)
 	p := &plan{accept: r.Header.Get("Accept")}
-	if r.Method == http.MethodPost && isSelfReview(target) {
-		p.serve, p.accept = serveReview, string(wire.JSON)
+	if review := reviewAt(target); review != nil && r.Method == http.MethodPost {
+		p.serve, p.accept = review, string(wire.JSON)
 		return p, nil
 	}
 	if r.Method != http.MethodGet {
@@ -118,7 +120,7 @@ func (p *plan) chooseRead(t apipath.Target) error {
 	case t.Name != "":
 		p.serve = serveObject
 	case p.options.Watch:
-		p.serve = serveWatch
+		p.serve, p.versionsRepeat = serveWatch, t.Resource == "events"
 	default:
 		p.serve = serveList
 	}

@@ -152,6 +152,8 @@ type rig struct {
 	server  *Server
 	header  http.Header
 	tasks   sync.WaitGroup
+	// path is what the watches ask for.
+	path string
 }
 
 func inRig(t *testing.T, test func(*rig)) {
@@ -162,7 +164,7 @@ func inRig(t *testing.T, test func(*rig)) {
 			return f
 		}
 		var charged atomic.Int64
-		r := &rig{T: t, a: newFake("a"), b: newFake("b"), c: newFake("c"), header: http.Header{}}
+		r := &rig{T: t, a: newFake("a"), b: newFake("b"), c: newFake("c"), header: http.Header{}, path: things}
 		r.server = New(Options{
 			MaxBytes: 1 << 20, Charge: func(delta int64) { charged.Add(delta) },
 			Panicked: func(_ string, cause any) { t.Errorf("a panic: %v", cause) },
@@ -260,7 +262,7 @@ type consumer struct {
 
 func (r *rig) watch(from, parameters string) *consumer {
 	r.Helper()
-	response := r.open(http.MethodGet, things+"?watch=true&resourceVersion="+url.QueryEscape(from)+parameters, "")
+	response := r.open(http.MethodGet, r.path+"?watch=true&resourceVersion="+url.QueryEscape(from)+parameters, "")
 	equal(r, response.StatusCode, "200")
 	c := &consumer{warnings: warningsOf(response), body: response.Body}
 	r.tasks.Go(func() {

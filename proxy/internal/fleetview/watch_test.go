@@ -82,6 +82,10 @@ func TestBookmarksNameTheClustersThatAreMissing(t *testing.T) {
 		r.c.setState(status.ClusterDown)
 		equal(r, w.take(), "[]")
 		equal(r, w.lastBookmark().Annotations[missingAnnotation], `["a","c"]`)
+		r.b.setState(status.ClusterDegraded)
+		r.c.setState(status.ClusterReady)
+		equal(r, w.take(), "[]")
+		equal(r, w.lastBookmark().Annotations[missingAnnotation], `["a","b"]`)
 	})
 }
 
@@ -117,6 +121,31 @@ func TestAClusterThatWasLeftOutJoinsOnlyWhereNoResumeCanMissItsDeletes(t *testin
 		before := marked.bookmarks[len(marked.bookmarks)-2]
 		equal(r, r.watch(before.ResourceVersion, withBookmarks).take(), "[ERROR 410 EOF]")
 		equal(r, r.watch(marked.lastBookmark().ResourceVersion, "").take(), "[]")
+	})
+}
+
+func TestACutAmongEventsThatExpireTogetherLosesNoneAndRepeatsNone(t *testing.T) {
+	inRig(t, func(r *rig) {
+		// Like etcd, it has deleted them all at version 7, and gives them only to a watch from before that.
+		expiring := func(names ...string) http.HandlerFunc {
+			return func(w http.ResponseWriter, in *http.Request) {
+				w.WriteHeader(http.StatusOK)
+				for _, name := range names {
+					if in.URL.Query().Get("resourceVersion") < "7" {
+						_, _ = fmt.Fprintf(w, `{"type":"DELETED","object":{"apiVersion":"v1","kind":"Event",`+
+							`"metadata":{"name":%q,"uid":%[1]q,"resourceVersion":"7"}}}`+"\n", name)
+					}
+				}
+			}
+		}
+		r.path = "/api/v1/events"
+		w := r.watch(r.get(r.path).Metadata.ResourceVersion, withBookmarks)
+		r.b.fail(expiring("one"))
+		equal(r, w.take(), "[DELETED b/one]")
+		midway := w.lastBookmark().ResourceVersion
+		r.b.fail(expiring("one", "two"))
+		equal(r, w.take(), "[DELETED b/two]")
+		equal(r, r.watch(midway, "").take(), "[DELETED b/one DELETED b/two]")
 	})
 }
 

@@ -96,7 +96,7 @@ func (r *Reconciler) AtRoot() string {
 }
 
 // Apply has the target serve the entries, and closes the clusters that it no longer serves. The target must be
-// the same each time. The error names clusters that go on with their last good credential.
+// the same each time. The error names clusters that go on with their last good credential or endpoints.
 func (r *Reconciler) Apply(target Target) error {
 	var members []proxy.Member
 	var errs []error
@@ -144,7 +144,7 @@ func (r *Reconciler) settings(name string) settings.Cluster {
 	return r.options.Settings(name)
 }
 
-// connect returns both a cluster and an error if the cluster goes on with its last good credential.
+// connect returns both a cluster and an error if the cluster goes on with its last good credential or endpoints.
 func (r *Reconciler) connect(entry Entry) (openCluster, error) {
 	if entry.Err != nil {
 		return openCluster{}, entry.Err
@@ -154,21 +154,38 @@ func (r *Reconciler) connect(entry Entry) (openCluster, error) {
 		spec.Endpoints = r.options.Endpoints(entry.Name)
 	}
 	if old, isOpen := r.open[entry.Name]; isOpen {
-		if old.config == entry.Config && slices.Equal(old.endpoints, spec.Endpoints) {
-			return old, nil
+		kept, isKept, err := old.update(spec)
+		if isKept && err != nil {
+			return kept, fmt.Errorf("cluster %q: %w", entry.Name, err)
 		}
-		sameServer, err := old.cluster.Update(spec)
-		if sameServer && err != nil {
-			return old, fmt.Errorf("cluster %q: %w", entry.Name, err)
-		}
-		if sameServer {
-			return openCluster{old.cluster, entry.Config, spec.Endpoints}, nil
+		if isKept {
+			return kept, nil
 		}
 	}
 	options := r.options.Cluster
 	options.Log = r.options.Log.With().Str("cluster", entry.Name).Logger()
 	c, err := cluster.New(spec, options)
 	return openCluster{c, entry.Config, spec.Endpoints}, err
+}
+
+// update reports false if the spec needs a new cluster. An error is about a part that keeps its last good state.
+func (o openCluster) update(spec cluster.Spec) (_ openCluster, isKept bool, _ error) {
+	var badEndpoints error
+	if !slices.Equal(o.endpoints, spec.Endpoints) {
+		badEndpoints = spec.Validate()
+		if badEndpoints == nil {
+			return o, false, nil
+		}
+		spec.Endpoints = o.endpoints
+	}
+	if o.config == spec.Config {
+		return o, true, badEndpoints
+	}
+	sameServer, err := o.cluster.Update(spec)
+	if err == nil {
+		o.config = spec.Config
+	}
+	return o, sameServer, cmp.Or(err, badEndpoints)
 }
 
 func sameMember(a, b proxy.Member) bool {

@@ -122,3 +122,25 @@ func TestTheRootPassesToAnotherClusterOnlyByName(t *testing.T) {
 		expect(t, reconcile(r, target), step.want)
 	}
 }
+
+func TestAnEditToEndpointsTakesEffectOrKeepsTheLastGoodOnes(t *testing.T) {
+	source, target := &listed{entries: []Entry{entry("a", "a.test")}}, &recorder{}
+	source.entries[0].Config.ServerName = "kubernetes"
+	var endpoints []string
+	r := NewReconciler(Options{Endpoints: func(string) []string { return endpoints }}, source)
+	defer r.Close()
+	for _, step := range []struct{ given, want string }{
+		{"https://one", "a=a.test /a https://one, 1 calls"},
+		{"https://one", "a=a.test /a https://one, 1 calls"},
+		{"https://one https://two", "a=a.test /a https://one https://two, 2 calls"},
+		{"https://one https://one", "a=a.test /a ! https://one https://two, 2 calls"},
+		{"", "a=a.test /a, 3 calls"},
+	} {
+		endpoints = strings.Fields(step.given)
+		got := reconcile(r, target)
+		for _, endpoint := range target.members[0].Cluster.Endpoints() {
+			got += " " + endpoint.URL
+		}
+		expect(t, fmt.Sprintf("%s, %d calls", got, target.calls), step.want)
+	}
+}

@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"github.com/watchproxy/watchproxy/cluster"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
 	"github.com/watchproxy/watchproxy/fleet"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
@@ -58,10 +59,20 @@ func loadClusters(ctx context.Context, o *config.Options, fixed fleet.Options, o
 	if o.KubeconfigDir != "" {
 		return c, nil // one Secret that is not mounted yet must not hold up the other clusters
 	}
-	if len(entries) == 1 && entries[0].Err != nil {
-		return nil, fmt.Errorf("cluster %q: %w", entries[0].Name, entries[0].Err)
+	if len(entries) == 1 {
+		if err := c.checkEntry(entries[0]); err != nil {
+			return nil, fmt.Errorf("cluster %q: %w", entries[0].Name, err)
+		}
 	}
 	return c, o.CheckServed(c.names())
+}
+
+// checkEntry returns why an entry can't be served, with its endpoints if it has any.
+func (c *clusters) checkEntry(entry fleet.Entry) error {
+	if entry.Err != nil {
+		return entry.Err
+	}
+	return cluster.Spec{Config: entry.Config, Endpoints: c.options.Endpoints(entry.Name, c.sole)}.Validate()
 }
 
 func (c *clusters) refresh() error {

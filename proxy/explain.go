@@ -8,6 +8,7 @@ import (
 	"net/http"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
 
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
@@ -50,10 +51,17 @@ func (e explainer) refusedImpersonation(r *request, response *http.Response) *di
 	}
 	peeked := *response
 	peeked.Body = io.NopCloser(bytes.NewReader(body))
-	if fault := e.explain(r, diagnosis.FromResponse(&peeked)); fault.Kind == diagnosis.Impersonation {
-		return fault
+	refusal := diagnosis.FromResponse(&peeked)
+	fault := e.explain(r, refusal)
+	if fault.Kind != diagnosis.Impersonation {
+		return nil
 	}
-	return nil
+	// Only a token's own user gets the whole manifest, since an administrator has chosen that one.
+	grant := r.consumer.Token
+	diagnosis.AllowImpersonation(fault, refusal.Error(), rest.ImpersonationConfig{
+		UserName: grant.User, Groups: grant.Groups,
+	})
+	return fault
 }
 
 // unavailable answers 503, whatever kept the cluster from answering. On a 401, 403 or 404 Argo CD would drop the kind.

@@ -89,7 +89,7 @@ func (f *forwarder) accept(w *answer.Writer, r *request, response *http.Response
 		how.inspect(response, &label)
 	}
 	code := response.StatusCode
-	if token := r.consumer.Token; token != nil && token.User != "" && code == http.StatusForbidden {
+	if token := r.consumer.Token; token != nil && r.consumer.Impersonates && code == http.StatusForbidden {
 		f.tokens.NoteImpersonation(token.ID, f.refusedImpersonation(r, response))
 	}
 	switch {

@@ -15,6 +15,9 @@ import (
 	"github.com/watchproxy/watchproxy/proxy/internal/access"
 )
 
+// slowSend is how long a consumer may take over one batch before that counts as lag.
+const slowSend = time.Second
+
 // gate stands between a watcher and its consumer. It lets through the events that came on the consumer's own
 // credential, and the shared ones that the consumer's access decision covers.
 type gate struct {
@@ -23,6 +26,10 @@ type gate struct {
 	lease   atomic.Pointer[access.Lease]
 	// held is nil unless events have been kept back, and nothing has been let through since.
 	held atomic.Pointer[heldEvents]
+	// sending counts the events that next has given, until it is called again. They were given at sendingSince,
+	// which is measured from opened so that it needs no allocation.
+	sending, sendingSince atomic.Int64
+	opened                time.Time
 
 	// mu is held while the lease is replaced, and guards the rest.
 	mu     sync.Mutex
@@ -47,7 +54,7 @@ type heldEvents struct {
 
 // newGate keeps the permit current until close. It calls end if the right is lost.
 func newGate(checker *access.Checker, permit *access.Permit, watcher feed, end func(error)) *gate {
-	g := &gate{watcher: watcher, end: end}
+	g := &gate{watcher: watcher, end: end, opened: time.Now()}
 	g.hold(checker, permit)
 	return g
 }
@@ -117,6 +124,7 @@ func (g *gate) await(ctx context.Context, arrived time.Time) (covered bool, err 
 
 // next returns the next events that may be sent.
 func (g *gate) next(ctx context.Context) (*wire.Batch, error) {
+	g.sending.Store(0)
 	// A watcher that has been unshared drops the batch, and fetches its events on the consumer's credential.
 	// But it can't leave a shared stream in the midst of its initial events, and then gives the batch again.
 	for range 2 {
@@ -134,6 +142,8 @@ func (g *gate) next(ctx context.Context) (*wire.Batch, error) {
 		}
 		if covered {
 			g.held.Store(nil)
+			g.sendingSince.Store(int64(time.Since(g.opened)))
+			g.sending.Store(int64(batch.Len()))
 			return batch, nil
 		}
 	}
@@ -141,11 +151,16 @@ func (g *gate) next(ctx context.Context) (*wire.Batch, error) {
 		"for this watch, whose initial events are therefore incomplete: list again")
 }
 
-// lag is how far the consumer is behind, with the events that are kept back. Any goroutine may ask.
+// lag is how far the consumer is behind, with the events that are kept back and those that it is slow to take.
+// A dedicated watch has no others. Any goroutine may ask.
 func (g *gate) lag() (events int, age time.Duration) {
 	events, age = g.watcher.Lag()
 	if held := g.held.Load(); held != nil {
 		events, age = events+held.count, max(age, time.Since(held.arrived))
+	}
+	sending := int(g.sending.Load())
+	if waited := time.Since(g.opened) - time.Duration(g.sendingSince.Load()); sending > 0 && waited >= slowSend {
+		events, age = events+sending, max(age, waited)
 	}
 	return events, age
 }

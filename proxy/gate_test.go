@@ -75,6 +75,26 @@ func TestHeldEventsCountAsLagAndThenComeOnTheConsumersCredential(t *testing.T) {
 	})
 }
 
+func TestEventsThatAConsumerDoesNotTakeCountAsLag(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dedicated := &oneEvent{}
+		dedicated.Unshare(source.AccessUnknown)
+		g := lapsedGate(t, dedicated)
+		for _, step := range []struct {
+			blocked, age time.Duration
+			events       int
+		}{{time.Minute, time.Minute, 1}, {slowSend / 2, 0, 0}} {
+			if _, err := g.next(t.Context()); err != nil {
+				t.Fatal(err)
+			}
+			time.Sleep(step.blocked)
+			if events, age := g.lag(); events != step.events || age != step.age {
+				t.Errorf("after %v the lag is %d events and %v", step.blocked, events, age)
+			}
+		}
+	})
+}
+
 func TestAWatchThatIsHeldInItsInitialEventsIsTold(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		batch, err := lapsedGate(t, &oneEvent{initial: true}).next(t.Context())

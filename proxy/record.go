@@ -23,12 +23,12 @@ func record(c *common, b *backend, r *request, outcome answer.Outcome, header ht
 	if r.plan.IsRead() && outcome.Source != source.Cache && outcome.Code < http.StatusMultipleChoices {
 		b.unshared.note(r.plan.Target.GroupResource(), outcome.Reason)
 	}
-	if id := r.consumer.TokenID(); id != "" && outcome.Code != http.StatusForbidden && isAccepted(outcome) {
-		b.tokens.NoteImpersonation(id, nil)
+	if r.tokenID != "" && outcome.Code != http.StatusForbidden && isAccepted(outcome) && r.consumer.Impersonates {
+		b.tokens.NoteImpersonation(r.tokenID, nil)
 	}
 	if c.accessLog.IsOn() {
 		r.trail = c.accessLog.Begin(&accesslog.Request{
-			HTTP: r.Request, Cluster: name, Path: r.path, Plan: &r.plan, TokenID: r.consumer.TokenID(), Outcome: outcome,
+			HTTP: r.Request, Cluster: name, Path: r.path, Plan: &r.plan, TokenID: r.tokenID, Outcome: outcome,
 			UpstreamAuditID: header.Get("Audit-Id"), Began: r.began, Answered: r.began.Add(took),
 		})
 	}

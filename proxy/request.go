@@ -31,6 +31,8 @@ type request struct {
 	// consumer is nil, and plan zero, for a request that is refused before it is identified.
 	consumer *identity.Consumer
 	plan     classify.Plan
+	// tokenID is that of an issued token with a valid signature, even if it was refused.
+	tokenID string
 	// sent is set once a write has gone to the cluster, even in part.
 	sent atomic.Bool
 	// meter is apart from the request, since an access decision may keep it, with the consumer, for longer.

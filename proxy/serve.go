@@ -101,6 +101,7 @@ func refuseUnknownCluster(w *answer.Writer, root string) {
 // identify returns who sent the request, or nil once it has refused it.
 func (f frontend) identify(w *answer.Writer, r *request, identifier *identity.Identifier) *identity.Consumer {
 	consumer, refusal := identifier.Identify(r.Request)
+	r.tokenID = consumer.TokenID()
 	switch {
 	case refusal != nil:
 		refuseIdentity(w, refusal)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/watchproxy/watchproxy/proxy/internal/classify"
 	"github.com/watchproxy/watchproxy/proxy/internal/deliver"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
+	"github.com/watchproxy/watchproxy/proxy/internal/usage"
 	"github.com/watchproxy/watchproxy/status"
 )
 
@@ -125,10 +127,11 @@ func (h *watchHandler) fail(w *answer.Writer, r *request, err error) {
 
 // describe returns a function that any goroutine may call for the watch's row in the status.
 func (h *watchHandler) describe(r *request, watcher *cache.Watcher, gate passage) func() status.Consumer {
-	consumer, t := r.consumer, &r.plan.Target
+	consumer, t, selector := r.consumer, &r.plan.Target, &r.plan.Options.Selector
 	h.names.Resolve(consumer, t.Prefix, func(string) {})
 	fixed := status.Consumer{
-		UserAgent: r.UserAgent(), Since: r.began,
+		UserAgent: usage.Clip(r.UserAgent()), Client: r.RemoteAddr, Since: r.began,
+		Selector: usage.Clip(strings.Trim(selector.Labels+","+selector.Fields, ",")),
 		Resource: t.GroupResource().String(), Prefix: t.Prefix, Namespace: t.Namespace,
 	}
 	return func() status.Consumer {

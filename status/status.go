@@ -148,11 +148,16 @@ type Consumer struct {
 	Resource  string `json:"resource"`
 	Prefix    string `json:"prefix,omitempty"`
 	Namespace string `json:"namespace,omitempty"`
+	// Selector is the watch's label and field selectors, cut short if they are long.
+	Selector string `json:"selector,omitempty"`
+	// Client is the address that the watch came from.
+	Client string `json:"client,omitempty"`
 	// Source is "cache" or "dedicated", and Reason says why.
 	Source string    `json:"source"`
 	Reason string    `json:"reason"`
 	Since  time.Time `json:"since"`
-	// LagEvents and LagSeconds are how far the consumer is behind its stream.
+	// LagEvents and LagSeconds are how far the consumer is behind its stream. For a dedicated watch they are
+	// the events that it is not taking, and for how long: what waits behind those in the cluster is not known.
 	LagEvents  int     `json:"lagEvents"`
 	LagSeconds float64 `json:"lagSeconds"`
 }

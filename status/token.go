@@ -13,6 +13,7 @@ type Token struct {
 	// Expiring is set for the last quarter of its life, or the last 14 days if that is shorter, and afterwards.
 	Expiring bool      `json:"expiring"`
 	LastUsed time.Time `json:"lastUsed"`
-	// LastError is set if the cluster has just refused to let the proxy act as the user.
+	// LastError is set if the cluster has just refused to let the proxy act as the user: the token's own or, for a
+	// token that acts as the proxy, one that a request named.
 	LastError *Fault `json:"lastError,omitempty"`
 }

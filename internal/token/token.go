@@ -84,13 +84,15 @@ const cure = "get a new one with `watchproxy kubeconfig`"
 func (k *Keyring) Verify(bearer, cluster string) (Grant, error) {
 	grant, err := k.Read(bearer)
 	if err == nil && !slices.Contains(grant.Clusters, cluster) {
-		return Grant{}, fmt.Errorf("watchproxy token %s was not issued for cluster %q; %s", grant.ID, cluster, cure)
+		return Grant{ID: grant.ID}, fmt.Errorf("watchproxy token %s was not issued for cluster %q; %s",
+			grant.ID, cluster, cure)
 	}
 	return grant, err
 }
 
 // Read returns what a token allows now. The grant's slices are shared: don't change them.
-// An error's text is fit for a 401, and never holds the token.
+// An error's text is fit for a 401, and never holds the token. With an error the grant has only its ID, for logs,
+// and that only if the signature is valid.
 func (k *Keyring) Read(bearer string) (Grant, error) {
 	trust := k.current.Load()
 	grant, known := trust.verified.Get(bearer)
@@ -103,9 +105,10 @@ func (k *Keyring) Read(bearer string) (Grant, error) {
 	}
 	switch {
 	case trust.denied.Has(grant.ID):
-		return Grant{}, fmt.Errorf("watchproxy token %s is on the deny list; %s", grant.ID, cure)
+		return Grant{ID: grant.ID}, fmt.Errorf("watchproxy token %s is on the deny list; %s", grant.ID, cure)
 	case !time.Now().Before(grant.Expires):
-		return Grant{}, fmt.Errorf("watchproxy token %s expired at %s; %s", grant.ID, grant.Expires.Format(time.RFC3339), cure)
+		return Grant{ID: grant.ID}, fmt.Errorf("watchproxy token %s expired at %s; %s",
+			grant.ID, grant.Expires.Format(time.RFC3339), cure)
 	}
 	return grant, nil
 }

@@ -52,6 +52,8 @@ func TestAnIssuedTokenIsTracedInTheLogsTheStatusAndTheMetrics(t *testing.T) {
 	unhealthy := printStatus(t, proxy, "--unhealthy")
 	bed.Contains(t, unhealthy, "<proxy>")
 	lacks(t, unhealthy, id)
+	waitCode(t, brief, "/version", http.StatusUnauthorized)
+	bed.Contains(t, proxy.WaitLog(`"code":401`), `"tokenID":"`)
 
 	proxy.Stop()
 	before, after := string(read(t, auditLog+".1")), string(read(t, auditLog))

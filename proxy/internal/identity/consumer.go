@@ -42,6 +42,8 @@ type Consumer struct {
 	header http.Header
 	origin origin
 	verify func() error
+	// tokenID outlasts a token's refusal, after which Token is nil.
+	tokenID string
 }
 
 func keyOf(authorization string, impersonation http.Header) string {
@@ -80,12 +82,12 @@ func (c *Consumer) RoundTrip(r *http.Request) (*http.Response, error) {
 	return c.transport.RoundTrip(out)
 }
 
-// TokenID is that of an issued token, or "". The consumer may be nil.
+// TokenID is that of an issued token with a valid signature, or "". The consumer may be nil.
 func (c *Consumer) TokenID() string {
-	if c == nil || c.Token == nil {
+	if c == nil {
 		return ""
 	}
-	return c.Token.ID
+	return c.tokenID
 }
 
 // Revoked returns an error once an issued token has expired or been denied.

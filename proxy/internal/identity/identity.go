@@ -93,6 +93,7 @@ func (id *Identifier) acceptIssued(c *Consumer, bearer string) *apierrors.Status
 			"send your own token for the cluster")
 	}
 	grant, err := id.Tokens.Verify(bearer, id.Cluster)
+	c.tokenID = grant.ID
 	if err != nil {
 		return apierrors.NewUnauthorized(err.Error())
 	}

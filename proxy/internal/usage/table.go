@@ -56,7 +56,7 @@ func NewTable(upstream *traffic.Counter) *Table {
 
 // Book adds a request to its row, with what its meter has counted and will count. It is called once for a meter.
 func (t *Table) Book(m *Meter, answer Answer) {
-	m.attach(t.open(key{clip(answer.User), clip(answer.UserAgent)}, answer.OpensWatch), answer)
+	m.attach(t.open(key{Clip(answer.User), Clip(answer.UserAgent)}, answer.OpensWatch), answer)
 }
 
 func (t *Table) open(k key, isWatch bool) *row {
@@ -77,7 +77,8 @@ func (t *Table) open(k key, isWatch bool) *row {
 	return r
 }
 
-func clip(text string) string {
+// Clip cuts a consumer's text to a length that is fit for the status.
+func Clip(text string) string {
 	if len(text) <= maxTextBytes {
 		return text
 	}

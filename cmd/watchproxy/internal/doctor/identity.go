@@ -4,10 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"net/http"
-	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/version"
@@ -117,37 +114,7 @@ func (e *exam) checkImpersonation(ctx context.Context, own client) (client, bool
 	return consumer, false
 }
 
-// refusedImpersonation gives a manifest for the whole of it: the cluster names only the first right that is missing.
 func (e *exam) refusedImpersonation(f *failure, as rest.ImpersonationConfig) {
-	if user, _, ok := diagnosis.Refusal(f.message); ok && as.UserName != "" {
-		f.Manifest = diagnosis.Manifest(user, impersonationRights(as)...)
-		f.Cure = "Apply the manifest, which allows this impersonation and no other."
-	}
+	diagnosis.AllowImpersonation(f.Fault, f.message, as)
 	e.fault("impersonation", f.Fault)
-}
-
-func impersonationRights(as rest.ImpersonationConfig) []diagnosis.Right {
-	var rights []diagnosis.Right
-	add := func(group, resource string, names ...string) {
-		gr := schema.GroupResource{Group: group, Resource: resource}
-		for _, name := range names {
-			rights = append(rights, diagnosis.Right{Verb: "impersonate", Resource: gr, Name: name})
-		}
-	}
-	account, isAccount := strings.CutPrefix(as.UserName, "system:serviceaccount:")
-	if namespace, name, ok := strings.Cut(account, ":"); isAccount && ok {
-		add("", "serviceaccounts", name)
-		rights[0].Namespace = namespace
-	} else {
-		add("", "users", as.UserName)
-	}
-	add("", "groups", as.Groups...)
-	if as.UID != "" {
-		add(authenticationGroup, "uids", as.UID)
-	}
-	for _, key := range slices.Sorted(maps.Keys(as.Extra)) {
-		// The server lowers a header's key.
-		add(authenticationGroup, "userextras/"+strings.ToLower(key), as.Extra[key]...)
-	}
-	return rights
 }

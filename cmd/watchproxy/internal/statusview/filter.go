@@ -44,8 +44,8 @@ type Filter struct {
 	Resources settings.Resources
 	Namespace string
 	User      string
-	// Unhealthy keeps clusters that aren't ready, streams that aren't live, consumers that lag, write loops,
-	// and tokens that are expiring or refused.
+	// Unhealthy keeps clusters and endpoints that aren't ready, streams that aren't live, consumers that lag,
+	// write loops, queues in which requests wait, and tokens that are expiring or refused.
 	Unhealthy bool
 }
 
@@ -73,13 +73,15 @@ func (f Filter) Apply(report status.Report) (View, error) {
 		f.narrow(&report.Clusters[i])
 	}
 	report.Clusters = keep(report.Clusters, func(c status.Cluster) bool {
-		healthy := c.State == status.ClusterReady && len(c.Streams)+len(c.Consumers)+len(c.WriteLoops)+len(c.Tokens) == 0
+		left := len(c.Endpoints) + len(c.Streams) + len(c.Consumers) + len(c.WriteLoops) + len(c.Tokens) + len(c.Queues)
+		healthy := c.State == status.ClusterReady && left == 0
 		return (len(f.Clusters) == 0 || slices.Contains(f.Clusters, c.Name)) && (!f.Unhealthy || !healthy)
 	})
 	return View{Report: report, whole: whole}, nil
 }
 
 func (f Filter) narrow(c *status.Cluster) {
+	c.Endpoints = keep(c.Endpoints, func(e status.Endpoint) bool { return e.Error != nil || !f.Unhealthy })
 	c.Streams = keep(c.Streams, func(s status.Stream) bool {
 		return f.resource(s.Resource) && f.namespace(s.Namespace) && (!f.Unhealthy || s.State != status.StreamLive)
 	})

@@ -31,6 +31,7 @@ type table struct {
 var tables = []table{
 	{"clusters", "Clusters", "STATE MODE STREAMS WATCHES SERVER", clusterRows},
 	{"errors", "Errors", "OF WHEN KIND MESSAGE", errorRows},
+	{"endpoints", "Endpoints", "URL STATE IN-USE", endpointRows},
 	{"write-loops", "Write loops", "USER RESOURCE NAMESPACES OBJECT WRITES/MIN BRAKED AGE", writeLoopRows},
 	{"streams", "Streams", "RESOURCE VERSION NAMESPACE FORMAT STATE OBJECTS BYTES WATCHES LAST-CONTACT RECONNECTS", streamRows},
 	{"consumers", "Consumers", "USER RESOURCE NAMESPACE SOURCE REASON WATCHES LAG", consumerRows},
@@ -129,6 +130,12 @@ func errorRows(c status.Cluster, now time.Time) (rows [][]string) {
 			told = told || s.LastError.Cause == c.LastError.Cause
 		}
 	}
+	for _, e := range c.Endpoints {
+		if e.Error != nil {
+			add(e.URL, "now", e.Error)
+			told = told || e.Error.Cause == c.LastError.Cause
+		}
+	}
 	for _, token := range c.Tokens {
 		if token.LastError != nil {
 			add("token "+token.ID, ago(token.LastUsed, now), token.LastError)
@@ -140,6 +147,13 @@ func errorRows(c status.Cluster, now time.Time) (rows [][]string) {
 		add("cluster", "healed, from "+ago(c.LastErrorTime, now), c.LastError)
 	default:
 		add("cluster", "now", c.LastError)
+	}
+	return rows
+}
+
+func endpointRows(c status.Cluster, _ time.Time) (rows [][]string) {
+	for _, e := range c.Endpoints {
+		rows = append(rows, []string{e.URL, string(e.State), strconv.FormatBool(e.InUse)})
 	}
 	return rows
 }
@@ -168,7 +182,9 @@ func consumerRows(c status.Cluster, _ time.Time) (rows [][]string) {
 		alike[key] = append(alike[key], w)
 	}
 	for key, watches := range alike {
-		slowest := slices.MaxFunc(watches, func(a, b status.Consumer) int { return cmp.Compare(a.LagEvents, b.LagEvents) })
+		slowest := slices.MaxFunc(watches, func(a, b status.Consumer) int {
+			return cmp.Or(cmp.Compare(a.LagSeconds, b.LagSeconds), cmp.Compare(a.LagEvents, b.LagEvents))
+		})
 		lag := "0"
 		if slowest.LagEvents > 0 {
 			lag = fmt.Sprintf("%d (%.0fs)", slowest.LagEvents, slowest.LagSeconds)

@@ -82,3 +82,29 @@ func TestFiltersKeepWhatTheyName(t *testing.T) {
 		}
 	}
 }
+
+func TestUnhealthyKeepsAReadyClusterWhoseQueueOrEndpointNeedsAttention(t *testing.T) {
+	view, err := Filter{Unhealthy: true}.Apply(status.Report{Clusters: []status.Cluster{
+		{Name: "busy", State: status.ClusterReady, Queues: []status.Queue{{Work: status.WorkList, Waiting: 3}}},
+		{Name: "idle", State: status.ClusterReady, Queues: []status.Queue{{Work: status.WorkList, Running: 1}}},
+		{Name: "half", State: status.ClusterReady, Endpoints: []status.Endpoint{
+			{URL: "https://a", State: status.EndpointReady, InUse: true},
+			{URL: "https://b", State: status.EndpointDown, Error: &status.Fault{Kind: "refused", Cause: "it is off"}},
+		}},
+	}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var out strings.Builder
+	if _, err := Print(&out, view, nil); err != nil {
+		t.Fatal(err)
+	}
+	got := strings.Join(strings.Fields(out.String()), " ")
+	for text, want := range map[string]bool{
+		"busy list 0 3": true, "half https://b down false": true, "it is off": true, "idle": false, "https://a": false,
+	} {
+		if strings.Contains(got, text) != want {
+			t.Errorf("%q should be there: %v, in\n%s", text, want, &out)
+		}
+	}
+}

@@ -94,21 +94,96 @@ func (b *browser) call(method string, params bed.Map, result any) {
 	}
 }
 
-func (b *browser) open(url string) { b.call("Page.navigate", bed.Map{"url": url}, nil) }
+// open returns once the old page is gone.
+func (b *browser) open(url string) {
+	b.t.Helper()
+	b.eval("window.isOld = true")
+	b.call("Page.navigate", bed.Map{"url": url}, nil)
+	b.wait(`!window.isOld && document.readyState === "complete"`)
+}
+
+// run is a subtest that has the browser to itself.
+func (b *browser) run(name string, test func(t *testing.T)) {
+	parent := b.t
+	defer func() { b.t = parent }()
+	parent.Run(name, func(t *testing.T) {
+		b.t, b.complaints = t, nil
+		test(t)
+		for _, complaint := range b.complaints {
+			if !strings.Contains(complaint, `"source":"network"`) { // as when a test stops a proxy
+				t.Errorf("the browser complained: %s", complaint)
+			}
+		}
+	})
+}
+
+func (b *browser) resize(width, height int) {
+	b.call("Emulation.setDeviceMetricsOverride",
+		bed.Map{"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false}, nil)
+}
+
+// click uses the mouse, so the element must be where a user could hit it.
+func (b *browser) click(selector string) {
+	b.t.Helper()
+	var at struct{ X, Y float64 }
+	bed.Check(b.t, json.Unmarshal([]byte(b.eval(fmt.Sprintf(`(node => {
+		node.scrollIntoView({block: "center"});
+		const box = node.getClientRects()[0];
+		return JSON.stringify({x: box.x + box.width / 2, y: box.y + box.height / 2});
+	})(document.querySelector(%q))`, selector))), &at))
+	for _, kind := range []string{"mousePressed", "mouseReleased"} {
+		b.call("Input.dispatchMouseEvent",
+			bed.Map{"type": kind, "x": at.X, "y": at.Y, "button": "left", "clickCount": 1}, nil)
+	}
+}
+
+// fill types over what an input holds.
+func (b *browser) fill(selector, text string) {
+	b.t.Helper()
+	b.eval(fmt.Sprintf("(input => { input.focus(); input.select(); })(document.querySelector(%q))", selector))
+	b.call("Input.insertText", bed.Map{"text": text}, nil)
+}
 
 // eval returns the value of a JavaScript expression, as text.
 func (b *browser) eval(expression string) string {
 	b.t.Helper()
-	var reply struct{ Result struct{ Value string } }
-	b.call("Runtime.evaluate", bed.Map{"expression": "String(" + expression + ")", "returnByValue": true}, &reply)
+	var reply struct {
+		Result           struct{ Value string }
+		ExceptionDetails json.RawMessage
+	}
+	b.call("Runtime.evaluate", bed.Map{
+		"expression": "Promise.resolve(" + expression + ").then(String)", "returnByValue": true, "awaitPromise": true,
+	}, &reply)
+	if reply.ExceptionDetails != nil {
+		b.t.Fatalf("%s: %s", expression, reply.ExceptionDetails)
+	}
 	return reply.Result.Value
+}
+
+// expect fails the test unless an expression has this value now.
+func (b *browser) expect(expression, want string) {
+	b.t.Helper()
+	if got := b.eval(expression); got != want {
+		b.t.Errorf("%s is %q, want %q", expression, got, want)
+	}
+}
+
+func (b *browser) wait(condition string) {
+	b.t.Helper()
+	bed.WaitFor(b.t, condition, "true", func() string { return b.eval(condition) })
+}
+
+// text is what the element that a selector finds shows, on one line.
+func (b *browser) text(selector string) string {
+	b.t.Helper()
+	return strings.Join(strings.Fields(b.eval(fmt.Sprintf("document.querySelector(%q)?.innerText", selector))), " ")
 }
 
 // waitText waits until the element that a selector finds shows the text. It returns all that the element shows.
 func (b *browser) waitText(selector, want string) (shown string) {
 	b.t.Helper()
 	bed.Eventually(b.t, func() error {
-		shown = strings.Join(strings.Fields(b.eval(fmt.Sprintf("document.querySelector(%q)?.innerText", selector))), " ")
+		shown = b.text(selector)
 		if !strings.Contains(shown, want) {
 			return fmt.Errorf("%s shows %q, without %q; complaints: %s", selector, shown, want, b.complaints)
 		}

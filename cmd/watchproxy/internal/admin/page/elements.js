@@ -1,28 +1,28 @@
-// The building blocks of the page. Strings only ever become text nodes.
+// The building blocks of the page. Strings only ever become text nodes and the values of attributes.
 
-export function element(tag, className, ...children) {
+export const nodes = (children) => children.flat().filter(Boolean)
+  .map((child) => (child instanceof Node ? child : new Text(child)));
+
+// element takes a class name, or all of its attributes.
+export function element(tag, attributes, ...children) {
   const node = document.createElement(tag);
-  if (className) node.className = className;
-  node.append(...children.filter((child) => child != null && child !== ''));
+  for (const [name, value] of Object.entries(typeof attributes === 'string' ? { class: attributes } : attributes)) {
+    if (value) node.setAttribute(name, value);
+  }
+  node.append(...nodes(children));
   return node;
 }
 
-const tones = { ready: 'good', live: 'good', down: 'bad', stale: 'bad' };
+const tones = { ready: 'good', live: 'good', down: 'bad', stale: 'bad', expired: 'bad', note: 'plain', unchecked: 'plain' };
 export const tone = (state) => tones[state] ?? 'warn';
 export const badge = (state, label = state) => element('span', `badge ${tone(state)}`, label);
 
-export const number = (n) => n.toLocaleString('en', { maximumFractionDigits: n < 10 ? 1 : 0 });
-export const counted = (n, noun, plural = `${noun}s`) => `${number(n)} ${n === 1 ? noun : plural}`;
+// detail is a second, quiet line.
+export const detail = (text) => text && element('small', 'quiet', text);
 
-export function bytes(n) {
-  const power = Math.min(4, Math.floor(Math.log2(Math.max(n, 1)) / 10));
-  return `${number(n / 1024 ** power)} ${['B', 'KiB', 'MiB', 'GiB', 'TiB'][power]}`;
-}
-
-export function duration(seconds) {
-  const [size, unit] = [[86400, 'd'], [3600, 'h'], [60, 'm']].find(([size]) => seconds >= 2 * size) ?? [1, 's'];
-  return `${Math.floor(Math.max(seconds, 0) / size)}${unit}`;
-}
+// filterLink's clicks are handled by the page, without loading it again.
+export const filterLink = (query, ...children) => element('a', { href: `?${new URLSearchParams(query)}`, 'data-action': 'filter' }, ...children);
+export const clusterLink = (cluster) => filterLink({ cluster }, cluster);
 
 function sparkline(values) {
   const shape = (tag, name, value) => {
@@ -45,15 +45,14 @@ export function tile(title, value, note, history) {
   return element('div', 'card tile', element('h2', '', title), element('strong', '', value), element('span', 'quiet', note), sparkline(history));
 }
 
-// A column is [heading, cell of a row, class].
-export function table(title, note, columns, rows) {
-  const cell = (row, [, content, className]) => {
-    const td = element('td', className, content(row));
-    if (td.textContent.length > 40) td.title = td.textContent;
-    return td;
-  };
-  return element('table', '',
-    element('caption', '', title, element('span', 'quiet', note)),
-    element('thead', '', element('tr', '', ...columns.map(([heading, , className]) => element('th', className, heading)))),
-    element('tbody', '', ...rows.map((row) => element('tr', '', ...columns.map((column) => cell(row, column))))));
+// A column is [heading, cell of a row, class]. On a narrow screen each cell shows its heading, unless its class is lead.
+export function table({ title, note, columns, key }, rows) {
+  const cell = (row, [heading, content, className]) => element('td', { class: className, 'data-label': heading }, content(row));
+  const line = (row) => element('tr', { 'data-key': JSON.stringify([row.cluster, key(row)]) }, columns.map((column) => cell(row, column)));
+  return [
+    element('h2', '', title, ' ', element('span', 'quiet', note)),
+    element('div', 'scroller', element('table', { 'aria-label': title },
+      element('thead', '', element('tr', '', columns.map(([heading, , className]) => element('th', { class: className, scope: 'col' }, heading)))),
+      element('tbody', '', rows.map(line)))),
+  ];
 }

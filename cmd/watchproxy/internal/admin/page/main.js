@@ -1,130 +1,146 @@
-// Polls /status and draws it.
+// Draws the page, and handles its clicks.
 
-import { badge, bytes, counted, duration, element, number, table, tile, tone } from './elements.js';
+import { badge, clusterLink, element, filterLink, nodes, table, tone } from './elements.js';
+import { addressOf, narrow, readFilter } from './filter.js';
+import { counted, duration, number, since } from './format.js';
 import { summarize } from './model.js';
+import { patch } from './patch.js';
+import { Poller } from './poller.js';
+import { tables, tilesOf } from './tables.js';
 
-const pollMillis = 1000;
-const timeoutMillis = 10000;
+const copiedMillis = 2000;
+const moreRows = 100;
 
-const filter = document.getElementById('filter');
-const rowLimits = { problems: 5, clusters: 10, streams: 10, consumers: 10, unshared: 10, queues: 10, reviews: 10, shims: 10 };
+const input = document.getElementById('filter');
+// extraRows has the rows that "Show more" has added, by section.
+const extraRows = {};
 let summary;
+let view;
+// copied is the manifest whose button was just pressed, and what came of it.
+let copied;
 
-const ago = (time) => (time ? `${duration((summary.now - Date.parse(time)) / 1000)} ago` : 'never');
-const cluster = ['Cluster', (row) => row.cluster];
-const state = ['State', (row) => badge(row.state)];
-const count = (heading, field) => [heading, (row) => number(row[field]), 'number'];
+const poller = new Poller((report) => {
+  summary = summarize(report, summary);
+  draw();
+}, drawState);
 
-function show(id, ...children) {
-  const section = document.getElementById(id);
-  const next = element('section', '', ...children);
-  const selection = getSelection();
-  const copying = !selection.isCollapsed && section.contains(selection.anchorNode);
-  if (!copying && next.innerHTML !== section.innerHTML) section.replaceChildren(...next.childNodes);
-}
+const show = (id, ...children) => patch(document.getElementById(id), nodes(children));
+const firstRows = (id) => (id === 'problems' ? 5 : 10);
+const rowLimit = (id) => firstRows(id) + (extraRows[id] ?? 0);
 
-function matching(rows) {
-  const words = filter.value.toLowerCase().split(/\s+/).filter(Boolean);
-  return rows.filter((row) => {
-    const text = [row.cluster, row.resource, row.namespace, row.prefix, row.user, row.endpoint].join(' ').toLowerCase();
-    return words.every((word) => text.includes(word));
-  });
-}
-
+// moreButton stays once it has been pressed, and so keeps the keyboard's focus.
 function moreButton(id, rows) {
-  if (rows.length <= rowLimits[id]) return null;
-  const button = element('button', '', `Show more (${number(rows.length - rowLimits[id])} hidden)`);
-  button.onclick = () => {
-    rowLimits[id] += 100;
-    draw();
+  if (rows.length <= firstRows(id)) return null;
+  const hidden = rows.length - rowLimit(id);
+  const attributes = { class: 'more', 'data-action': hidden > 0 ? 'more' : 'fewer', value: id };
+  return element('button', attributes, hidden > 0 ? `Show more (${number(hidden)} hidden)` : 'Show fewer');
+}
+
+function card({ key, state, title, cluster, cause, items, cure, manifest }) {
+  return element('div', { class: `card problem ${tone(state)}`, 'data-key': JSON.stringify([cluster, key]) },
+    element('h2', '', Array.isArray(title) ? [title[0], clusterLink(cluster), title[1]] : title),
+    cause && element('p', '', cause),
+    items && element('ul', '', items.map((item) => element('li', '', item))),
+    cure && element('p', 'quiet', cure),
+    manifest && element('div', 'manifest',
+      element('button', { 'data-action': 'copy' }, copied?.manifest === manifest ? copied.outcome : 'Copy'),
+      element('pre', '', manifest)));
+}
+
+// verdict is the card for a view that has no problem. It is green only if the page knows that there is none.
+function verdict() {
+  if (summary.clusters.length === 0) return { key: 'none', state: 'loading', title: 'No cluster is served' };
+  if (view.clusters.length === 0) return { key: 'empty', state: 'note', title: 'Nothing matches the filter' };
+  if (view.hiddenProblems > 0) return { key: 'hidden', state: 'note', title: 'No problem matches the filter' };
+  return { key: 'well', state: 'ready', title: `All is well: ${counted(view.clusters.length, 'cluster')} ready` };
+}
+
+// drawState draws all that depends on the age of the data.
+function drawState() {
+  const { isStale, failure, ageSeconds } = poller;
+  const age = summary ? `data from ${duration(ageSeconds)} ago` : 'no data yet';
+  show('state', isStale ? badge('stale') : badge(summary ? 'live' : 'loading'));
+  show('age', isStale && age);
+  document.body.classList.toggle('outdated', isStale);
+
+  const problems = view?.problems ?? [];
+  const outdated = isStale && {
+    key: 'outdated', state: 'stale', title: `This page is out of date: ${age}`,
+    cause: failure ? `There is no answer from the proxy (${failure}). The page keeps asking.` : 'The proxy is slow to answer.',
   };
-  return button;
-}
-
-function showTable(id, title, note, allRows, columns) {
-  const rows = matching(allRows);
-  if (rows.length === 0) return show(id);
-  show(id, table(title, note, columns, rows.slice(0, rowLimits[id])), moreButton(id, rows));
-}
-
-function drawProblems({ problems, clusters }) {
-  const card = (p) => element('div', `card problem ${tone(p.state)}`,
-    element('h2', '', p.title),
-    p.cause && element('p', '', p.identity && `As ${p.identity}: `, p.cause),
-    p.cure && element('p', 'quiet', p.cure),
-    p.manifest && element('pre', '', p.manifest));
-  const calm = clusters.length > 0
-    ? { state: 'ready', title: `All is well: ${counted(clusters.length, 'cluster')} ready` }
-    : { state: 'loading', title: 'No cluster is served' };
-  show('problems', ...(problems.length > 0 ? problems : [calm]).slice(0, rowLimits.problems).map(card), moreButton('problems', problems));
-  document.title = problems.length > 0 ? `(${problems.length}) watchproxy` : 'watchproxy';
-}
-
-function drawTiles({ totals, history, maxCacheBytes }) {
-  const past = (field) => history.map((point) => point[field]);
-  const rate = (field) => (history.length > 0 ? `${number(totals[field])}/s` : '…');
-  show('tiles',
-    tile('Watches saved', number(totals.saved), `${counted(totals.shared, 'watch', 'watches')} on ${counted(totals.upstream, 'stream')}`, past('saved')),
-    tile('Events in', rate('rateIn'), 'from clusters', past('rateIn')),
-    tile('Events out', rate('rateOut'), 'to consumers', past('rateOut')),
-    tile('Cache', bytes(totals.cacheBytes), `of ${bytes(maxCacheBytes)}`, past('cacheBytes')));
+  const first = outdated || (view && problems.length === 0 && verdict());
+  show('problems', first && card(first), problems.slice(0, rowLimit('problems')).map(card), moreButton('problems', problems));
+  const mark = isStale ? 'stale' : problems.length + (view?.hiddenProblems ?? 0);
+  document.title = mark ? `(${mark}) watchproxy` : 'watchproxy';
 }
 
 function draw() {
   if (!summary) return;
-  show('about', `${summary.version} · up ${duration((summary.now - Date.parse(summary.started)) / 1000)}`);
-  drawProblems(summary);
-  drawTiles(summary);
-  showTable('clusters', 'Clusters', number(summary.clusters.length), summary.clusters, [
-    cluster, state, ['Server', (c) => c.server, 'quiet'], ['Mode', (c) => c.mode],
-    ['RBAC', (c) => (c.rbacFollowed ? 'followed' : 'not followed'), 'quiet'],
-    count('Streams', 'streamCount'), count('Watches', 'watches'), count('Saved', 'saved'), count('In/s', 'rateIn'), count('Out/s', 'rateOut'),
+  const filter = readFilter();
+  view = narrow(summary, filter);
+  show('about', `${summary.version} · up ${since(summary.started, summary.now)}`);
+  show('scope', view.isFiltered && [
+    filter.cluster && element('strong', '', `Cluster ${filter.cluster}`),
+    element('span', 'quiet', `Showing ${number(view.clusters.length)} of ${counted(summary.clusters.length, 'cluster')}`),
+    view.hiddenProblems > 0 && element('span', 'loss', `${counted(view.hiddenProblems, 'problem')} hidden`),
+    filterLink({}, 'Clear the filter'),
   ]);
-  showTable('streams', 'Streams', counted(summary.totals.upstream, 'shared upstream watch', 'shared upstream watches'), summary.streams, [
-    cluster, ['Resource', (s) => s.resource], ['Scope', (s) => [s.prefix, s.namespace || 'all namespaces', s.labelSelector, s.fieldSelector, s.format].filter(Boolean).join(' · '), 'quiet'], state,
-    count('Watches', 'consumers'), count('Objects', 'objects'), ['Size', (s) => bytes(s.bytes), 'number'],
-    count('Events/s', 'rate'), ['Last contact', (s) => ago(s.lastContact), 'number'], count('Reconnects', 'reconnects'),
-  ]);
-  showTable('consumers', 'Consumers', `${counted(summary.watches, 'open watch', 'open watches')}, by user`, summary.users, [
-    cluster, ['User', (u) => u.user], ['Resources', (u) => u.resource, 'quiet'], count('Watches', 'watches'), count('Dedicated', 'dedicated'),
-    ['Lag', (u) => (u.lagEvents > 0 ? `${counted(u.lagEvents, 'event')}, ${duration(u.lagSeconds)}` : 'none'), 'number'],
-  ]);
-  showTable('unshared', 'Not shared', 'lists and watches that went upstream', summary.unshared, [
-    cluster, ['Resource', (u) => u.resource], ['Why', (u) => u.detail || u.reason, 'prose'], count('Requests', 'requests'), ['Last', (u) => ago(u.last), 'number'],
-  ]);
-  showTable('queues', 'Queues', 'costly work, for which users take turns', summary.queues, [
-    cluster, ['Work', (q) => q.work], count('Running', 'running'), count('Waiting', 'waiting'), ['Busiest user', (q) => q.busiestUser ?? ''],
-    count('Refused', 'refused'), ['Last refused', (q) => q.lastRefusedUser ?? ''],
-  ]);
-  showTable('reviews', 'Access reviews', 'requests that access checks sent upstream', summary.reviews, [
-    cluster, ['Cause', (r) => r.cause], ['Why', (r) => r.detail, 'prose'], count('A minute', 'perMinute'), count('Total', 'total'),
-  ]);
-  showTable('shims', 'Shims', 'endpoints that are filled in or filtered', summary.shims, [
-    cluster, ['Endpoint', (s) => (s.prefix ? `${s.endpoint} under ${s.prefix}` : s.endpoint)], ['Why', (s) => s.detail, 'prose'],
-    count('Answers', 'answers'), ['Last', (s) => ago(s.last), 'number'],
-  ]);
-}
-
-async function fetchReport() {
-  const response = await fetch('status', { signal: AbortSignal.timeout(timeoutMillis) });
-  if (!response.ok) throw new Error(`HTTP ${response.status}`);
-  return response.json();
-}
-
-async function poll() {
-  const began = performance.now();
-  let failure;
-  try {
-    if (!document.hidden || !summary) summary = summarize(await fetchReport(), summary);
-  } catch (error) {
-    failure = error;
+  show('tiles', view.clusters.length > 0 && tilesOf(view, summary));
+  for (const [id, describe] of Object.entries(tables)) {
+    const { rows, ...layout } = describe(view);
+    show(id, rows.length > 0 && table(layout, rows.slice(0, rowLimit(id))), moreButton(id, rows));
   }
-  // A large report is asked for less often, so that the page costs the proxy little.
-  setTimeout(poll, failure ? pollMillis : Math.max(pollMillis, 10 * (performance.now() - began)));
-  show('connection', failure ? badge('down', `no answer from the proxy: ${failure.message}`) : badge('live'));
-  document.querySelector('main').classList.toggle('outdated', Boolean(failure));
+  drawState();
+}
+
+function followAddress() {
+  input.value = readFilter().q;
   draw();
 }
 
-filter.addEventListener('input', draw);
-poll();
+// copy falls back on the selection, since a page that is not on localhost gets no clipboard over plain HTTP.
+async function copy(pre) {
+  try {
+    await navigator.clipboard.writeText(pre.textContent);
+    return 'Copied';
+  } catch {
+    getSelection().selectAllChildren(pre);
+    return document.execCommand('copy') ? 'Copied' : 'Press Ctrl+C';
+  }
+}
+
+const actions = {
+  more(button) {
+    extraRows[button.value] = (extraRows[button.value] ?? 0) + moreRows;
+    draw();
+  },
+  fewer(button) {
+    extraRows[button.value] = 0;
+    draw();
+  },
+  filter(link, event) {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return; // for another tab
+    event.preventDefault();
+    history.pushState(null, '', link.search || location.pathname);
+    followAddress();
+    scrollTo(0, 0);
+  },
+  async copy(button) {
+    const pre = button.nextElementSibling;
+    copied = { manifest: pre.textContent, outcome: await copy(pre) };
+    drawState();
+    setTimeout(() => { copied = undefined; }, copiedMillis);
+  },
+};
+
+document.addEventListener('click', (event) => {
+  const target = event.target.closest('[data-action]');
+  if (target) actions[target.dataset.action](target, event);
+});
+input.addEventListener('input', () => {
+  history.replaceState(null, '', addressOf({ ...readFilter(), q: input.value }));
+  draw();
+});
+addEventListener('popstate', followAddress);
+followAddress();
+poller.start();

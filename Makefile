@@ -34,7 +34,7 @@ done; \
 endef
 
 .DEFAULT_GOAL := help
-.PHONY: help build install test precompile test-old test-new test-parity test-failover test-kcp test-gitops mutants lint vet fuzz demo bench bench-access soak dist manifests
+.PHONY: help build install test precompile test-old test-new test-parity test-failover test-kcp test-k9s test-gitops mutants lint vet fuzz demo bench bench-access soak dist manifests
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -79,6 +79,10 @@ test-failover: ## Restart and freeze two API servers on one etcd, and kill that 
 test-kcp: ## Run against a real kcp, which takes minutes to build the first time
 	$(FETCH) kcp kubectl
 	go -C test test -race -count=1 -timeout=30m -tags kcp ./kcp
+
+test-k9s: ## Run k9s through /views/mine, in tmux, which must be on the PATH
+	$(FETCH) etcd kube-apiserver k9s
+	go -C test test -race -count=1 -tags k9s ./k9s
 
 test-gitops: ## Run Argo CD's and Flux's controllers through the proxy, and measure what the cluster gets
 	$(FETCH) etcd kube-apiserver argocd redis-server kustomize-controller apiextensions-apiserver

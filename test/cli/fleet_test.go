@@ -50,11 +50,15 @@ func newFleet(t *testing.T) *fleet {
 	for _, s := range []site{f.east, f.west} {
 		s.direct.Grant(bed.User{Name: f.name}, f.namespace, bed.Read("configmaps"))
 	}
+	config := bed.WriteFile(t, "config.yaml", fmt.Appendf(nil, `views: {narrow: {namespaces: [%s],
+		field-selectors: {configmaps: metadata.name=first}, drop: [metadata.managedFields]}}`, f.namespace))
 	f.proxy = bed.StartProxyWith(t, bed.ProxyOptions{
 		Kubeconfig: bed.Kubeconfig(t, f.context("unchosen", bed.Admin),
 			bed.KubeContext{Name: "west", Endpoint: f.west.sockets.Endpoint, User: bed.Admin},
 			bed.KubeContext{Name: "east", Endpoint: f.east.sockets.Endpoint, User: bed.Admin}),
-		Args: []string{"--all-contexts", "--max-backoff=100ms", `--cors-allowed-origins=127\.0\.0\.1:\d+`},
+		Args: []string{
+			"--config", config, "--all-contexts", "--max-backoff=100ms", `--cors-allowed-origins=127\.0\.0\.1:\d+`,
+		},
 	})
 	f.user = f.proxy.Issue(f.choice("--as", f.name)...)
 	return f
@@ -119,6 +123,7 @@ func TestTheFleet(t *testing.T) {
 	t.Run("gives what each cluster gives", f.testAnswers)
 	t.Run("shows no token to a cluster", f.testTokens)
 	t.Run("serves kubectl", f.testKubectl)
+	t.Run("composes with views", f.testViews)
 	t.Run("rides out an outage", f.testOutage)
 	t.Run("serves a page", f.testPage)
 	t.Run("ends its watches at a shutdown", f.testShutdown)
@@ -205,6 +210,46 @@ func (f *fleet) testKubectl(t *testing.T) {
 	client := f.client(t, f.user)
 	bed.Contains(t, string(client.Get("/apis").Body), crd.APIVersion(), "apps/v1")
 	bed.Contains(t, string(client.Get("/apis/"+crd.APIVersion()).Body), `"verbs":["get","list","watch"]`)
+}
+
+func (f *fleet) testViews(t *testing.T) {
+	all := bed.Query(bed.ConfigMaps(""), patient)
+	view := func(name string, user bed.User) *bed.Client {
+		return bed.NewClient(t, f.proxy.Cluster("*").View(name), user)
+	}
+	same(t, f.client(t, f.user).Do(http.MethodGet, all, nil).Code, "403")
+	kubectl := f.kubectl(t, "--as", f.name, "--view=mine")
+	bed.Contains(t, words(kubectl.Output("get", "configmaps", "-A")),
+		"NAMESPACE CLUSTER NAME DATA AGE "+f.namespace+" east first 1", f.namespace+" west own 1")
+	same(t, words(kubectl.Output("auth", "can-i", "-A", "watch", "configmaps")), "yes")
+
+	mine := view("mine", f.user)
+	listAndWatch := func(want string) *bed.Watch {
+		list := mine.List(all)
+		same(t, placed(list.Items...), want)
+		watch := mine.Watch(bed.Query(bed.ConfigMaps(""), "resourceVersion="+list.Metadata.ResourceVersion))
+		f.west.direct.Patch(f.path+"/own", bed.ConfigMap("own", bed.UniqueName("value")))
+		watch.Expect(bed.Modified, "own")
+		return watch
+	}
+	other := f.west.direct.CreateNamespace(f.namespace + "x")
+	f.west.direct.Create(bed.ConfigMaps(other), bed.ConfigMap("first", "4"))
+	watch := listAndWatch("[east/first west/first west/own]")
+	binding := f.west.direct.Grant(bed.User{Name: f.name}, other, bed.Read("configmaps"))
+	same(t, watch.Next().Code(), "410")
+	watch = listAndWatch("[east/first west/first west/own west/first]")
+	f.west.direct.Revoke(binding)
+	same(t, watch.Next().Code(), "410")
+
+	narrow := view("narrow", f.proxy.Issue(f.choice("--as-proxy")...))
+	same(t, placed(narrow.List(all).Items...), "[east/first west/first]")
+	dropping := f.client(t, f.user).With("Accept", "application/json;drop=metadata.managedFields")
+	lacks(t, fmt.Sprintf("%s%s%s%s", narrow.Get(all).Body, dropping.Get(f.path).Body, dropping.Get(f.path+"/own").Body,
+		dropping.Watch(f.path).Next().Object.Raw), "managedFields")
+	bed.Contains(t, string(f.client(t, f.user).Get(f.path).Body), "managedFields")
+	unknown := view("other", f.user).Do(http.MethodGet, all, nil)
+	same(t, unknown.Code, "404")
+	bed.Contains(t, string(unknown.Body), "mine", "narrow")
 }
 
 func (f *fleet) testOutage(t *testing.T) {

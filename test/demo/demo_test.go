@@ -52,7 +52,7 @@ func TestDemoKeepsItsWatchersThroughARestart(t *testing.T) {
 	finish()
 }
 
-func TestDemoPrintsACommandThatWorksAndCleansUpOnInterrupt(t *testing.T) {
+func TestDemoPrintsCommandsThatWorkAndCleansUpOnInterrupt(t *testing.T) {
 	t.Parallel()
 	demo, finish := startDemo(t)
 	command := strings.Fields(strings.TrimSuffix(demo.WaitLog("get sensors"), "--watch"))
@@ -62,6 +62,12 @@ func TestDemoPrintsACommandThatWorksAndCleansUpOnInterrupt(t *testing.T) {
 		}
 		return nil
 	})
+	bed.Contains(t, demo.WaitLog("one list"), "checkout/settings, shop/settings")
+	command = strings.Fields(demo.WaitLog("get configmaps"))
+	listed := bed.Output(t, exec.Command(command[0], append(command[1:], "--cache-dir="+t.TempDir())...))
+	if bed.Contains(t, listed, "checkout", "shop"); strings.Contains(listed, "payroll") {
+		t.Errorf("the tenant sees another's namespace:\n%s", listed)
+	}
 	demo.Signal(os.Interrupt)
 	finish()
 }

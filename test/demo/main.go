@@ -1,5 +1,5 @@
 // Demo starts a throwaway control plane with the proxy before it, and shows
-// many watchers riding on one upstream watch through a restart of the API server.
+// a tenant's view, and many watchers riding on one upstream watch through a restart of the API server.
 package main
 
 import (
@@ -68,9 +68,13 @@ func start(t bed.T, screen *screen, watchers int) *demo {
 	}
 	screen.done("%d watchers on the proxy, each with its own connection. They never reconnect", watchers)
 
+	tenant := d.showView(proxy)
+
 	kubeconfig := bed.Kubeconfig(t, bed.KubeContext{Name: "demo", Endpoint: proxy.Endpoint, User: bed.Admin})
 	screen.say("\nTry this in another terminal. It asks for tables, which add one shared upstream watch:\n")
 	screen.title("  %s --kubeconfig %s get sensors --watch", kubectl, kubeconfig)
+	screen.say("\nOr be the tenant. The server in this kubeconfig ends in /views/mine:\n")
+	screen.title("  %s --kubeconfig %s get configmaps --all-namespaces", kubectl, tenant)
 	screen.say("")
 	return d
 }

@@ -29,6 +29,7 @@ const (
 	Kustomize    Tool = "kustomize"
 	GolangciLint Tool = "golangci-lint"
 	KCP          Tool = "kcp"
+	K9s          Tool = "k9s"
 	// Python is an interpreter that can import the Kubernetes client.
 	Python   Tool = "python3"
 	Chromium Tool = "chromium"
@@ -90,6 +91,8 @@ func releaseOf(tool Tool) (release, error) {
 		}}, nil
 	case KCP:
 		return release{tool: tool, version: "0.26.0", module: &kcp}, nil
+	case K9s:
+		return pinned("0.50.18", "k9s", "")
 	case ArgoCD:
 		if hasMicromamba() {
 			return pinned("3.4.3", "argocd-cli", "")

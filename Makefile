@@ -73,7 +73,7 @@ test-parity: ## Run the same consumers direct and through the proxy for ten minu
 	go -C test test -race -count=1 -timeout=0 -v ./parity -rounds 40 $(ARGS)
 
 test-failover: ## Restart and freeze two API servers on one etcd, and kill that etcd, with the default timers
-	$(FETCH) etcd kube-apiserver
+	$(FETCH) etcd kube-apiserver promtool
 	go -C test test -race -count=1 -v -tags failover ./failover
 
 test-kcp: ## Run against a real kcp, which takes minutes to build the first time

@@ -207,6 +207,7 @@ func TestAnotherClusterIsRefusedAndADeadEtcdIsNamed(t *testing.T) {
 		}
 		bed.Sleep(t.Context(), time.Second)
 	}
+	expectAlerts(t, proxy.Metrics(), `alertname="WatchproxyClusterNotReady",check="etcd"`, 1)
 	ours.StartEtcd()
 	within(t, "healing", 2*time.Minute, func() bool { return reportOf(proxy).State == "ready" })
 	proxy.Client(bed.Admin).Create(bed.ConfigMaps("default"), bed.ConfigMap("after", ""))

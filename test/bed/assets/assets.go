@@ -30,6 +30,7 @@ const (
 	GolangciLint Tool = "golangci-lint"
 	KCP          Tool = "kcp"
 	K9s          Tool = "k9s"
+	Promtool     Tool = "promtool"
 	// Python is an interpreter that can import the Kubernetes client.
 	Python   Tool = "python3"
 	Chromium Tool = "chromium"
@@ -79,6 +80,10 @@ func releaseOf(tool Tool) (release, error) {
 		return pinned("5.8.1", "kustomize", "sigs.k8s.io/kustomize/kustomize/v5")
 	case GolangciLint:
 		return pinned("2.12.2", "golangci-lint", "github.com/golangci/golangci-lint/v2/cmd/golangci-lint")
+	case Promtool:
+		return release{tool: tool, version: "any", debian: &debianProgram{
+			pkg: "prometheus", path: "/usr/bin/promtool", otherwise: "put promtool in KUBEBUILDER_ASSETS",
+		}}, nil
 	case Python:
 		return release{tool: tool, version: "any", conda: "python-kubernetes=35.0.0", debian: &debianProgram{
 			pkg: "python3-kubernetes", path: "/usr/bin/python3",

@@ -34,16 +34,26 @@ type Binding struct {
 // Grant gives a user rights in one namespace or, given "", in all. It waits until they are in force.
 func (c *Client) Grant(user User, namespace string, rule Rule, more ...Rule) Binding {
 	c.t.Helper()
-	return c.grant("User", user.Name, Map{"user": user.Name}, namespace, append(more, rule))
+	return c.GrantAll([]User{user}, namespace, rule, more...)
+}
+
+// GrantAll is Grant for several users, in one binding.
+func (c *Client) GrantAll(users []User, namespace string, rule Rule, more ...Rule) Binding {
+	c.t.Helper()
+	var subjects []Map
+	for _, user := range users {
+		subjects = append(subjects, Map{"kind": "User", "name": user.Name})
+	}
+	return c.grant(subjects, Map{"user": users[0].Name}, namespace, append(more, rule))
 }
 
 // GrantGroup is Grant for a group.
 func (c *Client) GrantGroup(group, namespace string, rule Rule, more ...Rule) Binding {
 	c.t.Helper()
-	return c.grant("Group", group, Map{"groups": []string{group}}, namespace, append(more, rule))
+	return c.grant([]Map{{"kind": "Group", "name": group}}, Map{"groups": []string{group}}, namespace, append(more, rule))
 }
 
-func (c *Client) grant(subjectKind, subject string, reviewed Map, namespace string, rules []Rule) Binding {
+func (c *Client) grant(subjects []Map, reviewed Map, namespace string, rules []Rule) Binding {
 	c.t.Helper()
 	kind := "Role"
 	if namespace == "" {
@@ -59,7 +69,7 @@ func (c *Client) grant(subjectKind, subject string, reviewed Map, namespace stri
 	c.Create(bindings, Map{
 		"metadata": Map{"name": name},
 		"roleRef":  Map{"kind": kind, "name": name},
-		"subjects": []Map{{"kind": subjectKind, "name": subject}},
+		"subjects": subjects,
 	})
 	binding := Binding{RolePath: roles + "/" + name, Path: bindings + "/" + name, review: reviewed.With(Map{
 		"resourceAttributes": Map{"namespace": namespace, "verb": name, "group": marker.APIGroups[0], "resource": marker.Resources[0]},

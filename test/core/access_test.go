@@ -53,10 +53,10 @@ func from(users ...bed.User) relay.Match {
 func (f *fixture) crowd(n int, resources ...string) (users []bed.User) {
 	rule := bed.Read("configmaps")
 	rule.Resources = resources
-	f.admin.GrantGroup("system:authenticated", f.namespace, rule)
 	for range n {
 		users = append(users, f.NewUser())
 	}
+	f.admin.GrantAll(users, f.namespace, rule)
 	return users
 }
 

@@ -9,6 +9,7 @@ package assets
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -171,6 +172,8 @@ func (r release) install(ctx context.Context, dir string) (string, error) {
 		err = r.debian.unpack(ctx, dir, filepath.Join(bin, string(r.tool)))
 	case r.goPackage != "":
 		_, err = runIn(ctx, ".", []string{"GOBIN=" + bin}, "go", "install", "-race=false", r.goPackage+"@v"+r.version)
+	case r.tool != APIServer && r.tool != Kubectl:
+		err = errors.New("install micromamba, or put the program in KUBEBUILDER_ASSETS")
 	default:
 		// envtest publishes only some patch releases.
 		minor := strings.TrimSuffix(r.version, filepath.Ext(r.version)) + ".x"

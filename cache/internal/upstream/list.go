@@ -114,7 +114,7 @@ func (c *Client) ProbeSelected(ctx context.Context) (Page, error) {
 }
 
 func (c *Client) probe(ctx context.Context, selector url.Values) (Page, error) {
-	probe := c.Server.Client(c.Transport, c.Collection, wire.MetadataAccept)
+	probe := c.Client(c.Transport, c.Collection, wire.MetadataAccept)
 	probe.Query, probe.SilenceTimeout = selector, min(c.SilenceTimeout, shortTimeout)
 	return probe.page(ctx, url.Values{"limit": {"1"}}, 1)
 }

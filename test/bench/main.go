@@ -53,6 +53,7 @@ var rows = []row{
 	{"fleetlist", topicReads, (*bench).fleetList},
 	{"agents", topicSpared, (*bench).fewAgents},
 	{"agents2000", topicSpared, (*bench).manyAgents},
+	{"tenants", topicSpared, (*bench).tenants},
 	{"controlplane", topicSpared, (*bench).controlPlane},
 	{"selections", topicSpared, (*bench).smallSelections},
 	{"restarts", topicSpared, (*bench).restarts},

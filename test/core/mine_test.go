@@ -269,7 +269,8 @@ func TestKubectlWorksAcrossMyNamespaces(t *testing.T) {
 
 func TestMyNamespacesHaveOnlyTheirNamesUnlessIMayReadThem(t *testing.T) {
 	n := newTenancy(t)
-	mine := n.mine(bed.StartProxy(t, n.Endpoint), n.tenant)
+	proxy := bed.StartProxy(t, n.Endpoint)
+	mine := n.mine(proxy, n.tenant)
 	const path = "/api/v1/namespaces"
 	for _, parameters := range []string{"", anyVersion, "limit=1"} {
 		list := mine.List(bed.Query(path, parameters))
@@ -284,6 +285,12 @@ func TestMyNamespacesHaveOnlyTheirNamesUnlessIMayReadThem(t *testing.T) {
 	}
 	if got := mine.List(path + "?labelSelector=kubernetes.io/metadata.name").Names(); !slices.Equal(got, []string{n.a}) {
 		t.Errorf("a selector picks %v", got)
+	}
+
+	group := bed.UniqueName("group")
+	n.admin.GrantGroup(group, n.b, bed.Read("pods"))
+	if got := n.mine(proxy, bed.Admin).As("somebody", group).List(path).Names(); !slices.Equal(got, []string{n.b}) {
+		t.Errorf("a group's namespaces are %v", got)
 	}
 
 	watch := mine.With("Accept", asTable).Watch(after(path, mine.List(path)))

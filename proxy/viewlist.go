@@ -65,7 +65,9 @@ func (r *viewRead) listFloor() (uint64, error) {
 }
 
 // cachedPage returns a page that the consumer's permits cover, or a cache.Miss. Its turn lasts until ctx ends.
-func (h *viewHandler) cachedPage(ctx context.Context, w *answer.Writer, r *viewRead, floor uint64) (*cache.Page, error) {
+func (h *viewHandler) cachedPage(
+	ctx context.Context, w *answer.Writer, r *viewRead, floor uint64,
+) (*cache.Page, error) {
 	read, isNarrowed := r.forCache(), r.scope.Namespaces != nil
 	read.Interrupt = w.Interrupt
 	switch {
@@ -104,7 +106,9 @@ func (h *viewHandler) cachedPage(ctx context.Context, w *answer.Writer, r *viewR
 
 var errBelowFloor = fmt.Errorf("the stream is behind the view: %w", cache.Miss(source.NotCurrent))
 
-func (h *viewHandler) pageFrom(ctx context.Context, r *viewRead, read cache.Request, floor uint64) (*cache.Page, error) {
+func (h *viewHandler) pageFrom(
+	ctx context.Context, r *viewRead, read cache.Request, floor uint64,
+) (*cache.Page, error) {
 	holding, letGo := context.WithCancel(ctx)
 	context.AfterFunc(ctx, letGo)
 	page, err := h.lists.listInTurn(holding, r.request, &read)
@@ -126,7 +130,8 @@ func (h *viewHandler) forwardList(w *answer.Writer, r *viewRead, floor uint64, w
 	if r.plan.Handler == classify.PolledList {
 		h.lists.servePolled(w, r.request)
 	} else {
-		h.forwarder.forwardWith(w, r.request, forwarding{reason: why, transport: overtakable{r.consumer, r.entry.IsOver}})
+		transport := overtakable{r.consumer, r.entry.IsOver}
+		h.forwarder.forwardWith(w, r.request, forwarding{reason: why, transport: transport})
 	}
 }
 
@@ -153,7 +158,8 @@ func (h *viewHandler) gatheredPage(ctx context.Context, r *viewRead, why source.
 func (h *viewHandler) gather(ctx context.Context, r *viewRead) (*wire.List, error) {
 	read := r.forCache()
 	g := view.Gatherer{
-		Transport: h.core.cache.Observe(r.consumer), Collection: read.Collection, Options: read.Options, Accept: read.Accept,
+		Transport:  h.core.cache.Observe(r.consumer),
+		Collection: read.Collection, Options: read.Options, Accept: read.Accept,
 	}
 	if r.plan.Handler == classify.PolledList && r.scope.Whole != nil {
 		g.Transport = h.core.cache.Remember(read) // the watch that follows begins from all that was listed

@@ -49,10 +49,11 @@ func (v View) Validate(name string) error {
 	if _, err := labels.Parse(v.NamespaceSelector); err != nil {
 		return fmt.Errorf("namespace-selector: %w", err)
 	}
-	if err := validateSelectors(v.LabelSelectors, func(s string) (selector, error) { return labels.Parse(s) }); err != nil {
+	err := validateSelectors(v.LabelSelectors, func(s string) (selector, error) { return labels.Parse(s) })
+	if err != nil {
 		return fmt.Errorf("label-selectors: %w", err)
 	}
-	err := validateSelectors(v.FieldSelectors, func(s string) (selector, error) { return fields.ParseSelector(s) })
+	err = validateSelectors(v.FieldSelectors, func(s string) (selector, error) { return fields.ParseSelector(s) })
 	if err != nil {
 		return fmt.Errorf("field-selectors: %w", err)
 	}

@@ -54,10 +54,12 @@ func dropCases(t *testing.T) (lists, others []dropCase) {
 		string(metadataList(t, metav1.ListMeta{Continue: "c"}, sampleMeta, sampleMeta)),
 	}}
 	others = []dropCase{{
-		Protobuf, Dropper.CopyEvents, string(metadataEvent(t, "ADDED", managed)), string(metadataEvent(t, "ADDED", sampleMeta)),
+		Protobuf, Dropper.CopyEvents,
+		string(metadataEvent(t, "ADDED", managed)), string(metadataEvent(t, "ADDED", sampleMeta)),
 	}}
 	const fields, inner = `"managedFields":[{"a":"]}"}]`, `"annotations":{"managedFields":"stays"}`
-	for whole, lean := range map[string]string{fields: "", fields + "," + inner: inner, inner + "," + fields: inner, inner: inner} {
+	metadata := map[string]string{fields: "", fields + "," + inner: inner, inner + "," + fields: inner, inner: inner}
+	for whole, lean := range metadata {
 		in := func(form string) (string, string) {
 			const object = `{"spec":{"metadata":{"managedFields":[]}},"metadata":{%}}`
 			form = strings.ReplaceAll(form, "%", object) + "\n"

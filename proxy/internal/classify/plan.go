@@ -62,8 +62,9 @@ type Plan struct {
 
 // ShowsObjects reports whether the answer is a resource's objects, as they are read.
 func (p *Plan) ShowsObjects() bool {
-	sub := p.Target.Subresource
-	return p.IsResource && (p.IsRead() || p.Verb == "get") && p.Target.Resource != "proxy" && (sub == "" || sub == "status")
+	t := &p.Target
+	isObject := t.Resource != "proxy" && (t.Subresource == "" || t.Subresource == "status")
+	return p.IsResource && isObject && (p.IsRead() || p.Verb == "get")
 }
 
 // IsRead reports whether the request is a list or a watch.

@@ -24,7 +24,7 @@ func NewDropper(maxBytes int64, charge func(delta int64)) *Dropper {
 	return &Dropper{semaphore.NewWeighted(maxBytes), charge}
 }
 
-// Apply has the answer to a get, a list or a watch changed as it is read. An answer that turns out malformed is cut off.
+// Apply has the answer to a get, a list or a watch changed as it is read. One that turns out malformed is cut off.
 func (d *Dropper) Apply(response *http.Response, verb string, drop wire.Drop) {
 	encoding, err := wire.EncodingOf(response.Header.Get("Content-Type"))
 	coding := response.Header.Get("Content-Encoding")

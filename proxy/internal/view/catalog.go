@@ -102,7 +102,8 @@ func (c *Catalog) Set(views map[string]settings.View) error {
 func normalized(v settings.View) settings.View {
 	v.Namespaces = slices.Compact(slices.Sorted(slices.Values(v.Namespaces)))
 	v.Drop = slices.Compact(slices.Sorted(slices.Values(v.Drop)))
-	v.LabelSelectors, v.FieldSelectors = maps.Collect(maps.All(v.LabelSelectors)), maps.Collect(maps.All(v.FieldSelectors))
+	v.LabelSelectors = maps.Collect(maps.All(v.LabelSelectors))
+	v.FieldSelectors = maps.Collect(maps.All(v.FieldSelectors))
 	return v
 }
 

@@ -29,7 +29,8 @@ const datePatience = 2 * time.Second
 var (
 	// ErrOvertaken fails a read whose scope did not last until it could be answered.
 	ErrOvertaken = &diagnosis.Problem{
-		Kind: diagnosis.Other, Cause: "the consumer's rights or the view changed during the request", Cure: "Ask again.",
+		Kind: diagnosis.Other, Cause: "the consumer's rights or the view changed during the request",
+		Cure: "Ask again.",
 	}
 	errNoBindings = &diagnosis.Problem{
 		Kind:  diagnosis.RBAC,

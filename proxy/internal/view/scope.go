@@ -1,8 +1,8 @@
 // Package view works out what a consumer sees under /views/NAME.
 //
 // A Resolver turns a list or a watch into a Scope: the namespaces that it covers, and the permits for them. A scope is
-// whole or it is an error; no failure makes it smaller. Versions stay the cluster's own, so a version does not say under
-// which scope it was given. The Ledger knows from which version on it can only have been the present one, and a
+// whole or it is an error; no failure makes it smaller. Versions stay the cluster's own, so a version does not say
+// under which scope it was given. The Ledger knows from which version on it can only have been the present one, and a
 // Monitor tells an open watch when its scope has changed.
 package view
 
@@ -26,7 +26,7 @@ type Scope struct {
 	Namespaces *query.Namespaces
 	// OfNamespaces is set if the objects are the Namespaces themselves.
 	OfNamespaces bool
-	// Whole is the consumer's permit for all that the request's path covers. If it has none, Parts are those that it has.
+	// Whole is the consumer's permit for all that the request's path covers. Without one, it has only Parts.
 	Whole *access.Permit
 	Parts []*access.Permit
 

@@ -180,7 +180,8 @@ func (s *Selections) follow(ctx context.Context, selector query.Selector, f *fol
 		}
 		batch.Reset()
 		if isWhole && changed != nil {
-			f.publish(selection{namespaces: query.NewNamespaces(slices.Collect(maps.Keys(names))...), since: changed.Version})
+			picked := query.NewNamespaces(slices.Collect(maps.Keys(names))...)
+			f.publish(selection{namespaces: picked, since: changed.Version})
 		}
 	}
 }

@@ -17,6 +17,9 @@ const viewsKey = "views"
 // Nothing in a view may be empty: what is left of a line that was cut or commented out would widen it.
 var errEmpty = errors.New("it is empty; give it a value, or take the key out")
 
+var errUnknownViewKey = errors.New(
+	"unknown key; a view has namespaces, namespace-selector, label-selectors, field-selectors and drop")
+
 func readViews(node *yaml.Node) (map[string]settings.View, error) {
 	entries, err := mapping(node)
 	if err != nil {
@@ -52,7 +55,7 @@ func readView(name string, node *yaml.Node) (v settings.View, err error) {
 		case "drop":
 			v.Drop, err = readTexts(value)
 		default:
-			err = errors.New("unknown key; a view has namespaces, namespace-selector, label-selectors, field-selectors and drop")
+			err = errUnknownViewKey
 		}
 		if err != nil {
 			return v, fmt.Errorf("line %d: %q: %w", keys[key].Line, key, err)

@@ -9,10 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
-
-	"github.com/watchproxy/watchproxy/internal/apipath"
-	"github.com/watchproxy/watchproxy/internal/wire"
 )
+
+const builtInView, droppable = "mine", "metadata.managedFields"
 
 // View narrows the lists and watches under /views/NAME, in every cluster. It grants nothing,
 // and is no security boundary: a consumer can leave the path out. The zero value narrows nothing.
@@ -29,7 +28,7 @@ type View struct {
 // Validate returns the first reason for which the view can't be served under that name.
 func (v View) Validate(name string) error {
 	switch {
-	case name == apipath.MineView:
+	case name == builtInView:
 		return errors.New("that name is the built-in view's; choose another")
 	case len(validation.IsDNS1123Label(name)) > 0:
 		return errors.New("a view's name has at most 63 lower-case letters, digits and inner dashes")
@@ -42,8 +41,8 @@ func (v View) Validate(name string) error {
 		}
 	}
 	for _, target := range v.Drop {
-		if target != wire.ManagedFields {
-			return fmt.Errorf("drop: %q can't be dropped; only %s can", target, wire.ManagedFields)
+		if target != droppable {
+			return fmt.Errorf("drop: %q can't be dropped; only %s can", target, droppable)
 		}
 	}
 	if _, err := labels.Parse(v.NamespaceSelector); err != nil {

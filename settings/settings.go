@@ -23,7 +23,7 @@ type Proxy struct {
 	MaxWatchesPerIdentity int
 	MaxStreams            int
 	MaxSelectorBytes      int64
-	// MaxCacheBytes bounds the objects and history of all clusters together.
+	// MaxCacheBytes bounds what is held for all clusters together: objects, history, lists and documents.
 	MaxCacheBytes int64
 	// StalledConsumerTimeout is how long a write to a consumer may block.
 	StalledConsumerTimeout time.Duration

@@ -17,7 +17,7 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 var (
 	buildInfo         = describe("watchproxy_build_info", "Always 1; the labels name the release.", "version", "goversion")
 	certificateExpiry = describe("watchproxy_certificate_expiry_timestamp_seconds", "When the serving certificate expires, in Unix time.")
-	cacheBytes        = describe("watchproxy_cache_bytes", "Objects and history of all clusters.")
+	cacheBytes        = describe("watchproxy_cache_bytes", "The memory that --max-cache-bytes counts.")
 	cacheLimitBytes   = describe("watchproxy_cache_limit_bytes", "The value of --max-cache-bytes.")
 	reloadErrors      = describe("watchproxy_reload_errors", "Changes to the proxy's files that are not in effect.")
 

@@ -48,6 +48,7 @@ func TestARestrictedNamespaceAcceptsTheChartAndRefusesAWorsePod(t *testing.T) {
 	for n, block := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(manual, -1) {
 		sets[fmt.Sprint("manual-", n)] = block[1]
 	}
+	bed.Shared(t).Client(bed.Admin).CreateNamespace("argocd") // the examples read its Secrets
 	for name, values := range sets {
 		t.Run(name, func(t *testing.T) {
 			admin := bed.Shared(t).Client(bed.Admin)

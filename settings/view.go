@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
@@ -63,7 +65,13 @@ type selector interface{ Empty() bool }
 
 func validateSelectors(byGlob map[string]string, parse func(string) (selector, error)) error {
 	globs := slices.Sorted(maps.Keys(byGlob))
+	if err := Resources(globs).Validate(); err != nil {
+		return err
+	}
 	for _, glob := range globs {
+		if err := checkSpelling(glob); err != nil {
+			return fmt.Errorf("%q: %w", glob, err)
+		}
 		parsed, err := parse(byGlob[glob])
 		if err != nil {
 			return fmt.Errorf("%q: %w", glob, err)
@@ -72,5 +80,21 @@ func validateSelectors(byGlob map[string]string, parse func(string) (selector, e
 			return fmt.Errorf("%q: the selector is empty", glob)
 		}
 	}
-	return Resources(globs).Validate()
+	return nil
+}
+
+var startsWithVersion = regexp.MustCompile(`^v\d+((alpha|beta)\d+)?(\.|$)`)
+
+// checkSpelling refuses what kubectl would take for a resource. As a glob it matches none, so it would widen the view.
+func checkSpelling(glob string) error {
+	resource, group, _ := strings.Cut(strings.ToLower(glob), ".")
+	switch {
+	case strings.Contains(glob, ","):
+		return errors.New("give each resource a key of its own")
+	case startsWithVersion.MatchString(group):
+		return errors.New("leave the version out, as in deployments.apps")
+	case !strings.HasSuffix(resource, "s") && !strings.ContainsAny(resource, "*?["):
+		return errors.New("want the plural that the API's paths have, such as secrets; put * after one that ends in no s")
+	}
+	return nil
 }

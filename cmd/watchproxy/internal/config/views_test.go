@@ -48,6 +48,9 @@ func TestABadViewGetsOneLineThatNamesTheFault(t *testing.T) {
 		"{a: {field-selectors: {pods: ','}}}":  "the selector is empty",
 		"{a: {drop: [status]}}":                "only metadata.managedFields",
 
+		"{a: {label-selectors: {secret: b}}}":           "want the plural",
+		"{a: {label-selectors: {'pods,secrets': b}}}":   "a key of its own",
+		"{a: {label-selectors: {jobs.v1.batch: b}}}":    "leave the version out",
 		"{a: {namespaces: b, namespace-selector: c=d}}": "exclude each other",
 		"{}\nclusters: {a: {views: {}}}":                "move it to the top level",
 	} {

@@ -37,8 +37,8 @@ func (h *viewHandler) serveList(w *answer.Writer, r *viewRead) {
 		from = source.Forward
 		page, err = h.gatheredPage(ctx, r, source.Reason(miss))
 	}
-	if err == nil && r.entry.IsOver() {
-		err = view.ErrOvertaken
+	if err == nil {
+		err = r.confirm()
 	}
 	if err != nil {
 		h.fail(w, r.request, err)
@@ -48,11 +48,30 @@ func (h *viewHandler) serveList(w *answer.Writer, r *viewRead) {
 	sendPage(w, r.request, page)
 }
 
+// confirm fails a list whose scope has changed while it was made. Its version may be later than that change,
+// and another replica would then accept a watch from it.
+func (r *viewRead) confirm() error {
+	if r.scope.InDoubt() {
+		if _, _, err := r.resolve(r.Context()); err != nil {
+			return err
+		}
+	}
+	if r.entry.IsOver() {
+		return view.ErrOvertaken
+	}
+	return nil
+}
+
 // listFloor returns the oldest version that the list may have. A later page has that of its first.
 func (r *viewRead) listFloor() (uint64, error) {
 	o := &r.plan.Options
 	if o.Continue == "" {
-		return r.entry.Floor(r.currentVersion)
+		floor, err := r.entry.Floor(r.currentVersion)
+		// A reflector that pages asks for its last version again and again, until a list refuses it.
+		if asked := wire.ParseVersion(o.ResourceVersion); err == nil && o.Exact() && asked != 0 && asked < floor {
+			return 0, view.ErrChanged
+		}
+		return floor, err
 	}
 	version, _, ours := query.DecodeContinue(o.Continue)
 	if ours && !r.entry.Accepts(version, r.currentVersion) {

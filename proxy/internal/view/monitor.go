@@ -90,15 +90,12 @@ func (m *Monitor) recheck(ctx context.Context) (*Scope, error) {
 }
 
 // InDoubt reports whether there has been a change whose effect on the scope is not known yet.
-func (m *Monitor) InDoubt() bool {
-	outdated, _ := m.last.Load().outdated()
-	return outdated
-}
+func (m *Monitor) InDoubt() bool { return m.last.Load().InDoubt() }
 
 // Await waits while the scope is in doubt. A version sent meanwhile could pass for one of the next scope.
 func (m *Monitor) Await(ctx context.Context) error {
 	last := m.last.Load()
-	if outdated, _ := last.outdated(); !outdated {
+	if !last.InDoubt() {
 		return nil
 	}
 	select {

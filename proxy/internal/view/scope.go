@@ -109,6 +109,12 @@ func (s *Scope) Part() *query.Namespaces {
 	return s.Namespaces
 }
 
+// InDoubt reports whether there has been a change since the scope was found, which may concern it.
+func (s *Scope) InDoubt() bool {
+	outdated, _ := s.outdated()
+	return outdated
+}
+
 func (s *Scope) outdated() (bool, <-chan struct{}) {
 	if s.origin.outdated == nil {
 		return false, nil

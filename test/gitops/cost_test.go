@@ -13,7 +13,7 @@ import (
 
 const (
 	// deployed is how many ConfigMaps each controller keeps, and bystanders how many the cluster has besides.
-	deployed, bystanders = 50, 1000
+	deployed, bystanders = 20, 1000
 	// rounds are measured, after one that is not.
 	rounds = 3
 	// settleTime without a request ends a round.

@@ -62,20 +62,20 @@ func (l *List) addItem(out *gatherer, index int) {
 	if l.DropsManagedFields {
 		item = item.WithoutManagedFields()
 	}
-	out.add(l.startItem(out.buffer, item, index))
+	start, body := l.startItem(out.buffer, item, index)
+	out.add(start, body, "")
 	runtime.KeepAlive(item) // others find a copy only while it is held
 }
 
-func (l *List) startItem(dst []byte, item *Object, index int) (start, body []byte, tail string) {
+func (l *List) startItem(dst []byte, item *Object, index int) (start, body []byte) {
 	if l.Type.Encoding == Protobuf {
-		return appendFieldStart(dst, listItems, len(item.body)), item.body, ""
+		return appendFieldStart(dst, listItems, len(item.body)), item.body
 	}
 	if index > 0 {
 		dst = append(dst, ',')
 	}
 	if l.Type.typedItems {
-		start, body = startTypedJSON(dst, item)
-		return start, body, ""
+		return startTypedJSON(dst, item)
 	}
-	return dst, item.body, ""
+	return dst, item.body
 }

@@ -37,6 +37,8 @@ type contents struct {
 
 	mu  sync.Mutex
 	now View
+	// distrust ends now.Trust.
+	distrust context.CancelCauseFunc
 	// answered is closed once there is a store, or a failure to get one.
 	answered chan struct{}
 	// ending is why the stream has stopped, or nil.
@@ -100,6 +102,9 @@ func (c *contents) install(old, listed *store.Store, list lastList) bool {
 	v, now := &c.now, time.Now()
 	if v.Stopped || v.Store != old {
 		return false
+	}
+	if old == nil {
+		v.Trust, c.distrust = context.WithCancelCause(context.Background())
 	}
 	if old == nil && v.versions.wasReset {
 		v.versions = versions{trustedFrom: listed.Head()}
@@ -166,6 +171,7 @@ func (c *contents) reset(st *store.Store, contradiction error) result {
 
 	expired := apierrors.NewResourceExpired("watchproxy: list again: " + contradiction.Error())
 	st.Interrupt(expired)
+	c.distrust(expired)
 	c.dropStoreLocked(expired)
 	c.now.versions = versions{trustedFrom: trustedFrom, wasReset: true}
 	c.answered = make(chan struct{})

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"time"
@@ -19,6 +20,8 @@ import (
 type View struct {
 	// Store is nil until a list has succeeded, after a reset, and while the stream is unshared.
 	Store *store.Store
+	// Trust ends, with a 410 as its cause, if the cluster contradicts that store. It holds none of the store's memory.
+	Trust context.Context
 	// Unshared is why consumers must use their own credentials for now, or "".
 	Unshared source.Reason
 	Stopped  bool

@@ -19,6 +19,8 @@ type cursorFeed struct {
 	stream  *stream.Stream
 	store   *store.Store
 	cursor  *store.Cursor
+	// trust is the store's: see stream.View.
+	trust context.Context
 	// metadataOnly is set if the stream's objects must be reduced to that.
 	metadataOnly bool
 	// permission ends when the watcher must leave the stream.

@@ -197,6 +197,23 @@ func TestWatchersLeaveAFailingStreamIfTheirOwnWatchesWork(t *testing.T) {
 	}
 }
 
+func TestAWatcherThatHasLeftAFailingStreamGets410WhenThatFindsARestore(t *testing.T) {
+	inLab(t, "pods", func(_ *testing.T, l *lab) {
+		c := l.watch("resourceVersion=11")
+		l.model.Put("x/lost", "red")
+		pass(time.Second)
+		l.shared.Set(cachetest.Faults{Down: true})
+		l.model.Rewind(1, l.shared)
+		l.model.WriteElsewhere() // so the cluster accepts the consumer's version again
+		pass(20 * time.Second)
+		c.expect("ADDED x/lost 12", source.StreamDown)
+
+		l.shared.Set(cachetest.Faults{})
+		pass(time.Minute)
+		c.expectEnd(apierrors.IsResourceExpired)
+	})
+}
+
 func TestInAnOutageWatchersStayWithTheirStreamAndFewTry(t *testing.T) {
 	inQuietLab(t, "pods", cachetest.Faults{}, func(t *testing.T, l *lab) {
 		var consumers []*consumer

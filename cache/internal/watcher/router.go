@@ -157,8 +157,8 @@ func (rt *router) newReplayFeed(v stream.View, cursor *store.Cursor) *cursorFeed
 	rt.standing.Store(now)
 	permission, _ := rt.permission.current()
 	return &cursorFeed{
-		cluster: rt.Cluster, stream: rt.stream, store: v.Store, cursor: cursor, resume: rt.resume, dedicate: rt.dedicate,
-		permission: permission, reading: permission, release: func() {},
+		cluster: rt.Cluster, stream: rt.stream, store: v.Store, cursor: cursor, trust: v.Trust,
+		resume: rt.resume, dedicate: rt.dedicate, permission: permission, reading: permission, release: func() {},
 		unproven: cursor.Version() > rt.stream.View().KnownVersion(), askInterval: rt.Tuning.MaxBackoff,
 		metadataOnly: registry.WantsLessThan(rt.stream, rt.request),
 	}

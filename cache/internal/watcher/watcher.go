@@ -25,22 +25,30 @@ type Watcher struct {
 	Warnings []string
 
 	ctx    context.Context
+	end    context.CancelCauseFunc
 	router *router
 	feed   feed
 	batch  wire.Batch
+	// forgetStore undoes rememberStore.
+	forgetStore func() bool
 }
 
 // Open begins a watch, which lasts until ctx ends. The error is a source.Miss, or what kept the cluster from answering.
 func Open(ctx context.Context, config *Config, r *registry.Request) (*Watcher, error) {
+	ctx, end := context.WithCancelCause(ctx)
 	rt := &router{Config: config, request: r, permission: newPermission(ctx)}
 	rt.holder = holder{streams: config.Streams, unshareable: r.Unshared}
 	opened, err := opener{rt, registry.ReadOf(r)}.open(ctx)
 	if err != nil {
 		rt.release()
 		rt.permission.close()
+		end(nil)
 		return nil, err
 	}
-	return &Watcher{Encoding: opened.encoding, Warnings: opened.warnings, ctx: ctx, router: rt, feed: opened.feed}, nil
+	return &Watcher{
+		Encoding: opened.encoding, Warnings: opened.warnings, ctx: ctx, end: end, router: rt, feed: opened.feed,
+		forgetStore: func() bool { return false },
+	}, nil
 }
 
 // Next waits for events. The caller resets the batch once it has sent them.
@@ -55,6 +63,7 @@ func (w *Watcher) Next() (*wire.Batch, error) {
 			return nil, err
 		}
 		if next != nil {
+			w.rememberStore()
 			w.feed.close()
 			w.feed = next
 		}
@@ -63,6 +72,16 @@ func (w *Watcher) Next() (*wire.Batch, error) {
 		w.batch.Blocks = w.router.Blocks
 	}
 	return &w.batch, nil
+}
+
+// rememberStore is for a watcher that leaves a store. Its consumer still holds what that store gave,
+// and so must list again if the cluster contradicts it later, as after a restore.
+func (w *Watcher) rememberStore() {
+	if left, ok := w.feed.(*cursorFeed); ok {
+		trust := left.trust
+		w.forgetStore()
+		w.forgetStore = context.AfterFunc(trust, func() { w.end(context.Cause(trust)) })
+	}
 }
 
 // Last returns what the consumer is to be sent when the watch ends for the given cause, which may be
@@ -93,6 +112,8 @@ func (w *Watcher) Close() {
 	w.batch.Reset()
 	w.router.release()
 	w.router.permission.close()
+	w.forgetStore()
+	w.end(nil)
 }
 
 // Source says where the events come from at present, and why.

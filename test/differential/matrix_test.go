@@ -26,13 +26,12 @@ type matrix struct {
 	early, now string
 }
 
+// This test and the next watch all Pods and Nodes, which parallel tests write too. So they run alone.
 func TestListsAndWatchesOfABuiltInKindEqualTheServers(t *testing.T) {
-	t.Parallel()
 	runMatrix(t, kind{apiVersion: "v1", name: "Pod", resource: "pods", body: podBody}, "status.podIPs=")
 }
 
 func TestListsAndWatchesOfAClusterScopedKindEqualTheServers(t *testing.T) {
-	t.Parallel()
 	runMatrix(t, kind{apiVersion: "v1", name: "Node", resource: "nodes", clusterScoped: true}, "spec.podCIDR=")
 }
 

@@ -59,7 +59,8 @@ func TestRandomWatchersAndListsOfRandomWritesEqualTheServers(t *testing.T) {
 				case action < 19:
 					f, path := pick(random, cachedFormats...), randomPath()
 					got := r.proxied.list(t, f, query(path, "resourceVersion=0"))
-					expectOrigin(t, path, got, shared, "cache/old-data")
+					// A stream that began at a watcher's past version serves no list until it has caught up.
+					expectOrigin(t, path, got, shared, "cache/old-data", "forward/not-current")
 					got.Header.Del("Warning") // of a cut a moment ago
 					expectClusterAtItsVersion(t, r.direct, f, path, got)
 				default:

@@ -24,7 +24,8 @@ func servedVersion(name string, schema bed.Map) bed.Map {
 	return bed.Map{"name": name, "served": true, "storage": name == "v1", "schema": bed.Map{"openAPIV3Schema": schema}}
 }
 
-// forBothRights runs a test with a proxy that may read CRDs, and with one that may read only the custom resource.
+// forBothRights runs a test with a proxy that may read CRDs, and with one that may read only the custom resource
+// and the APIServices, which show that it is not aggregated.
 func forBothRights(t *testing.T, test func(*rig, bed.CRD), args ...string) {
 	t.Parallel()
 	for name, readsCRDs := range map[string]bool{"may read CRDs": true, "may not": false} {
@@ -35,7 +36,8 @@ func forBothRights(t *testing.T, test func(*rig, bed.CRD), args ...string) {
 			crd, user := r.direct.CreateCRD(bed.CRD{Schema: schemaWith(bed.Map{})}), bed.Reader
 			if !readsCRDs {
 				user = cluster.NewUser()
-				r.direct.Grant(user, "", bed.Allow(crd.Plural+"."+crd.Group, "list", "watch"))
+				r.direct.Grant(user, "", bed.Allow(crd.Plural+"."+crd.Group, "list", "watch"),
+					bed.Allow("apiservices.apiregistration.k8s.io", "list", "watch"))
 			}
 			r.proxy = bed.StartProxyWith(t, bed.ProxyOptions{
 				Kubeconfig: bed.Kubeconfig(t, bed.KubeContext{Name: "test", Endpoint: r.requests.Endpoint, User: user}),

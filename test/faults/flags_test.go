@@ -120,7 +120,8 @@ func eventsExpireTogether(t *testing.T, cluster *bed.Cluster) {
 	path := r.path("events")
 	list := r.cached(path)
 	watch := from(path, list.Metadata.ResourceVersion)
-	direct, cursor, own := r.direct.Watch(watch), r.client.Watch(watch), r.client.Watch(watch+"&fieldSelector=reason%3DTested")
+	direct, cursor := r.direct.Watch(watch), r.client.Watch(watch)
+	own := startProxy(t, r.sockets.Endpoint, "--no-cache=events").Client(bed.Admin).Watch(watch + "&fieldSelector=reason%3DTested")
 	expect(t, "the sources", cursor.Source()+" "+own.Source(), "cache dedicated")
 
 	// Each upstream watch is cut halfway through each deletion, the first time that it comes.

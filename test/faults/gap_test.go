@@ -15,8 +15,23 @@ func (r *rig) gap(writes func()) {
 	r.t.Helper()
 	r.interrupt(http.StatusServiceUnavailable)
 	writes()
-	r.requests.Use(relay.Answer(relay.Watches(shared).First(1), http.StatusGone))
+	r.expire(relay.Answer)
 }
+
+// expire ends an interruption with a 410 for the stream's next watch, and returns once the stream is watching again.
+// Until then its watchers find no way of their own, which would take them off the stream.
+func (r *rig) expire(answer func(relay.Match, int) relay.Middleware, others ...relay.Middleware) {
+	r.t.Helper()
+	expired := answer(relay.Watches(shared).And(asProxy).First(1), http.StatusGone)
+	noWay := relay.Answer(relay.Watches(shared).And(relay.Token(bed.Admin.Token)), http.StatusServiceUnavailable)
+	loaded := r.requests.Count(loads(shared).And(served))
+	r.requests.Use(append([]relay.Middleware{expired, noWay}, others...)...)
+	waitAtLeast(r.t, "the stream's lists", loaded+1, func() int { return r.requests.Count(loads(shared).And(served)) })
+	r.waitStream("live")
+	r.requests.Use(others...)
+}
+
+var served relay.Match = func(r relay.Request) bool { return r.Code == http.StatusOK }
 
 func isBookmark(event bed.Event) bool { return event.Type == bed.Bookmark }
 
@@ -33,7 +48,7 @@ func TestAnUpstream410CostsOneListAndIsPassedOnOnlyByADedicatedWatch(t *testing.
 			r.interrupt(http.StatusServiceUnavailable)
 			r.remove("old")
 			r.create("new")
-			r.requests.Use(answer(relay.Watches(shared).First(1), http.StatusGone), answer(relay.Watches(dedicated), http.StatusGone))
+			r.expire(answer, answer(relay.Watches(dedicated), http.StatusGone))
 
 			consumer.WaitConverged(r.direct)
 			r.expectLoads(2)
@@ -112,7 +127,7 @@ func TestAConsumerThatDropsAnywhereInAGapsDifferenceConvergesOrGets410(t *testin
 
 	for _, serverHasHistory := range []bool{true, false} {
 		if !serverHasHistory {
-			r.requests.Use(relay.AnswerEvent(relay.Watches(shared).And(relay.Token(bed.Admin.Token)), http.StatusGone))
+			r.requests.Use(relay.AnswerEvent(relay.Watches(shared), http.StatusGone)) // the stream's own stays open
 		}
 		for received := range len(events) + 1 {
 			state := bed.NewState(first.list)
@@ -150,7 +165,7 @@ func TestAConsumerWhoseVersionIsInsideAGapIsNotGivenTheDifference(t *testing.T) 
 
 	r.interrupt(http.StatusServiceUnavailable)
 	r.remove("never-known-to-the-proxy")
-	r.requests.Use(relay.Answer(relay.Watches(shared).And(asProxy).First(1), http.StatusGone))
+	r.expire(relay.Answer)
 	waiting.Expect(bed.Deleted, "never-known-to-the-proxy")
 }
 
@@ -184,9 +199,8 @@ func TestAServerThatFindsEveryVersionTooLargeIsListedWithoutOne(t *testing.T) {
 	r.create("b")
 	withVersion := relay.Lists(shared).With("resourceVersion")
 	r.requests.Forget()
-	r.requests.Use(
-		relay.Handle(withVersion, relay.Status{Code: http.StatusGatewayTimeout, Message: "Timeout: Too large resource version", RetryAfter: 1}),
-		relay.Answer(relay.Watches(shared).First(1), http.StatusGone))
+	tooLarge := relay.Status{Code: http.StatusGatewayTimeout, Message: "Timeout: Too large resource version", RetryAfter: 1}
+	r.expire(relay.Answer, relay.Handle(withVersion, tooLarge))
 	consumer.WaitConverged(r.direct)
 	expect(t, "loads that name a version", r.requests.Count(loads(shared).With("resourceVersion")), 0)
 

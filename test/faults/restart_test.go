@@ -177,8 +177,7 @@ func crowdListsLittle(t *testing.T, cluster *bed.Cluster, restart func()) {
 		for _, crd := range crds {
 			bed.WaitFor(t, "upstream watches of "+crd.Plural, 1, func() int { return r.requests.OpenWatches(crd.Plural) })
 			// A stream that can resume lists nothing, but compares itself with a list after an outage.
-			served := relay.FullLists(crd.Plural).And(func(r relay.Request) bool { return r.Code == http.StatusOK })
-			if count := r.requests.Count(served); count < 1 || count > 2 {
+			if count := r.requests.Count(relay.FullLists(crd.Plural).And(served)); count < 1 || count > 2 {
 				t.Errorf("%s were listed %d times", crd.Plural, count)
 			}
 		}

@@ -21,6 +21,7 @@ func TestAResumeFromBeforeTheHistoryBecomesACursor(t *testing.T) {
 	r.change("a")
 	r.create("b")
 	r.remove("a")
+	r.cached(r.path(shared)) // a stream that the watch itself started would begin at its version
 
 	p := pair{Watch: r.client.Watch(path), direct: r.direct.Watch(path)}
 	expect(t, "the answer", p.Source()+" "+p.Reason(), "dedicated before-history")

@@ -95,7 +95,7 @@ func (f *forwarder) accept(w *answer.Writer, r *request, response *http.Response
 	switch {
 	case code == http.StatusLoopDetected, code == http.StatusUnauthorized && r.consumer.Issued:
 		return diagnosis.FromResponse(response) // the fault is the proxy's, not the consumer's
-	case forward.IsGatewayFailure(response):
+	case label.source == source.Forward && forward.IsGatewayFailure(response): // the shim's own 503 is plain text too
 		return diagnosis.FromResponse(response)
 	case answer.NeedsText(r.path, code):
 		answer.ReplaceWithText(response, f.explain(r, diagnosis.FromResponse(response)).Error())

@@ -7,7 +7,6 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/watchproxy/watchproxy/test/bed"
 	"github.com/watchproxy/watchproxy/test/bed/relay"
@@ -64,15 +63,14 @@ func TestAPIsWithNoWatchOrWithOddVersionsPassUnchangedAndCauseNoSpin(t *testing.
 	resumed := r.client.Watch(from(path("fractions"), "12%2F35"))
 	resumed.Expect(bed.Added, "c")
 
-	// Both watches are still open, and each of their upstream watches ends at once. A retry waits 50 ms at least.
-	began, earlier := time.Now(), r.requests.Count(odd)
-	throughout(t, 2*time.Second, func() error {
-		if count, most := r.requests.Count(odd)-earlier, 10+int(4*time.Since(began)/(50*time.Millisecond)); count > most {
-			return fmt.Errorf("%d requests in %v", count, time.Since(began))
-		}
-		return nil
-	})
-	expect(t, "open watches", watchers(r.proxy, "dedicated"), 2)
+	// From here each upstream watch ends at once with nothing, and the fifth in a row ends the consumer's.
+	earlier := r.requests.Count(odd)
+	for _, w := range []*bed.Watch{fractions, resumed} {
+		expectError(t, w, http.StatusGone, "ended at once with nothing")
+	}
+	if count := r.requests.Count(odd) - earlier; count > 30 {
+		t.Errorf("two watches cost %d requests", count)
+	}
 	expect(t, "panics", r.proxy.Metrics().Sum("watchproxy_panics_total"), 0)
 }
 

@@ -109,7 +109,9 @@ func TestAStartingServersNotFoundIsNeitherFilledInNorRemembered(t *testing.T) {
 	expect(t, "/apis once started", r.proxied.Do("GET", "/apis", nil), http.StatusOK, "forward")
 
 	r.link.Use(relay.Answer(relay.Path("/apis"), http.StatusNotFound))
-	expect(t, "/apis during a restart", r.proxied.Do("GET", "/apis", nil), http.StatusServiceUnavailable, "shim")
+	expect(t, "/apis during a restart", r.proxied.Do("GET", "/apis", nil), http.StatusOK, "cache")
+	newcomer := r.proxy.Client(r.cluster.NewUser())
+	expect(t, "/apis for a newcomer", newcomer.Do("GET", "/apis", nil), http.StatusServiceUnavailable, "shim")
 	r.link.Use()
 	expect(t, "/apis after the restart", r.proxied.Do("GET", "/apis", nil), http.StatusOK, "forward")
 }

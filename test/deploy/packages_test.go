@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -61,4 +62,18 @@ func TestTheArchiveAndAnInstallFromACloneEachShareAWatch(t *testing.T) {
 	env := []string{"GOBIN=" + bin, "CGO_ENABLED=0", "GOFLAGS=" + os.Getenv("GOFLAGS") + " -race=false -trimpath"}
 	build(t, clone, env, "make", "install", "VERSION="+version)
 	expectWorkingBinary(t, filepath.Join(bin, "watchproxy"))
+}
+
+func TestTheImageIsBuiltFromEveryFolderThatTheCommandNeeds(t *testing.T) {
+	t.Parallel()
+	const module = "github.com/watchproxy/watchproxy/"
+	allowed := strings.Fields(string(read(t, filepath.Join(root, ".dockerignore"))))
+	packages := bed.Output(t, exec.Command("go", "-C", root, "list", "-deps", "./cmd/watchproxy"))
+	bed.Contains(t, packages, module+"proxy")
+	for name := range strings.FieldsSeq(packages) {
+		path, ours := strings.CutPrefix(name, module)
+		if folder, _, _ := strings.Cut(path, "/"); ours && !slices.Contains(allowed, "!"+folder) {
+			t.Errorf(".dockerignore leaves out %s", path)
+		}
+	}
 }

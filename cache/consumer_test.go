@@ -79,6 +79,12 @@ func (c *consumer) holding() map[string]cachetest.Item {
 	return maps.Clone(c.held)
 }
 
+func (c *consumer) mustStartAgain() bool {
+	c.heldMu.Lock()
+	defer c.heldMu.Unlock()
+	return c.version == 0
+}
+
 func (c *consumer) startAgain() {
 	c.heldMu.Lock()
 	defer c.heldMu.Unlock()

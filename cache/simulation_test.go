@@ -84,7 +84,7 @@ type simulation struct {
 func (s *simulation) note(format string, args ...any) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.trace = append(s.trace, fmt.Sprintf(format, args...))
+	s.trace = append(s.trace, time.Now().Format("04:05.000 ")+fmt.Sprintf(format, args...))
 }
 
 func (s *simulation) fail(format string, args ...any) {
@@ -144,6 +144,10 @@ func simulate(t *testing.T, seed uint64, counters *metrics.Metrics) {
 	}
 	s.settle()
 	for _, c := range s.consumers {
+		if c.mustStartAgain() { // a watch that falls silent at an expired version is told only now
+			time.Sleep(time.Second)
+			synctest.Wait()
+		}
 		if held, want := c.holding(), s.model.State(s.model.Version(), c.selection); !maps.Equal(held, want) {
 			s.fail("consumer %d holds %v, and the cluster %v", c.id, held, want)
 		}

@@ -23,12 +23,13 @@ DEEP_LINTERS := bodyclose,govet,staticcheck,unparam,unused
 
 # each runs a command in every module, and fails at the end if any did.
 # The flags are in GOFLAGS so that tests, vet and lint share one build. All builds without the race detector have those of dist, to share another.
+# The PGO profile is left out, since it would have every library compiled once more.
 define each
 failed=; flags=$$(go env GOFLAGS); \
 for module in $(MODULES); do \
 	case " $(PLAIN_MODULES) " in *" $$module "*) cgo=0 mode='-race=false -trimpath';; *) cgo=1 mode=-race;; esac; \
 	echo "== $@ $$module"; \
-	(cd $$module && export CGO_ENABLED=$$cgo GOFLAGS="$$flags $$mode" && $(1)) || failed="$$failed $$module"; \
+	(cd $$module && export CGO_ENABLED=$$cgo GOFLAGS="$$flags -pgo=off $$mode" && $(1)) || failed="$$failed $$module"; \
 done; \
 [ -z "$$failed" ] || { echo "$@ failed in:$$failed" >&2; exit 1; }
 endef
@@ -48,7 +49,7 @@ install: ## Install watchproxy into Go's bin directory
 test: ## Fetch kube-apiserver and all else that the tests need, and run them
 	$(FETCH) etcd kube-apiserver kubectl helm kustomize python3 chromium
 	CGO_ENABLED=0 go test -count=1 -vet=off -race=false -trimpath -run ConvergesOrIsTold ./cache
-	go build -race -o bin/race/watchproxy ./cmd/watchproxy
+	go build -race -pgo=off -o bin/race/watchproxy ./cmd/watchproxy
 	@export WATCHPROXY_TEST_BINARY='$(CURDIR)/bin/race/watchproxy' GORACE="atexit_sleep_ms=0 $$GORACE"; \
 	$(call each,go test -count=1 -vet=off -p=3 -timeout=20m ./...)
 

@@ -45,7 +45,11 @@ func BuildProxy(ctx context.Context, race bool) (string, error) {
 	}
 	defer unlock()
 	path := filepath.Join(dir, "watchproxy")
-	_, err = runIn(ctx, ".", nil, "go", "build", fmt.Sprintf("-race=%t", race), "-o", path, "./cmd/watchproxy")
+	args := []string{"build", "-race=false"}
+	if race {
+		args = []string{"build", "-race", "-pgo=off"} // a profile would have every library compiled once more
+	}
+	_, err = runIn(ctx, ".", nil, "go", append(args, "-o", path, "./cmd/watchproxy")...)
 	return path, err
 }
 

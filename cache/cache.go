@@ -24,7 +24,6 @@ import (
 	"github.com/watchproxy/watchproxy/cache/internal/budget"
 	"github.com/watchproxy/watchproxy/cache/internal/lister"
 	"github.com/watchproxy/watchproxy/cache/internal/poll"
-	"github.com/watchproxy/watchproxy/cache/internal/recent"
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
 	"github.com/watchproxy/watchproxy/cache/internal/session"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
@@ -141,7 +140,7 @@ func New(opts Options) *Cache {
 		watchers: &watcher.Config{
 			Cluster: cluster, Server: server, Streams: streams,
 			Baselines: poll.NewBaselines(account), PollInterval: opts.Settings.PollInterval, Pace: watcher.NewPace(),
-			Blocks: recent.NewBlocks(account),
+			Blocks: newBlocks(account),
 		},
 	}
 }

@@ -137,10 +137,10 @@ func (b *browser) click(selector string) {
 	}
 }
 
-// fill types over what an input holds.
-func (b *browser) fill(selector, text string) {
+// typeFilter types over what the filter holds.
+func (b *browser) typeFilter(text string) {
 	b.t.Helper()
-	b.eval(fmt.Sprintf("(input => { input.focus(); input.select(); })(document.querySelector(%q))", selector))
+	b.eval("(input => { input.focus(); input.select(); })(document.querySelector('#filter'))")
 	b.call("Input.insertText", bed.Map{"text": text}, nil)
 }
 

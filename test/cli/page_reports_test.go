@@ -100,7 +100,7 @@ func (p page) testFilter(t *testing.T) {
 		}
 	}))
 	p.waitText("#consumers h2", "26 open")
-	p.fill("#filter", "prod-2")
+	p.typeFilter("prod-2")
 	onlyProd2 := func() {
 		t.Helper()
 		p.waitText("#consumers h2", "Watches 2 open")
@@ -113,9 +113,9 @@ func (p page) testFilter(t *testing.T) {
 	onlyProd2()
 	p.expect("filter.value", "prod-2")
 
-	p.fill("#filter", "prod- user-9")
+	p.typeFilter("prod- user-9")
 	bed.Contains(t, p.waitText("#consumers", "2 open"), "prod-20 user-9 pods 2")
-	p.fill("#filter", "nothing-has-this")
+	p.typeFilter("nothing-has-this")
 	p.waitText("#problems", "Nothing matches the filter")
 	p.expect(`document.querySelectorAll("table, .tile").length`, "0")
 
@@ -161,7 +161,7 @@ func (p page) testCrowd(t *testing.T) {
 	bed.Contains(t, p.waitText("#consumers", "10,000 open"), "Show more (4,990 hidden)")
 	p.waitText("#consumers tbody tr", "user-4999")
 	p.waitText("#problems", "user-4999 is behind on 1 watch: 500 events, 30s behind: pods in web")
-	p.fill("#filter", "user-1234")
+	p.typeFilter("user-1234")
 	if shown := p.waitText("#consumers tbody", "user-1234"); shown != "prod user-1234 pods 2 0 none" {
 		t.Errorf("the filter left %q", shown)
 	}

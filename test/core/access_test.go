@@ -208,9 +208,10 @@ func consumersOf(proxy *bed.Proxy, user bed.User) []consumerRow {
 	return slices.DeleteFunc(whole.Clusters[0].Consumers, func(c consumerRow) bool { return c.User != user.Name })
 }
 
-func waitConsumer(t *testing.T, proxy *bed.Proxy, user bed.User, source, reason string) {
+// waitShared waits until the user's one watch is on a shared stream.
+func waitShared(t *testing.T, proxy *bed.Proxy, user bed.User) {
 	t.Helper()
-	want := fmt.Sprint([]consumerRow{{User: user.Name, Source: source, Reason: reason}})
+	want := fmt.Sprint([]consumerRow{{User: user.Name, Source: "cache", Reason: "shared"}})
 	bed.WaitFor(t, "the watch's row in the status", want, func() string { return fmt.Sprint(consumersOf(proxy, user)) })
 }
 
@@ -302,7 +303,7 @@ func TestAccessOfOthersIsCheckedWhileTheClusterQueuesOneUser(t *testing.T) {
 	carol, carols := f.reader()
 	queued := f.watchNames(proxy.Client(bob), byName.ResourceNames)[0]
 	lost, kept := f.watchConfigMaps(proxy.Client(alice)), f.watchConfigMaps(proxy.Client(carol))
-	waitConsumer(t, proxy, carol, "cache", "shared")
+	waitShared(t, proxy, carol)
 
 	// Bob and Carol keep their rights by another binding, so that all of their decisions need a review.
 	release := f.queueRequests(bob)
@@ -330,7 +331,7 @@ func TestAccessOfOthersIsCheckedWhileTheClusterQueuesOneUser(t *testing.T) {
 		return slices.ContainsFunc(consumersOf(proxy, bob), func(c consumerRow) bool { return c.LagEvents > 0 })
 	})
 	t.Logf("Carol's slowest event came %v after its write was sent", slowest)
-	waitConsumer(t, proxy, carol, "cache", "shared")
+	waitShared(t, proxy, carol)
 
 	release()
 	queued.Until(func(event bed.Event) bool { return event.Object.ResourceVersion == last.ResourceVersion })
@@ -344,7 +345,7 @@ func TestAccessIsCheckedByTheRealRequestWhileAdmissionHangs(t *testing.T) {
 	user, binding := f.reader()
 	client, old := proxy.Client(user), f.configMaps+"?"+anyVersion
 	watch := f.watchConfigMaps(client)
-	waitConsumer(t, proxy, user, "cache", "shared")
+	waitShared(t, proxy, user)
 	f.hangAdmission(user)
 	hung := time.Now()
 
@@ -367,7 +368,7 @@ func TestAccessIsCheckedByTheRealRequestWhileAdmissionHangs(t *testing.T) {
 	if source != "cache" || answered > 0 {
 		t.Errorf("the list was from %q, and %d reviews were answered", source, answered)
 	}
-	waitConsumer(t, proxy, user, "cache", "shared")
+	waitShared(t, proxy, user)
 
 	f.admin.Revoke(binding)
 	endsWith(t, watch, http.StatusForbidden)

@@ -18,7 +18,7 @@ func TestALostRightIsNotHonouredWhileItsReviewsAreThrottled(t *testing.T) {
 	client, old := proxy.Client(user), f.configMaps+"?"+anyVersion
 	watch := f.watchConfigMaps(client)
 	client.Get(old)
-	waitConsumer(t, proxy, user, "cache", "shared")
+	waitShared(t, proxy, user)
 
 	link.Use(relay.Answer(accessChecks.And(from(user)), http.StatusTooManyRequests))
 	f.admin.Revoke(binding)
@@ -49,7 +49,7 @@ func TestAWatchThatCannotBeRenewedGoesOnWithItsOwnCredentialAndComesBack(t *test
 	proxy := bed.StartProxy(t, link.Endpoint, "--max-backoff=200ms", "--authorization-ttl=1s")
 	user, _ := f.reader()
 	watch := f.watchConfigMaps(proxy.Client(user))
-	waitConsumer(t, proxy, user, "cache", "shared")
+	waitShared(t, proxy, user)
 	deliverUntil := func(want string) {
 		t.Helper()
 		bed.WaitFor(t, "the watch's source and reason", want, func() string {
@@ -96,7 +96,7 @@ func TestNoReadWaitsForANameAndAServiceAccountsCostsNothing(t *testing.T) {
 	account := f.admin.NewServiceAccount(f.namespace, "agent")
 	f.admin.Grant(account, f.namespace, bed.Read("configmaps"))
 	f.watchConfigMaps(proxy.Client(account))
-	waitConsumer(t, proxy, account, "cache", "shared")
+	waitShared(t, proxy, account)
 	proxy.WaitLog(`"user":"` + account.Name)
 	if requests := link.Count(from(account)); requests != 1 {
 		t.Errorf("a service account's watch cost %d requests", requests)

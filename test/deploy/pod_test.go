@@ -110,13 +110,14 @@ func (p *pod) mount(all manifests, secrets secrets) {
 			}
 		}
 		for _, source := range v.Projected.Sources {
-			if source.ServiceAccountToken != nil {
+			switch {
+			case source.ServiceAccountToken != nil:
 				files[source.ServiceAccountToken.Path] = []byte(p.account.Token)
-			} else if source.Secret != nil {
+			case source.Secret != nil:
 				for _, item := range source.Secret.Items {
 					files[item.Path] = secrets[source.Secret.Name][item.Key]
 				}
-			} else if source.ConfigMap != nil {
+			case source.ConfigMap != nil:
 				for _, item := range source.ConfigMap.Items {
 					files[item.Path] = []byte(all.configMap(p.t, source.ConfigMap.Name)[item.Key])
 				}

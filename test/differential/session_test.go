@@ -43,9 +43,9 @@ func (r sessionRig) hold(namespace string) (release func()) {
 }
 
 // awaitSession waits until a path is a session read.
-func (r sessionRig) awaitSession(t *testing.T, path string) *bed.Response {
+func (r sessionRig) awaitSession(t *testing.T, path string) {
 	t.Helper()
-	return awaitOrigin(t, fromSession, func() *bed.Response { return r.proxied.get(t, plainJSON, path) })
+	awaitOrigin(t, fromSession, func() *bed.Response { return r.proxied.get(t, plainJSON, path) })
 }
 
 // expectCurrent compares the GETs of some objects, and then their list, with the cluster's.

@@ -3,7 +3,7 @@ package budget
 import "time"
 
 const (
-	// A load that didn't fit is tried again after a pause, in case it has shrunk. The pause doubles each time.
+	// FirstMisfitPause is when a load that didn't fit is tried again, in case it has shrunk. It doubles each time.
 	FirstMisfitPause, maxMisfitPause = 2 * time.Minute, 32 * time.Minute
 	maxMisfits                       = 1024
 )

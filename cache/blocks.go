@@ -1,4 +1,4 @@
-package recent
+package cache
 
 import (
 	"sync/atomic"
@@ -7,8 +7,8 @@ import (
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
-// NewBlocks returns compressed blocks that are all dropped whenever the budget needs their memory.
-func NewBlocks(account *budget.Account) *wire.Blocks {
+// newBlocks returns compressed blocks that are all dropped whenever the budget needs their memory.
+func newBlocks(account *budget.Account) *wire.Blocks {
 	var loan atomic.Pointer[budget.Loan]
 	blocks := wire.NewBlocks(func(bytes int64) { loan.Load().Resize(bytes) })
 	var borrow func()

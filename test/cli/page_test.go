@@ -128,7 +128,7 @@ func (p page) testManifest(t *testing.T) {
 	p.open(proxy.AdminURL)
 	bed.Contains(t, p.waitText("#problems", "A token of <proxy> in test expire"),
 		"The proxy may not impersonate a user in test", `impersonate users "eve"`)
-	p.typeFilter("impersonate "+user.Name+`"`)
+	p.typeFilter("impersonate " + user.Name + `"`)
 	p.waitText("#problems h2", "The proxy may not impersonate "+user.Name+" in test")
 	p.expect(`(pre => pre.scrollHeight <= pre.clientHeight)(document.querySelector("pre"))`, "true")
 

@@ -93,7 +93,7 @@ func TestEveryDefaultCanBeGivenAsAKey(t *testing.T) {
 		file.WriteString(name + ": '" + set.Lookup(name).DefValue + "'\n")
 	}
 	got, want := resolve(t, file.String()), defaults()
-	want.ConfigFile, want.clusters = got.ConfigFile, got.clusters
+	want.ConfigFile, want.clusters, want.Views = got.ConfigFile, got.clusters, got.Views
 	equal(t, "options", got, want)
 }
 

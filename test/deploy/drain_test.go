@@ -46,11 +46,12 @@ func TestADrainingReplicaHandsItsConsumersOver(t *testing.T) {
 
 	// Even watches take bookmarks. None sees the newest write, so only a bookmark tells them of it.
 	selected, client := path+"?labelSelector=seen", leaving.Client(bed.Admin)
+	// This one is first, so that the others share its stream: a stream with their selector would miss that write too.
+	everything := expectSource(t, client, path, "cache")
 	watches := make([]*bed.Watch, 100)
 	for n := range watches {
 		watches[n] = expectSource(t, client, selected+fmt.Sprint("&allowWatchBookmarks=", n%2 == 0), "cache")
 	}
-	everything := client.Watch(path)
 	admin.Create(path, bed.ConfigMap("before", "1", "seen=yes"))
 	newest := admin.Create(path, bed.ConfigMap("unseen", "1"))
 	everything.Take(2)

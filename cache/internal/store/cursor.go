@@ -200,8 +200,9 @@ func (c *Cursor) take(entries []*entry) ([]*entry, error) {
 	case c.parked || c.ahead:
 	case c.position < s.log.start:
 		return nil, ErrFellBehind
-	default:
-		for position := c.position; position < s.readers.published && len(entries) < window; position++ {
+	case c.position < s.readers.published:
+		// Its write is paid for, so it takes along what has come since it was woken.
+		for position := c.position; position < s.log.end() && len(entries) < window; position++ {
 			entries = append(entries, s.log.at(position))
 		}
 	}

@@ -49,7 +49,7 @@ type readers struct {
 	// writes counts those of them that are likely to have something to send.
 	writes int
 
-	// published is the position that cursors may read up to, and version the latest whole one at that time.
+	// published is the position up to which cursors have been woken, and version the latest whole one at that time.
 	published int
 	version   uint64
 	// due is when the wake-ups so far will have been paid for; see pacePublishLocked.

@@ -215,3 +215,29 @@ func TestEventsGoOutAtOnceWhenIdleAndInBatchesUnderLoad(t *testing.T) {
 		})
 	}
 }
+
+func TestAWokenCursorTakesAlongWhatCameWhileItWaitedForItsTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newStore(list(t, 10, "n/a 1 5 red"))
+		cursors := make([]*Cursor, 2*(wakeBurst+maxPublishDelay)/wakeCost)
+		for i := range cursors {
+			_, cursors[i] = s.Begin(&Filter{})
+			expect(t, cursors[i])
+		}
+		early, late := cursors[0], cursors[1]
+		apply(t, s, watch.Modified, "n/a 1 11 red")
+		expect(t, early, "MODIFIED n/a 1 11 red")
+
+		apply(t, s, watch.Modified, "n/a 1 12 red")
+		expect(t, early)
+		expect(t, late, "MODIFIED n/a 1 11 red", "MODIFIED n/a 1 12 red")
+		if early.Version() != 11 || late.Version() != 12 {
+			t.Errorf("the cursors are at %d and %d, want 11 and 12", early.Version(), late.Version())
+		}
+
+		time.Sleep(maxPublishDelay)
+		synctest.Wait()
+		expect(t, early, "MODIFIED n/a 1 12 red")
+		expect(t, late)
+	})
+}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 )
 
@@ -175,6 +176,33 @@ func TestTheRealRequestStandsInForAReviewThatIsSlowOrFails(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestReviewsThatQueueInABurstAreNotAskedTwice(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		const agents, serviceTime = 25, 100 * time.Millisecond
+		var asking sync.WaitGroup
+		for i := range agents {
+			user := fmt.Sprint("agent", i)
+			r.grant(right{name: user, user: user})
+			r.with(func() { r.latency = time.Duration(i+1) * serviceTime })
+			asking.Go(func() { r.expect(Allowed, user, "list", "") })
+			synctest.Wait()
+		}
+		asking.Wait()
+		r.expectRequests(agents, "after a burst")
+
+		// The burst's pace delays the real request for a review that hangs, but not for long, and is then forgotten.
+		r.with(func() { r.latency = 0 })
+		r.fail(hang, "", accessReview)
+		for i, limit := range []time.Duration{busyPatience, reviewPatience} {
+			began := time.Now()
+			r.expect(Allowed, fmt.Sprint("agent", i), "watch", "")
+			if took := time.Since(began); took > limit {
+				t.Errorf("a review that hangs held up a read for %v, want at most %v", took, limit)
+			}
+		}
+	})
 }
 
 func TestAReviewThatWasSlowIsStillTriedWhenTheRealRequestFails(t *testing.T) {

@@ -54,6 +54,7 @@ type Checker struct {
 	opts    Options
 	policy  *rbac.Policy
 	meter   *meter
+	pace    pace
 	users   *lru.Cache[string, knownUser]
 	contact atomic.Pointer[contact]
 	// follow starts following RBAC, the first time that it is called.
@@ -194,7 +195,7 @@ func (c *Checker) newConsumer(who *identity.Consumer) *consumer {
 		terms: terms{
 			settings: c.opts.Settings, policy: c.policy, impersonates: who.Impersonates, phase: rand.Float64(),
 		},
-		reviewer: reviewer{meter: c.meter, panicked: c.opts.Panicked},
+		reviewer: reviewer{meter: c.meter, pace: &c.pace, panicked: c.opts.Panicked},
 		contact:  c.contact.Load,
 		spawn:    func(task func(context.Context)) bool { return c.spawn(entry, task) },
 		changed:  make(chan struct{}, 1),

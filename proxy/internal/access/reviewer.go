@@ -15,9 +15,6 @@ import (
 const (
 	// askTimeout bounds one question, by whatever means it is asked.
 	askTimeout = 10 * time.Second
-	// reviewPatience is how long a review may take before the real request is tried beside it.
-	// A review is a create, so it passes through admission webhooks, which a read does not.
-	reviewPatience = time.Second
 	// slowMemory is how long reviews are skipped once the real request has been quicker.
 	slowMemory = 30 * time.Second
 	// selfReviewTimeout leaves the time, within maxRenewalLead, to review the decisions one by one instead.
@@ -25,9 +22,10 @@ const (
 )
 
 // reviewer puts one consumer's questions to the cluster, as that consumer, and counts each request.
-// What it learns of slowness holds for that consumer alone, since the cluster queues each user apart.
+// Skipping slow reviews holds for that consumer alone, since the cluster queues each user apart.
 type reviewer struct {
 	meter    *meter
+	pace     *pace
 	panicked func(cause any)
 	// slowAt is when the real request last beat a review.
 	slowAt atomic.Pointer[time.Time]
@@ -59,18 +57,14 @@ func (r *reviewer) ask(ctx context.Context, q Question, why cause) answer {
 	}
 
 	reviewed := start(sendReview)
-	select {
-	case a := <-reviewed:
-		if a.verdict != Unknown || !hasRealRequest(q) {
-			return a
-		}
+	switch a, inTime := r.pace.await(reviewed); {
+	case a.verdict != Unknown || !hasRealRequest(q):
+		return a
+	case inTime:
 		return <-start(sendRequest)
-	case <-time.After(reviewPatience):
+	default:
+		return r.first(reviewed, start(sendRequest))
 	}
-	if !hasRealRequest(q) {
-		return answer{verdict: Unknown}
-	}
-	return r.first(reviewed, start(sendRequest))
 }
 
 // first returns the first of two answers that has a verdict.

@@ -45,7 +45,7 @@ func BuildProxy(ctx context.Context, race bool) (string, error) {
 	}
 	defer unlock()
 	path := filepath.Join(dir, "watchproxy")
-	args := []string{"build", "-race=false"}
+	args := []string{"build", "-race=false", "-trimpath"}
 	if race {
 		args = []string{"build", "-race", "-pgo=off"} // a profile would have every library compiled once more
 	}

@@ -35,7 +35,7 @@ done; \
 endef
 
 .DEFAULT_GOAL := help
-.PHONY: help build install test precompile test-old test-new test-parity test-failover test-kcp test-k9s test-gitops mutants lint vet fuzz demo bench bench-access soak dist manifests
+.PHONY: help build install test precompile test-old test-new test-parity test-failover test-kcp test-k9s test-gitops mutants lint vet fuzz demo bench bench-access pgo soak dist manifests
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -118,6 +118,12 @@ bench: ## Measure against kube-apiserver and kubectl proxy (20 minutes at most)
 bench-access: ## Measure access checks at full size, and make 100 random changes to RBAC (20 minutes)
 	$(FETCH) etcd kube-apiserver
 	go -C test test -race -count=1 -timeout=30m -v -run '^TestAccess|^TestAfterAnyChangeToRBAC' ./core -full -rbac-steps=100
+
+# pprof is given a binary so that the profile names it, and not the one in this machine's cache.
+pgo: build ## Profile the benchmark's hot paths, and write the profile that go build optimises for
+	@set -e; profiles=$$(mktemp -d); trap 'rm -rf "$$profiles"' EXIT; \
+	$(MAKE) --no-print-directory bench ARGS="-rows http2,nohttp2,busy,protobuf,get,pods,list,gzip,informers -cpuprofile-dir $$profiles"; \
+	go tool pprof -proto -symbolize=none -output cmd/watchproxy/default.pgo bin/watchproxy "$$profiles"/*-cpu-*.pprof
 
 # Without cgo, as in the image: the C library's thread stacks would count against the memory cap.
 soak: ## Run the chaos test, and the cases of memory and fairness: ARGS='-only sizing'

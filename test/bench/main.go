@@ -155,6 +155,7 @@ func run(t bed.T, o options) {
 			t.Errorf("row %s failed, or ran out of time", r.name)
 			measured = []line{{work: r.name + ": not measured"}}
 		}
+		t.Logf("%s", table(measured)) // so that a run that is stopped leaves what it has measured
 		lines = append(lines, measured...)
 		byTopic[r.topic] = append(byTopic[r.topic], measured...)
 	}

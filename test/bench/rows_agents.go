@@ -124,10 +124,11 @@ func (b *bench) agents(count int) []line {
 
 	work := fmt.Sprintf("%s node agents over %s pods and %d Services", commas(count), commas(count*podsPerNode), e.services)
 	lines := lifetimeLines(work, results, costOfChange)
-	// Six reads for each agent, and a hundred for the proxy's own.
-	limit := 6*count + 100
+	// Six reads for each agent, and a few for the proxy's own and for slow reviews that are asked twice.
+	others := max(100, count/10)
+	limit := 6*count + others
 	lines[requestsLine].require("at most "+commas(limit), lines[requestsLine].ours() <= float64(limit))
-	lines[reviewsLine].require("all but 100", lines[requestsLine].ours()-lines[reviewsLine].ours() <= 100)
+	lines[reviewsLine].require("all but "+commas(others), lines[requestsLine].ours()-lines[reviewsLine].ours() <= float64(others))
 	lines[openWatchesLine].require("at most 30", lines[openWatchesLine].ours() <= 30)
 	lines[restartLine].require("at most 60", lines[restartLine].ours() <= 60)
 	lines[cpuLine].require("2.5× less", lines[cpuLine].gain() >= 2.5)

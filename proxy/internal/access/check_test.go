@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -178,29 +179,56 @@ func TestTheRealRequestStandsInForAReviewThatIsSlowOrFails(t *testing.T) {
 	}
 }
 
-func TestReviewsThatQueueInABurstAreNotAskedTwice(t *testing.T) {
+func TestFewOfTheReviewsThatQueueInABurstAreAskedTwice(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		const agents, serviceTime = 25, 100 * time.Millisecond
+		const agents, queue = 500, 25 * time.Second
 		var asking sync.WaitGroup
+		var forwarded atomic.Int64
 		for i := range agents {
 			user := fmt.Sprint("agent", i)
 			r.grant(right{name: user, user: user})
-			r.with(func() { r.latency = time.Duration(i+1) * serviceTime })
-			asking.Go(func() { r.expect(Allowed, user, "list", "") })
+			r.with(func() { r.latency = time.Duration(i+1) * queue / agents })
+			asking.Go(func() {
+				if _, verdict := r.check(user, "list", ""); verdict != Allowed {
+					forwarded.Add(1)
+				}
+			})
 			synctest.Wait()
 		}
 		asking.Wait()
-		r.expectRequests(agents, "after a burst")
+		const limit = agents + agents/10
+		if _, asked := r.take(); asked+int(forwarded.Load()) > limit {
+			t.Errorf("%d reads cost %d checks and %d forwards, want at most %d in all", agents, asked, forwarded.Load(), limit)
+		}
+	})
+}
 
-		// The burst's pace delays the real request for a review that hangs, but not for long, and is then forgotten.
-		r.with(func() { r.latency = 0 })
+func TestACrowdSoonHasItsAnswersWhileAdmissionHangs(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.with(func() { r.latency = 50 * time.Millisecond })
 		r.fail(hang, "", accessReview)
-		for i, limit := range []time.Duration{busyPatience, reviewPatience} {
-			began := time.Now()
-			r.expect(Allowed, fmt.Sprint("agent", i), "watch", "")
-			if took := time.Since(began); took > limit {
-				t.Errorf("a review that hangs held up a read for %v, want at most %v", took, limit)
-			}
+		began := time.Now()
+		var asking sync.WaitGroup
+		for i := range 500 {
+			user := fmt.Sprint("agent", i)
+			r.grant(right{name: user, user: user})
+			asking.Go(func() { r.expect(Allowed, user, "list", "") })
+		}
+		asking.Wait()
+		if took := time.Since(began); took > 2*reviewPatience {
+			t.Errorf("they took %v", took)
+		}
+	})
+}
+
+func TestAReadGivesUpSoonAfterItsRealRequestHangsToo(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		r.grant(right{name: "a", user: "alice"})
+		r.fail(hang, "", accessReview, realRequest)
+		began := time.Now()
+		r.expect(Unknown, "alice", "list", "")
+		if took := time.Since(began); took > reviewPatience+requestTimeout {
+			t.Errorf("it took %v", took)
 		}
 	})
 }

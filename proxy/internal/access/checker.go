@@ -54,7 +54,7 @@ type Checker struct {
 	opts    Options
 	policy  *rbac.Policy
 	meter   *meter
-	pace    pace
+	turns   *turns
 	users   *lru.Cache[string, knownUser]
 	contact atomic.Pointer[contact]
 	// follow starts following RBAC, the first time that it is called.
@@ -81,7 +81,8 @@ type consumer struct {
 // NewChecker starts nothing. Its work ends when Run returns.
 func NewChecker(opts Options) *Checker {
 	c := &Checker{
-		opts: opts, policy: rbac.NewPolicy(), meter: newMeter(opts.Reviews), consumers: map[string]*consumer{},
+		opts: opts, policy: rbac.NewPolicy(), meter: newMeter(opts.Reviews), turns: newTurns(),
+		consumers: map[string]*consumer{},
 	}
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.users, _ = lru.New[string, knownUser](maxUsers) // fails only for a size below 1
@@ -195,7 +196,7 @@ func (c *Checker) newConsumer(who *identity.Consumer) *consumer {
 		terms: terms{
 			settings: c.opts.Settings, policy: c.policy, impersonates: who.Impersonates, phase: rand.Float64(),
 		},
-		reviewer: reviewer{meter: c.meter, pace: &c.pace, panicked: c.opts.Panicked},
+		reviewer: reviewer{meter: c.meter, turns: c.turns, panicked: c.opts.Panicked},
 		contact:  c.contact.Load,
 		spawn:    func(task func(context.Context)) bool { return c.spawn(entry, task) },
 		changed:  make(chan struct{}, 1),

@@ -13,8 +13,13 @@ import (
 )
 
 const (
-	// askTimeout bounds one question, by whatever means it is asked.
-	askTimeout = 10 * time.Second
+	// reviewPatience is how long a review may take before the real request is tried beside it.
+	// A review is a create, so it passes through admission webhooks, which a read does not.
+	reviewPatience = time.Second
+	// requestTimeout is how long a question goes on once the real request has been sent.
+	requestTimeout = 10 * time.Second
+	// askTimeout bounds a question that waits in a burst. To give up there would only add the read itself to the queue.
+	askTimeout = 30 * time.Second
 	// slowMemory is how long reviews are skipped once the real request has been quicker.
 	slowMemory = 30 * time.Second
 	// selfReviewTimeout leaves the time, within maxRenewalLead, to review the decisions one by one instead.
@@ -25,7 +30,7 @@ const (
 // Skipping slow reviews holds for that consumer alone, since the cluster queues each user apart.
 type reviewer struct {
 	meter    *meter
-	pace     *pace
+	turns    *turns
 	panicked func(cause any)
 	// slowAt is when the real request last beat a review.
 	slowAt atomic.Pointer[time.Time]
@@ -37,50 +42,72 @@ func (r *reviewer) ask(ctx context.Context, q Question, why cause) answer {
 	defer requests.Wait()
 	ctx, cancel := context.WithTimeout(traffic.For(ctx, traffic.Review), askTimeout)
 	defer cancel()
-	start := func(send func(context.Context, Question) answer) <-chan answer {
+	start := func(ctx context.Context, send func(context.Context, Question) answer) <-chan answer {
 		answered := make(chan answer, 1)
 		requests.Go(func() { answered <- r.send(why, func() answer { return send(ctx, q) }) })
 		return answered
 	}
 
+	var reviewed <-chan answer
+	var endTurn func(helped bool)
+	a := answer{verdict: Unknown}
 	// The right to impersonate can depend on the verb, and a review's own verb is "create".
-	skipReview := q.Consumer.Impersonates || r.isSlow()
-	switch {
-	case skipReview && !hasRealRequest(q):
-		return answer{verdict: Unknown}
-	case skipReview:
-		a := <-start(sendRequest)
-		if a.verdict != Unknown || q.Consumer.Impersonates {
-			return a
-		}
-		return <-start(sendReview) // a slow answer is better than none
+	if !q.Consumer.Impersonates && !r.isSlow() {
+		reviewed = start(ctx, sendReview)
+		a, endTurn = r.awaitReview(reviewed, q)
+	}
+	if a.verdict != Unknown || !hasRealRequest(q) {
+		return a
 	}
 
-	reviewed := start(sendReview)
-	switch a, inTime := r.pace.await(reviewed); {
-	case a.verdict != Unknown || !hasRealRequest(q):
-		return a
-	case inTime:
-		return <-start(sendRequest)
-	default:
-		return r.first(reviewed, start(sendRequest))
+	ctx, stop := context.WithTimeout(ctx, requestTimeout)
+	defer stop()
+	requested := start(ctx, sendRequest)
+	if endTurn != nil {
+		return r.first(ctx, reviewed, requested, endTurn)
 	}
+	a = <-requested
+	if a.verdict == Unknown && reviewed == nil && !q.Consumer.Impersonates {
+		return <-start(ctx, sendReview) // a slow answer is better than none
+	}
+	return a
+}
+
+// awaitReview returns a review's answer or, if it is overdue, a turn to try the real request.
+func (r *reviewer) awaitReview(reviewed <-chan answer, q Question) (a answer, endTurn func(helped bool)) {
+	select {
+	case a = <-reviewed:
+		return a, nil
+	case <-time.After(reviewPatience):
+	}
+	if !hasRealRequest(q) {
+		return answer{verdict: Unknown}, nil
+	}
+	return r.turns.await(reviewed)
 }
 
 // first returns the first of two answers that has a verdict.
-func (r *reviewer) first(reviewed, requested <-chan answer) answer {
+func (r *reviewer) first(ctx context.Context, reviewed, requested <-chan answer, endTurn func(helped bool)) answer {
+	began := time.Now()
 	select {
 	case a := <-reviewed:
+		endTurn(false)
 		if a.verdict == Unknown {
 			return <-requested
 		}
 		return a
 	case a := <-requested:
-		if a.verdict == Unknown {
-			return <-reviewed
+		endTurn(a.verdict != Unknown && time.Since(began) < reviewPatience)
+		if a.verdict != Unknown {
+			r.slowAt.Store(new(time.Now()))
+			return a
 		}
-		r.slowAt.Store(new(time.Now()))
+	}
+	select {
+	case a := <-reviewed:
 		return a
+	case <-ctx.Done():
+		return failure(ctx.Err())
 	}
 }
 

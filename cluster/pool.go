@@ -23,10 +23,13 @@ type pool struct {
 	// upgrades speaks HTTP/1.1 on a new connection each time, so net/http never replays an exec.
 	upgrades *http.Transport
 	traffic  *traffic.Counter
+	spacer   *spacer
 }
 
 func newPool(d *dialer, config *tls.Config) *pool {
 	p := &pool{requests: newTransport(d, config), upgrades: newTransport(d, config), traffic: &d.life.traffic}
+	p.spacer = newSpacer(d)
+	p.requests.DialContext = p.spacer.dial
 	p.requests.Protocols.SetHTTP2(!d.endpoint.http1Only)
 	p.upgrades.DisableKeepAlives = true
 	return p
@@ -57,7 +60,9 @@ func (p *pool) RoundTrip(req *http.Request) (*http.Response, error) {
 	if len(req.Header["Upgrade"]) > 0 {
 		return p.traffic.Send(p.upgrades, req)
 	}
-	resp, err := p.traffic.Send(p.requests, req)
+	resp, err := p.spacer.send(req, func(req *http.Request) (*http.Response, error) {
+		return p.traffic.Send(p.requests, req)
+	})
 	if err != nil && errors.Is(context.Cause(req.Context()), context.DeadlineExceeded) {
 		// If that connection was dead, so are the idle ones, and each would cost as long to find out.
 		p.requests.CloseIdleConnections()

@@ -86,11 +86,12 @@ const (
 	cpuLine
 )
 
-func (b *bench) fewAgents() []line  { return b.onNewCluster().agents(b.count(200)) }
-func (b *bench) manyAgents() []line { return b.onNewCluster().agents(b.count(2000)) }
+// With few agents, one collection of the server's garbage is a large part of the CPU, so that takes several rounds.
+func (b *bench) fewAgents() []line  { return b.onNewCluster().agents(b.count(200), 5) }
+func (b *bench) manyAgents() []line { return b.onNewCluster().agents(b.count(2000), 1) }
 
 // agents is a DaemonSet. Each agent has its own token and connection, and follows its pods, its Node and the Services.
-func (b *bench) agents(count int) []line {
+func (b *bench) agents(count, rounds int) []line {
 	e := b.newEstate(count)
 	namespace := b.admin.NewNamespace()
 	b.admin.GrantGroup("system:serviceaccounts:"+namespace, "", bed.Read("pods"), bed.Read("nodes"), bed.Read("services"))
@@ -98,9 +99,28 @@ func (b *bench) agents(count int) []line {
 	for i := range users {
 		users[i] = b.admin.NewServiceAccount(namespace, nodeName(i))
 	}
-	costOfChange := e.costOfChange()
+	work := fmt.Sprintf("%s node agents over %s pods and %d Services", commas(count), commas(count*podsPerNode), e.services)
+	measured := make([][]line, rounds)
+	for i := range measured {
+		costOfChange := e.costOfChange()
+		measured[i] = lifetimeLines(work, eachRoute(b, e.agentsOf(users)), costOfChange)
+	}
+	lines := medianLines(measured)
+	// Six reads for each agent, and a few for the proxy's own and for slow reviews that are asked twice.
+	others := max(100, count/10)
+	limit := 6*count + others
+	lines[requestsLine].require("at most "+commas(limit), lines[requestsLine].ours() <= float64(limit))
+	lines[reviewsLine].require("all but "+commas(others), lines[requestsLine].ours()-lines[reviewsLine].ours() <= float64(others))
+	lines[openWatchesLine].require("at most 30", lines[openWatchesLine].ours() <= 30)
+	reopened := max(60, count/20) // which counts the watches that stand in for slow reviews
+	lines[restartLine].require("at most "+commas(reopened), lines[restartLine].ours() <= float64(reopened))
+	lines[cpuLine].require("2.5× less", lines[cpuLine].gain() >= 2.5)
+	return lines
+}
 
-	results := eachRoute(b, func(b *bench, way route) (l lifetime) {
+// agentsOf measures an agent for each user.
+func (e estate) agentsOf(users []bed.User) func(*bench, route) lifetime {
+	return func(b *bench, way route) (l lifetime) {
 		e.bench = b
 		s := b.newSwarm()
 		l.start = b.loadOf(func() {
@@ -114,25 +134,13 @@ func (b *bench) agents(count int) []line {
 		})
 		l.change = b.loadOf(func() {
 			e.change()
-			s.await("changes have arrived", &s.changes, int64(count*(e.services+1)))
+			s.await("changes have arrived", &s.changes, int64(len(users)*(e.services+1)))
 		})
 		if way.proxy != nil {
 			l.restart = b.loadOf(func() { s.reconnect(way.proxy.Restart) })
 		}
 		return l
-	})
-
-	work := fmt.Sprintf("%s node agents over %s pods and %d Services", commas(count), commas(count*podsPerNode), e.services)
-	lines := lifetimeLines(work, results, costOfChange)
-	// Six reads for each agent, and a few for the proxy's own and for slow reviews that are asked twice.
-	others := max(100, count/10)
-	limit := 6*count + others
-	lines[requestsLine].require("at most "+commas(limit), lines[requestsLine].ours() <= float64(limit))
-	lines[reviewsLine].require("all but "+commas(others), lines[requestsLine].ours()-lines[reviewsLine].ours() <= float64(others))
-	lines[openWatchesLine].require("at most 30", lines[openWatchesLine].ours() <= 30)
-	lines[restartLine].require("at most 60", lines[restartLine].ours() <= 60)
-	lines[cpuLine].require("2.5× less", lines[cpuLine].gain() >= 2.5)
-	return lines
+	}
 }
 
 // reconnectTime outlasts the back-off of client-go's informers over a restart of the proxy.

@@ -138,3 +138,19 @@ func commas(n int) string {
 	}
 	return fmt.Sprintf("%s,%03d", commas(n/1000), n%1000)
 }
+
+// medianLines takes the same lines from several rounds, and gives each figure its median.
+func medianLines(rounds [][]line) []line {
+	lines := rounds[0]
+	for i, l := range lines {
+		for s := range l.values {
+			var samples []float64
+			for _, round := range rounds {
+				samples = append(samples, round[i].values[s])
+			}
+			slices.Sort(samples)
+			l.values[s] = samples[len(samples)/2]
+		}
+	}
+	return lines
+}

@@ -76,10 +76,12 @@ func TestAUserWhoFillsTheSeatsWaitsAloneAndOnlyForCostlyWork(t *testing.T) {
 		}
 	}
 
+	// A most-recent list this small would be forwarded whenever the cluster has had another write.
+	f.watchFrom("cache", proxy.Client(bed.Admin), f.configMaps+"?fieldSelector=metadata.name%3Dsmall&"+anyVersion).Expect(bed.Added, "small")
 	var queued *bed.Response
 	var listing sync.WaitGroup
 	var err error
-	listing.Go(func() { queued, err = client.Try(http.MethodGet, f.configMaps, nil) })
+	listing.Go(func() { queued, err = client.Try(http.MethodGet, f.configMaps+"?"+anyVersion, nil) })
 	waitMetric(t, proxy, 1, "watchproxy_queue_waiting", "work=list")
 	var whole struct {
 		Clusters []struct{ Queues []queueRow }

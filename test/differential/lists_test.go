@@ -146,11 +146,11 @@ func expectSameBytes(t *testing.T, what string, got, want []byte) {
 	t.Errorf("%s differs at byte %d:\n proxy: %.300q\ndirect: %.300q", what, at, got[from:], want[from:])
 }
 
-// expectSameAnswer compares every byte.
+// expectSameAnswer compares every byte but a Table's ages.
 func expectSameAnswer(t *testing.T, what string, got, want *bed.Response) {
 	t.Helper()
 	if expectSameHead(t, what, got, want) {
-		expectSameBytes(t, what, got.Body, want.Body)
+		expectSameBytes(t, what, withoutAge(got.Body), withoutAge(want.Body))
 	}
 }
 

@@ -93,7 +93,7 @@ func TestAWatchFromInsideAGapGetsTheClustersEventsAndNotTheDifference(t *testing
 	open.Expect(bed.Added, "stays")
 
 	r.link.Use(relay.Answer(byProxy(relay.Lists("configmaps")), http.StatusServiceUnavailable))
-	bed.WaitFor(t, "watches ended", 1, func() int { return r.link.FailWatches(relay.Any, http.StatusGone) })
+	bed.WaitFor(t, "watches ended", 1, func() int { return r.link.FailWatches(relay.Watches("configmaps"), http.StatusGone) })
 	bed.WaitFor(t, "upstream watches", 0, func() int { return r.link.OpenWatches("configmaps") })
 	inside := r.fill(t, configMaps, path, "fleeting")
 	r.direct.Delete(path + "/fleeting")

@@ -11,11 +11,11 @@ import (
 
 // A reflector that pages lists again at its last version, which with a limit is an exact one. Only a 410 moves it on.
 func TestAViewGivesNoExactListFromWhichItWouldRefuseAWatch(t *testing.T) {
-	v := newViewFile(t, "team: {label-selectors: {configmaps: name=x}}")
+	v := newViewFile(t, "team: {namespaces: [$a], label-selectors: {configmaps: name=x}}")
 	proxy := bed.StartProxy(t, v.Endpoint, v.flags()...)
 	for view, change := range map[*bed.Client]func(){
 		v.mine(proxy, v.tenant):          func() { v.admin.Grant(v.tenant, v.d, bed.Read("configmaps")) },
-		v.client(proxy.Endpoint, "team"): func() { v.write("team: {label-selectors: {configmaps: name=y}}") },
+		v.client(proxy.Endpoint, "team"): func() { v.write("team: {namespaces: [$a], label-selectors: {configmaps: name=y}}") },
 	} {
 		before := after(allConfigMaps, view.List(allConfigMaps))
 		watch := view.Watch(after(allConfigMaps, view.List(before+"&limit=500")))

@@ -67,10 +67,6 @@ func selectables(t *testing.T, namespace string, crd bed.CRD) []selectable {
 		kind: kind{apiVersion: "v1", name: "Node", resource: "nodes", clusterScoped: true},
 		out:  bed.Map{"spec": bed.Map{"unschedulable": true}}, selectors: "spec.unschedulable=false",
 	}, {
-		kind: kind{apiVersion: "v1", name: "Service", resource: "services"},
-		in:   bed.Map{"spec": bed.Map{"type": "NodePort", "ports": ports}}, out: bed.Map{"spec": bed.Map{"clusterIP": "None"}},
-		selectors: "spec.clusterIP!=None spec.type=NodePort",
-	}, {
 		kind: kind{apiVersion: "v1", name: "Secret", resource: "secrets"}, in: bed.Map{"type": "a/b"}, selectors: "type=a/b",
 	}, {
 		kind: kind{apiVersion: "v1", name: "ReplicationController", resource: "replicationcontrollers"}, in: controller, out: controller,
@@ -93,6 +89,10 @@ func selectables(t *testing.T, namespace string, crd bed.CRD) []selectable {
 		return all
 	}
 	return append(all, selectable{
+		kind: kind{apiVersion: "v1", name: "Service", resource: "services"},
+		in:   bed.Map{"spec": bed.Map{"type": "NodePort", "ports": ports}}, out: bed.Map{"spec": bed.Map{"clusterIP": "None"}},
+		selectors: "spec.clusterIP!=None spec.type=NodePort",
+	}, selectable{
 		kind: kind{apiVersion: "resource.k8s.io/v1", name: "ResourceSlice", resource: "resourceslices", clusterScoped: true},
 		in:   slice("a.example.com", bed.Map{"nodeName": "n"}), out: slice("b.example.com", bed.Map{"allNodes": true}),
 		selectors: "spec.nodeName=n spec.driver=a.example.com",

@@ -42,9 +42,9 @@ func TestAStreamingListIsGzippedToItsEnd(t *testing.T) {
 			want, _ := r.direct.gunzipped(t, initial)
 			first, gzipped := r.proxied.gunzipped(t, initial)
 			second, _ := r.proxied.gunzipped(t, initial)
-			expectEqual(t, "gzipped", gzipped, !oldServer)
+			expectEqual(t, "gzipped", gzipped, true)
 			if oldServer {
-				return // it has no streaming lists
+				return // it has no streaming lists to compare with
 			}
 			nextChange := func(events *bufio.Reader) string {
 				for {

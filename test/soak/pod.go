@@ -22,16 +22,21 @@ func startPod(t bed.T, limit int, args []string, contexts ...bed.KubeContext) *p
 		Args:       append([]string{"--all-contexts", "--profiling", "--max-watches-per-identity=10000"}, args...),
 		Env:        []string{fmt.Sprintf("GOMEMLIMIT=%dMiB", limit*8/10), "GOGC=100"},
 	})
-	bed.Check(t, capMemory(proxy.Pid(), uint64(limit)*mebibyte))
 	p := &pod{Proxy: proxy, t: t, limit: float64(limit)}
+	// The cap counts what the runtime has mapped and never touched, which a container's limit does not.
+	untouched := p.memory("VmData") - p.memory("RssAnon")
+	bed.Check(t, capMemory(proxy.Pid(), uint64(p.limit+untouched)*mebibyte))
 	p.atStart = p.peak()
 	return p
 }
 
 // peak is the most that has ever been resident.
-func (p *pod) peak() float64 {
+func (p *pod) peak() float64 { return p.memory("VmHWM") }
+
+// memory reads a size from the kernel's status of the process.
+func (p *pod) memory(field string) float64 {
 	page, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.Pid()))
-	_, line, _ := strings.Cut(string(page), "VmHWM:")
+	_, line, _ := strings.Cut(string(page), field+":")
 	var kibibytes float64
 	if _, scanErr := fmt.Sscan(line, &kibibytes); scanErr != nil || !p.Running() {
 		p.t.Fatalf("the proxy has died in a pod of %v MiB (%v)", p.limit, err)

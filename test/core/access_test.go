@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/watchproxy/watchproxy/test/bed"
+	"github.com/watchproxy/watchproxy/test/bed/assets"
 	"github.com/watchproxy/watchproxy/test/bed/relay"
 )
 
@@ -135,11 +136,12 @@ func (f *fixture) hangAdmission(user bed.User) (release func()) {
 			}},
 		}},
 	})
+	f.admin.Grant(user, f.namespace, bed.Allow("configmaps", "create"))
 	f.keepWriting(user, 1, arrived)
 	return release
 }
 
-// keepWriting has the user send n reviews at a time, straight to the cluster. It returns when until is closed.
+// keepWriting has the user send n writes at a time, straight to the cluster. It returns when until is closed.
 func (f *fixture) keepWriting(user bed.User, n int, until <-chan struct{}) {
 	var writers sync.WaitGroup
 	f.t.Cleanup(writers.Wait)
@@ -147,7 +149,7 @@ func (f *fixture) keepWriting(user bed.User, n int, until <-chan struct{}) {
 	for range n {
 		writers.Go(func() {
 			for bed.Sleep(ctx, 100*time.Millisecond) {
-				response, err := client.Open(ctx, http.MethodPost, "/apis/authentication.k8s.io/v1/selfsubjectreviews", "{}")
+				response, err := client.Open(ctx, http.MethodPost, f.configMaps+"?dryRun=All", named("dry-run"))
 				if err == nil {
 					_ = response.Body.Close()
 				}
@@ -347,6 +349,9 @@ func TestAccessIsCheckedByTheRealRequestWhileAdmissionHangs(t *testing.T) {
 	watch := f.watchConfigMaps(client)
 	waitShared(t, proxy, user)
 	f.hangAdmission(user)
+	if assets.KubeVersion() >= "1.37" { // whose webhooks see no reviews
+		link.Use(relay.Stall(from(user).And(func(r relay.Request) bool { return r.Verb == "create" })))
+	}
 	hung := time.Now()
 
 	source := client.Get(old).Source()

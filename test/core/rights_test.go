@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/watchproxy/watchproxy/test/bed"
+	"github.com/watchproxy/watchproxy/test/bed/assets"
 )
 
 // caller is a credential, and whom it impersonates.
@@ -171,9 +172,13 @@ func TestKubectlPrintsWhyDiscoveryWasRefused(t *testing.T) {
 		result bed.Result
 		want   []string
 	}{
-		"the consumer's impersonation": {bed.NewKubectl(t, proxy.Endpoint, user).Run("--as=guest", "get", "pods"), []string{user.Name, "impersonate", "guest", `"test"`}},
-		"an issued token's":            {bed.NewKubectl(t, proxy.Endpoint, proxy.Issue("--as=guest")).Run("api-resources"), []string{"proxy", "impersonate", "guest", `"test"`}},
+		"the consumer's impersonation": {bed.NewKubectl(t, proxy.Endpoint, user).Run("--as=guest", "get", "pods"), []string{user.Name, "impersonate", `"test"`}},
+		"an issued token's":            {bed.NewKubectl(t, proxy.Endpoint, proxy.Issue("--as=guest")).Run("api-resources"), []string{"proxy", "impersonate", `"test"`}},
 	} {
+		// A server with constrained impersonation may name the request that it refuses, and not the guest.
+		if assets.KubeVersion() < "1.36" {
+			test.want = append(test.want, "guest")
+		}
 		if bed.Contains(t, test.result.Stderr, test.want...); test.result.Code == 0 || strings.Contains(test.result.Stderr, "unknown") {
 			t.Errorf("%s: %+v", name, test.result)
 		}

@@ -103,7 +103,7 @@ func TestOneManifestCoversAllOfAContextsImpersonation(t *testing.T) {
 	config := bed.Kubeconfig(t, bed.KubeContext{Name: "leaf", Endpoint: cluster.Endpoint, User: cluster.NewUser(), UserFields: bed.Map{
 		"as": bed.Reader.Name, "as-uid": "007", "as-groups": []string{"yes", "R&D"}, "as-user-extra": bed.Map{"example.com/Scope": []string{"a", "b"}},
 	}})
-	apply(t, cluster, doctor(t, config)["leaf"].has(t, "fault", "impersonation", `impersonate users "proxy"`).Manifest)
+	apply(t, cluster, doctor(t, config)["leaf"].has(t, "fault", "impersonation", "impersonate", `"proxy"`).Manifest)
 	bed.WaitFor(t, "the cluster is healthy", true, func() bool { return doctor(t, config, "--resource=pods")["leaf"].OK })
 }
 

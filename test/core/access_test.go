@@ -350,7 +350,7 @@ func TestAccessIsCheckedByTheRealRequestWhileAdmissionHangs(t *testing.T) {
 	waitShared(t, proxy, user)
 	f.hangAdmission(user)
 	if assets.KubeVersion() >= "1.37" { // whose webhooks see no reviews
-		link.Use(relay.Stall(from(user).And(func(r relay.Request) bool { return r.Verb == "create" })))
+		link.Use(relay.Stall(from(user).And(func(r relay.Request) bool { return r.Method == http.MethodPost })))
 	}
 	hung := time.Now()
 

@@ -54,6 +54,10 @@ func selectables(t *testing.T, namespace string, crd bed.CRD) []selectable {
 		return bed.Map{"spec": nodes.With(bed.Map{"driver": driver, "pool": bed.Map{"name": "p", "resourceSliceCount": 1}})}
 	}
 	ports := []bed.Map{{"port": 80}}
+	hostNetwork := " spec.hostNetwork!=false"
+	if assets.KubeVersion() < "1.28" {
+		hostNetwork = ""
+	}
 
 	all := []selectable{{
 		kind: kind{apiVersion: "v1", name: "Pod", resource: "pods"}, out: podBody,
@@ -62,7 +66,7 @@ func selectables(t *testing.T, namespace string, crd bed.CRD) []selectable {
 		}},
 		status: bed.Map{"phase": "Running", "podIP": "127.0.0.9"},
 		selectors: "spec.nodeName=n spec.host=n spec.nodeName!= spec.restartPolicy=Never spec.schedulerName=s spec.serviceAccountName=a " +
-			"spec.hostNetwork!=false status.phase=Running status.podIP=127.0.0.9 status.nominatedNodeName=,spec.nodeName==n",
+			"status.phase=Running status.podIP=127.0.0.9 status.nominatedNodeName=,spec.nodeName==n" + hostNetwork,
 	}, {
 		kind: kind{apiVersion: "v1", name: "Node", resource: "nodes", clusterScoped: true},
 		out:  bed.Map{"spec": bed.Map{"unschedulable": true}}, selectors: "spec.unschedulable=false",

@@ -194,5 +194,9 @@ func sortedItems(t *testing.T, answer *bed.Response) []byte {
 func expectClusterAtItsVersion(t *testing.T, direct side, f format, path string, got *bed.Response) {
 	t.Helper()
 	want := direct.list(t, f, query(path, exactly+listMeta(t, got).ResourceVersion))
+	if unorderedServer && got.Source() == "forward" {
+		expectSameList(t, f.name+" "+path, got, want)
+		return
+	}
 	expectSameAnswer(t, f.name+" "+path, got, want)
 }

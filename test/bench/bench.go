@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -128,11 +129,16 @@ func (b *bench) saveProfile(s *server, kind string, profile []byte) {
 	bed.Check(b.t, os.WriteFile(filepath.Join(b.profileDir, fmt.Sprintf("%s-%d.pprof", name, b.profiles[name])), profile, 0o644))
 }
 
-// percentile returns, in seconds, the smallest sample that at least that share of them don't exceed.
+// quantile returns the smallest sample that at least that share of them don't exceed.
+func quantile[T cmp.Ordered](samples []T, share float64) T {
+	slices.Sort(samples)
+	return samples[int(math.Ceil(share*float64(len(samples))))-1]
+}
+
+// percentile is the quantile of durations, in seconds.
 func percentile(samples []time.Duration, share float64) float64 {
 	if len(samples) == 0 {
 		return math.NaN()
 	}
-	slices.Sort(samples)
-	return samples[int(math.Ceil(share*float64(len(samples))))-1].Seconds()
+	return quantile(samples, share).Seconds()
 }

@@ -148,8 +148,7 @@ func medianLines(rounds [][]line) []line {
 			for _, round := range rounds {
 				samples = append(samples, round[i].values[s])
 			}
-			slices.Sort(samples)
-			l.values[s] = samples[len(samples)/2]
+			l.values[s] = quantile(samples, 0.5)
 		}
 	}
 	return lines

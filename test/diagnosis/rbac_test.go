@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/watchproxy/watchproxy/test/bed"
+	"github.com/watchproxy/watchproxy/test/bed/assets"
 )
 
 // printedManifest cuts the manifest out of doctor's text, as a user would.
@@ -103,7 +104,11 @@ func TestOneManifestCoversAllOfAContextsImpersonation(t *testing.T) {
 	config := bed.Kubeconfig(t, bed.KubeContext{Name: "leaf", Endpoint: cluster.Endpoint, User: cluster.NewUser(), UserFields: bed.Map{
 		"as": bed.Reader.Name, "as-uid": "007", "as-groups": []string{"yes", "R&D"}, "as-user-extra": bed.Map{"example.com/Scope": []string{"a", "b"}},
 	}})
-	apply(t, cluster, doctor(t, config)["leaf"].has(t, "fault", "impersonation", "impersonate", `"proxy"`).Manifest)
+	refusal := `impersonate users "proxy"`
+	if assets.KubeVersion() >= "1.36" { // whose constrained impersonation names the request instead
+		refusal = `may not impersonate-on:user-info:get the path "/version"`
+	}
+	apply(t, cluster, doctor(t, config)["leaf"].has(t, "fault", "impersonation", refusal).Manifest)
 	bed.WaitFor(t, "the cluster is healthy", true, func() bool { return doctor(t, config, "--resource=pods")["leaf"].OK })
 }
 

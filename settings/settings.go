@@ -5,7 +5,11 @@
 // returns: a single zero means "never" where its field says so, and is otherwise invalid.
 package settings
 
-import "time"
+import (
+	"time"
+
+	"github.com/watchproxy/watchproxy/status"
+)
 
 // Proxy is what holds for the whole process.
 type Proxy struct {
@@ -18,6 +22,8 @@ type Proxy struct {
 	CORSAllowedOrigins []string
 	// AccessLog logs every request.
 	AccessLog bool
+	// LogCachedReads logs the reads that the cluster never sees, and so can't audit.
+	LogCachedReads bool
 
 	MaxWatches            int
 	MaxWatchesPerIdentity int
@@ -34,6 +40,7 @@ type Proxy struct {
 // DefaultProxy returns the defaults.
 func DefaultProxy() Proxy {
 	return Proxy{
+		LogCachedReads:         true,
 		MaxWatches:             100_000,
 		MaxWatchesPerIdentity:  20_000,
 		MaxStreams:             10_000,
@@ -66,6 +73,8 @@ const (
 // Cluster is what can differ from cluster to cluster.
 type Cluster struct {
 	Mode Mode
+	// Assume names premises that are taken as true unchecked; see Assumable.
+	Assume []string
 	// NoCache names resources that are never held in memory.
 	NoCache Resources
 	// Poll names resources that are watched by listing them every PollInterval.
@@ -78,6 +87,9 @@ type Cluster struct {
 	// AuthorizationTTL is the longest that an access decision serves new reads, and that an open watch
 	// goes without the cluster confirming its credential or its right.
 	AuthorizationTTL time.Duration
+	// ReadTTL is the longest that a new read goes without the cluster accepting its credential,
+	// and its right too unless the proxy follows the RBAC objects that gave it.
+	ReadTTL time.Duration
 	// RBACDecisionTTL is the longest that an open watch keeps a decision that RBAC made, while the proxy follows
 	// RBAC and so sees a lost right at once. Zero never keeps one for longer than AuthorizationTTL.
 	RBACDecisionTTL time.Duration
@@ -90,6 +102,9 @@ type Cluster struct {
 	Streams Streams
 	Shim    Shim
 }
+
+// Assumable returns the names that Cluster.Assume accepts.
+func Assumable() []string { return []string{string(status.SameAnswers), string(status.RBACOnly)} }
 
 // Streams tunes the upstream watches of a cluster.
 type Streams struct {
@@ -146,6 +161,7 @@ func DefaultCluster() Cluster {
 		NoCache:                Resources{"secrets"},
 		PollInterval:           15 * time.Second,
 		AuthorizationTTL:       time.Minute,
+		ReadTTL:                10 * time.Second, // as long as the API server remembers a token
 		RBACDecisionTTL:        10 * time.Minute, // as long as client-go's direct watch can outlive its right
 		WriteLoop:              WriteLoopReport,
 		WriteLoopResourceLimit: 1000,

@@ -27,12 +27,16 @@ func (p Proxy) Validate() error {
 func (c Cluster) Validate() error {
 	var v violations
 	oneOf(&v, "Mode", c.Mode, ModeCache, ModeForward)
+	for _, premise := range c.Assume {
+		oneOf(&v, "Assume", premise, Assumable()...)
+	}
 	v.globs("NoCache", c.NoCache)
 	v.globs("Poll", c.Poll)
 	v.globs("SessionReads", c.SessionReads)
 	positive(&v, "PollInterval", c.PollInterval)
 	positive(&v, "AuthorizationTTL", c.AuthorizationTTL)
 	v.require(c.AuthorizationTTL <= maxAuthorizationTTL, "AuthorizationTTL", c.AuthorizationTTL, "at most 1m")
+	positive(&v, "ReadTTL", c.ReadTTL)
 	notNegative(&v, "RBACDecisionTTL", c.RBACDecisionTTL)
 	oneOf(&v, "WriteLoop", c.WriteLoop, WriteLoopReport, WriteLoopBrake, WriteLoopOff)
 	notNegative(&v, "WriteLoopResourceLimit", c.WriteLoopResourceLimit)

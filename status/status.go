@@ -63,6 +63,7 @@ type Cluster struct {
 	FailedChecks []string   `json:"failedChecks,omitempty"`
 	Endpoints    []Endpoint `json:"endpoints,omitempty"`
 	Queues       []Queue    `json:"queues"`
+	Premises     []Premise  `json:"premises"`
 }
 
 // Work is a kind of costly work, for which consumers take turns.

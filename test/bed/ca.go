@@ -60,6 +60,12 @@ func (ca *CA) Serving(t T, hosts ...string) KeyPair {
 	return ca.Issue(t, template)
 }
 
+// APIServing is Serving for loopback, with the name by which an API server is known.
+func (ca *CA) APIServing(t T) KeyPair {
+	t.Helper()
+	return ca.Serving(t, "localhost", "127.0.0.1", "kubernetes.default.svc")
+}
+
 func newKey(t T) (*ecdsa.PrivateKey, []byte) {
 	t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)

@@ -26,7 +26,8 @@ type HTTPOptions struct {
 }
 
 // HTTP relays requests with their headers, path and query untouched, upgrades included.
-// It adds no credential, and answers 502 when the backend can't be reached.
+// It adds no credential, and answers 502 when the backend can't be reached. Its certificate is
+// that of an API server, so the proxy takes it for one.
 type HTTP struct {
 	bed.Endpoint
 	// Authority signed the relay's first certificate.
@@ -53,7 +54,7 @@ func StartHTTP(t bed.T, backend bed.Endpoint, options HTTPOptions) *HTTP {
 
 	h := &HTTP{t: t, Authority: bed.NewCA(t), watches: map[*watchBody]struct{}{}}
 	h.Endpoint = bed.Endpoint{URL: "https://" + listener.Addr().String() + target.EscapedPath(), CA: h.Authority.Cert}
-	h.SetCertificate(h.Authority.Serving(t))
+	h.SetCertificate(h.Authority.APIServing(t))
 	quiet := log.New(io.Discard, "", 0)
 	h.forward = &httputil.ReverseProxy{
 		Rewrite:        func(r *httputil.ProxyRequest) { aim(r, target) },

@@ -80,6 +80,7 @@ func (o *Options) flags() *pflag.FlagSet {
 	})
 	declare(set, "Logs and profiles", []declaration{
 		{"access-log", boolean(&o.Proxy.AccessLog), "log every request"},
+		{"log-cached-reads", boolean(&o.Proxy.LogCachedReads), "log the reads that the cluster never sees, and so can't audit"},
 		{"audit-log-path", text(&o.AuditLogPath, kindFile), "append every request here as audit.k8s.io/v1 events; - is stdout"},
 		{"log-level", Choice(&o.LogLevel, "debug", "info", "warn", "error"), "the least level that is logged"},
 		{"log-format", Choice(&o.LogFormat, "auto", "json", "text"), "auto is text on a terminal, and JSON elsewhere"},
@@ -116,12 +117,14 @@ func clusterFlags(c *settings.Cluster) *pflag.FlagSet {
 	set := newFlagSet()
 	declare(set, "Caching (also per cluster)", []declaration{
 		{"mode", Choice(&c.Mode, string(settings.ModeCache), string(settings.ModeForward)), "forward turns the cache off"},
+		{"assume", &list{target: &c.Assume, kind: "PREMISE", commas: true, check: oneOf(settings.Assumable())},
+			"take same-answers or rbac-only as true, where the proxy can't show it; repeatable"},
 		{"no-cache", resources(&c.NoCache), "never hold in memory; repeatable globs, which replace the default"},
 		{"session-reads", resources(&c.SessionReads), "read from the cache, which may lack others' writes; globs"},
 		{"poll", resources(&c.Poll), "watch by listing, for APIs that can only list; repeatable globs"},
 		{"poll-interval", duration(&c.PollInterval, positive), "how often --poll lists"},
-		{"authorization-ttl", duration(&c.AuthorizationTTL, positive, atMost(time.Minute)),
-			"how long an access decision serves new reads, and how often a watch's credential is checked; at most 1m"},
+		{"authorization-ttl", authorizationTTL(c),
+			"how long an access check lasts; at most 1m (default: 10s for new reads, 1m for open watches)"},
 		{"rbac-decision-ttl", duration(&c.RBACDecisionTTL, positive),
 			"how long an open watch keeps a decision that RBAC made; --authorization-ttl, if set, is the default"},
 	})
@@ -154,4 +157,25 @@ func clusterFlags(c *settings.Cluster) *pflag.FlagSet {
 		{"unlistable-after", duration(&c.Shim.UnlistableAfter, positive), "how long lists must fail before --hide-unlistable acts"},
 	})
 	return set
+}
+
+// authorizationTTL is empty until it is set, and then holds for new reads and open watches alike.
+func authorizationTTL(c *settings.Cluster) pflag.Value {
+	given := duration(&c.AuthorizationTTL, positive, atMost(time.Minute))
+	return scalar[time.Duration]{
+		target: &c.ReadTTL, kind: given.Type(),
+		parse: func(text string) (time.Duration, error) {
+			if text == "" {
+				return c.ReadTTL, nil
+			}
+			err := given.Set(text)
+			return c.AuthorizationTTL, err
+		},
+		format: func(read time.Duration) string {
+			if read != c.AuthorizationTTL {
+				return ""
+			}
+			return given.String()
+		},
+	}
 }

@@ -55,7 +55,7 @@ type finding struct {
 
 // candidate is one of a cluster's endpoints.
 type candidate struct {
-	url                   string
+	url, host             string
 	asProxy, noCredential http.RoundTripper
 	credentials           *credentials
 	faults                *diagnosis.Latch

@@ -64,7 +64,8 @@ func newChooser(c *Cluster, endpoints []endpoint) *chooser {
 	ch := &chooser{clusterName: c.name, life: c.life, log: c.options.Log, settled: make(chan struct{})}
 	for _, e := range endpoints {
 		one := &candidate{
-			url: e.url.String(), credentials: c.credentials, wake: make(chan struct{}, 1), checked: make(chan struct{}),
+			url: e.url.String(), host: e.url.Host, credentials: c.credentials,
+			wake: make(chan struct{}, 1), checked: make(chan struct{}),
 		}
 		one.asProxy, one.noCredential = c.transportsTo(&e)
 		one.faults = diagnosis.NewLatch(ch.log.With().Str("endpoint", one.url).Logger())

@@ -11,6 +11,7 @@ package cluster
 import (
 	"net/http"
 	"reflect"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -33,6 +34,11 @@ type Cluster struct {
 	noCredential http.RoundTripper
 	// chooser is nil unless the Spec has Endpoints.
 	chooser *chooser
+	servers *serverSet
+
+	// address and secret are for the cluster's mark. otherCluster is the last request whose mark was another's.
+	address, secret string
+	otherCluster    atomic.Pointer[evidence]
 }
 
 // ForConfig returns the cluster that a client made from config would reach, with the default Options.
@@ -55,9 +61,15 @@ func New(spec Spec, options Options) (*Cluster, error) {
 	}
 	options = options.withDefaults()
 	c := &Cluster{name: spec.Name, endpoint: server.named, inPlace: server.inPlace, options: options, life: newLifetime()}
+	c.address, c.secret = c.endpoint.hash(), spec.Secret
+	c.servers = newServerSet(c)
+	dialer := &dialer{
+		endpoint: &c.endpoint, inPlace: c.inPlace, life: c.life, deadTimeout: options.DeadConnectionTimeout,
+		meet: c.servers.meet,
+	}
 	c.credentials = &credentials{
 		clusterName:    spec.Name,
-		dialer:         &dialer{endpoint: &c.endpoint, life: c.life, deadTimeout: options.DeadConnectionTimeout},
+		dialer:         dialer,
 		execTimeout:    options.ExecTimeout,
 		reloadInterval: options.ReloadInterval,
 		fileFault:      diagnosis.NewLatch(options.Log),
@@ -87,7 +99,7 @@ func (c *Cluster) transportsTo(e *endpoint) (asProxy, noCredential http.RoundTri
 // then needs a new Cluster. After an error nothing has changed.
 func (c *Cluster) Update(spec Spec) (sameServer bool, err error) {
 	server, p, err := spec.parse()
-	if err != nil || !reflect.DeepEqual(server, servers{named: c.endpoint, inPlace: c.inPlace}) {
+	if err != nil || spec.Secret != c.secret || !reflect.DeepEqual(server, servers{named: c.endpoint, inPlace: c.inPlace}) {
 		return false, err
 	}
 	return true, c.credentials.setProfile(p)

@@ -80,6 +80,19 @@ func (c *credentials) installLocked(p *profile, plugin *plugin, m material) *lin
 	return next
 }
 
+// reconnect has later requests use new connections.
+func (c *credentials) reconnect() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	old := c.link.Load()
+	next := *old
+	next.noCredential, next.asProxy = newPool(c.dialer, old.noCredential.config), newPool(c.dialer, old.asProxy.config)
+	next.wrap()
+	c.link.Store(&next)
+	old.asProxy.retireFor(next.asProxy)
+	old.noCredential.retireFor(next.noCredential)
+}
+
 // current returns the link. One request in each reload interval reads the files on its way.
 func (c *credentials) current() *link {
 	now, read := int64(time.Since(c.created)), c.filesRead.Load()

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"crypto/x509"
 	"net"
 	"time"
 
@@ -11,9 +12,13 @@ import (
 // maxConnectTime bounds a dial, and then the TLS handshake.
 const maxConnectTime = 10 * time.Second
 
-// dialer opens connections to one endpoint. They notice a dead peer, and end with the Cluster.
+// dialer opens connections to a cluster's endpoints. They notice a dead peer, and end with the Cluster.
 type dialer struct {
-	endpoint    *endpoint
+	endpoint *endpoint
+	// inPlace differ from endpoint only in their addresses, and get its requests if there are any.
+	inPlace []endpoint
+	// meet is shown the certificate at the end of each handshake, and may fail it.
+	meet        func(*endpoint, *x509.Certificate) error
 	life        *lifetime
 	deadTimeout time.Duration
 }

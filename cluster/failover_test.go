@@ -203,7 +203,7 @@ func TestAnEndpointWithAnotherCAGetsNoRequest(t *testing.T) {
 	bad := serve(t, true, func(http.ResponseWriter, *http.Request) { reached.Store(true) })
 	var err error
 	good.CAData, _, err = certutil.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
-	check(t, err)
+	must(t, err)
 	good.BearerToken = "token"
 	c := openSpec(t, Spec{Config: good, Endpoints: []string{bad.Host}})
 	expectStart(t, "a read", send(t, c, http.MethodGet, "/"), "error: tls")

@@ -5,7 +5,10 @@ import (
 	"crypto/x509"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
+
+	"github.com/watchproxy/watchproxy/internal/mark"
 )
 
 // link is everything that a request needs, worked out ahead. It never changes; it is replaced.
@@ -21,6 +24,11 @@ type link struct {
 	authorization []string
 	leaf          *x509.Certificate
 	authorities   []string
+	// trust is the part of the cluster's mark that its CAs make. It is empty if it has none of its own.
+	trust string
+	// formerAuthorization is the one that was in use until replaced.
+	formerAuthorization []string
+	replaced            time.Time
 }
 
 // connect completes a link. It takes over the connections of old, which may be nil, unless they
@@ -28,10 +36,20 @@ type link struct {
 func (l *link) connect(d *dialer, old *link) {
 	m := l.material
 	l.authorities = authoritiesIn(m.ca)
+	if l.authorities != nil {
+		// Clusters behind one gateway share its CA, and differ by path.
+		l.trust = mark.Hash(append([]string{d.endpoint.url.Path, d.endpoint.query}, l.authorities...)...)
+	}
 	if m.token != "" {
 		l.authorization = []string{"Bearer " + m.token}
 	} else if l.profile.basic != "" {
 		l.authorization = []string{l.profile.basic}
+	}
+	if old != nil {
+		l.formerAuthorization, l.replaced = old.formerAuthorization, old.replaced
+		if !slices.Equal(old.authorization, l.authorization) {
+			l.formerAuthorization, l.replaced = old.authorization, time.Now()
+		}
 	}
 	if old != nil && old.material.ca == m.ca && old.profile.insecure == l.profile.insecure {
 		l.noCredential = old.noCredential
@@ -54,6 +72,10 @@ func (l *link) connect(d *dialer, old *link) {
 		}
 		l.asProxy = newPool(d, config)
 	}
+	l.wrap()
+}
+
+func (l *link) wrap() {
 	l.wrapped = l.asProxy
 	if l.profile.wrap != nil {
 		l.wrapped = l.profile.wrap(l.asProxy)

@@ -140,7 +140,7 @@ func startPlane(t *testing.T, moods ...mood) (Spec, []*fakeServer) {
 func openSpec(t *testing.T, spec Spec) *Cluster {
 	t.Helper()
 	c, err := New(spec, Options{})
-	check(t, err)
+	must(t, err)
 	t.Cleanup(c.Close)
 	return c
 }

@@ -36,7 +36,7 @@ func withPlugin(t *testing.T, config *rest.Config, script string) string {
 
 func issue(t *testing.T, dir string, status map[string]string) {
 	answer, err := json.Marshal(map[string]any{"apiVersion": execVersion, "kind": "ExecCredential", "status": status})
-	check(t, err)
+	must(t, err)
 	write(t, filepath.Join(dir, "answer"), string(answer))
 }
 
@@ -57,7 +57,7 @@ func TestConcurrentRequestsShareOneRunAndNoCredentialNeedsNone(t *testing.T) {
 	config := serve(t, true, echoIdentity)
 	dir := withPlugin(t, config, `echo "$KUBERNETES_EXEC_INFO" >info; cat answer`)
 	cert, key, err := certutil.GenerateSelfSignedCertKey("proxy", nil, nil)
-	check(t, err)
+	must(t, err)
 	issue(t, dir, map[string]string{"token": "issued", "clientCertificateData": string(cert), "clientKeyData": string(key)})
 	c := open(t, config, Options{})
 	expect(t, ask(c.NoCredential(), request(t, "GET", "/", ""))+read(dir, "runs"), "[] false [] [] [] [] true")
@@ -119,7 +119,7 @@ func TestAFailingPluginIsNamedAndItsOutputIsNot(t *testing.T) {
 func TestAHangingPluginIsKilledWithItsChildren(t *testing.T) {
 	config := serve(t, true, echoIdentity)
 	dir := withPlugin(t, config, "sleep 600 >alive & wait")
-	check(t, syscall.Mkfifo(filepath.Join(dir, "alive"), 0o600))
+	must(t, syscall.Mkfifo(filepath.Join(dir, "alive"), 0o600))
 	c := open(t, config, Options{ExecTimeout: 2 * time.Second})
 
 	ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
@@ -129,12 +129,12 @@ func TestAHangingPluginIsKilledWithItsChildren(t *testing.T) {
 		t.Errorf("an impatient request got %v", err)
 	}
 	alive, err := os.Open(filepath.Join(dir, "alive"))
-	check(t, err)
+	must(t, err)
 	defer alive.Close()
 	if got := ask(c.AsProxy(), request(t, "GET", "/", "")); !strings.Contains(got, "--exec-timeout (2s)") {
 		t.Errorf("a patient request got %q", got)
 	}
-	check(t, alive.SetReadDeadline(time.Now().Add(time.Minute)))
+	must(t, alive.SetReadDeadline(time.Now().Add(time.Minute)))
 	_, err = io.ReadAll(alive) // ends when the child has
-	check(t, err)
+	must(t, err)
 }

@@ -18,6 +18,9 @@ type Spec struct {
 	Config *rest.Config
 	// UserName is what messages call a token or password, such as a kubeconfig's name for it. It is optional.
 	UserName string
+	// Secret is NAMESPACE.NAME of the Secret that Config was read from, if any. A token that was issued for
+	// one Secret's cluster is good for no other's.
+	Secret string
 	// Endpoints are the https URLs of the cluster's API servers. If there are any, requests go to one of them
 	// in place of Config's Host, which still names the cluster. Each must pass Config's check of certificates.
 	Endpoints []string

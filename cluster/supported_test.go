@@ -38,14 +38,14 @@ func withToken(next http.RoundTripper) http.RoundTripper {
 func TestEveryFieldOfARestConfigIsHonouredRefusedOrHarmless(t *testing.T) {
 	base := serve(t, true, echoRequest)
 	cert, key, err := certutil.GenerateSelfSignedCertKey("proxy", nil, nil)
-	check(t, err)
+	must(t, err)
 	file := func(content []byte) string { return write(t, t.TempDir()+"/file", string(content)) }
 	forwardProxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.WriteHeader(http.StatusTeapot)
 	}))
 	defer forwardProxy.Close()
 	proxyURL, err := url.Parse(forwardProxy.URL)
-	check(t, err)
+	must(t, err)
 	dial := func(ctx context.Context, network, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, network, strings.TrimPrefix(base.Host, "https://"))
 	}
@@ -121,7 +121,7 @@ func TestWrapTransportCountsAsACredentialAndNeverTouchesAConsumersRequest(t *tes
 	config := serve(t, true, echoIdentity)
 	config.Wrap(withToken)
 	c, err := ForConfig("test", config)
-	check(t, err)
+	must(t, err)
 	defer c.Close()
 	theirs := request(t, "GET", "/", "", "Authorization", "Bearer theirs")
 	expect(t, ask(c.AsProxy(), theirs), "[Bearer wrapped] false [] [] [watchproxy] [] true")

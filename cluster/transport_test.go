@@ -25,7 +25,7 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func check(t *testing.T, err error) {
+func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -34,8 +34,8 @@ func check(t *testing.T, err error) {
 
 func write(t *testing.T, path, content string) string {
 	t.Helper()
-	check(t, os.MkdirAll(filepath.Dir(path), 0o700))
-	check(t, os.WriteFile(path, []byte(content), 0o700))
+	must(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	must(t, os.WriteFile(path, []byte(content), 0o700))
 	return path
 }
 
@@ -52,7 +52,7 @@ func serve(t *testing.T, http2 bool, handler http.HandlerFunc) *rest.Config {
 func open(t *testing.T, config *rest.Config, options Options) *Cluster {
 	t.Helper()
 	c, err := New(Spec{Name: "test", Config: config}, options)
-	check(t, err)
+	must(t, err)
 	t.Cleanup(c.Close)
 	return c
 }
@@ -60,9 +60,9 @@ func open(t *testing.T, config *rest.Config, options Options) *Cluster {
 // request is as a server hands it to a proxy. The header is pairs of name and value.
 func request(t *testing.T, method, uri, body string, header ...string) *http.Request {
 	req, err := http.NewRequestWithContext(t.Context(), method, "", strings.NewReader(body))
-	check(t, err)
+	must(t, err)
 	req.URL, err = url.ParseRequestURI(uri)
-	check(t, err)
+	must(t, err)
 	req.Host, req.RequestURI = "the-proxy", uri
 	for i := 0; i < len(header); i += 2 {
 		req.Header.Add(header[i], header[i+1])
@@ -97,7 +97,7 @@ func TestOnlyAsProxyCarriesTheProxysCredential(t *testing.T) {
 	config := serve(t, true, echoIdentity)
 	var err error
 	config.CertData, config.KeyData, err = certutil.GenerateSelfSignedCertKey("proxy", nil, nil)
-	check(t, err)
+	must(t, err)
 	config.BearerToken, config.Impersonate = "own", rest.ImpersonationConfig{UserName: "robot", Groups: []string{"robots"}}
 	c := open(t, config, Options{UserAgent: "watchproxy"})
 
@@ -153,10 +153,10 @@ func TestAnUpgradeUsesHTTP1AndCanBeHalfClosed(t *testing.T) {
 		fmt.Fprintf(conn, "got %s", all)
 	}), Options{})
 	resp, err := c.NoCredential().RoundTrip(request(t, "POST", "/exec", "", "Connection", "Upgrade", "Upgrade", "SPDY/3.1"))
-	check(t, err)
+	must(t, err)
 	defer resp.Body.Close()
 	fmt.Fprint(resp.Body.(io.Writer), "input")
-	check(t, resp.Body.(interface{ CloseWrite() error }).CloseWrite())
+	must(t, resp.Body.(interface{ CloseWrite() error }).CloseWrite())
 	answer, _ := io.ReadAll(resp.Body)
 	expect(t, string(answer), "got input")
 }
@@ -213,7 +213,7 @@ func TestRequestsPastAStreamLimitGetNewConnections(t *testing.T) {
 	var bodies []io.Reader
 	for range 7 {
 		resp, err := c.NoCredential().RoundTrip(request(t, "GET", "/", ""))
-		check(t, err)
+		must(t, err)
 		bodies = append(bodies, resp.Body)
 	}
 	c.Close()
@@ -255,7 +255,7 @@ func TestPingsEndAStreamOnADeadConnection(t *testing.T) {
 	t.Cleanup(server.Close)
 	c := open(t, &rest.Config{Host: server.URL, TLSClientConfig: rest.TLSClientConfig{Insecure: true}}, Options{DeadConnectionTimeout: 2 * time.Second})
 	resp, err := c.NoCredential().RoundTrip(request(t, "GET", "/", ""))
-	check(t, err)
+	must(t, err)
 	muted.Store(true)
 	_, err = io.ReadAll(resp.Body)
 	if fault := diagnosis.Of(diagnosis.Attempt{}, err); fault == nil || fault.Kind != diagnosis.Timeout {

@@ -43,7 +43,7 @@ func (k *Kubeconfigs) Load() ([]Entry, error) {
 		entries[i] = Entry{
 			Name: e.Name, Origin: e.Origin, Config: e.Config, Err: e.Err,
 			Namespace: e.Namespace, User: e.User, UserName: e.UserName,
-			Cluster: e.Cluster, Context: e.Context, Current: e.Current,
+			Cluster: e.Cluster, Context: e.Context, Current: e.Current, hasNeighbours: e.HasNeighbours,
 		}
 	}
 	return entries, err

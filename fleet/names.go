@@ -20,6 +20,9 @@ func Load(sources ...Source) ([]Entry, error) { return (&names{sources: sources}
 type names struct {
 	sources []Source
 	holders map[string]claimant
+	// reserved has each name that has been served, with its first holder, and each that Secrets have clashed over,
+	// with nobody. No other Secret ever gets it: what was printed for that name would lead there.
+	reserved map[string]claimant
 }
 
 // claimant identifies an entry from one load to the next.
@@ -34,6 +37,9 @@ type claim struct {
 }
 
 func (n *names) load() ([]Entry, error) {
+	if n.reserved == nil {
+		n.reserved = map[string]claimant{}
+	}
 	var errs []error
 	claims := map[string][]claim{}
 	for i, source := range n.sources {
@@ -52,10 +58,17 @@ func (n *names) load() ([]Entry, error) {
 		entries = append(entries, winner.entry)
 		if winner.entry.Err == nil {
 			holders[name] = winner.claimant
+			n.reserve(name, winner.claimant)
 		}
 	}
 	n.holders = holders
 	return entries, errors.Join(errs...)
+}
+
+func (n *names) reserve(name string, to claimant) {
+	if _, isReserved := n.reserved[name]; !isReserved {
+		n.reserved[name] = to
+	}
 }
 
 func (n *names) holds(name string, c claim) bool {
@@ -93,16 +106,8 @@ func (n *names) renameSecrets(claims map[string][]claim) error {
 		if c.entry.secretName == "" || c.entry.secretName == c.entry.Name || n.holds(c.entry.Name, c) {
 			continue
 		}
-		for j, rival := range all {
-			if i == j || !n.givesWay(c, rival, j < i) {
-				continue
-			}
-			renamed = append(renamed, c)
-			if !sameCluster(c.entry, rival.entry) {
-				errs = append(errs, fmt.Errorf("%s is served as %q, because its name %q clashes with %q of %s",
-					c.origin, c.entry.secretName, c.entry.Name, rival.entry.Name, rival.origin))
-			}
-			break
+		if givesWay, err := n.mustGiveWay(i, all); givesWay {
+			renamed, errs = append(renamed, c), append(errs, err)
 		}
 	}
 	for _, c := range renamed {
@@ -110,11 +115,32 @@ func (n *names) renameSecrets(claims map[string][]claim) error {
 		claims[name] = slices.DeleteFunc(claims[name], func(other claim) bool { return other.claimant == c.claimant })
 		if len(claims[name]) == 0 {
 			delete(claims, name)
+			n.reserve(name, claimant{})
 		}
 		c.entry.Name = c.entry.secretName
 		claims[c.entry.Name] = append(claims[c.entry.Name], c)
 	}
 	return errors.Join(errs...)
+}
+
+// mustGiveWay reports whether the claim at index i, which is a Secret's, can't have its name. The error says why,
+// unless the name leads to the same cluster anyway.
+func (n *names) mustGiveWay(i int, all []claim) (bool, error) {
+	c := all[i]
+	servedAs := fmt.Sprintf("%s is served as %q, because its name %q", c.origin, c.entry.secretName, c.entry.Name)
+	for j, rival := range all {
+		switch {
+		case i == j || !n.givesWay(c, rival, j < i):
+		case sameCluster(c.entry, rival.entry):
+			return true, nil
+		default:
+			return true, fmt.Errorf("%s clashes with %q of %s", servedAs, rival.entry.Name, rival.origin)
+		}
+	}
+	if first, isReserved := n.reserved[c.entry.Name]; isReserved && first != c.claimant {
+		return true, fmt.Errorf("%s was another's too; after a restart it gets that name", servedAs)
+	}
+	return false, nil
 }
 
 // givesWay reports whether a Secret's claim, which does not hold its name, must leave that to a rival or to nobody.

@@ -18,8 +18,8 @@ import (
 
 // Options say how a Reconciler serves its clusters. The zero Options means the defaults.
 type Options struct {
-	// DefaultCluster is also served at "/". Without it a sole cluster is, but "/" never passes from one
-	// cluster to another unasked: its consumers would write to the wrong one.
+	// DefaultCluster is also served at "/". Without it a cluster is there only while no other has been known:
+	// kubectl up to 1.33 drops the server's path with --raw, and would write to the wrong one.
 	DefaultCluster string
 	// Settings returns a cluster's settings. Nil means settings.DefaultCluster for all.
 	Settings func(name string) settings.Cluster
@@ -50,8 +50,9 @@ type Reconciler struct {
 	root    string
 	// credentials says which of those clusters had one then, since that decides how they are served.
 	credentials map[string]bool
-	// lastRoot is the latest cluster that has been at the root.
-	lastRoot string
+	// sole is the first cluster that was known, and hasKnownOthers is set once another has been.
+	sole           string
+	hasKnownOthers bool
 }
 
 // openCluster is a cluster, and the config that it has in force.
@@ -73,6 +74,10 @@ func (r *Reconciler) SetOptions(options Options) { r.options = options }
 func (r *Reconciler) Refresh() error {
 	var err error
 	r.entries, err = r.names.load()
+	for _, e := range r.entries {
+		r.sole = cmp.Or(r.sole, e.Name)
+		r.hasKnownOthers = r.hasKnownOthers || e.Name != r.sole || e.hasNeighbours || e.secretName != ""
+	}
 	return err
 }
 
@@ -82,14 +87,10 @@ func (r *Reconciler) Entries() []Entry { return slices.Clone(r.entries) }
 // AtRoot names the entry that Apply also serves at "/". It is empty if there is none.
 func (r *Reconciler) AtRoot() string {
 	chosen := r.options.DefaultCluster
-	candidates := r.entries
-	if chosen == "" { // a Secret neither gets the root nor takes it away
-		candidates = slices.DeleteFunc(r.Entries(), func(e Entry) bool { return e.secretName != "" })
+	if chosen == "" && !r.hasKnownOthers && len(r.names.sources) == 1 { // a second source may have more at any time
+		chosen = r.sole
 	}
-	if chosen == "" && len(candidates) == 1 {
-		chosen = cmp.Or(r.lastRoot, candidates[0].Name)
-	}
-	if !slices.ContainsFunc(candidates, func(e Entry) bool { return e.Name == chosen }) {
+	if !slices.ContainsFunc(r.entries, func(e Entry) bool { return e.Name == chosen }) {
 		return ""
 	}
 	return chosen
@@ -118,8 +119,7 @@ func (r *Reconciler) Apply(target Target) error {
 		target.SetClusters(members, root)
 		r.logChanges(members, root)
 		r.warnOfDefault(members, root)
-		r.members, r.root, r.lastRoot = members, root, cmp.Or(root, r.lastRoot)
-		r.credentials = credentials
+		r.members, r.root, r.credentials = members, root, credentials
 	}
 	r.replaceOpen(open)
 	return errors.Join(errs...)
@@ -149,7 +149,7 @@ func (r *Reconciler) connect(entry Entry) (openCluster, error) {
 	if entry.Err != nil {
 		return openCluster{}, entry.Err
 	}
-	spec := cluster.Spec{Name: entry.Name, Config: entry.Config, UserName: entry.UserName}
+	spec := entry.Spec()
 	if r.options.Endpoints != nil {
 		spec.Endpoints = r.options.Endpoints(entry.Name)
 	}

@@ -8,6 +8,8 @@ package fleet
 import (
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/watchproxy/watchproxy/cluster"
 )
 
 // Source is one place where clusters are found.
@@ -47,4 +49,11 @@ type Entry struct {
 
 	// secretName is set for a cluster from a Secret. It is the name to fall back on.
 	secretName string
+	// hasNeighbours is set if its kubeconfig has other clusters, whether or not they are served.
+	hasNeighbours bool
+}
+
+// Spec returns the way to the entry's cluster. Its Config is nil if Err is set.
+func (e Entry) Spec() cluster.Spec {
+	return cluster.Spec{Name: e.Name, Config: e.Config, UserName: e.UserName, Secret: e.secretName}
 }

@@ -3,6 +3,7 @@ package proxy
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/http"
@@ -31,17 +32,19 @@ import (
 type backend struct {
 	Member
 	// faults are those of the cluster as a whole.
-	faults *diagnosis.Latch
+	faults     *diagnosis.Latch
+	accepted   *acceptedCredentials
+	identifier identity.Identifier
 
 	// The rest is set only if there is a Cluster.
 	*core
 	*lineage
-	identifier identity.Identifier
-	shim       *shim.Shim
-	documents  *documents.Keeper
-	writes     *writeloop.Tracker
-	handlers   map[classify.Handler]handler
-	views      *viewHandler
+	forwarder *forwarder
+	shim      *shim.Shim
+	documents *documents.Keeper
+	writes    *writeloop.Tracker
+	handlers  map[classify.Handler]handler
+	views     *viewHandler
 	// stopOwn ends the work that is not the core's, and waits for it.
 	stopOwn func()
 }
@@ -62,11 +65,16 @@ var errLoading = errors.New("it is still loading")
 // startBackend starts a member. Its predecessor, which may be nil, is for the caller to stop.
 func startBackend(c *common, member Member, predecessor *backend) *backend {
 	log := c.Log.With().Str("cluster", member.Name).Logger()
-	b := &backend{Member: member, faults: diagnosis.NewLatch(log)}
+	b := &backend{Member: member, faults: diagnosis.NewLatch(log), accepted: newAcceptedCredentials()}
 	if predecessor != nil {
 		b.faults = predecessor.faults // so that a lasting fault is logged once, and its end too
+		b.accepted = predecessor.accepted
 	}
 	if b.Cluster == nil {
+		b.identifier = identity.Identifier{
+			Cluster: b.Name, Tokens: c.Tokens, ProxyImpersonates: func() bool { return false },
+			Certificates: identity.Certificates{Own: func() *x509.Certificate { return nil }},
+		}
 		b.Err = cmp.Or(b.Err, errLoading)
 		b.faults.Fail(diagnosis.Of(diagnosis.Attempt{Cluster: b.Name}, b.Err))
 		return b
@@ -90,7 +98,7 @@ func startBackend(c *common, member Member, predecessor *backend) *backend {
 	b.build(c, log)
 	b.keeper.Store(b.documents)
 	if needsCore {
-		b.start(b.faults)
+		b.start(b.faults, c.refresh)
 	}
 	b.handlers, b.views = b.newHandlers(b.serving, c)
 	b.stopOwn = runAll(b.shim.Run, b.writes.Run, b.usage.Run)
@@ -102,6 +110,7 @@ func (b *backend) build(c *common, log zerolog.Logger) {
 	label := prometheus.Labels{"cluster": b.Name}
 	b.identifier = identity.Identifier{
 		Cluster: b.Name, NoCredential: b.health.NoCredential(), AsProxy: b.asProxy,
+		IsOwn:             b.Cluster.IsOwnCredential,
 		ProxyImpersonates: b.Cluster.Impersonates, Tokens: c.Tokens, AllowAnonymous: c.Settings.AnonymousAuth,
 		Certificates: identity.Certificates{
 			Own: b.Cluster.ClientCertificate, Everywhere: c.Settings.AcceptClusterCertificates,
@@ -122,10 +131,11 @@ func (b *backend) build(c *common, log zerolog.Logger) {
 // under /views. Their watches end when ctx does.
 func (b *backend) newHandlers(ctx context.Context, c *common) (map[classify.Handler]handler, *viewHandler) {
 	forwarder := &forwarder{
-		explainer: explainer{cluster: b.Name, proxyIdentity: b.Cluster.Identity, names: b.names},
+		explainer: explainer{cluster: b.Name, proxyIdentity: b.Cluster.Identity, names: b.names, accepted: b.accepted},
 		server:    b.Cluster.Server(), origins: c.origins, readAhead: c.readAhead, tokens: &b.tokens,
 		dropper: c.dropper, starting: b.health.Starting, unbelieved: b.cache.Doubts, observe: b.cache.Observe,
 	}
+	b.forwarder = forwarder
 	authorizer := &authorizer{core: b.core, forwarder: forwarder}
 	documents := &documentHandler{shim: b.shim, forwarder: forwarder}
 	if b.Settings.Mode != settings.ModeForward {
@@ -163,14 +173,8 @@ func (b *backend) newHandlers(ctx context.Context, c *common) (map[classify.Hand
 	}
 	return handlers, &viewHandler{
 		core: b.core, forwarder: forwarder, lists: lists, watches: watches, ordinary: handlers,
-		rules: b.rules(c), catalog: &c.views,
-		track: func(next watchServer) handler { return c.watches.track(ctx, b.Name, next) },
-	}
-}
-
-func (b *backend) rules(c *common) classify.Cluster {
-	return classify.Cluster{
-		Settings: &b.Settings, HasCredential: b.Cluster.HasCredential(), MaxSelectorBytes: c.Settings.MaxSelectorBytes,
+		catalog: &c.views,
+		track:   func(next watchServer) handler { return c.watches.track(ctx, b.Name, next) },
 	}
 }
 

@@ -32,6 +32,8 @@ type common struct {
 	accessLog accesslog.Log
 	// isServed reports whether a cluster of that name is served at present.
 	isServed func(name string) bool
+	// refresh replaces each backend that no longer suits its cluster.
+	refresh func()
 }
 
 func newCommon(opts Options, isServed func(name string) bool) (*common, error) {

@@ -33,6 +33,9 @@ import (
 type core struct {
 	settings      settings.Cluster
 	hasCredential bool
+	premises      cluster.Premises
+	// unchanged ends when a gateway takes the API server's place, or leaves it.
+	unchanged context.Context
 	// asProxy carries the proxy's credential, if there is one.
 	asProxy  http.RoundTripper
 	health   *cluster.Monitor
@@ -62,18 +65,21 @@ func coreSettings(s settings.Cluster) settings.Cluster {
 func newCore(c *common, member Member, log zerolog.Logger, isSuccessor bool) *core {
 	k := &core{settings: member.Settings, hasCredential: member.Cluster.HasCredential(), unshared: newUnshared()}
 	k.replaced, k.markReplaced = context.WithCancel(context.Background())
+	k.premises = member.Cluster.Premises(k.settings.Assume)
+	k.unchanged = k.premises.Unchanged()
 	k.health = cluster.NewMonitor(member.Cluster, k.settings.Streams)
 	k.asProxy = &ownWarningFilter{next: k.health.AsProxy(), found: func(warning string) {
 		log.Warn().Str("warning", warning).Msg("the cluster warns about the proxy's own credential")
 	}}
 	k.access = access.NewChecker(access.Options{
-		Settings: &k.settings, AsProxy: k.credential(),
+		Settings: &k.settings, AsProxy: k.credential(), Premises: k.premises,
 		Reviews:  c.Metrics.AccessReviews.MustCurryWith(prometheus.Labels{"cluster": member.Name}),
 		Panicked: func(cause any) { c.panics.note(member.Name, cause) },
 	})
 	k.names = identity.NewNames(k.access.CountNameLookup)
 	k.cache = cache.New(cache.Options{
-		Cluster: member.Name, Server: member.Cluster.Server(), Own: k.asProxy, Identity: member.Cluster.Identity,
+		Cluster: member.Name, Server: member.Cluster.Server(), Own: sharedTransport{k.premises, k.asProxy},
+		Identity: member.Cluster.Identity,
 		Settings: k.settings, Budget: c.budget, Log: log, Metrics: c.Metrics, Successor: isSuccessor,
 		Moved: member.Cluster.Moved,
 	})
@@ -96,8 +102,18 @@ func (k *core) watchNamespaces(ctx context.Context, selector query.Selector) (*c
 		SendInitialEvents: new(true), Match: metav1.ResourceVersionMatchNotOlderThan,
 	}
 	read.Preference, _ = wire.Negotiate(read.Accept, true)
-	read.Unshared = classify.Cluster{Settings: &k.settings, HasCredential: true}.WhyNotShared(read.GroupResource())
+	read.Unshared = k.whyNotShared(read.Collection)
 	return k.cache.Watch(ctx, read)
+}
+
+func (k *core) rules(maxSelectorBytes int64, sameAnswers bool) classify.Cluster {
+	return classify.Cluster{
+		Settings: &k.settings, HasCredential: k.hasCredential, SameAnswers: sameAnswers, MaxSelectorBytes: maxSelectorBytes,
+	}
+}
+
+func (k *core) whyNotShared(c apipath.Collection) source.Reason {
+	return k.rules(0, k.premises.Holds(status.SameAnswers)).WhyNotShared(c.GroupResource())
 }
 
 // credential is asProxy, or nil if that would be anonymous.
@@ -108,31 +124,37 @@ func (k *core) credential() http.RoundTripper {
 	return k.asProxy
 }
 
-// start tells faults of the outcome of each health probe.
-func (k *core) start(faults *diagnosis.Latch) {
+// start tells faults of the outcome of each health probe. It calls unsuited if the core must be replaced.
+func (k *core) start(faults *diagnosis.Latch, unsuited func()) {
+	examine := sync.OnceFunc(k.premises.Examine)
 	probed := func(state status.ClusterState, fault *status.Fault) {
 		k.keeper.Load().NoteReachable(state != status.ClusterDown)
 		if fault == nil {
 			faults.Heal()
+			examine()
 		} else {
 			faults.Fail(fault)
 		}
 		k.access.NoteReachable(state != status.ClusterDown)
 	}
 	monitor := func(ctx context.Context) { k.health.Run(ctx, probed) }
-	k.stopCore = runAll(monitor, k.access.Run, k.cache.Run, k.names.Run, k.scopes.Selections.Run)
+	unfollow := context.AfterFunc(k.unchanged, unsuited)
+	stop := runAll(monitor, k.access.Run, k.cache.Run, k.names.Run, k.scopes.Selections.Run)
+	k.stopCore = func() {
+		unfollow()
+		stop()
+	}
 }
 
 // suits reports whether the core is what a member of the same cluster would get.
 func (k *core) suits(member Member) bool {
-	return k.hasCredential == member.Cluster.HasCredential() &&
+	return k.unchanged.Err() == nil && k.hasCredential == member.Cluster.HasCredential() &&
 		reflect.DeepEqual(coreSettings(k.settings), coreSettings(member.Settings))
 }
 
 // handOver has the open watches move to a core of the same cluster, as they do once this one is stopped.
 func (k *core) handOver(next *core) {
-	rules := classify.Cluster{Settings: &next.settings, HasCredential: next.hasCredential}
-	k.cache.HandOver(next.cache, func(c apipath.Collection) source.Reason { return rules.WhyNotShared(c.GroupResource()) })
+	k.cache.HandOver(next.cache, next.whyNotShared)
 	k.successor = next
 	k.markReplaced()
 }

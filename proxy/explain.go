@@ -4,9 +4,12 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
+	"slices"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 
@@ -23,6 +26,7 @@ type explainer struct {
 	// proxyIdentity and names are needed only for a request that has been identified.
 	proxyIdentity func() string
 	names         *identity.Names
+	accepted      *acceptedCredentials
 }
 
 func (e explainer) explain(r *request, err error) *diagnosis.Fault {
@@ -66,14 +70,57 @@ func (e explainer) refusedImpersonation(r *request, response *http.Response) *di
 
 // unavailable answers 503, whatever kept the cluster from answering. On a 401, 403 or 404 Argo CD would drop the kind.
 func (e explainer) unavailable(w *answer.Writer, r *request, err error) {
+	e.unavailableTo(w, r, err, e.accepted.has(r.consumer))
+}
+
+// unavailableTo tells a stranger only the kind of a fault whose words may name a server, a file or an identity.
+func (e explainer) unavailableTo(w *answer.Writer, r *request, err error, isKnown bool) {
 	if reason, ok := errors.AsType[*diagnosis.Problem](context.Cause(r.Context())); ok {
 		err = reason // the request was given up, and err says only that
 	}
-	status := answer.NewStatus(http.StatusServiceUnavailable, e.explain(r, err).Error())
+	fault := e.explain(r, err)
+	message := fault.Error()
+	if !isKnown && !isPublic(err) {
+		message = fmt.Sprintf("watchproxy can't use this cluster, because of a fault of the kind %q. "+
+			"`watchproxy status errors` has its cause and cure", fault.Kind)
+	}
+	status := answer.NewStatus(http.StatusServiceUnavailable, message)
 	// client-go sends a request again if told when to, and a write that was sent may have been applied.
 	seconds, told := apierrors.SuggestsClientDelay(err)
 	if told || !r.isWrite() || !r.sent.Load() || apierrors.IsUnauthorized(err) {
 		status = answer.RetryAfter(max(1, seconds), status)
 	}
 	w.Refuse(source.Unavailable, status)
+}
+
+// isPublic reports whether an error holds only the cluster's own answer, or the proxy's fixed words.
+func isPublic(err error) bool {
+	if _, isFault := errors.AsType[*diagnosis.Fault](err); isFault {
+		return false
+	}
+	if problem, ok := errors.AsType[*diagnosis.Problem](err); ok {
+		return slices.Contains([]diagnosis.Kind{diagnosis.RBAC, diagnosis.NotFound, diagnosis.Unavailable, diagnosis.Other}, problem.Kind)
+	}
+	return kubeclient.IsAnswer(err)
+}
+
+// maxAccepted bounds the credentials that are remembered. One that is forgotten is told less of a fault.
+const maxAccepted = 10_000
+
+// acceptedCredentials are those for which a cluster has served a resource.
+type acceptedCredentials struct{ keys *lru.Cache[string, struct{}] }
+
+func newAcceptedCredentials() *acceptedCredentials {
+	keys, _ := lru.New[string, struct{}](maxAccepted) // fails only for a size below 1
+	return &acceptedCredentials{keys}
+}
+
+func (a *acceptedCredentials) note(r *request, outcome answer.Outcome) {
+	if r.plan.IsResource && outcome.Code < http.StatusMultipleChoices && r.consumer.HasBearer() {
+		a.keys.Add(r.consumer.Key, struct{}{})
+	}
+}
+
+func (a *acceptedCredentials) has(c *identity.Consumer) bool {
+	return c.Issued || c.IsProxy || a.keys.Contains(c.Key)
 }

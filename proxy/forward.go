@@ -114,6 +114,7 @@ func (f *forwarder) accept(w *answer.Writer, r *request, response *http.Response
 func (f *forwarder) fail(w *answer.Writer, r *request, err error) {
 	switch {
 	case w.Started(): // an upgraded connection has no way to say it
+	case refuseIfUnmet(w, err):
 	case errors.Is(err, forward.ErrBody):
 		w.Refuse(source.BadRequest, apierrors.NewBadRequest(err.Error()))
 	case r.isWrite() && !kubeclient.IsAnswer(err) && (r.sent.Load() || r.plan.Target.Resource == "events"):

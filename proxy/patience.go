@@ -39,7 +39,7 @@ func awaitAnswer(cluster prober, r *request) *patience {
 		return nil
 	}
 	p := &patience{cluster: cluster, limit: maxPatience, end: r.cancelable()}
-	timeout, err := time.ParseDuration(r.plan.Values.Get("timeout"))
+	timeout, err := time.ParseDuration(r.URL.Query().Get("timeout"))
 	if err == nil && timeout > 0 {
 		p.limit = min(timeout, maxPatience)
 	}

@@ -30,10 +30,13 @@ type Proxy struct {
 	table   atomic.Pointer[route.Table[backend]]
 	urls    atomic.Pointer[urlTable]
 
-	// mu is held while the table is replaced, and guards stopped.
+	// mu is held while the table is replaced, and guards the rest.
 	mu sync.Mutex
 	// stopped is set once Run's context has ended.
 	stopped bool
+	// members and atRoot are what the table was made from.
+	members []Member
+	atRoot  string
 }
 
 // New returns a proxy with no clusters, and starts nothing. It fails if a setting is invalid,
@@ -47,6 +50,7 @@ func New(opts Options) (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
+	p.common.refresh = p.refresh
 	fleet := newFleetFrontend(p.common, p.table.Load)
 	p.handler = shim.WithPing(p.routeTunnels(route.NewRouter(p.table.Load, fleet.route)))
 	return p, nil
@@ -79,7 +83,14 @@ func (p *Proxy) SetClusters(members []Member, atRoot string) {
 	}
 }
 
+func (p *Proxy) refresh() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.replaceLocked(p.members, p.atRoot)
+}
+
 func (p *Proxy) replaceLocked(members []Member, atRoot string) {
+	p.members, p.atRoot = slices.Clone(members), atRoot
 	old, next := p.table.Load().ByName, map[string]*backend{}
 	for name, member := range byName(members) {
 		b := old[name]

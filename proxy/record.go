@@ -26,13 +26,27 @@ func record(c *common, b *backend, r *request, outcome answer.Outcome, header ht
 	if r.tokenID != "" && outcome.Code != http.StatusForbidden && isAccepted(outcome) && r.consumer.Impersonates {
 		b.tokens.NoteImpersonation(r.tokenID, nil)
 	}
-	if c.accessLog.IsOn() {
-		r.trail = c.accessLog.Begin(&accesslog.Request{
+	if r.consumer != nil {
+		b.accepted.note(r, outcome)
+	}
+	log := c.accessLog
+	if c.Settings.LogCachedReads && isUnseen(r, outcome) {
+		log.Lines = &c.Log
+	}
+	if log.IsOn() {
+		r.trail = log.Begin(&accesslog.Request{
 			HTTP: r.Request, Cluster: name, Path: r.path, Plan: &r.plan, TokenID: r.tokenID, Outcome: outcome,
 			UpstreamAuditID: header.Get("Audit-Id"), Began: r.began, Answered: r.began.Add(took),
 		})
 	}
 	attribute(b, r, outcome)
+}
+
+// isUnseen reports whether an answer has data that the cluster was not asked for by this consumer, and so has not
+// audited. A view may read with the proxy's credential whatever its source.
+func isUnseen(r *request, outcome answer.Outcome) bool {
+	isCached := outcome.Source == source.Cache && outcome.Reason != source.Revalidated
+	return isCached || r.isInView && r.plan.IsRead() && outcome.Code < http.StatusMultipleChoices
 }
 
 // attribute puts a request down to its user, in the table of usage and in its trail. Those wait for the user's name,

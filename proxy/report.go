@@ -18,6 +18,7 @@ func reportBackend(b *backend, consumers []status.Consumer) status.Cluster {
 		Consumers: append([]status.Consumer{}, consumers...), Streams: []status.Stream{},
 		Unshared: []status.Unshared{}, Shims: []status.Shim{}, WriteLoops: []status.WriteLoop{},
 		Reviews: []status.Reviews{}, Queues: []status.Queue{}, Top: []status.Usage{}, Tokens: []status.Token{},
+		Premises: []status.Premise{},
 	}
 	report.LastError, report.LastErrorTime = b.faults.Last()
 	if b.Cluster == nil {
@@ -29,7 +30,7 @@ func reportBackend(b *backend, consumers []status.Consumer) status.Cluster {
 	report.RBACFollowed, report.Reviews = b.access.Report()
 	report.Queues = b.scheduler.Report()
 	report.Top, report.Balance = b.usage.Report()
-	report.Tokens = b.tokens.Report()
+	report.Tokens, report.Premises = b.tokens.Report(), b.premises.Report()
 	report.Shims = append(report.Shims, b.shim.Report()...)
 	report.FailedChecks, report.Endpoints = b.health.FailedChecks(), b.Cluster.Endpoints()
 	for _, endpoint := range report.Endpoints {

@@ -30,6 +30,7 @@ type request struct {
 
 	// consumer is nil, and plan zero, for a request that is refused before it is identified.
 	consumer *identity.Consumer
+	rules    classify.Cluster
 	plan     classify.Plan
 	// tokenID is that of an issued token with a valid signature, even if it was refused.
 	tokenID string

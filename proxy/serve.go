@@ -14,12 +14,13 @@ import (
 	"github.com/watchproxy/watchproxy/proxy/internal/classify"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 	"github.com/watchproxy/watchproxy/proxy/internal/route"
+	"github.com/watchproxy/watchproxy/status"
 )
 
 // frontend takes every request from its route to its handler.
 type frontend struct{ *common }
 
-// serve is the way of a request: admit, identify, classify, and answer by the handler that the plan names.
+// serve is the way of a request: admit, identify, classify, check the premises, and answer by the handler that the plan names.
 func (f frontend) serve(writer http.ResponseWriter, in *http.Request, to route.Route[backend]) {
 	b := to.Cluster
 	r := newRequest(in, to.Root, to.Path)
@@ -43,14 +44,25 @@ func (f frontend) serve(writer http.ResponseWriter, in *http.Request, to route.R
 		return
 	}
 	r.consumer.OnSend = r.meter.AddUpstream
-	r.plan = classify.Request(in, r.path, b.rules(f.common))
+	waiting = awaitAnswer(b.health, r)
+	defer waiting.stop()
+
+	sameAnswers, err := b.premises.Check(r.Context(), status.SameAnswers)
+	r.rules = b.rules(f.Settings.MaxSelectorBytes, sameAnswers)
+	r.plan = classify.Request(in, r.path, r.rules)
 	if r.consumer.Token != nil {
 		defer b.tokens.Use(r.consumer.Token)()
 	}
+	if err == nil {
+		err = guard{b.Name, b.premises}.admit(r, to.Mark)
+	}
+	if err != nil {
+		b.forwarder.fail(w, r, err)
+		return
+	}
 	stop := endWithToken(r)
 	defer stop()
-	waiting = awaitAnswer(b.health, r)
-	defer waiting.stop()
+
 	if r.isInView {
 		b.views.serve(w, r)
 	} else {
@@ -82,7 +94,9 @@ func (f frontend) admit(w *answer.Writer, r *request, b *backend) bool {
 	case b == nil:
 		refuseUnknownCluster(w, r.clusterRoot())
 	case b.Cluster == nil:
-		explainer{cluster: b.Name}.unavailable(w, r, b.Err)
+		consumer, refusal := b.identifier.Identify(r.Request)
+		isKnown := refusal == nil && b.accepted.has(consumer)
+		explainer{cluster: b.Name}.unavailableTo(w, r, b.Err, isKnown)
 	default:
 		return true
 	}

@@ -144,19 +144,23 @@ func (p *Proxy) routeTunnels(byName http.Handler) http.Handler {
 			return
 		}
 		c := choose(claims, r)
-		to := route.Route[backend]{Cluster: c.backend, Root: c.path, Path: cmp.Or(path[len(c.path):], "/")}
+		to := route.Route[backend]{Cluster: c.backend, Root: c.path, Path: cmp.Or(path[len(c.path):], "/"), Mark: tunnel.Mark(r)}
 		frontend{p.common}.serve(w, r, to)
 	})
 }
 
-// choose picks among several names for one server: the one that the request's credential is for, or else the oldest.
+// choose picks among several names for one URL: the one that the request's credential is for, or else one that its
+// tunnel was meant for, or else the oldest. Where a gateway routes by token, any of them serves any token rightly,
+// since nothing is shared behind one.
 func choose(claims []urlClaim, r *http.Request) urlClaim {
-	for _, c := range claims[1:] {
-		if c.backend.identifier.Recognizes(r) && !claims[0].backend.identifier.Recognizes(r) {
-			return c
-		}
+	if len(claims) == 1 {
+		return claims[0]
 	}
-	return claims[0]
+	i := slices.IndexFunc(claims, func(c urlClaim) bool { return c.backend.identifier.Recognizes(r) })
+	if i < 0 {
+		i = slices.IndexFunc(claims, func(c urlClaim) bool { return c.backend.Cluster.Resembles(tunnel.Mark(r)) })
+	}
+	return claims[max(i, 0)]
 }
 
 // refuseURL answers 503 and not 404, for the reason that refuseUnknownCluster gives.

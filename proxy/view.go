@@ -22,7 +22,6 @@ import (
 type viewHandler struct {
 	core      *core
 	catalog   *view.Catalog
-	rules     classify.Cluster
 	forwarder *forwarder
 	lists     *listHandler
 	watches   *watchHandler
@@ -80,7 +79,7 @@ func (h *viewHandler) serveMine(w *answer.Writer, r *request) {
 		h.fail(w, r, err)
 		return
 	}
-	if notUnderstood := r.plan.Narrow(r.Request, h.rules); notUnderstood != "" {
+	if notUnderstood := r.plan.Narrow(r.Request, r.rules); notUnderstood != "" {
 		h.serveNotUnderstood(w, r, notUnderstood)
 		return
 	}
@@ -128,7 +127,7 @@ func refuseNotUnderstood(w *answer.Writer, r *request, why source.Reason) {
 
 // fail passes on what the cluster has said of the consumer's request. Any other failure is a 503.
 func (h *viewHandler) fail(w *answer.Writer, r *request, err error) {
-	if refuseIfBusy(w, err) {
+	if refuseIfBusy(w, err) || refuseIfUnmet(w, err) {
 		return
 	}
 	status, _ := errors.AsType[*apierrors.StatusError](err)

@@ -191,7 +191,7 @@ func (h *viewHandler) gather(ctx context.Context, r *viewRead) (*wire.List, erro
 
 	// There is no namespace to ask, so the items, or just the type and the version, come from the whole.
 	if r.scope.Whole == nil {
-		if why := h.rules.WhyNotShared(read.GroupResource()); why != "" {
+		if why := r.rules.WhyNotShared(read.GroupResource()); why != "" {
 			return nil, r.refusal(why)
 		}
 		g.Transport = h.core.asProxy

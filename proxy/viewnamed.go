@@ -45,7 +45,7 @@ func (h *viewHandler) serveNamed(w *answer.Writer, r *request, d *view.Definitio
 	if d.AddSelectors(values, r.plan.Target.GroupResource()) {
 		r.setQuery(values)
 	}
-	switch why := r.plan.Narrow(r.Request, h.rules); {
+	switch why := r.plan.Narrow(r.Request, r.rules); {
 	case why == "":
 		q := r.question(r.reviewedVerb())
 		find := func(ctx context.Context) (*view.Scope, error) {

@@ -36,7 +36,7 @@ func isSelfReview(p *classify.Plan) bool {
 func (h *viewHandler) serveReview(w *answer.Writer, r *request) {
 	review := peekReview(r)
 	q, ok := questionOf(review)
-	if !ok || q.Verb == "watch" && h.rules.WhyNotShared(q.GroupResource()) != "" {
+	if !ok || q.Verb == "watch" && r.rules.WhyNotShared(q.GroupResource()) != "" {
 		h.pass(w, r)
 		return
 	}

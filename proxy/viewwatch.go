@@ -39,8 +39,12 @@ func (h *viewHandler) serveWatch(w *answer.Writer, r *viewRead, open *openWatch)
 		}
 		open.end(cause)
 	}
+	interval := h.core.settings.AuthorizationTTL
+	if !r.scope.IsBeyondRBAC {
+		interval = max(interval, h.core.settings.RBACDecisionTTL)
+	}
 	gate := &viewGate{scope: r.scope, monitor: view.Monitor{
-		Interval: max(h.core.settings.AuthorizationTTL, h.core.settings.RBACDecisionTTL),
+		Interval: interval,
 		Resolve: func(ctx context.Context) (*view.Scope, error) {
 			scope, _, err := r.resolve(ctx)
 			return scope, err

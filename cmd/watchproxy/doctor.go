@@ -60,7 +60,7 @@ It needs no running proxy and changes nothing. The exit code is 1 if there is a 
 	set.StringVarP(&checks.Namespace, "namespace", "n", "", "check rights in this `NAMESPACE`, not cluster-wide")
 	set.DurationVar(&checks.Timeout, "timeout", 30*time.Second, "how long all the checks may take")
 	set.VarP(config.Choice(&output, "text", "json"), "output", "o", "the form of the report")
-	set.AddFlagSet(flags.Pick("mode", "no-cache", "hide", "hide-unlistable", "disable-shim", "server-version", "api-group", "exec-timeout"))
+	set.AddFlagSet(flags.Pick("mode", "assume", "no-cache", "hide", "hide-unlistable", "disable-shim", "server-version", "api-group", "exec-timeout"))
 	set.AddFlagSet(flags.Pick("endpoint"))
 	return cmd
 }

@@ -11,6 +11,8 @@ import (
 
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/clientconfig"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
+	"github.com/watchproxy/watchproxy/fleet"
+	"github.com/watchproxy/watchproxy/internal/clustersecret"
 )
 
 func newKubeconfigCommand(flags *config.CommandLine) *cobra.Command {
@@ -28,7 +30,8 @@ With --fleet it prints one context, with one issued token, that reads all the ch
 With --cluster-secrets it prints the clusters of those Secrets, and --context says where they are.
 
 A context that can't be printed is named, and costs the others nothing.
-Run it with the proxy's --config or --state-dir. It needs no running proxy.`,
+Run it with the proxy's --config or --state-dir. It needs no running proxy. It asks each
+cluster which one it is, if it can, so that what it prints leads to no other of that name.`,
 		Example: `  # Your own token, through a proxy on this host
   watchproxy kubeconfig > proxied.yaml
 
@@ -61,7 +64,11 @@ Run it with the proxy's --config or --state-dir. It needs no running proxy.`,
 			if err != nil {
 				return err
 			}
-			rendered, err := request.Render(options, entries)
+			if request.User == "" && !request.AsProxy && areTheProxys(options, entries, given) {
+				return errors.New("this would print the proxy's own credential. Name the consumer's kubeconfig " +
+					"with --kubeconfig, or have a token issued with --as USER")
+			}
+			rendered, err := request.Render(cmd.Context(), options, entries)
 			if err != nil {
 				return err
 			}
@@ -86,6 +93,16 @@ Run it with the proxy's --config or --state-dir. It needs no running proxy.`,
 	set.AddFlagSet(flags.Pick("listen", "tls-cert-file", "tls-ca-file", "token-signing-key-file",
 		"accept-cluster-certificates", "cluster-secrets", "cluster-secret-exec", "cluster-secret-exec-env"))
 	return cmd
+}
+
+// areTheProxys reports whether the entries come from where the proxy gets its credentials, and the command line
+// has not named that place: from the config file, or from the pod's service account.
+func areTheProxys(options *config.Options, entries []fleet.Entry, given func(flag string) bool) bool {
+	if given("kubeconfig") && options.Kubeconfig != "" || given("kubeconfig-dir") && options.Kubeconfig == "" || given("cluster-secrets") {
+		return false
+	}
+	isPod := len(entries) == 1 && entries[0].Name == clustersecret.InClusterName && entries[0].Context.Cluster == ""
+	return given("config") || isPod && !given("context")
 }
 
 // printRendered fails if it has nothing to print, or has skipped a context that was asked for by name.

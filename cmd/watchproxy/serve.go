@@ -12,7 +12,7 @@ func newServeCommand(flags *config.CommandLine) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the proxy",
-		Long: `Run the proxy. Each cluster is at /k8s/clusters/NAME/, and a sole one is also at /.
+		Long: `Run the proxy. Each cluster is at /k8s/clusters/NAME/, and also at / if no other is known.
 Every flag is also a key of the --config file.`,
 		Example: `  # The current context, on loopback; prints a kubectl command to try
   watchproxy serve

@@ -32,6 +32,7 @@ const (
 	ExactVersion     Reason = "exact-version"
 	TableList        Reason = "table-list"
 	NoCredential     Reason = "no-proxy-credential"
+	Gateway          Reason = "gateway"
 )
 
 // Why a request that might have been shared went to the cluster.
@@ -59,6 +60,7 @@ const (
 	Forbidden       Reason = "forbidden"
 	BadRequest      Reason = "bad-request"
 	UnknownCluster  Reason = "unknown-cluster"
+	OtherCluster    Reason = "other-cluster"
 	UnknownView     Reason = "unknown-view"
 	ViewChanged     Reason = "view-changed"
 	ViewReview      Reason = "view-review"
@@ -88,6 +90,7 @@ var details = map[Reason]string{
 	ExactVersion:     "it asks for the state at one exact version",
 	TableList:        "cells such as Age would be stale",
 	NoCredential:     "the proxy has no credential of its own for this cluster",
+	Gateway:          "the server may be a gateway, which can answer each caller differently; see --assume same-answers",
 	NotAllowed:       "the access check refused the consumer",
 	AccessUnknown:    "the access check failed, or an open watch's decision could not be renewed",
 	UnknownResource:  "discovery doesn't list the resource at this scope",

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/watchproxy/watchproxy/internal/mark"
 )
 
 // Prefix marks a token as ours, so that it never goes upstream.
@@ -23,7 +25,7 @@ const (
 	issuer = "watchproxy"
 	// formatVersion rises when a new claim narrows a token's rights, so that
 	// an older replica refuses the token instead of ignoring the claim.
-	formatVersion = 1
+	formatVersion = 2
 	idBytes       = 12
 )
 
@@ -37,7 +39,9 @@ type Grant struct {
 	User     string
 	Groups   []string
 	Clusters []string
-	Expires  time.Time
+	// Marks say which cluster each name stood for. Tokens of format version 1 have none.
+	Marks   map[string]mark.Mark
+	Expires time.Time
 	// Issued is set in a grant that has been read from a token.
 	Issued time.Time
 }
@@ -46,17 +50,32 @@ type claims struct {
 	jwt.RegisteredClaims
 	Version int      `json:"ver"`
 	Groups  []string `json:"groups,omitempty"`
+	// Marks are by the names in the audience.
+	Marks map[string]string `json:"marks,omitempty"`
 	// AsProxy is explicit, so that a lost subject never widens a token's rights.
 	AsProxy bool `json:"asProxy,omitempty"`
 }
 
 // Issue signs a grant with the first key, under a new ID.
 func (k *Keyring) Issue(grant Grant) (bearer, id string, err error) {
+	return sign(grant, k.current.Load().keys[0])
+}
+
+// IssueForProcess signs a grant with a key that only this process has, so the token dies with it.
+func IssueForProcess(grant Grant) (bearer, id string, err error) { return sign(grant, processKey) }
+
+var processKey = NewKey()
+
+func sign(grant Grant, key []byte) (bearer, id string, err error) {
 	if len(grant.Clusters) == 0 || grant.Expires.IsZero() {
 		return "", "", errors.New("a token must name its clusters and its expiry")
 	}
 	if grant.User == "" && len(grant.Groups) > 0 {
 		return "", "", errors.New("a token with groups must name a user")
+	}
+	version, marks := 1, map[string]string{}
+	for name, m := range grant.Marks {
+		version, marks[name] = formatVersion, m.String()
 	}
 	id = randomHex(idBytes)
 	signed, err := jwt.NewWithClaims(jwt.SigningMethodHS256, claims{
@@ -68,10 +87,11 @@ func (k *Keyring) Issue(grant Grant) (bearer, id string, err error) {
 			IssuedAt:  jwt.NewNumericDate(time.Now()),
 			ExpiresAt: jwt.NewNumericDate(grant.Expires),
 		},
-		Version: formatVersion,
+		Version: version,
 		Groups:  grant.Groups,
+		Marks:   marks,
 		AsProxy: grant.User == "",
-	}).SignedString(k.current.Load().keys[0])
+	}).SignedString(key)
 	if err != nil {
 		return "", "", fmt.Errorf("sign token: %w", err)
 	}
@@ -115,7 +135,7 @@ func (k *Keyring) Read(bearer string) (Grant, error) {
 
 // parse checks what never changes about a token: its signature and its form.
 func parse(bearer string, keys [][]byte) (Grant, error) {
-	var keySet jwt.VerificationKeySet
+	keySet := jwt.VerificationKeySet{Keys: []jwt.VerificationKey{processKey}}
 	for _, key := range keys {
 		keySet.Keys = append(keySet.Keys, key)
 	}
@@ -126,21 +146,41 @@ func parse(bearer string, keys [][]byte) (Grant, error) {
 	switch {
 	case errors.Is(err, jwt.ErrTokenSignatureInvalid):
 		return Grant{}, errors.New("this watchproxy token was not signed by any of this proxy's keys; " +
-			"run `watchproxy kubeconfig` with the proxy's --state-dir or --token-signing-key-file")
+			"run `watchproxy kubeconfig` with the proxy's --state-dir or --token-signing-key-file. " +
+			"The token of the command to try lasts only as long as its proxy's process")
 	case err == nil && c.Version > formatVersion:
 		return Grant{}, errors.New("this watchproxy token is from a newer release; upgrade the proxy")
 	case err != nil || !ours || !c.complete():
-		return Grant{}, errors.New("this watchproxy token is malformed; check that all of it was copied")
+		return Grant{}, errMalformed
 	}
 	grant := Grant{ID: c.ID, User: c.Subject, Groups: c.Groups, Clusters: c.Audience, Expires: c.ExpiresAt.UTC()}
 	if c.IssuedAt != nil {
 		grant.Issued = c.IssuedAt.UTC()
 	}
-	return grant, nil
+	grant.Marks, err = c.marks()
+	return grant, err
 }
 
+// marks fails for a token that lacks one of them, which would tie it to nothing.
+func (c *claims) marks() (map[string]mark.Mark, error) {
+	if c.Version == 1 {
+		return nil, nil
+	}
+	marks := map[string]mark.Mark{}
+	for _, name := range c.Audience {
+		m, ok := mark.Parse(c.Marks[name])
+		if !ok {
+			return nil, errMalformed
+		}
+		marks[name] = m
+	}
+	return marks, nil
+}
+
+var errMalformed = errors.New("this watchproxy token is malformed; check that all of it was copied")
+
 func (c *claims) complete() bool {
-	return c.Version == formatVersion && c.Issuer == issuer && c.ID != "" && c.ExpiresAt != nil && c.AsProxy == (c.Subject == "")
+	return c.Version >= 1 && c.Issuer == issuer && c.ID != "" && c.ExpiresAt != nil && c.AsProxy == (c.Subject == "")
 }
 
 func randomHex(size int) string {

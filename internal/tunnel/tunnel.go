@@ -14,6 +14,8 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/watchproxy/watchproxy/internal/mark"
 )
 
 // The reasons for which a tunnel is refused. Go's clients show the text, which is sent in the status line.
@@ -59,7 +61,7 @@ func (l *Listener) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	// A client may send the start of its TLS without waiting for the reply.
 	early, _ := buffered.Peek(buffered.Reader.Buffered())
-	c := &conn{Conn: raw, address: r.URL.Host, early: early}
+	c := &conn{Conn: raw, target: target{r.URL.Host, markOf(r)}, early: early}
 	refusal := l.check(c.address)
 	if err := reply(raw, refusal); err != nil || refusal != nil {
 		_ = raw.Close()
@@ -105,11 +107,25 @@ func (l *Listener) Close() error {
 // Addr is where the CONNECT requests arrive.
 func (l *Listener) Addr() net.Addr { return l.addr }
 
+// markOf reads the mark that a printed proxy-url has as its user's name.
+func markOf(r *http.Request) mark.Mark {
+	credentials := http.Request{Header: http.Header{"Authorization": r.Header["Proxy-Authorization"]}}
+	user, _, _ := credentials.BasicAuth()
+	m, _ := mark.Parse(user)
+	return m
+}
+
+// target is what a CONNECT asked for.
+type target struct {
+	address string
+	mark    mark.Mark
+}
+
 // conn is a tunnel, under its TLS.
 type conn struct {
 	net.Conn
-	address string
-	early   []byte
+	target
+	early []byte
 }
 
 func (c *conn) Read(p []byte) (int, error) {
@@ -121,7 +137,7 @@ func (c *conn) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-type addressKey struct{}
+type targetKey struct{}
 
 // ConnContext is for the http.Server that serves a Listener. It lets Address find a request's tunnel.
 func ConnContext(ctx context.Context, c net.Conn) context.Context {
@@ -129,7 +145,7 @@ func ConnContext(ctx context.Context, c net.Conn) context.Context {
 		c = secured.NetConn()
 	}
 	if tunnel, ok := c.(*conn); ok {
-		return context.WithValue(ctx, addressKey{}, tunnel.address)
+		return context.WithValue(ctx, targetKey{}, tunnel.target)
 	}
 	return ctx
 }
@@ -137,6 +153,12 @@ func ConnContext(ctx context.Context, c net.Conn) context.Context {
 // Address returns the HOST:PORT that a request's tunnel was opened to, or "" if it came through none.
 // Unlike the Host header, that has been checked.
 func Address(r *http.Request) string {
-	address, _ := r.Context().Value(addressKey{}).(string)
-	return address
+	t, _ := r.Context().Value(targetKey{}).(target)
+	return t.address
+}
+
+// Mark says which cluster a request's tunnel was meant for. It is zero if the CONNECT named only an address.
+func Mark(r *http.Request) mark.Mark {
+	t, _ := r.Context().Value(targetKey{}).(target)
+	return t.mark
 }

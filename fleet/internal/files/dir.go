@@ -34,18 +34,23 @@ func dirEntries(p *pass, dir string) ([]Entry, error) {
 	for _, f := range files {
 		entries = append(entries, fileEntries(p, stem(f.path), f)...)
 	}
+	awaitsMore := false
 	for _, folder := range folders {
 		name := filepath.Base(folder)
 		files, _, err := scan(p, folder)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			entries = append(entries, brokenEntry(name, folder, err))
 		}
+		awaitsMore = awaitsMore || len(files) == 0 // as for a Secret that is not there yet
 		for _, f := range files {
 			if len(files) > 1 {
 				name = filepath.Base(folder) + "/" + stem(f.path)
 			}
 			entries = append(entries, fileEntries(p, name, f)...)
 		}
+	}
+	for i := range entries {
+		entries[i].HasNeighbours = awaitsMore
 	}
 	return entries, nil
 }

@@ -32,6 +32,8 @@ type Entry struct {
 	Cluster   clientcmdapi.Cluster
 	Context   clientcmdapi.Context
 	Current   bool
+	// HasNeighbours is set if other clusters are known beside it, whether or not they are served.
+	HasNeighbours bool
 }
 
 // kubeContext is all that an entry is made from. Parsed kubeconfigs never change, so equal pointers mean

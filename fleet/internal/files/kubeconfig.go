@@ -1,6 +1,7 @@
 package files
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -64,7 +65,25 @@ func (c *chooser) entries(p *pass, inDir []Entry) ([]Entry, error) {
 			entries = append(entries, brokenEntry(name, "a missing context", missing))
 		}
 	}
+	for i := range entries {
+		entries[i].HasNeighbours = hasOtherCluster(config, entries[i].Context.Cluster)
+	}
 	return entries, nil
+}
+
+// hasOtherCluster reports whether a context leads elsewhere than to the named cluster.
+func hasOtherCluster(config *clientcmdapi.Config, name string) bool {
+	own := config.Clusters[name]
+	for _, context := range config.Contexts {
+		other := config.Clusters[context.Cluster]
+		isSame := other == own || own != nil && other != nil && other.Server == own.Server &&
+			other.ProxyURL == own.ProxyURL && other.CertificateAuthority == own.CertificateAuthority &&
+			bytes.Equal(other.CertificateAuthorityData, own.CertificateAuthorityData)
+		if other != nil && !isSame {
+			return true
+		}
+	}
+	return false
 }
 
 // merge follows kubectl: the first file to set a name wins, and one from $KUBECONFIG may be missing.

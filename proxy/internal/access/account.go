@@ -11,6 +11,7 @@ import (
 
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/proxy/internal/access/rbac"
+	"github.com/watchproxy/watchproxy/status"
 )
 
 // outagePatience is how long a read that has a lapsed decision waits for a review while the cluster is down.
@@ -20,6 +21,7 @@ const outagePatience = time.Second
 type account struct {
 	terms    terms
 	reviewer reviewer
+	premises Premises
 	contact  func() *contact
 	// spawn runs a task that the Checker waits for, and reports false if the Checker has stopped.
 	spawn func(task func(context.Context)) bool
@@ -30,6 +32,8 @@ type account struct {
 	decisions map[scope]*decision
 	asking    map[scope]*inquiry
 	widener   *widener
+	// accepted is when the last request began for which the cluster accepted the credential.
+	accepted time.Time
 }
 
 // inquiry is a question that is being asked, for all who have it.
@@ -50,13 +54,22 @@ func (a *account) check(ctx context.Context, q Question) outcome {
 	if a.contact().down && a.lapsedFor(q.scope(), nil) != nil {
 		patience = outagePatience
 	}
-	o := a.decide(ctx, q, causeRead, a.terms.isFresh, patience)
+	o := a.decide(ctx, q, causeRead, a.isFreshLocked, patience)
 	if o.verdict == Unknown {
 		if d := a.lapsedFor(q.scope(), o.err); d != nil {
 			return outcome{answer{verdict: Allowed}, d}
 		}
 	}
 	return o
+}
+
+// isFreshLocked reports whether a new read may use the decision.
+func (a *account) isFreshLocked(d *decision, now time.Time) bool {
+	accepted := a.accepted
+	if !a.premises.Holds(status.RBACOnly) {
+		accepted = time.Time{} // another authorizer may have changed its mind
+	}
+	return a.terms.isFresh(d, accepted, now)
 }
 
 // lapsedFor returns a decision that a read may fall back on when its review has failed, or nil.
@@ -66,7 +79,7 @@ func (a *account) lapsedFor(s scope, failure error) *decision {
 	defer a.mu.Unlock()
 	var best *decision
 	now, inOutage := time.Now(), !a.contact().isSettled()
-	for _, covering := range s.covering() {
+	for _, covering := range s.coveringIf(a.premises.Holds(status.RBACOnly)) {
 		d := a.decisions[covering]
 		if d == nil {
 			continue
@@ -97,9 +110,10 @@ func (a *account) decide(
 	ctx context.Context, q Question, why cause, usable func(*decision, time.Time) bool, patience time.Duration,
 ) outcome {
 	own := q.scope()
+	widens := a.mayWiden(ctx, own, usable)
 	var timeUp <-chan time.Time
 	for {
-		d, asked, in := a.findOrAsk(q, own, why, usable)
+		d, asked, in := a.findOrAsk(q, own, widens, why, usable)
 		switch {
 		case d != nil:
 			return outcome{answer{verdict: Allowed}, d}
@@ -122,20 +136,49 @@ func (a *account) decide(
 	}
 }
 
+// mayWiden reports whether a wider decision may answer the question. Any other authorizer could allow a whole
+// and deny a part. It checks that premise only where a wider decision would be used, or asked for.
+func (a *account) mayWiden(ctx context.Context, own scope, usable func(*decision, time.Time) bool) bool {
+	if len(own.coveringIf(true)) == 1 {
+		return false
+	}
+	a.mu.Lock()
+	now := time.Now()
+	_, s, found := a.findLocked(own.covering(), usable, now)
+	if !found {
+		s = a.widener.next(own, now)
+	}
+	a.mu.Unlock()
+	if s == own {
+		return false
+	}
+	holds, _ := a.premises.Check(ctx, status.RBACOnly) // what is not known doesn't hold
+	return holds
+}
+
+func (a *account) findLocked(scopes []scope, usable func(*decision, time.Time) bool, now time.Time) (*decision, scope, bool) {
+	for _, s := range scopes {
+		if d := a.decisions[s]; d != nil && usable(d, now) {
+			return d, s, true
+		}
+	}
+	return nil, scope{}, false
+}
+
 // findOrAsk returns a decision or else an inquiry, with the scope that it is about. It returns neither after a stop.
 func (a *account) findOrAsk(
-	q Question, own scope, why cause, usable func(*decision, time.Time) bool,
+	q Question, own scope, widens bool, why cause, usable func(*decision, time.Time) bool,
 ) (*decision, scope, *inquiry) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	now := time.Now()
-	for _, s := range own.covering() {
-		if d := a.decisions[s]; d != nil && usable(d, now) {
-			return d, s, nil
-		}
+	if d, s, found := a.findLocked(own.coveringIf(widens), usable, now); found {
+		return d, s, nil
 	}
-
-	s := a.widener.next(own, now)
+	s := own
+	if widens {
+		s = a.widener.next(own, now)
+	}
 	if a.asking[s] != nil {
 		return nil, s, a.asking[s]
 	}
@@ -165,6 +208,7 @@ func (a *account) record(s scope, began time.Time, got answer) outcome {
 	case Allowed:
 		d := a.decisionLocked(s, now)
 		a.terms.allow(d, got.grant, began)
+		a.accepted = later(a.accepted, began)
 		if began.Before(contact.downSince) {
 			d.lapseAt(contact.downSince) // an answer from before an outage lapses with the others
 		}
@@ -172,7 +216,7 @@ func (a *account) record(s scope, began time.Time, got answer) outcome {
 	case Unauthenticated:
 		a.revokeLocked(slices.Collect(maps.Keys(a.decisions)), now)
 	case Denied:
-		a.revokeLocked(s.covering(), now)
+		a.revokeLocked(s.coveringIf(a.premises.Holds(status.RBACOnly)), now)
 	}
 
 	memory := failureMemory

@@ -1,8 +1,9 @@
 // Package access asks the cluster whether a consumer may read what the cache holds.
 //
 // Only the cluster ever says "allowed", and only "allowed" is kept, so a new right works at once and a bad token
-// leaves nothing behind. A decision covers the narrower questions of the same consumer and verb. A new read may
-// use it for AuthorizationTTL. An open watch may keep one that RBAC made for RBACDecisionTTL, as long as the
+// leaves nothing behind. Where only RBAC decides, a decision covers the narrower questions of the same consumer and
+// verb. A new read may use it for ReadTTL, or for AuthorizationTTL if its binding and role are seen to stand and the
+// credential has been accepted within ReadTTL. An open watch may keep one that RBAC made for RBACDecisionTTL, while the
 // cluster confirms the credential in each AuthorizationTTL, and the binding and the role are seen to stand.
 // A change to RBAC that may have overturned a decision has it reviewed at once.
 //
@@ -42,11 +43,18 @@ const (
 type Options struct {
 	Settings *settings.Cluster
 	// AsProxy is for following RBAC. It is nil if the proxy has no credential.
-	AsProxy http.RoundTripper
+	AsProxy  http.RoundTripper
+	Premises Premises
 	// Reviews counts requests, by the labels result and cause.
 	Reviews *prometheus.CounterVec
 	// Panicked is told of a request that panics, on its goroutine.
 	Panicked func(cause any)
+}
+
+// Premises say what may be assumed of the cluster. Holds goes by the last evidence, and Check may ask for more.
+type Premises interface {
+	Check(context.Context, status.PremiseName) (bool, error)
+	Holds(status.PremiseName) bool
 }
 
 // Checker holds the decisions of one cluster. It is safe for concurrent use.
@@ -138,6 +146,12 @@ func (c *Checker) Check(ctx context.Context, q Question) (*Permit, Verdict) {
 	return &Permit{o.decision, q}, Allowed
 }
 
+// IsRBACOnly reports whether nothing but RBAC is known to decide a read.
+func (c *Checker) IsRBACOnly(ctx context.Context) bool {
+	holds, _ := c.opts.Premises.Check(ctx, status.RBACOnly) // what is not known doesn't hold
+	return holds
+}
+
 // Hold keeps a permit current for an open watch, until the lease is released. It ends the watch if the right is lost.
 func (c *Checker) Hold(p *Permit, watch Watch) *Lease {
 	entry := c.acquire(p.question.Consumer)
@@ -196,7 +210,8 @@ func (c *Checker) newConsumer(who *identity.Consumer) *consumer {
 		terms: terms{
 			settings: c.opts.Settings, policy: c.policy, impersonates: who.Impersonates, phase: rand.Float64(),
 		},
-		reviewer: reviewer{meter: c.meter, turns: c.turns, panicked: c.opts.Panicked},
+		reviewer: reviewer{meter: c.meter, turns: c.turns, panicked: c.opts.Panicked, premises: c.opts.Premises},
+		premises: c.opts.Premises,
 		contact:  c.contact.Load,
 		spawn:    func(task func(context.Context)) bool { return c.spawn(entry, task) },
 		changed:  make(chan struct{}, 1),

@@ -84,6 +84,14 @@ func (s scope) covering() []scope {
 	return append(scopes, s)
 }
 
+// coveringIf is covering where only RBAC decides, and else the scope alone. A kcp workspace has authorizers of its own.
+func (s scope) coveringIf(isRBACOnly bool) []scope {
+	if !isRBACOnly || s.Prefix != "" {
+		return []scope{s}
+	}
+	return s.covering()
+}
+
 // authorizedIn is the namespace that the API server authorizes in. For a get of a Namespace it is that object.
 func (s scope) authorizedIn() string {
 	if s.verb == "get" && s.Group == "" && s.Resource == "namespaces" && s.Namespace == "" {

@@ -15,6 +15,7 @@ import (
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
+	"github.com/watchproxy/watchproxy/status"
 )
 
 const (
@@ -157,8 +158,31 @@ func (r *renewer) work(ctx context.Context) {
 		if !found {
 			return
 		}
-		r.finish(next.decision, r.decide(ctx, q, next.why, r.terms.isCurrent, askTimeout))
+		if !r.narrow(ctx, next.decision) {
+			r.finish(next.decision, r.decide(ctx, q, next.why, r.terms.isCurrent, askTimeout))
+		}
 	}
+}
+
+// narrow gives each watch of a wide decision its own, if another authorizer has joined RBAC since.
+// It reports whether that has left the decision with none to be renewed for.
+func (r *renewer) narrow(ctx context.Context, d *decision) bool {
+	r.mu.Lock()
+	isWide := slices.ContainsFunc(slices.Collect(maps.Keys(d.leases)), func(l *lease) bool { return l.question.scope() != d.scope })
+	r.mu.Unlock()
+	if !isWide {
+		return false
+	}
+	// A check with no answer must not turn one review into thousands, just as the cluster is in trouble.
+	if _, _ = r.premises.Check(ctx, status.RBACOnly); r.premises.Holds(status.RBACOnly) {
+		return false
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	defer signal(r.changed)
+	r.moveLocked(d, func(l *lease) scope { return l.question.scope() }, time.Now())
+	d.renewing = len(d.leases) > 0
+	return !d.renewing
 }
 
 func (r *renewer) take() (next renewal, q Question, found bool) {

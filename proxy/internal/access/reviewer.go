@@ -10,6 +10,7 @@ import (
 
 	"github.com/watchproxy/watchproxy/internal/traffic"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
+	"github.com/watchproxy/watchproxy/status"
 )
 
 const (
@@ -32,6 +33,7 @@ type reviewer struct {
 	meter    *meter
 	turns    *turns
 	panicked func(cause any)
+	premises Premises
 	// slowAt is when the real request last beat a review.
 	slowAt atomic.Pointer[time.Time]
 }
@@ -52,7 +54,9 @@ func (r *reviewer) ask(ctx context.Context, q Question, why cause) answer {
 	var endTurn func(helped bool)
 	a := answer{verdict: Unknown}
 	// The right to impersonate can depend on the verb, and a review's own verb is "create".
-	if !q.Consumer.Impersonates && !r.isSlow() {
+	// A gateway may answer a review in one way, and the request in another.
+	mayReview := !q.Consumer.Impersonates && r.premises.Holds(status.SameAnswers)
+	if mayReview && !r.isSlow() {
 		reviewed = start(ctx, sendReview)
 		a, endTurn = r.awaitReview(reviewed, q)
 	}
@@ -67,7 +71,7 @@ func (r *reviewer) ask(ctx context.Context, q Question, why cause) answer {
 		return r.first(ctx, reviewed, requested, endTurn)
 	}
 	a = <-requested
-	if a.verdict == Unknown && reviewed == nil && !q.Consumer.Impersonates {
+	if a.verdict == Unknown && reviewed == nil && mayReview {
 		return <-start(ctx, sendReview) // a slow answer is better than none
 	}
 	return a

@@ -15,6 +15,7 @@ import (
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 	"github.com/watchproxy/watchproxy/settings"
+	"github.com/watchproxy/watchproxy/status"
 )
 
 // rig is a checker with the default settings, and the cluster that it asks, in virtual time.
@@ -23,6 +24,17 @@ type rig struct {
 	checker  *Checker
 	settings *settings.Cluster
 	t        *testing.T
+	// failed is the premise that doesn't hold, if any.
+	failed atomic.Value
+}
+
+func (r *rig) Holds(name status.PremiseName) bool {
+	failed := r.failed.Load()
+	return failed != name && failed != status.SameAnswers
+}
+
+func (r *rig) Check(_ context.Context, name status.PremiseName) (bool, error) {
+	return r.Holds(name), nil
 }
 
 func withRig(t *testing.T, test func(*testing.T, *rig)) {
@@ -31,7 +43,7 @@ func withRig(t *testing.T, test func(*testing.T, *rig)) {
 		r := &rig{t: t, fake: newFake(), settings: new(settings.DefaultCluster())}
 		r.settings.Streams.SilenceTimeout = 24 * time.Hour // the fake sends no bookmarks
 		r.checker = NewChecker(Options{
-			Settings: r.settings, AsProxy: r.fake, Panicked: func(cause any) { t.Error(cause) },
+			Settings: r.settings, AsProxy: r.fake, Premises: r, Panicked: func(cause any) { t.Error(cause) },
 			Reviews: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "reviews"}, []string{"result", "cause"}),
 		})
 		ctx, stop := context.WithCancel(t.Context())

@@ -79,10 +79,15 @@ func (t *terms) deadline(d *decision) time.Time {
 	return earlier(d.confirmed.Add(t.settings.AuthorizationTTL), d.expires)
 }
 
-// isFresh reports whether a new read may use the decision. Confirming the credential does nothing for that.
-func (t *terms) isFresh(d *decision, now time.Time) bool {
-	recent := now.Before(earlier(d.reviewed.Add(t.settings.AuthorizationTTL), d.expires))
-	return d.void == "" && recent && !t.assess(d, now).isInDoubt(now)
+// isFresh reports whether a new read may use the decision. If its binding and role are seen to stand, it is enough
+// that the credential has been accepted lately, for any question.
+func (t *terms) isFresh(d *decision, accepted, now time.Time) bool {
+	s, checked := t.assess(d, now), d.reviewed
+	if s.support == rbac.Supported {
+		checked = later(checked, accepted)
+	}
+	until := earlier(checked.Add(t.settings.ReadTTL), earlier(d.reviewed.Add(t.settings.AuthorizationTTL), d.expires))
+	return d.void == "" && now.Before(until) && !s.isInDoubt(now)
 }
 
 // isCurrent reports whether an open watch may use the decision, with no renewal yet.

@@ -23,8 +23,10 @@ import (
 
 // Cluster is what classification needs to know of a cluster.
 type Cluster struct {
-	Settings         *settings.Cluster
-	HasCredential    bool
+	Settings      *settings.Cluster
+	HasCredential bool
+	// SameAnswers is set if all who may list a collection are known to get the same list.
+	SameAnswers      bool
 	MaxSelectorBytes int64
 }
 
@@ -39,6 +41,8 @@ func (c Cluster) WhyNotShared(resource schema.GroupResource) source.Reason {
 		return source.NoCache
 	case !c.HasCredential:
 		return source.NoCredential
+	case !c.SameAnswers:
+		return source.Gateway
 	default:
 		return ""
 	}

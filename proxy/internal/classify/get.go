@@ -6,15 +6,12 @@ import (
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
-	"github.com/watchproxy/watchproxy/settings"
 )
 
 // planGet chooses the handler of a GET of one object. For a shared one it sets Options and Preference.
 func (p *Plan) planGet(r *http.Request, queryErr error, cluster Cluster) (Handler, source.Reason) {
 	s, resource := cluster.Settings, p.Target.GroupResource()
-	shared := s.Mode != settings.ModeForward && cluster.HasCredential &&
-		!s.NoCache.Match(resource) && !s.Poll.Match(resource)
-	if !shared || queryErr != nil || p.hasUnusualPath() || p.Target.Subresource != "" {
+	if cluster.WhyNotShared(resource) != "" || queryErr != nil || p.hasUnusualPath() || p.Target.Subresource != "" {
 		return Forward, source.SingleObject
 	}
 	for name := range p.Values {

@@ -58,11 +58,11 @@ func (id *Identifier) acceptCertificate(c *Consumer, certificate *x509.Certifica
 	c.verify = func() error { return id.Certificates.stillStands(certificate) }
 }
 
-// Recognizes reports whether a request has a certificate or an issued token that is for this cluster in particular.
+// Recognizes reports whether a request has a credential that is for this cluster in particular.
 func (id *Identifier) Recognizes(r *http.Request) bool {
 	issued := findIssued(r.Header.Get("Authorization"))
 	if issued == "" || id.Tokens == nil {
-		return id.Certificates.presented(r) != nil
+		return id.Certificates.presented(r) != nil || id.isOwn(r.Header.Get("Authorization"))
 	}
 	_, err := id.Tokens.Verify(issued, id.Cluster)
 	return err == nil

@@ -29,13 +29,17 @@ type Consumer struct {
 	Key string
 	// Issued is set for a token of ours, and for the proxy's own certificate. Their requests go up with the
 	// proxy's credential.
-	Issued       bool
+	Issued bool
+	// IsProxy is set for a consumer whose token is the proxy's own.
+	IsProxy      bool
 	Anonymous    bool
 	Impersonates bool
 	// Token is nil unless the credential is a token of ours.
 	Token *token.Grant
 	// OnSend, if set, is told of each request that is sent as this consumer.
 	OnSend func(traffic.Purpose)
+	// MaySend, if set, is asked before each such request, and keeps it back by an error.
+	MaySend func(context.Context) error
 
 	transport http.RoundTripper
 	// header is the credential and the impersonation, as they go upstream.
@@ -64,6 +68,14 @@ func (c *Consumer) RoundTrip(r *http.Request) (*http.Response, error) {
 	if traffic.PurposeOf(ctx) == traffic.Own {
 		ctx = traffic.For(ctx, traffic.Consumer)
 	}
+	if c.MaySend != nil {
+		if err := c.MaySend(ctx); err != nil {
+			if r.Body != nil {
+				_ = r.Body.Close()
+			}
+			return nil, err
+		}
+	}
 	if c.OnSend != nil {
 		c.OnSend(traffic.PurposeOf(ctx))
 	}
@@ -80,6 +92,20 @@ func (c *Consumer) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	maps.Copy(out.Header, c.header)
 	return c.transport.RoundTrip(out)
+}
+
+// Impersonation returns the Impersonate-* headers of an issued token's requests. The caller must not change them.
+func (c *Consumer) Impersonation() http.Header {
+	if !c.Issued {
+		return nil
+	}
+	return c.header
+}
+
+// HasBearer reports whether the consumer sends a token of its own. The cluster takes any other header for none.
+func (c *Consumer) HasBearer() bool {
+	scheme, bearer, _ := strings.Cut(c.header.Get("Authorization"), " ")
+	return strings.EqualFold(scheme, "Bearer") && bearer != ""
 }
 
 // TokenID is that of an issued token with a valid signature, or "". The consumer may be nil.

@@ -22,6 +22,8 @@ type Identifier struct {
 	NoCredential, AsProxy http.RoundTripper
 	// ProxyImpersonates reports whether AsProxy acts as a user that the proxy's context names.
 	ProxyImpersonates func() bool
+	// IsOwn, which may be nil, reports whether an Authorization header is the proxy's own.
+	IsOwn func(authorization string) bool
 	// Tokens is nil when issued tokens are off.
 	Tokens         *token.Keyring
 	AllowAnonymous bool
@@ -50,6 +52,7 @@ func (id *Identifier) Identify(r *http.Request) (*Consumer, *apierrors.StatusErr
 	switch {
 	case !c.Anonymous:
 		c.header.Set("Authorization", authorization)
+		c.IsProxy = id.isOwn(authorization)
 	case id.Certificates.offered(r): // even with AllowAnonymous: its holder does not mean to be nobody
 		return nil, apierrors.NewUnauthorized(fmt.Sprintf("this client certificate has expired, or is not the one "+
 			"that watchproxy holds for cluster %q, and no other can be forwarded. Send that one, or a bearer token",
@@ -60,6 +63,10 @@ func (id *Identifier) Identify(r *http.Request) (*Consumer, *apierrors.StatusErr
 			"With --accept-cluster-certificates it also accepts the certificate that it holds for the cluster")
 	}
 	return c, nil
+}
+
+func (id *Identifier) isOwn(authorization string) bool {
+	return id.IsOwn != nil && id.IsOwn(authorization)
 }
 
 // takeCredential returns a request's credential as an Authorization header, and the token of ours that is in it.

@@ -11,6 +11,7 @@ import (
 	"github.com/gorilla/mux"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
+	"github.com/watchproxy/watchproxy/internal/mark"
 )
 
 // Route is where a request is going. C is whatever the caller keeps for a cluster.
@@ -19,6 +20,8 @@ type Route[C any] struct {
 	Cluster *C
 	// Root is the part of the escaped path that names the cluster, and Path the rest.
 	Root, Path string
+	// Mark says which cluster the URL was printed for. It is zero for a URL that has only a name.
+	Mark mark.Mark
 }
 
 // NewRouter returns a handler that gives every request to serve, with its route by the table of that moment.

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
+	"github.com/watchproxy/watchproxy/internal/mark"
 )
 
 // Table is the clusters that are served. Its owner replaces it whole, and never changes one that is in use.
@@ -55,8 +56,11 @@ func (t *Table[C]) named(path string) Route[C] {
 		}
 	}
 	if found.Cluster != nil {
-		if rest := restOfName(path[len(found.Root):]); rest != "" {
-			found = Route[C]{Root: found.Root + rest}
+		var rest string
+		found.Mark, rest = mark.Cut(path[len(found.Root):])
+		found.Root = path[:len(path)-len(rest)]
+		if more := restOfName(rest); more != "" {
+			found = Route[C]{Root: found.Root + more}
 		}
 	}
 	found.Path = cmp.Or(path[len(found.Root):], "/")

@@ -23,6 +23,9 @@ import (
 // parallelRequests is how many namespaces one request has reviewed, or listed, at a time.
 const parallelRequests = 8
 
+// maxUnbound bounds the reviews that one request costs for namespaces that no binding names.
+const maxUnbound = 100
+
 // datePatience is how long a consumer that needs no bindings waits for them.
 const datePatience = 2 * time.Second
 
@@ -86,16 +89,10 @@ func (r *Resolver) Mine(ctx context.Context, q access.Question) (*Scope, error) 
 	}
 
 	s := &Scope{Whole: whole, OfNamespaces: q.GroupResource() == namespacesResource}
-	switch {
-	case whole != nil:
-		err = nil // the bindings would only have dated the scope
-	case s.OfNamespaces:
-		err = r.findNamespaces(ctx, s, q, reach.Bound)
-	default:
-		s.Namespaces, s.Parts, err = r.checkEach(ctx, reach.Candidates, inNamespace(q))
-	}
-	if err != nil {
-		return nil, err
+	if whole == nil { // for the whole, the bindings would only have dated the scope
+		if err := r.findParts(ctx, s, q, reach); err != nil {
+			return nil, err
+		}
 	}
 	// The right to read can depend on the selectors.
 	read := fmt.Sprintf("%q", []string{q.Prefix, q.GroupResource().String(), q.Selector.Labels, q.Selector.Fields})
@@ -106,7 +103,7 @@ func (r *Resolver) Mine(ctx context.Context, q access.Question) (*Scope, error) 
 	s.origin.heir = s.origin.reader
 	if reach.Reach != nil {
 		s.origin.heir = digestOf(apipath.MineView, "user", reach.User, read)
-		s.origin.serial, s.origin.since, s.origin.isDated = reach.Serial, reach.Version, true
+		s.origin.serial, s.origin.since, s.origin.isDated = reach.Serial, reach.Version, !s.IsBeyondRBAC
 		s.origin.outdated = reach.Outdated
 	}
 	return s, nil
@@ -140,15 +137,60 @@ func explainReach(err error) error {
 	}
 }
 
-func (r *Resolver) findNamespaces(ctx context.Context, s *Scope, q access.Question, bound []string) (err error) {
-	s.Namespaces = query.NewNamespaces(bound...)
-	s.readable, s.Parts, err = r.checkEach(ctx, bound, func(name string) access.Question {
+// findParts asks about each namespace in which the consumer may have the right.
+func (r *Resolver) findParts(ctx context.Context, s *Scope, q access.Question, reach access.Reach) (err error) {
+	candidates := reach.Candidates
+	if s.OfNamespaces {
+		candidates = reach.Bound
+	}
+	if s.IsBeyondRBAC = !r.access.IsRBACOnly(ctx); s.IsBeyondRBAC {
+		if candidates, err = r.withUnbound(ctx, candidates); err != nil {
+			return err
+		}
+	}
+	if s.OfNamespaces {
+		return r.findNamespaces(ctx, s, q, reach.Bound, candidates)
+	}
+	s.Namespaces, s.Parts, err = r.checkEach(ctx, candidates, inNamespace(q))
+	return err
+}
+
+// everyNamespace picks them all, for as long as the proxy runs.
+var everyNamespace = &Definition{Replaced: context.Background()}
+
+// withUnbound adds the namespaces that no binding names, since another authorizer may grant any of them.
+func (r *Resolver) withUnbound(ctx context.Context, bound []string) ([]string, error) {
+	problem := &diagnosis.Problem{
+		Kind:  diagnosis.RBAC,
+		Cause: "an authorizer other than RBAC may grant any namespace, and ",
+		Cure:  "If only RBAC decides who may read, set --assume rbac-only.",
+	}
+	all, err := r.Selections.await(ctx, everyNamespace)
+	if err != nil {
+		problem.Cause += "watchproxy can't list them"
+		problem.Cure += " Otherwise let watchproxy's own credential list and watch namespaces."
+		return nil, problem
+	}
+	candidates := query.NewNamespaces(slices.Concat(bound, all.namespaces.Sorted())...).Sorted()
+	if len(candidates) > len(bound)+maxUnbound {
+		problem.Cause += fmt.Sprintf("there are over %d to ask about", maxUnbound)
+		return nil, problem
+	}
+	return candidates, nil
+}
+
+func (r *Resolver) findNamespaces(ctx context.Context, s *Scope, q access.Question, bound, candidates []string) (err error) {
+	s.readable, s.Parts, err = r.checkEach(ctx, candidates, func(name string) access.Question {
 		return access.Question{Consumer: q.Consumer, Verb: "get", Collection: q.Collection, Name: name}
 	})
+	if err != nil {
+		return err
+	}
+	s.Namespaces = query.NewNamespaces(slices.Concat(bound, s.readable.Sorted())...)
 	if q.Selector.IsMutable() {
 		s.Namespaces = s.readable // what a selector picked would give the labels of the others away
 	}
-	return err
+	return nil
 }
 
 // check returns nil for a question that the cluster refuses.

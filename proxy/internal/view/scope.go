@@ -26,6 +26,8 @@ type Scope struct {
 	Namespaces *query.Namespaces
 	// OfNamespaces is set if the objects are the Namespaces themselves.
 	OfNamespaces bool
+	// IsBeyondRBAC is set if another authorizer may change the scope, which no object would show.
+	IsBeyondRBAC bool
 	// Whole is the consumer's permit for all that the request's path covers. Without one, it has only Parts.
 	Whole *access.Permit
 	Parts []*access.Permit

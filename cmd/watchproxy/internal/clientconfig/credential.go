@@ -11,6 +11,7 @@ import (
 
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/statedir"
 	"github.com/watchproxy/watchproxy/fleet"
+	"github.com/watchproxy/watchproxy/internal/mark"
 	"github.com/watchproxy/watchproxy/internal/token"
 )
 
@@ -34,6 +35,10 @@ func (r *rendering) openKeyring() (err error) {
 // issue makes a token for just these clusters, so that a Secret that leaks opens no other.
 func (r *rendering) issue(names ...string) (user clientcmdapi.AuthInfo, err error) {
 	grant := token.Grant{User: r.User, Groups: r.Groups, Clusters: names, Expires: time.Now().Add(r.Duration)}
+	grant.Marks = map[string]mark.Mark{}
+	for _, name := range names {
+		grant.Marks[name] = r.marks[name]
+	}
 	if user.Token, grant.ID, err = r.keyring.Issue(grant); err != nil {
 		return user, err
 	}
@@ -55,8 +60,6 @@ func (r *rendering) issue(names ...string) (user clientcmdapi.AuthInfo, err erro
 func (r *rendering) keep(entry fleet.Entry) (clientcmdapi.AuthInfo, error) {
 	user := entry.User
 	switch {
-	case entry.Err != nil:
-		return user, entry.Err
 	case user.ClientCertificate != "" || len(user.ClientCertificateData) > 0:
 		return r.keepCertificate(entry)
 	case !hasOtherCredential(user):

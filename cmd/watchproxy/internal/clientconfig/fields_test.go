@@ -152,7 +152,7 @@ func TestEveryFieldOfAKubeconfigSurvivesOrIsNamedInEveryFormat(t *testing.T) {
 
 func printed(format string, options *config.Options, entry fleet.Entry) string {
 	options.TLSCertFile = "given" // so that no random CA is in the output
-	rendered, err := Request{Format: format}.Render(options, []fleet.Entry{entry})
+	rendered, err := Request{Format: format}.Render(t.Context(), options, []fleet.Entry{entry})
 	if err != nil {
 		return err.Error()
 	}

@@ -16,7 +16,14 @@ const fleetContext = "fleet"
 func (r *rendering) fleet(entries []fleet.Entry) (Rendered, error) {
 	var names []string
 	for _, entry := range entries {
-		names = append(names, entry.Name)
+		if entry.Err != nil {
+			r.Skipped = append(r.Skipped, Skipped{entry.Name, entry.Err})
+		} else {
+			names = append(names, entry.Name)
+		}
+	}
+	if len(names) == 0 {
+		return r.Rendered, nil
 	}
 	user, err := r.issue(names...)
 	if err != nil {

@@ -2,6 +2,7 @@ package clientconfig
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"net"
 	"net/url"
@@ -15,6 +16,7 @@ import (
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/statedir"
 	"github.com/watchproxy/watchproxy/fleet"
+	"github.com/watchproxy/watchproxy/internal/mark"
 	"github.com/watchproxy/watchproxy/internal/token"
 )
 
@@ -66,14 +68,17 @@ type rendering struct {
 	// ca and keyring are the proxy's. The keyring is nil unless tokens were asked for.
 	ca      []byte
 	keyring *token.Keyring
+	// marks are by the clusters' names.
+	marks map[string]mark.Mark
 }
 
 // Render prints every context that it can. Its error is about the request as a whole.
-func (r Request) Render(options *config.Options, entries []fleet.Entry) (Rendered, error) {
+func (r Request) Render(ctx context.Context, options *config.Options, entries []fleet.Entry) (Rendered, error) {
 	work := &rendering{Request: r, options: options}
 	if err := work.prepare(); err != nil {
 		return Rendered{}, err
 	}
+	entries = work.markClusters(ctx, entries)
 	if r.Fleet {
 		return work.fleet(entries)
 	}
@@ -182,18 +187,21 @@ func (r *rendering) endpoint(entry fleet.Entry) (clientcmdapi.Cluster, error) {
 		DisableCompression:       entry.Cluster.DisableCompression, Extensions: entry.Cluster.Extensions,
 	}
 	switch {
-	case r.ProxyURL == "":
-		endpoint.Server = r.inView(ClusterURL(r.Server, entry.Name))
-		return endpoint, nil
 	case entry.Err != nil:
 		return endpoint, entry.Err
+	case r.ProxyURL == "":
+		endpoint.Server = r.inView(ClusterURL(r.Server, entry.Name) + mark.Segment + r.marks[entry.Name].String())
+		return endpoint, nil
 	}
 	server, _, err := rest.DefaultServerUrlFor(entry.Config)
 	if err != nil || server.Scheme != "https" {
 		return endpoint, fmt.Errorf("context %q has no https server, which --proxy-url needs; use --server", entry.Name)
 	}
 	server.User = nil
-	endpoint.Server, endpoint.ProxyURL, endpoint.TLSServerName = server.String(), r.ProxyURL, r.ServerName
+	// A private address may be another cluster in each network. Clients send the user's name with their CONNECT.
+	through, _ := url.Parse(r.ProxyURL) // checkAddress has parsed it
+	through.User = url.User(r.marks[entry.Name].String())
+	endpoint.Server, endpoint.ProxyURL, endpoint.TLSServerName = server.String(), through.String(), r.ServerName
 	return endpoint, nil
 }
 

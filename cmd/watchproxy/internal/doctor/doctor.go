@@ -102,7 +102,7 @@ func (e *exam) connect() (*cluster.Cluster, error) {
 	if e.entry.Err != nil {
 		return nil, e.entry.Err
 	}
-	spec := cluster.Spec{Name: e.entry.Name, Config: e.entry.Config, UserName: e.entry.UserName}
+	spec := e.entry.Spec()
 	if e.Endpoints != nil {
 		spec.Endpoints = e.Endpoints(spec.Name)
 	}
@@ -129,6 +129,8 @@ func (e *exam) run(ctx context.Context) {
 	if !connected {
 		return
 	}
+	premises := upstream.Premises(e.settings.Assume)
+	e.checkPremises(ctx, premises)
 	if !upstream.HasCredential() && e.As == "" {
 		e.note("credential", "The proxy has no credential here, so each consumer's watch is a dedicated one. "+
 			"Give it one to share watches, or to check more.")
@@ -141,7 +143,7 @@ func (e *exam) run(ctx context.Context) {
 			"To check one, give it a context whose server ends in /clusters/WORKSPACE.")
 		return
 	}
-	consumer, ok := e.checkImpersonation(ctx, own)
+	consumer, ok := e.checkImpersonation(ctx, own, premises)
 	if !ok {
 		return
 	}

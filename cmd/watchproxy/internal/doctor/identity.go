@@ -10,7 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/client-go/rest"
 
+	"github.com/watchproxy/watchproxy/cluster"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/status"
 )
 
 const authenticationGroup = "authentication.k8s.io"
@@ -83,33 +85,29 @@ func create(review schema.GroupResource, body []byte) call {
 
 // checkImpersonation returns the client that stands for a consumer. It passes only if the cluster calls that
 // consumer by name: a request that merely succeeds may have lost its impersonation on the way.
-func (e *exam) checkImpersonation(ctx context.Context, own client) (client, bool) {
-	if e.As == "" {
+func (e *exam) checkImpersonation(ctx context.Context, own client, premises cluster.Premises) (client, bool) {
+	consumer, user, header := own, e.entry.Config.Impersonate.UserName, http.Header{}
+	if e.As != "" {
+		consumer, user = own.as(e.As, e.AsGroups), e.As
+		header = http.Header{"Impersonate-User": {e.As}, "Impersonate-Group": e.AsGroups}
+	}
+	if user == "" {
 		return own, true
 	}
-	consumer := own.as(e.As, e.AsGroups)
-	user, f := consumer.whoAmI(ctx)
-	if f != nil && f.isMissing() {
-		user, _, _ = diagnosis.Refusal(f.message)
-		f = nil
-	}
-	switch {
-	case f != nil && f.Kind == diagnosis.Impersonation:
+	if _, f := consumer.whoAmI(ctx); f != nil && f.Kind == diagnosis.Impersonation {
 		e.refusedImpersonation(f, rest.ImpersonationConfig{UserName: e.As, Groups: e.AsGroups})
-	case f != nil:
-		e.fault("impersonation", f.Fault)
-	case user == e.As:
-		e.ok("impersonation", fmt.Sprintf("The proxy may act as %q.", e.As))
-		return consumer, true
-	case user == "":
-		e.note("impersonation", fmt.Sprintf("The cluster won't say whether the proxy acts as %q.", e.As))
-		return consumer, true
-	default:
+		return consumer, false
+	}
+	switch why, err := premises.CheckImpersonation(ctx, "", header); {
+	case err != nil:
+		e.fault("impersonation", diagnosis.Of(diagnosis.Attempt{Identity: consumer.identity}, err))
+	case why != "":
 		e.fault("impersonation", &diagnosis.Fault{
-			Kind: diagnosis.Impersonation, Identity: consumer.identity,
-			Cause: fmt.Sprintf("the cluster takes the proxy for %q when it asks to act as %q", user, e.As),
-			Cure:  "Have the gateway in front of it pass Impersonate-* headers on. Until then, issue no tokens for it.",
+			Kind: diagnosis.Impersonation, Identity: consumer.identity, Cause: why, Cure: premises.Cost(status.Impersonation),
 		})
+	default:
+		e.ok("impersonation", fmt.Sprintf("The proxy may act as %q.", user))
+		return consumer, true
 	}
 	return consumer, false
 }

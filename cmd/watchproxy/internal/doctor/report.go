@@ -85,7 +85,7 @@ func (r Report) WriteText(w io.Writer) error {
 
 func (f Finding) writeText(text *strings.Builder) {
 	line := func(level, label, content string) {
-		fmt.Fprintf(text, "  %-5s  %-13s  %s\n", level, label, printable(content))
+		fmt.Fprintf(text, "  %-5s  %-14s  %s\n", level, label, printable(content))
 	}
 	level := string(f.Level)
 	if f.Level == LevelFault {

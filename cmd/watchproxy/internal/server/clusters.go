@@ -10,7 +10,6 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/watchproxy/watchproxy/cluster"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
 	"github.com/watchproxy/watchproxy/fleet"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
@@ -72,7 +71,9 @@ func (c *clusters) checkEntry(entry fleet.Entry) error {
 	if entry.Err != nil {
 		return entry.Err
 	}
-	return cluster.Spec{Config: entry.Config, Endpoints: c.options.Endpoints(entry.Name, c.sole)}.Validate()
+	spec := entry.Spec()
+	spec.Endpoints = c.options.Endpoints(entry.Name, c.sole)
+	return spec.Validate()
 }
 
 func (c *clusters) refresh() error {

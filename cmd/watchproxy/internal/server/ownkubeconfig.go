@@ -16,14 +16,15 @@ import (
 	"github.com/watchproxy/watchproxy/internal/token"
 )
 
-// ownTokenLifetime is renewed at half, so a program that read the file once has days left.
-const ownTokenLifetime = 7 * 24 * time.Hour
+// ownTokenLifetime outlasts the process, with which the token dies.
+const ownTokenLifetime = 10 * 365 * 24 * time.Hour
 
 // ownKubeconfig lets the user who started a proxy on loopback try it, whatever their credential is.
-// Its token acts as the proxy, so it is only ever in a private file, beside the key that signed it.
+// Its tokens act as the proxy, so they are only ever in a private file, and no other process accepts them.
 type ownKubeconfig struct {
-	path   string
-	bearer string
+	path string
+	// bearers are by cluster, so that a request which has lost its path is refused by any other.
+	bearers map[string]string
 	// resource is one that the user can probably list.
 	resource string
 }
@@ -36,14 +37,6 @@ func (s *server) writeOwnKubeconfig() (err error) {
 	if s.own.path, err = statedir.Dir(s.Options.StateDir).KubeconfigFile(s.listeners.api.port); err != nil {
 		return err
 	}
-	grant, err := s.tokens.Verify(s.own.bearer, names[0])
-	if err != nil || !slices.Equal(grant.Clusters, names) || time.Until(grant.Expires) < ownTokenLifetime/2 {
-		grant = token.Grant{Clusters: names, Expires: time.Now().Add(ownTokenLifetime)}
-		s.own.bearer, _, err = s.tokens.Issue(grant)
-		if err != nil {
-			return err
-		}
-	}
 	endpoint, err := s.certificate.localEndpoint(s.listeners.api)
 	if err != nil {
 		return err
@@ -52,7 +45,9 @@ func (s *server) writeOwnKubeconfig() (err error) {
 	root := s.clusters.AtRoot()
 	for _, entry := range s.clusters.Entries() {
 		target := clientconfig.Target{Name: entry.Name, Endpoint: endpoint, Namespace: entry.Namespace}
-		target.User.Token = s.own.bearer
+		if target.User.Token, err = s.own.bearerFor(entry.Name); err != nil {
+			return err
+		}
 		if entry.Name != root { // without a prefix, `kubectl get --raw` works too
 			target.Endpoint.Server = clientconfig.ClusterURL(endpoint.Server, entry.Name)
 		}
@@ -71,6 +66,17 @@ func (s *server) writeOwnKubeconfig() (err error) {
 		return err
 	}
 	return atomicfile.Replace(s.own.path, content, 0o600)
+}
+
+func (k *ownKubeconfig) bearerFor(name string) (bearer string, err error) {
+	if k.bearers == nil {
+		k.bearers = map[string]string{}
+	}
+	if k.bearers[name] == "" {
+		grant := token.Grant{Clusters: []string{name}, Expires: time.Now().Add(ownTokenLifetime)}
+		k.bearers[name], _, err = token.IssueForProcess(grant)
+	}
+	return k.bearers[name], err
 }
 
 func (k *ownKubeconfig) printCommand(out io.Writer) {

@@ -2,6 +2,7 @@ package server
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -16,13 +17,18 @@ import (
 const podKubeconfigHeader = "# Written by watchproxy serve --write-kubeconfig.\n"
 
 // writePodKubeconfig points another container of the pod at the proxy, with that container's own token.
-// It names only the cluster at the root: a pod's token must not be sent to any other.
+// It names only the cluster at the root, or a sole one: a pod's token must not be sent to any other.
 func (s *server) writePodKubeconfig() error {
 	path := s.Options.WriteKubeconfig
 	if path == "" {
 		return nil
 	}
-	target := clientconfig.Target{Name: s.clusters.AtRoot()}
+	root := s.clusters.AtRoot()
+	if names := s.clusters.names(); root == "" && len(names) == 1 && s.clusters.secrets == nil {
+		s.podCluster = cmp.Or(s.podCluster, names[0])
+	}
+	s.podCluster = cmp.Or(root, s.podCluster)
+	target := clientconfig.Target{Name: s.podCluster}
 	if target.Name == "" {
 		return errors.New("write-kubeconfig needs to know the pod's own cluster; name it with default-cluster")
 	}
@@ -32,6 +38,9 @@ func (s *server) writePodKubeconfig() error {
 	var err error
 	if target.Endpoint, err = s.certificate.localEndpoint(s.listeners.api); err != nil {
 		return err
+	}
+	if root == "" {
+		target.Endpoint.Server = clientconfig.ClusterURL(target.Endpoint.Server, target.Name)
 	}
 	if target.User.TokenFile, err = filepath.Abs(s.Options.PodTokenFile); err != nil {
 		return err

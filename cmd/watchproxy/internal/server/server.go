@@ -50,6 +50,8 @@ type server struct {
 	proxy       *proxy.Proxy
 	clusters    *clusters
 	own         ownKubeconfig
+	// podCluster is the one that --write-kubeconfig names.
+	podCluster string
 
 	reloadErrors reloadErrors
 }

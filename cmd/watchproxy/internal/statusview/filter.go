@@ -98,6 +98,7 @@ func (f Filter) narrow(c *status.Cluster) {
 	c.Unshared = keep(c.Unshared, func(u status.Unshared) bool { return f.resource(u.Resource) && !f.Unhealthy })
 	c.Queues = keep(c.Queues, func(q status.Queue) bool { return q.Waiting > 0 || !f.Unhealthy })
 	c.Reviews = keep(c.Reviews, func(status.Reviews) bool { return !f.Unhealthy })
+	c.Premises = keep(c.Premises, func(status.Premise) bool { return !f.Unhealthy })
 	c.Shims = keep(c.Shims, func(status.Shim) bool { return !f.Unhealthy })
 }
 

@@ -32,6 +32,7 @@ var tables = []table{
 	{"clusters", "Clusters", "STATE MODE STREAMS WATCHES SERVER", clusterRows},
 	{"errors", "Errors", "OF WHEN KIND MESSAGE", errorRows},
 	{"endpoints", "Endpoints", "URL STATE IN-USE", endpointRows},
+	{"premises", "Premises", "PREMISE STATE DETAIL", premiseRows},
 	{"write-loops", "Write loops", "USER RESOURCE NAMESPACES OBJECT WRITES/MIN BRAKED AGE", writeLoopRows},
 	{"streams", "Streams", "RESOURCE VERSION NAMESPACE FORMAT STATE OBJECTS BYTES WATCHES LAST-CONTACT RECONNECTS", streamRows},
 	{"consumers", "Consumers", "USER RESOURCE NAMESPACE SOURCE REASON WATCHES LAG", consumerRows},
@@ -154,6 +155,13 @@ func errorRows(c status.Cluster, now time.Time) (rows [][]string) {
 func endpointRows(c status.Cluster, _ time.Time) (rows [][]string) {
 	for _, e := range c.Endpoints {
 		rows = append(rows, []string{e.URL, string(e.State), strconv.FormatBool(e.InUse)})
+	}
+	return rows
+}
+
+func premiseRows(c status.Cluster, _ time.Time) (rows [][]string) {
+	for _, p := range c.Premises {
+		rows = append(rows, []string{string(p.Name), string(p.State), strings.TrimSpace(p.Detail + ". " + p.Cost)})
 	}
 	return rows
 }

@@ -5,7 +5,7 @@ const historyLength = 60;
 export const streamKey = (s) => JSON.stringify([s.cluster, s.prefix, s.apiVersion, s.resource, s.namespace, s.labelSelector, s.fieldSelector, s.format]);
 
 // listed are the lists that a cluster has in the report.
-export const listed = ['endpoints', 'top', 'streams', 'consumers', 'tokens', 'unshared', 'queues', 'reviews', 'shims'];
+export const listed = ['endpoints', 'premises', 'top', 'streams', 'consumers', 'tokens', 'unshared', 'queues', 'reviews', 'shims'];
 
 // summarize takes its rates from the previous summary, if that is of the same process.
 export function summarize(report, previous) {

@@ -65,6 +65,12 @@ const endpoints = ({ rows }) => ({
   columns: [cluster, state, ['URL', (e) => e.url, 'lead prose'], ['In use', (e) => (e.inUse ? 'yes' : 'no')], ['Why', (e) => e.error?.cause, 'prose quiet']],
 });
 
+const premises = ({ rows }) => ({
+  title: 'Failed premises', note: 'what the proxy checked, and does not rely on', key: (p) => p.name,
+  rows: rows.premises.filter((p) => p.state === 'failed'),
+  columns: [cluster, ['Premise', (p) => p.name, 'lead'], ['Why', (p) => p.detail, 'prose'], ['What it costs', (p) => p.cost, 'prose quiet']],
+});
+
 const streams = ({ rows, now }) => ({
   title: 'Streams', key: streamKey,
   note: counted(rows.streams.filter((s) => s.state !== 'refused').length, 'shared upstream watch', 'shared upstream watches'),
@@ -136,4 +142,4 @@ const shims = ({ rows, now }) => ({
 });
 
 // tables has a function of the view for each section of index.html that holds a table.
-export const tables = { clusters, top, endpoints, streams, consumers, tokens, unshared, queues, reviews, shims };
+export const tables = { clusters, top, endpoints, premises, streams, consumers, tokens, unshared, queues, reviews, shims };

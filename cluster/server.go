@@ -1,0 +1,179 @@
+package cluster
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/watchproxy/watchproxy/internal/apipath"
+	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/kubeclient"
+)
+
+const (
+	// serviceName is in the certificate of a cluster's own API server, since pods reach it by that name.
+	serviceName = "kubernetes.default.svc"
+	// loopbackName has a certificate of its own at every server that is built on k8s.io/apiserver.
+	loopbackName = "apiserver-loopback-client"
+)
+
+// server is whatever ends TLS at one address with one certificate: an API server, or a gateway in front of one.
+// Its checks have connections of their own, so they can run during a handshake, and a 401 ends nobody else's.
+type server struct {
+	cluster  *Cluster
+	endpoint *endpoint
+	// certificate is nil over plain HTTP.
+	certificate *x509.Certificate
+
+	isAPIServer, checksTokens *check
+	// wasCurrent is guarded by the serverSet's lock.
+	wasCurrent bool
+}
+
+func newServer(c *Cluster, e *endpoint, certificate *x509.Certificate) *server {
+	s := &server{cluster: c, endpoint: e, certificate: certificate}
+	s.isAPIServer, s.checksTokens = newCheck(c.life, s.askIsAPIServer), newCheck(c.life, s.askChecksTokens)
+	return s
+}
+
+func (s *server) askIsAPIServer(ctx context.Context) (evidence, error) {
+	_, notKCP := apipath.SplitPrefix(s.endpoint.url.EscapedPath())
+	switch {
+	case s.certificate == nil:
+		return evidence{detail: "the server is reached over plain HTTP, which API servers don't serve"}, nil
+	case notKCP != "":
+		return evidence{detail: "the server's URL has a path, as a gateway's does"}, nil
+	case slices.Contains(s.certificate.DNSNames, serviceName):
+		return evidence{holds: true, detail: "the server's certificate names " + serviceName}, nil
+	}
+	const neither = "the server's certificate doesn't name " + serviceName + ", and it has none for " + loopbackName
+	has, err := s.hasCertificateFor(ctx, loopbackName)
+	if err != nil {
+		// A gateway may end the handshake for a name that it doesn't know. A server that is down ends all.
+		if _, err := s.status(ctx, s.link().noCredential.config, probePath, ""); err != nil {
+			return evidence{}, err
+		}
+		return refuted(neither, time.Minute), nil
+	}
+	if !has {
+		return refuted(neither, lastingLife), nil
+	}
+	// A proxy that inspects TLS makes a certificate for whatever name it is asked.
+	if hasAny, _ := s.hasCertificateFor(ctx, "no-such-name.watchproxy.invalid"); hasAny {
+		return refuted("the server makes a certificate for any name, as a gateway may", lastingLife), nil
+	}
+	return evidence{holds: true, detail: "the server has a certificate for " + loopbackName}, nil
+}
+
+// hasCertificateFor sends no credential, since nothing vouches for such a certificate.
+func (s *server) hasCertificateFor(ctx context.Context, name string) (bool, error) {
+	if proxy := s.endpoint.proxy; proxy != nil && proxy.Scheme == "https" {
+		return false, nil // net/http would skip the check of that proxy too, and send it its password
+	}
+	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: name, InsecureSkipVerify: true} //nolint:gosec // see above
+	response, err := s.send(ctx, s.alone(config), outbound(s.endpoint, kubeclient.NewGet(ctx, probePath, nil, "*/*")))
+	return err == nil && slices.Contains(response.TLS.PeerCertificates[0].DNSNames, name), err
+}
+
+// askChecksTokens sends a made-up token. A refusal counts for long only if the proxy's own credential gets further:
+// a gateway that ignores tokens passes refusals on too, while its own credential is bad or the server is starting.
+func (s *server) askChecksTokens(ctx context.Context) (evidence, error) {
+	isAPIServer, err := s.isAPIServer.require(ctx)
+	if err != nil || isAPIServer.holds {
+		return evidence{holds: true, detail: "TLS ends in an API server"}, err
+	}
+	const refused = "a made-up token is refused"
+	// A gateway may give discovery to anybody, so a resource comes first. But only a 401 says anything there.
+	for i, path := range []string{"/api/v1/namespaces/default/configmaps/watchproxy", "/api", "/apis"} {
+		madeUp, err := s.status(ctx, s.link().noCredential.config, path, "Bearer watchproxy-made-up-"+rand.Text())
+		switch {
+		case err != nil:
+			return evidence{}, err
+		case madeUp < http.StatusMultipleChoices:
+			return refuted("the gateway accepts a made-up token", time.Minute), nil
+		case madeUp != http.StatusUnauthorized && i == 0:
+			continue
+		}
+		own := s.statusAsProxy(ctx, path)
+		switch {
+		case own != 0 && own != madeUp && (madeUp == http.StatusUnauthorized || own < http.StatusMultipleChoices):
+			return shown(refused, lastingLife), nil
+		case madeUp == http.StatusUnauthorized, madeUp == http.StatusForbidden && own == 0:
+			return shown(refused, briefLife), nil
+		}
+	}
+	return refuted("the gateway answers a made-up token as it does the proxy's credential", briefLife), nil
+}
+
+func (s *server) link() *link { return s.cluster.credentials.link.Load() }
+
+// status returns the code for a GET with an Authorization header, or with none. An outage is an error.
+func (s *server) status(ctx context.Context, config *tls.Config, path, authorization string) (int, error) {
+	request := kubeclient.NewGet(ctx, path, nil, "application/json")
+	if authorization != "" {
+		request.Header.Set("Authorization", authorization)
+	}
+	response, err := s.send(ctx, s.alone(config), outbound(s.endpoint, request))
+	if err != nil {
+		return 0, err
+	}
+	if authorization != "" && (response.StatusCode == http.StatusTooManyRequests || response.StatusCode >= 500) {
+		return 0, &diagnosis.Problem{
+			Kind: diagnosis.Unavailable, Cause: fmt.Sprintf("the gateway answers %s", response.Status),
+			Cure: "Check the gateway, and the API server behind it.",
+		}
+	}
+	return response.StatusCode, nil
+}
+
+// statusAsProxy returns zero if the proxy has no credential to send, or gets no verdict on it.
+func (s *server) statusAsProxy(ctx context.Context, path string) int {
+	c := s.cluster
+	l, err := c.credentials.login(ctx, s.link())
+	if err != nil || !l.hasCredential() {
+		return 0
+	}
+	transport := s.alone(l.asProxy.config)
+	if l.profile.wrap != nil {
+		transport = l.profile.wrap(transport)
+	}
+	signer := asProxyTransport{endpoint: s.endpoint, userAgent: c.options.UserAgent}
+	response, err := s.send(ctx, transport, signer.authorize(kubeclient.NewGet(ctx, path, nil, "application/json"), l))
+	if err != nil || response.StatusCode == http.StatusTooManyRequests || response.StatusCode >= 500 {
+		return 0
+	}
+	return response.StatusCode
+}
+
+// alone returns a transport that has a new connection for each request.
+func (s *server) alone(config *tls.Config) http.RoundTripper {
+	transport := newTransport(s.cluster.credentials.dialer, config)
+	transport.DisableKeepAlives = true
+	return transport
+}
+
+// head is a response whose body has been closed.
+type head struct {
+	Status     string
+	StatusCode int
+	TLS        *tls.ConnectionState
+}
+
+func (s *server) send(ctx context.Context, transport http.RoundTripper, request *http.Request) (head, error) {
+	ctx, cancel := context.WithTimeout(ctx, answerTime)
+	defer cancel()
+	if request.Header.Get("User-Agent") == "" {
+		request.Header.Set("User-Agent", s.cluster.options.UserAgent)
+	}
+	response, err := s.cluster.life.traffic.Send(transport, request.WithContext(ctx))
+	if err != nil {
+		return head{}, err
+	}
+	_ = response.Body.Close()
+	return head{response.Status, response.StatusCode, response.TLS}, nil
+}

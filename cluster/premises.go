@@ -58,6 +58,19 @@ func (p Premises) Check(ctx context.Context, name status.PremiseName) (holds boo
 	return err == nil && p.Holds(name), err
 }
 
+// CheckCredential is Check of TokensChecked, for a consumer that sends a bearer token or one that doesn't.
+func (p Premises) CheckCredential(ctx context.Context, isBearer bool) (holds bool, err error) {
+	if holds, err = p.Check(ctx, status.TokensChecked); !holds || isBearer {
+		return holds, err
+	}
+	s, err := p.cluster.servers.await(ctx)
+	if err != nil {
+		return false, err
+	}
+	found, err := s.checksOthers.require(ctx)
+	return err == nil && found.holds, err
+}
+
 // Examine begins the checks that need no consumer, so that Report has them. It waits for nothing.
 func (p Premises) Examine() {
 	_ = p.cluster.life.start(func(ctx context.Context) { // a cluster that is closed needs none

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/base64"
 	"fmt"
 	"net/http"
 	"slices"
@@ -30,7 +31,8 @@ type server struct {
 	// certificate is nil over plain HTTP.
 	certificate *x509.Certificate
 
-	isAPIServer, checksTokens *check
+	// checksOthers is checksTokens for a request with another kind of credential, or with none.
+	isAPIServer, checksTokens, checksOthers *check
 	// wasCurrent is guarded by the serverSet's lock.
 	wasCurrent bool
 }
@@ -38,6 +40,7 @@ type server struct {
 func newServer(c *Cluster, e *endpoint, certificate *x509.Certificate) *server {
 	s := &server{cluster: c, endpoint: e, certificate: certificate}
 	s.isAPIServer, s.checksTokens = newCheck(c.life, s.askIsAPIServer), newCheck(c.life, s.askChecksTokens)
+	s.checksOthers = newCheck(c.life, s.askChecksOthers)
 	return s
 }
 
@@ -55,7 +58,8 @@ func (s *server) askIsAPIServer(ctx context.Context) (evidence, error) {
 	has, err := s.hasCertificateFor(ctx, loopbackName)
 	if err != nil {
 		// A gateway may end the handshake for a name that it doesn't know. A server that is down ends all.
-		if _, err := s.status(ctx, s.link().noCredential.config, probePath, ""); err != nil {
+		request := outbound(s.endpoint, kubeclient.NewGet(ctx, probePath, nil, "*/*"))
+		if _, err := s.send(ctx, s.alone(s.link().noCredential.config), request); err != nil {
 			return evidence{}, err
 		}
 		return refuted(neither, time.Minute), nil
@@ -80,9 +84,22 @@ func (s *server) hasCertificateFor(ctx context.Context, name string) (bool, erro
 	return err == nil && slices.Contains(response.TLS.PeerCertificates[0].DNSNames, name), err
 }
 
-// askChecksTokens sends a made-up token. A refusal counts for long only if the proxy's own credential gets further:
-// a gateway that ignores tokens passes refusals on too, while its own credential is bad or the server is starting.
 func (s *server) askChecksTokens(ctx context.Context) (evidence, error) {
+	return s.askRefuses(ctx, "Bearer watchproxy-made-up-"+rand.Text())
+}
+
+// askChecksOthers finds a gateway that checks a token, and lends its own credential to a request that has none.
+func (s *server) askChecksOthers(ctx context.Context) (evidence, error) {
+	found, err := s.askRefuses(ctx, "")
+	if err != nil || !found.holds {
+		return found, err
+	}
+	return s.askRefuses(ctx, "Basic "+base64.StdEncoding.EncodeToString([]byte("watchproxy:"+rand.Text())))
+}
+
+// askRefuses sends a made-up credential. A refusal counts for long only if the proxy's own gets further: a gateway
+// that ignores tokens passes refusals on too, while its own credential is bad or the server is starting.
+func (s *server) askRefuses(ctx context.Context, authorization string) (evidence, error) {
 	isAPIServer, err := s.isAPIServer.require(ctx)
 	if err != nil || isAPIServer.holds {
 		return evidence{holds: true, detail: "TLS ends in an API server"}, err
@@ -90,7 +107,7 @@ func (s *server) askChecksTokens(ctx context.Context) (evidence, error) {
 	const refused = "a made-up token is refused"
 	// A gateway may give discovery to anybody, so a resource comes first. But only a 401 says anything there.
 	for i, path := range []string{"/api/v1/namespaces/default/configmaps/watchproxy", "/api", "/apis"} {
-		madeUp, err := s.status(ctx, s.link().noCredential.config, path, "Bearer watchproxy-made-up-"+rand.Text())
+		madeUp, err := s.status(ctx, path, authorization)
 		switch {
 		case err != nil:
 			return evidence{}, err
@@ -110,19 +127,23 @@ func (s *server) askChecksTokens(ctx context.Context) (evidence, error) {
 	return refuted("the gateway answers a made-up token as it does the proxy's credential", briefLife), nil
 }
 
+func isOutage(code int) bool {
+	return code == http.StatusTooManyRequests || code >= http.StatusInternalServerError
+}
+
 func (s *server) link() *link { return s.cluster.credentials.link.Load() }
 
 // status returns the code for a GET with an Authorization header, or with none. An outage is an error.
-func (s *server) status(ctx context.Context, config *tls.Config, path, authorization string) (int, error) {
+func (s *server) status(ctx context.Context, path, authorization string) (int, error) {
 	request := kubeclient.NewGet(ctx, path, nil, "application/json")
 	if authorization != "" {
 		request.Header.Set("Authorization", authorization)
 	}
-	response, err := s.send(ctx, s.alone(config), outbound(s.endpoint, request))
+	response, err := s.send(ctx, s.alone(s.link().noCredential.config), outbound(s.endpoint, request))
 	if err != nil {
 		return 0, err
 	}
-	if authorization != "" && (response.StatusCode == http.StatusTooManyRequests || response.StatusCode >= 500) {
+	if isOutage(response.StatusCode) {
 		return 0, &diagnosis.Problem{
 			Kind: diagnosis.Unavailable, Cause: fmt.Sprintf("the gateway answers %s", response.Status),
 			Cure: "Check the gateway, and the API server behind it.",
@@ -144,7 +165,7 @@ func (s *server) statusAsProxy(ctx context.Context, path string) int {
 	}
 	signer := asProxyTransport{endpoint: s.endpoint, userAgent: c.options.UserAgent}
 	response, err := s.send(ctx, transport, signer.authorize(kubeclient.NewGet(ctx, path, nil, "application/json"), l))
-	if err != nil || response.StatusCode == http.StatusTooManyRequests || response.StatusCode >= 500 {
+	if err != nil || isOutage(response.StatusCode) {
 		return 0
 	}
 	return response.StatusCode

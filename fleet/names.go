@@ -73,6 +73,9 @@ func (n *names) reserve(name string, to claimant) {
 
 func (n *names) holds(name string, c claim) bool {
 	holder, held := n.holders[name]
+	if !held && c.entry.secretName != "" { // a Secret that comes back gets its name again
+		holder, held = n.reserved[name]
+	}
 	return held && holder == c.claimant
 }
 

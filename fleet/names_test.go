@@ -16,14 +16,14 @@ func TestASecretNeverTakesANameThatIsServed(t *testing.T) {
 	r := NewReconciler(Options{}, files, secrets)
 	defer r.Close()
 	secrets.entries = []Entry{fromSecret("z", "prod", "prod.test")}
-	expect(t, reconcile(r, target), "home=home.test prod=prod.test /home")
+	expect(t, reconcile(r, target), "home=home.test prod=prod.test /")
 
 	secrets.entries = []Entry{
 		fromSecret("a", "prod", "a.test"), fromSecret("b", "home", "b.test"), fromSecret("c", "prod/api", "c.test"),
 		secrets.entries[0],
 	}
 	for range 2 {
-		expect(t, reconcile(r, target), "home=home.test ns.a=a.test ns.b=b.test ns.c=c.test prod=prod.test /home !")
+		expect(t, reconcile(r, target), "home=home.test ns.a=a.test ns.b=b.test ns.c=c.test prod=prod.test / !")
 	}
 }
 
@@ -48,4 +48,24 @@ func TestASecretIsAtTheRootOnlyWhenAskedFor(t *testing.T) {
 	expect(t, reconcile(r, target), "prod=prod.test /")
 	r.SetOptions(Options{DefaultCluster: "prod"})
 	expect(t, reconcile(r, target), "prod=prod.test /prod")
+}
+
+func TestANameNeverPassesFromOneSecretToAnother(t *testing.T) {
+	a, b := fromSecret("a", "prod", "a.test"), fromSecret("b", "prod", "b.test")
+	for _, steps := range [][]struct {
+		entries []Entry
+		want    string
+	}{
+		{{[]Entry{a}, "prod=a.test /"}, {nil, "/"}, {[]Entry{b}, "ns.b=b.test / !"}, {[]Entry{a, b}, "ns.b=b.test prod=a.test / !"}},
+		{{[]Entry{a, b}, "ns.a=a.test ns.b=b.test / !"}, {[]Entry{b}, "ns.b=b.test / !"}},
+	} {
+		source := &listed{}
+		r := NewReconciler(Options{}, source)
+		target := &recorder{}
+		for _, step := range steps {
+			source.entries = step.entries
+			expect(t, reconcile(r, target), step.want)
+		}
+		r.Close()
+	}
 }

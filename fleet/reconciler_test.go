@@ -91,13 +91,13 @@ func TestANameStaysWithItsHolderOrElseGoesToTheEarlierSource(t *testing.T) {
 	first, second, target := &listed{}, &listed{entries: []Entry{entry("a", "second.test")}}, &recorder{}
 	r := NewReconciler(Options{}, first, second)
 	defer r.Close()
-	expect(t, reconcile(r, target), "a=second.test /a")
+	expect(t, reconcile(r, target), "a=second.test /")
 	first.entries = []Entry{entry("a", "first.test")}
-	expect(t, reconcile(r, target), "a=second.test /a !")
+	expect(t, reconcile(r, target), "a=second.test / !")
 
 	restarted := NewReconciler(Options{}, first, second)
 	defer restarted.Close()
-	expect(t, reconcile(restarted, &recorder{}), "a=first.test /a !")
+	expect(t, reconcile(restarted, &recorder{}), "a=first.test / !")
 }
 
 func TestTheRootPassesToAnotherClusterOnlyByName(t *testing.T) {
@@ -113,7 +113,7 @@ func TestTheRootPassesToAnotherClusterOnlyByName(t *testing.T) {
 		{[]Entry{a}, "", "a=a.test /a"},
 		{[]Entry{a, b}, "", "a=a.test b=b.test /"},
 		{[]Entry{b}, "", "b=b.test /"},
-		{[]Entry{a}, "", "a=a.test /a"},
+		{[]Entry{a}, "", "a=a.test /"}, // what was printed for b is still in use
 		{[]Entry{a, b}, "b", "a=a.test b=b.test /b"},
 		{[]Entry{a}, "b", "a=a.test /"},
 	} {

@@ -18,6 +18,7 @@ import (
 	"github.com/watchproxy/watchproxy/proxy/internal/access"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 	"github.com/watchproxy/watchproxy/settings"
+	"github.com/watchproxy/watchproxy/status"
 )
 
 // oneEvent is a feed that always has a new event. It stays shared if it is in its initial events.
@@ -40,7 +41,7 @@ func (f *oneEvent) Share()                  { f.unshared.Store(false) }
 // lapsedGate returns a gate whose consumer was allowed once, and has had only 429 since.
 func lapsedGate(t *testing.T, events feed) *gate {
 	reviews := metrics.New(nil).AccessReviews.MustCurryWith(map[string]string{"cluster": "test"})
-	checker := access.NewChecker(access.Options{Settings: new(settings.DefaultCluster()), Reviews: reviews})
+	checker := access.NewChecker(access.Options{Settings: new(settings.DefaultCluster()), Reviews: reviews, Premises: plainServer{}})
 	ctx, stop := context.WithCancel(t.Context())
 	t.Cleanup(stop)
 	go checker.Run(ctx)
@@ -103,3 +104,9 @@ func TestAWatchThatIsHeldInItsInitialEventsIsTold(t *testing.T) {
 		}
 	})
 }
+
+// plainServer has every premise.
+type plainServer struct{}
+
+func (plainServer) Check(context.Context, status.PremiseName) (bool, error) { return true, nil }
+func (plainServer) Holds(status.PremiseName) bool                           { return true }

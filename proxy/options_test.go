@@ -42,7 +42,7 @@ func TestUnusableOptionsAreAnErrorThatNamesThem(t *testing.T) {
 	}
 }
 
-func TestAnUnusableMemberAnswers503WithTheCause(t *testing.T) {
+func TestAnUnusableMemberAnswers503AndKeepsTheCauseFromStrangers(t *testing.T) {
 	r := newRig(t, nil)
 	c := r.table.Load().AtRoot.Cluster
 	r.SetClusters([]Member{
@@ -52,7 +52,7 @@ func TestAnUnusableMemberAnswers503WithTheCause(t *testing.T) {
 	for i, want := range []string{"AuthorizationTTL", errSameName.Error()} {
 		member := r.Report().Clusters[i]
 		answer, _ := r.get("/k8s/clusters/" + member.Name + "/api")
-		if answer.Code != http.StatusServiceUnavailable || !strings.Contains(answer.Body.String(), want) {
+		if answer.Code != http.StatusServiceUnavailable || strings.Contains(answer.Body.String(), want) {
 			t.Errorf("%s answers %d %s", member.Name, answer.Code, answer.Body)
 		}
 		if member.State != status.ClusterDown || !strings.Contains(member.LastError.Cause, want) {

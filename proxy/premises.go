@@ -39,7 +39,7 @@ func (g guard) admit(r *request, printed mark.Mark) error {
 	case c.Token != nil && c.Impersonates:
 		c.MaySend = func(ctx context.Context) error { return g.checkImpersonation(ctx, c, prefix) }
 	case !c.Issued && !c.IsProxy:
-		c.MaySend = g.checkTokens
+		c.MaySend = func(ctx context.Context) error { return g.checkCredential(ctx, c) }
 	default:
 		return nil
 	}
@@ -51,13 +51,13 @@ type unmetPremise struct{ *apierrors.StatusError }
 
 func (u unmetPremise) Unwrap() error { return u.StatusError }
 
-func (g guard) checkTokens(ctx context.Context) error {
-	holds, err := g.premises.Check(ctx, status.TokensChecked)
+func (g guard) checkCredential(ctx context.Context, c *identity.Consumer) error {
+	holds, err := g.premises.CheckCredential(ctx, c.HasBearer())
 	if holds || err != nil {
 		return err
 	}
-	return unmetPremise{apierrors.NewUnauthorized("the gateway in front of this cluster doesn't check tokens, so " +
-		"watchproxy can't tell whose this is. Use one from `watchproxy kubeconfig --as USER` or `--as-proxy`")}
+	return unmetPremise{apierrors.NewUnauthorized("the gateway in front of this cluster doesn't check such credentials, so " +
+		"watchproxy can't tell whose this is. Use a token from `watchproxy kubeconfig --as USER` or `--as-proxy`")}
 }
 
 func (g guard) checkImpersonation(ctx context.Context, c *identity.Consumer, prefix string) error {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/watchproxy/watchproxy/cluster"
 	"github.com/watchproxy/watchproxy/proxy/internal/forward"
+	"github.com/watchproxy/watchproxy/settings"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -37,7 +38,11 @@ type rig struct {
 
 func newRig(t *testing.T, upstream roundTripFunc) *rig {
 	t.Helper()
-	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") != "" {
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+	}))
 	t.Cleanup(server.Close)
 	c, err := cluster.New(cluster.Spec{Name: "test", Config: &rest.Config{Host: server.URL}}, cluster.Options{})
 	if err != nil {
@@ -50,7 +55,9 @@ func newRig(t *testing.T, upstream roundTripFunc) *rig {
 		t.Fatal(err)
 	}
 	t.Cleanup(r.Close)
-	r.SetClusters([]Member{{Name: "test", Cluster: c}}, "test")
+	tuning := settings.DefaultCluster()
+	tuning.Assume = settings.Assumable()
+	r.SetClusters([]Member{{Name: "test", Cluster: c, Settings: tuning}}, "test")
 	r.table.Load().AtRoot.identifier.NoCredential = roundTripFunc(func(r *http.Request) (*http.Response, error) {
 		if strings.HasSuffix(r.URL.Path, "/selfsubjectreviews") {
 			return &http.Response{StatusCode: http.StatusNotFound, Body: http.NoBody}, nil

@@ -81,7 +81,7 @@ func TestTokensThatWeDidNotIssueAreRefused(t *testing.T) {
 	r := newRig(t)
 	key := []byte(strings.TrimSpace(r.key))
 	sign := func(method jwt.SigningMethod, key any, change func(*claims)) string {
-		c := claims{Version: formatVersion, RegisteredClaims: jwt.RegisteredClaims{
+		c := claims{Version: formatVersion, Marks: map[string]string{"prod": "0123456789-0-0-0"}, RegisteredClaims: jwt.RegisteredClaims{
 			ID: "id", Issuer: issuer, Subject: "alice", Audience: []string{"prod"}, ExpiresAt: jwt.NewNumericDate(time.Now().Add(time.Hour)),
 		}}
 		change(&c)
@@ -94,6 +94,7 @@ func TestTokensThatWeDidNotIssueAreRefused(t *testing.T) {
 	same := func(*claims) {}
 	good := sign(jwt.SigningMethodHS256, key, same)
 	r.expect(good, "")
+	r.expect(sign(jwt.SigningMethodHS256, key, func(c *claims) { c.Marks = nil }), "malformed")
 	r.expect(strings.TrimPrefix(good, Prefix), "malformed")
 	r.expect(good[:len(good)/2], "malformed")
 	r.expect(sign(jwt.SigningMethodHS256, NewKey(), same), "not signed by")

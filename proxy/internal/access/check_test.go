@@ -22,9 +22,9 @@ func TestEqualQuestionsShareOneReviewUntilItLapses(t *testing.T) {
 		}
 		checks.Wait()
 		r.revoke("a", 0)
-		pass(59 * time.Second)
+		pass(9 * time.Second)
 		r.expect(Allowed, "alice", "list", "web")
-		r.expectRequests(1, "within a minute")
+		r.expectRequests(1, "within ten seconds")
 
 		pass(time.Second / 2)
 		r.expect(Denied, "alice", "list", "web")

@@ -53,7 +53,7 @@ func plan(method, target, accept, upgrade string) classify.Plan {
 	r := &http.Request{Method: method, URL: &url.URL{RawQuery: query}, Header: header}
 	cluster := settings.DefaultCluster()
 	cluster.Poll = settings.Resources{"gauges"}
-	return classify.Request(r, path, classify.Cluster{Settings: &cluster, HasCredential: true, MaxSelectorBytes: 100})
+	return classify.Request(r, path, classify.Cluster{Settings: &cluster, HasCredential: true, SameAnswers: true, MaxSelectorBytes: 100})
 }
 
 func TestEachRequestGetsItsVerbHandlerAndReason(t *testing.T) {

@@ -105,7 +105,7 @@ func (c *Consumer) Impersonation() http.Header {
 // HasBearer reports whether the consumer sends a token of its own. The cluster takes any other header for none.
 func (c *Consumer) HasBearer() bool {
 	scheme, bearer, _ := strings.Cut(c.header.Get("Authorization"), " ")
-	return strings.EqualFold(scheme, "Bearer") && bearer != ""
+	return strings.EqualFold(scheme, "Bearer") && bearer != "" && !strings.ContainsAny(bearer, " \t")
 }
 
 // TokenID is that of an issued token with a valid signature, or "". The consumer may be nil.

@@ -1,6 +1,7 @@
 package clientconfig
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -8,6 +9,7 @@ import (
 	"testing"
 
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
 	api "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
@@ -137,7 +139,7 @@ func TestEveryFieldOfAKubeconfigSurvivesOrIsNamedInEveryFormat(t *testing.T) {
 			for _, c := range cases[name] {
 				wants := map[string]string{FormatKubeconfig: c.kubeconfig, FormatArgoCD: c.argoCD, FormatFlux: c.flux}
 				for format, want := range wants {
-					entry := fleet.Entry{Name: "prod", User: api.AuthInfo{Token: "INLINE"}}
+					entry := fleet.Entry{Name: "prod", Config: &rest.Config{Host: "https://prod.test"}, User: api.AuthInfo{Token: "INLINE"}}
 					c.set(&entry)
 					got := printed(format, options, entry)
 					text, unwanted := strings.CutPrefix(want, "!")
@@ -152,7 +154,7 @@ func TestEveryFieldOfAKubeconfigSurvivesOrIsNamedInEveryFormat(t *testing.T) {
 
 func printed(format string, options *config.Options, entry fleet.Entry) string {
 	options.TLSCertFile = "given" // so that no random CA is in the output
-	rendered, err := Request{Format: format}.Render(t.Context(), options, []fleet.Entry{entry})
+	rendered, err := Request{Format: format}.Render(context.Background(), options, []fleet.Entry{entry})
 	if err != nil {
 		return err.Error()
 	}

@@ -51,7 +51,7 @@ type Reconciler struct {
 	// credentials says which of those clusters had one then, since that decides how they are served.
 	credentials map[string]bool
 	// sole is the first cluster that was known, and hasKnownOthers is set once another has been.
-	sole           string
+	sole           Entry
 	hasKnownOthers bool
 }
 
@@ -75,8 +75,11 @@ func (r *Reconciler) Refresh() error {
 	var err error
 	r.entries, err = r.names.load()
 	for _, e := range r.entries {
-		r.sole = cmp.Or(r.sole, e.Name)
-		r.hasKnownOthers = r.hasKnownOthers || e.Name != r.sole || e.hasNeighbours || e.secretName != ""
+		if r.sole.Name == "" {
+			r.sole = e
+		}
+		isOther := e.Name != r.sole.Name && !sameCluster(e, r.sole)
+		r.hasKnownOthers = r.hasKnownOthers || isOther || e.hasNeighbours || e.secretName != ""
 	}
 	return err
 }
@@ -87,8 +90,9 @@ func (r *Reconciler) Entries() []Entry { return slices.Clone(r.entries) }
 // AtRoot names the entry that Apply also serves at "/". It is empty if there is none.
 func (r *Reconciler) AtRoot() string {
 	chosen := r.options.DefaultCluster
-	if chosen == "" && !r.hasKnownOthers && len(r.names.sources) == 1 { // a second source may have more at any time
-		chosen = r.sole
+	// A second source may have more at any time.
+	if chosen == "" && len(r.entries) == 1 && !r.hasKnownOthers && len(r.names.sources) == 1 {
+		chosen = r.sole.Name
 	}
 	if !slices.ContainsFunc(r.entries, func(e Entry) bool { return e.Name == chosen }) {
 		return ""

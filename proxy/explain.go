@@ -8,11 +8,13 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strings"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 
+	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/source"
@@ -81,8 +83,12 @@ func (e explainer) unavailableTo(w *answer.Writer, r *request, err error, isKnow
 	fault := e.explain(r, err)
 	message := fault.Error()
 	if !isKnown && !isPublic(err) {
-		message = fmt.Sprintf("watchproxy can't use this cluster, because of a fault of the kind %q. "+
-			"`watchproxy status errors` has its cause and cure", fault.Kind)
+		cluster := "this cluster"
+		if strings.HasPrefix(r.root, apipath.ClustersRoot) { // the caller has named it
+			cluster = fmt.Sprintf("cluster %q", e.cluster)
+		}
+		message = fmt.Sprintf("watchproxy can't use %s, because of a fault of the kind %q. "+
+			"`watchproxy status errors` has its cause and cure", cluster, fault.Kind)
 	}
 	status := answer.NewStatus(http.StatusServiceUnavailable, message)
 	// client-go sends a request again if told when to, and a write that was sent may have been applied.

@@ -18,6 +18,7 @@ func TestZeroOptionsAndSettingsMeanTheDefaults(t *testing.T) {
 	if got := r.common.Settings; !reflect.DeepEqual(got, DefaultOptions().Settings) {
 		t.Errorf("the proxy has %+v", got)
 	}
+	r.SetClusters([]Member{{Name: "test", Cluster: r.table.Load().AtRoot.Cluster}}, "test")
 	before := r.table.Load().AtRoot
 	r.SetClusters([]Member{{Name: "test", Cluster: before.Cluster, Settings: settings.DefaultCluster()}}, "test")
 	if r.table.Load().AtRoot != before {

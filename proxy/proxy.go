@@ -74,7 +74,7 @@ func (p *Proxy) Run(ctx context.Context) {
 // The one named atRoot, if any, is also served at "/". A member that keeps its Cluster keeps its open watches,
 // whatever its settings have become. Call it again, too, when Update has given a Cluster its first credential.
 //
-// A member with invalid settings, or with the name of another, answers 503. That answer, the log and Report say why.
+// A member with invalid settings, or with the name of another, answers 503. The log and Report say why.
 func (p *Proxy) SetClusters(members []Member, atRoot string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -66,7 +66,7 @@ cluster which one it is, if it can, so that what it prints leads to no other of 
 			}
 			if request.User == "" && !request.AsProxy && areTheProxys(options, entries, given) {
 				return errors.New("this would print the proxy's own credential. Name the consumer's kubeconfig " +
-					"with --kubeconfig, or have a token issued with --as USER")
+					"with --kubeconfig, or have a token issued with --as USER; to print it anyway, name it with --context")
 			}
 			rendered, err := request.Render(cmd.Context(), options, entries)
 			if err != nil {
@@ -95,14 +95,13 @@ cluster which one it is, if it can, so that what it prints leads to no other of 
 	return cmd
 }
 
-// areTheProxys reports whether the entries come from where the proxy gets its credentials, and the command line
-// has not named that place: from the config file, or from the pod's service account.
+// areTheProxys reports whether the entries come from where the proxy gets its credentials, the config file or the
+// pod's service account, and the command line has named neither them nor their place.
 func areTheProxys(options *config.Options, entries []fleet.Entry, given func(flag string) bool) bool {
-	if given("kubeconfig") && options.Kubeconfig != "" || given("kubeconfig-dir") && options.Kubeconfig == "" || given("cluster-secrets") {
-		return false
-	}
+	isNamed := given("context") || given("cluster") || given("cluster-secrets") ||
+		given("kubeconfig") && options.Kubeconfig != "" || given("kubeconfig-dir") && options.Kubeconfig == ""
 	isPod := len(entries) == 1 && entries[0].Name == clustersecret.InClusterName && entries[0].Context.Cluster == ""
-	return given("config") || isPod && !given("context")
+	return !isNamed && (given("config") || isPod)
 }
 
 // printRendered fails if it has nothing to print, or has skipped a context that was asked for by name.

@@ -233,7 +233,7 @@ func TestKubeconfigPrintsTheSecretsClustersAndNamesThoseThatItSkips(t *testing.T
 	result = run(0, "--proxy-url", proxy.ConnectURL, "--cluster=b", "--format=flux", "-n", h.namespace)
 	var flux storedSecret
 	h.direct.Apply(bed.Secrets(h.namespace)+"/watchproxy-b", result.Stdout).Decode(t, &flux)
-	bed.Contains(t, string(flux.Data["value"]), "proxy-url: "+proxy.ConnectURL)
+	bed.Contains(t, string(flux.Data["value"]), "proxy-url: http://", "@"+strings.TrimPrefix(proxy.ConnectURL, "http://"))
 	works(flux.Data["value"], "b")
 
 	issued := proxy.Issue("--cluster-secrets", h.namespace, "--cluster=a", "--as-proxy")

@@ -123,7 +123,7 @@ func TestTheSecretsAreAcceptedAndLeadThroughTheProxy(t *testing.T) {
 
 	flux, err := clientcmd.RESTConfigFromKubeConfig(stored("flux").Data["value"])
 	bed.Check(t, err)
-	if flux.Host != proxy.Cluster("test").URL || flux.BearerToken != user.Token {
+	if !strings.HasPrefix(flux.Host, proxy.Cluster("test").URL+"/id/") || flux.BearerToken != user.Token {
 		t.Errorf("Flux's kubeconfig leads to %s, or has another token", flux.Host)
 	}
 	f.watch(bed.NewClient(t, bed.Endpoint{URL: flux.Host, CA: flux.CAData}, bed.User{Token: flux.BearerToken}))

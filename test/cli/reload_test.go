@@ -146,7 +146,8 @@ func TestClustersComeAndGoWithTheirFiles(t *testing.T) {
 	watch := f.watch(client("a"))
 
 	mount("self", bed.KubeconfigBytes(t, bed.KubeContext{Name: "self", Endpoint: proxy.Cluster("self"), User: bed.Reader}))
-	waitBody(t, client("self"), f.path, "own address")
+	waitBody(t, client("self"), f.path, `kind \"loop\"`)
+	waitBody(t, proxy.Admin, "/status", "own address")
 
 	mount("a", []byte("clusters: ["))
 	proxy.WaitLog("last good state")

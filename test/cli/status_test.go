@@ -128,7 +128,7 @@ func TestTheProbeAddressHasMetricsAndNamesNoUser(t *testing.T) {
 func TestTheAccessLogAndProfilesAreOptIn(t *testing.T) {
 	f := newFixture(t)
 	user := f.reader()
-	quiet, loud := bed.StartProxy(t, f.Endpoint), bed.StartProxy(t, f.Endpoint, "--access-log", "--profiling")
+	quiet, loud := bed.StartProxy(t, f.Endpoint, "--log-cached-reads=false"), bed.StartProxy(t, f.Endpoint, "--access-log", "--profiling")
 	bed.Check(t, loud.Admin.Probe("/debug/pprof/heap"))
 	for _, proxy := range []*bed.Proxy{quiet, loud} {
 		f.watch(proxy.Client(user)).Close()

@@ -131,6 +131,7 @@ func TestErrorsAreStatusObjects(t *testing.T) {
 	isStatus(t, get(proxy.Client(bed.Anonymous), f.configMaps), http.StatusUnauthorized, "your own token", "watchproxy kubeconfig --as")
 	isStatus(t, get(client, "/k8s/clusters/elsewhere"+f.configMaps), http.StatusServiceUnavailable, "elsewhere")
 
+	client.Get(f.secrets) // only a credential that the cluster has served is told the details
 	sockets.Refuse()
 	for _, path := range []string{f.secrets, f.secrets + "?watch=true", f.configMaps + "/a", "/apis"} {
 		response := get(client, path)

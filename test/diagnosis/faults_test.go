@@ -134,16 +134,17 @@ func TestARunningProxyNamesEachFault(t *testing.T) {
 	proxy := bed.StartProxyWith(t, bed.ProxyOptions{Kubeconfig: kubeconfig, Args: []string{"--all-contexts", "--dead-connection-timeout=6s"}})
 	for _, c := range broken {
 		t.Run(c.Name, func(t *testing.T) {
-			user := bed.Admin
-			if c.kind == "credential" || c.kind == "exec-plugin" { // only an issued token needs the proxy's credential
-				user = proxy.Issue("--context="+c.Name, "--as-proxy")
+			// A stranger is told only the kind. No token can be issued for a context that can't be used.
+			user, words := bed.Admin, []string{fmt.Sprintf("kind %q", c.kind)}
+			if c.kind != "kubeconfig" {
+				user, words = proxy.Issue("--context="+c.Name, "--as-proxy"), c.words
 			}
 			response := bed.NewClient(t, proxy.Cluster(c.Name), user).Do(http.MethodGet, bed.ConfigMaps("default")+"?resourceVersion=0", nil)
 			switch {
 			case c.kind == "throttled" && response.Code == http.StatusTooManyRequests:
 				// The cluster has answered for itself.
 			case response.Code == http.StatusServiceUnavailable:
-				says(t, "the 503", message(response), append(c.words, fmt.Sprintf("cluster %q", c.Name))...)
+				says(t, "the 503", message(response), append(words, fmt.Sprintf("cluster %q", c.Name))...)
 			default:
 				t.Errorf("got %d %s", response.Code, response.Body)
 			}

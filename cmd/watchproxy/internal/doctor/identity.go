@@ -94,7 +94,11 @@ func (e *exam) checkImpersonation(ctx context.Context, own client, premises clus
 	if user == "" {
 		return own, true
 	}
-	if _, f := consumer.whoAmI(ctx); f != nil && f.Kind == diagnosis.Impersonation {
+	named, f := consumer.whoAmI(ctx)
+	if f != nil && f.isMissing() {
+		named, _, _ = diagnosis.Refusal(f.message)
+	}
+	if f != nil && f.Kind == diagnosis.Impersonation {
 		e.refusedImpersonation(f, rest.ImpersonationConfig{UserName: e.As, Groups: e.AsGroups})
 		return consumer, false
 	}
@@ -105,6 +109,9 @@ func (e *exam) checkImpersonation(ctx context.Context, own client, premises clus
 		e.fault("impersonation", &diagnosis.Fault{
 			Kind: diagnosis.Impersonation, Identity: consumer.identity, Cause: why, Cure: premises.Cost(status.Impersonation),
 		})
+	case named == "":
+		e.note("impersonation", fmt.Sprintf("The cluster won't say whether the proxy acts as %q, but it is an API server.", user))
+		return consumer, true
 	default:
 		e.ok("impersonation", fmt.Sprintf("The proxy may act as %q.", user))
 		return consumer, true

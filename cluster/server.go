@@ -1,12 +1,12 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/base64"
-	"fmt"
 	"net/http"
 	"slices"
 	"time"
@@ -81,7 +81,7 @@ func (s *server) hasCertificateFor(ctx context.Context, name string) (bool, erro
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: name, InsecureSkipVerify: true} //nolint:gosec // see above
 	response, err := s.send(ctx, s.alone(config), outbound(s.endpoint, kubeclient.NewGet(ctx, probePath, nil, "*/*")))
-	return err == nil && slices.Contains(response.TLS.PeerCertificates[0].DNSNames, name), err
+	return err == nil && slices.Contains(response.certificates[0].DNSNames, name), err
 }
 
 func (s *server) askChecksTokens(ctx context.Context) (evidence, error) {
@@ -127,10 +127,6 @@ func (s *server) askRefuses(ctx context.Context, authorization string) (evidence
 	return refuted("the gateway answers a made-up token as it does the proxy's credential", briefLife), nil
 }
 
-func isOutage(code int) bool {
-	return code == http.StatusTooManyRequests || code >= http.StatusInternalServerError
-}
-
 func (s *server) link() *link { return s.cluster.credentials.link.Load() }
 
 // status returns the code for a GET with an Authorization header, or with none. An outage is an error.
@@ -140,16 +136,7 @@ func (s *server) status(ctx context.Context, path, authorization string) (int, e
 		request.Header.Set("Authorization", authorization)
 	}
 	response, err := s.send(ctx, s.alone(s.link().noCredential.config), outbound(s.endpoint, request))
-	if err != nil {
-		return 0, err
-	}
-	if isOutage(response.StatusCode) {
-		return 0, &diagnosis.Problem{
-			Kind: diagnosis.Unavailable, Cause: fmt.Sprintf("the gateway answers %s", response.Status),
-			Cure: "Check the gateway, and the API server behind it.",
-		}
-	}
-	return response.StatusCode, nil
+	return response.code, cmp.Or(err, response.outage)
 }
 
 // statusAsProxy returns zero if the proxy has no credential to send, or gets no verdict on it.
@@ -165,10 +152,10 @@ func (s *server) statusAsProxy(ctx context.Context, path string) int {
 	}
 	signer := asProxyTransport{endpoint: s.endpoint, userAgent: c.options.UserAgent}
 	response, err := s.send(ctx, transport, signer.authorize(kubeclient.NewGet(ctx, path, nil, "application/json"), l))
-	if err != nil || isOutage(response.StatusCode) {
+	if err != nil || response.outage != nil {
 		return 0
 	}
-	return response.StatusCode
+	return response.code
 }
 
 // alone returns a transport that has a new connection for each request.
@@ -180,9 +167,10 @@ func (s *server) alone(config *tls.Config) http.RoundTripper {
 
 // head is a response whose body has been closed.
 type head struct {
-	Status     string
-	StatusCode int
-	TLS        *tls.ConnectionState
+	code         int
+	certificates []*x509.Certificate
+	// outage is set for an answer that says nothing about the request.
+	outage error
 }
 
 func (s *server) send(ctx context.Context, transport http.RoundTripper, request *http.Request) (head, error) {
@@ -195,6 +183,13 @@ func (s *server) send(ctx context.Context, transport http.RoundTripper, request 
 	if err != nil {
 		return head{}, err
 	}
-	_ = response.Body.Close()
-	return head{response.Status, response.StatusCode, response.TLS}, nil
+	defer func() { _ = response.Body.Close() }()
+	answer := head{code: response.StatusCode}
+	if response.TLS != nil {
+		answer.certificates = response.TLS.PeerCertificates
+	}
+	if answer.code == http.StatusTooManyRequests || answer.code >= http.StatusInternalServerError {
+		answer.outage = diagnosis.FromResponse(response)
+	}
+	return answer, nil
 }

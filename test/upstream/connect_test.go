@@ -41,7 +41,7 @@ func TestConnectServesEachClusterAtItsOwnURLAndDialsNothingElse(t *testing.T) {
 		bed.KubeContext{Name: "plain", Endpoint: cluster.Endpoint, User: bed.Reader},
 		bed.KubeContext{Name: "b", Endpoint: gateway.Cluster("a"), User: bed.Reader},
 		bed.KubeContext{Name: "a", Endpoint: gateway.Cluster("b"), User: bed.Reader},
-	), "--all-contexts", connectListen)
+	), "--all-contexts", "--assume=same-answers", connectListen)
 
 	for _, url := range []string{cluster.URL, gateway.Cluster("a").URL} {
 		through := bed.NewClient(t, proxy.Tunnel(url), bed.Admin)

@@ -129,7 +129,8 @@ func TestSwitchingTheCurrentContextDoesNotTurnTheProxy(t *testing.T) {
 	config := bed.Kubeconfig(t, dev, prod)
 	proxy := start(t, config)
 	write(t, config, bed.KubeconfigBytes(t, prod, markedContext(t, "dev", "still dev")))
-	answers(t, proxy.Client(bed.Admin), whichPath, http.StatusOK, "<still dev>")
+	answers(t, admin(t, proxy, "dev"), whichPath, http.StatusOK, "<still dev>")
+	isGone(t, proxy, "prod")
 }
 
 func TestClustersAndTheirModeFollowTheConfigFile(t *testing.T) {
@@ -177,7 +178,8 @@ func TestClustersComeAndGoWithMountedSecrets(t *testing.T) {
 	mount(t, dir+"/late", []byte("{"))
 	proxy := start(t, "", "--kubeconfig-dir="+dir)
 	w := newWitness(t, admin(t, proxy, "steady"))
-	answers(t, admin(t, proxy, "late"), anObject, http.StatusServiceUnavailable, "late/value", "can't be parsed")
+	answers(t, admin(t, proxy, "late"), anObject, http.StatusServiceUnavailable, "late", "kubeconfig")
+	answers(t, proxy.Admin, "/status", http.StatusOK, "late/value", "can't be parsed")
 
 	mount(t, dir+"/late", secret("late"))
 	reaches(t, proxy, "late", "late")
@@ -217,7 +219,8 @@ func TestAClusterThatIsDownAtTheStartJoinsLater(t *testing.T) {
 	proxy := bed.StartProxy(t, link.Endpoint, quick()...)
 	proxy.Admin.Get("/readyz")
 	client := proxy.Client(bed.Admin)
-	answers(t, client, bed.ConfigMaps("default"), http.StatusServiceUnavailable, `"kind":"Status"`, "connection was refused")
+	answers(t, client, bed.ConfigMaps("default"), http.StatusServiceUnavailable, `"kind":"Status"`, "refused")
+	answers(t, proxy.Client(bed.Reader), bed.ConfigMaps("default"), http.StatusServiceUnavailable, "connection was refused")
 	link.Heal()
 	answers(t, client, bed.ConfigMaps("default"), http.StatusOK)
 	newWitness(t, client)
@@ -238,7 +241,8 @@ func TestAnUpstreamThatIsTheProxyItselfIsRefused(t *testing.T) {
 	for _, name := range []string{"direct", "indirect"} {
 		bed.Eventually(t, func() error {
 			response := admin(t, proxy, name).Do(http.MethodGet, anObject, nil)
-			if response.Code < http.StatusInternalServerError || !strings.Contains(string(response.Body), "this proxy") {
+			body := string(response.Body)
+			if response.Code < http.StatusInternalServerError || !strings.Contains(body, "this proxy") && !strings.Contains(body, `kind \"loop`) {
 				return fmt.Errorf("%s: got %d %s", name, response.Code, response.Body)
 			}
 			return nil

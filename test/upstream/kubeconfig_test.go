@@ -134,7 +134,7 @@ func TestServerPathProxyURLAndTLSNameHoldForEveryKindOfRequest(t *testing.T) {
 	proxy := start(t, bed.Kubeconfig(t, bed.KubeContext{
 		Name: "test", Endpoint: bed.Endpoint{URL: "https://" + bed.FreeAddress(t) + base + "/", CA: gateway.CA}, User: bed.Reader,
 		ClusterFields: bed.Map{"proxy-url": forwardProxy, "tls-server-name": "gateway.test"},
-	}))
+	}), "--assume=same-answers")
 	newWitness(t, proxy.Client(bed.Admin))
 	proxy.Client(bed.Admin).Get(anObject)
 

@@ -51,7 +51,7 @@ func TestConnectServesEachClusterAtItsOwnURLAndDialsNothingElse(t *testing.T) {
 			t.Errorf("%s: got %s, want %s", url, got, want)
 		}
 	}
-	answers(t, bed.NewClient(t, proxy.Tunnel(gateway.Cluster("b").URL), bed.Admin), anObject, http.StatusTeapot)
+	answers(t, bed.NewClient(t, proxy.Tunnel(gateway.Cluster("b").URL), bed.Reader), anObject, http.StatusTeapot)
 	answers(t, bed.NewClient(t, proxy.Tunnel(gateway.Cluster("ab").URL), bed.Admin), anObject,
 		http.StatusServiceUnavailable, "no cluster at this URL")
 	answers(t, bed.NewClient(t, proxy.Tunnel(cluster.URL), cluster.NewUser()), anObject, http.StatusForbidden)

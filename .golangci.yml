@@ -113,17 +113,14 @@ linters:
           list-mode: lax
           files: ["${config-path}/cache/internal/watcher/**", "!$test"]
           allow:
-            - github.com/watchproxy/watchproxy/cache/internal/budget
             - github.com/watchproxy/watchproxy/cache/internal/registry
             - github.com/watchproxy/watchproxy/cache/internal/stream
             - github.com/watchproxy/watchproxy/cache/internal/store
-            - github.com/watchproxy/watchproxy/cache/internal/upstream
             - github.com/watchproxy/watchproxy/cache/internal/poll
-            - github.com/watchproxy/watchproxy/cache/internal/task
             - github.com/watchproxy/watchproxy/cache/internal/recent
           deny:
             - pkg: github.com/watchproxy/watchproxy/cache
-              desc: of the cache, watcher may import only registry, stream, store, upstream, poll, budget and the small tools
+              desc: of the cache, watcher may import only registry, stream, store, poll and recent
         cache-session:
           list-mode: lax
           files: ["${config-path}/cache/internal/session/**", "!$test"]
@@ -132,79 +129,63 @@ linters:
             - github.com/watchproxy/watchproxy/cache/internal/registry
             - github.com/watchproxy/watchproxy/cache/internal/stream
             - github.com/watchproxy/watchproxy/cache/internal/store
-            - github.com/watchproxy/watchproxy/cache/internal/upstream
-            - github.com/watchproxy/watchproxy/cache/internal/task
           deny:
             - pkg: github.com/watchproxy/watchproxy/cache
-              desc: of the cache, session may import only lister, registry, stream, store, upstream and task
+              desc: of the cache, session may import only lister, registry, stream and store
         cache-lister:
           list-mode: lax
           files: ["${config-path}/cache/internal/lister/**", "!$test"]
           allow:
-            - github.com/watchproxy/watchproxy/cache/internal/budget
             - github.com/watchproxy/watchproxy/cache/internal/registry
             - github.com/watchproxy/watchproxy/cache/internal/stream
             - github.com/watchproxy/watchproxy/cache/internal/store
-            - github.com/watchproxy/watchproxy/cache/internal/task
             - github.com/watchproxy/watchproxy/cache/internal/recent
           deny:
             - pkg: github.com/watchproxy/watchproxy/cache
-              desc: of the cache, lister may import only registry, stream, store, budget and the small tools
+              desc: of the cache, lister may import only registry, stream, store and recent
         cache-registry:
           list-mode: lax
           files: ["${config-path}/cache/internal/registry/**", "!$test"]
           allow:
             - github.com/watchproxy/watchproxy/cache/internal/round
             - github.com/watchproxy/watchproxy/cache/internal/stream
-            - github.com/watchproxy/watchproxy/cache/internal/budget
-            - github.com/watchproxy/watchproxy/cache/internal/upstream
-            - github.com/watchproxy/watchproxy/cache/internal/task
             - github.com/watchproxy/watchproxy/cache/internal/recent
           deny:
             - pkg: github.com/watchproxy/watchproxy/cache
-              desc: of the cache, registry may import only stream, budget, upstream, round and the small tools
+              desc: of the cache, registry may import only stream, round and recent
         cache-stream:
           list-mode: lax
           files: ["${config-path}/cache/internal/stream/**", "!$test"]
           allow:
             - github.com/watchproxy/watchproxy/cache/internal/store
-            - github.com/watchproxy/watchproxy/cache/internal/upstream
-            - github.com/watchproxy/watchproxy/cache/internal/budget
             - github.com/watchproxy/watchproxy/cache/internal/round
-            - github.com/watchproxy/watchproxy/cache/internal/task
             - github.com/watchproxy/watchproxy/cache/internal/recent
           deny:
             - pkg: github.com/watchproxy/watchproxy/cache
-              desc: of the cache, stream may import only store, upstream, budget, round and the small tools
+              desc: of the cache, stream may import only store, round and recent
         cache-poll:
           list-mode: lax
           files: ["${config-path}/cache/internal/poll/**", "!$test"]
           allow:
-            - github.com/watchproxy/watchproxy/cache/internal/budget
             - github.com/watchproxy/watchproxy/cache/internal/store
-            - github.com/watchproxy/watchproxy/cache/internal/upstream
-            - github.com/watchproxy/watchproxy/cache/internal/task
             - github.com/watchproxy/watchproxy/cache/internal/recent
           deny:
             - pkg: github.com/watchproxy/watchproxy/cache
-              desc: of the cache, poll may import only store, upstream, budget and the small tools
+              desc: of the cache, poll may import only store and recent
         cache-bottom:
           list-mode: lax
-          files: ["${config-path}/cache/internal/{store,upstream,round}/**", "!$test"]
-          allow:
-            - github.com/watchproxy/watchproxy/cache/internal/task
-            - github.com/watchproxy/watchproxy/cache/internal/recent
+          files: ["${config-path}/cache/internal/{store,round,recent}/**", "!$test"]
           deny:
             - pkg: github.com/watchproxy/watchproxy/cache
-              desc: of the cache, store, upstream and round may import only the small tools
-        cache-standalone:
+              desc: store, round and recent import nothing of the cache
+        tools:
           list-mode: lax
-          files: ["${config-path}/cache/internal/{budget,task,recent}/**", "!$test"]
+          files: ["${config-path}/internal/{backoff,budget,task}/**"]
           allow:
-            - github.com/watchproxy/watchproxy/cache/internal/budget
+            - github.com/watchproxy/watchproxy/internal/backoff
           deny:
             - pkg: github.com/watchproxy/watchproxy
-              desc: budget imports none of our packages, and the small tools only budget
+              desc: of our packages, budget and task may import only backoff
   exclusions:
     presets:
       - std-error-handling

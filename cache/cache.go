@@ -5,7 +5,7 @@
 // recent as it was asked to be. Whatever can't be answered with that certainty is a Miss, for the
 // caller to forward. The cache checks no rights: the caller does, before it asks.
 //
-// A program that embeds watchproxy needs only package proxy, which runs a Cache for each cluster.
+// Package proxy runs a Cache for each cluster. Other programs can't rely on this package: it changes with any release.
 package cache
 
 import (
@@ -21,20 +21,18 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/watchproxy/watchproxy/cache/internal/budget"
 	"github.com/watchproxy/watchproxy/cache/internal/lister"
 	"github.com/watchproxy/watchproxy/cache/internal/poll"
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
 	"github.com/watchproxy/watchproxy/cache/internal/session"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/cache/internal/watcher"
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/backoff"
-	"github.com/watchproxy/watchproxy/internal/grace"
+	"github.com/watchproxy/watchproxy/internal/budget"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/metrics"
 	"github.com/watchproxy/watchproxy/internal/source"
-	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/settings"
 	"github.com/watchproxy/watchproxy/status"
 )
@@ -54,23 +52,7 @@ type (
 	Miss = source.Miss
 )
 
-// Budget bounds the memory and the number of streams of all the caches that share it.
-// Each has an equal share of the memory, and may use more while there is room. From one that
-// is past its share idle streams go first, then history, and then the largest stream.
-type Budget struct{ shared *budget.Budget }
-
-// NewBudget returns a budget with nothing spent.
-func NewBudget(maxBytes int64, maxStreams int) *Budget {
-	return &Budget{budget.New(maxBytes, maxStreams)}
-}
-
-// Bytes is what the caches hold.
-func (b *Budget) Bytes() int64 { return b.shared.Bytes() }
-
-// Charge counts memory that is held outside the caches or, with a negative delta, has been freed.
-func (b *Budget) Charge(delta int64) { b.shared.Charge(delta) }
-
-// Options describe one cluster. Only Own is required.
+// Options describe one cluster. Only Server, Log, Moved and Successor may be left out.
 type Options struct {
 	Cluster string
 	// Server is the cluster's URL, which may hold a kcp prefix.
@@ -78,9 +60,8 @@ type Options struct {
 	// Own carries the proxy's credential, and Identity names it.
 	Own      http.RoundTripper
 	Identity func() string
-	// Settings mean the defaults if they are wholly zero.
 	Settings settings.Cluster
-	Budget   *Budget
+	Budget   *budget.Budget
 	Log      zerolog.Logger
 	Metrics  *metrics.Metrics
 	// Moved, if set, is when Own last moved to another of the cluster's servers. For Streams.NotFoundTimeout
@@ -90,21 +71,6 @@ type Options struct {
 	Successor bool
 }
 
-func (o Options) withDefaults() Options {
-	o.Settings = o.Settings.OrDefault()
-	if o.Identity == nil {
-		o.Identity = func() string { return "" }
-	}
-	if o.Budget == nil {
-		limits := settings.DefaultProxy()
-		o.Budget = NewBudget(limits.MaxCacheBytes, limits.MaxStreams)
-	}
-	if o.Metrics == nil {
-		o.Metrics = metrics.New(nil)
-	}
-	return o
-}
-
 func (o Options) notePanic(cause any) {
 	o.Metrics.Panics.WithLabelValues(o.Cluster).Inc()
 	o.Log.Error().Str("panic", fmt.Sprint(cause)).Bytes("stack", debug.Stack()).Msg("a stream's task panicked")
@@ -112,7 +78,6 @@ func (o Options) notePanic(cause any) {
 
 // Cache holds the streams of one cluster. It is safe for concurrent use.
 type Cache struct {
-	asProxy  http.RoundTripper
 	streams  *registry.Registry
 	lists    *lister.Lister
 	session  *session.Session
@@ -121,9 +86,8 @@ type Cache struct {
 
 // New makes an empty cache. Streams start on demand, and stop when Run returns.
 func New(opts Options) *Cache {
-	opts = opts.withDefaults()
-	tuning, account := opts.Settings.Streams, opts.Budget.shared.NewAccount()
-	server := upstream.Server{URL: opts.Server, SilenceTimeout: tuning.SilenceTimeout, Charge: account.Charge}
+	tuning, account := opts.Settings.Streams, opts.Budget.NewAccount()
+	server := kube.Server{URL: opts.Server, SilenceTimeout: tuning.SilenceTimeout, Charge: account.Charge}
 	cluster := &stream.Cluster{
 		Name: opts.Cluster, Identity: opts.Identity, Tuning: tuning, Budget: account,
 		Slots: stream.NewListSlots(tuning.MaxConcurrentLists), Received: new(atomic.Uint64),
@@ -136,7 +100,7 @@ func New(opts Options) *Cache {
 		reads.ExpectUnseenWrites()
 	}
 	return &Cache{
-		asProxy: opts.Own, streams: streams, lists: lists, session: reads,
+		streams: streams, lists: lists, session: reads,
 		watchers: &watcher.Config{
 			Cluster: cluster, Server: server, Streams: streams,
 			Baselines: poll.NewBaselines(account), PollInterval: opts.Settings.PollInterval, Pace: watcher.NewPace(),
@@ -203,18 +167,6 @@ func (c *Cache) Remember(r *Request) http.RoundTripper {
 // may be that of a server which is still starting, and so should not be passed on.
 func (c *Cache) Doubts(collection apipath.Collection, code int) error {
 	return c.streams.Doubt(collection, code)
-}
-
-// Notify calls changed whenever an object of the collection is changed or deleted, until ctx ends.
-// It passes the object's namespace, or "" when any object may have been. It holds no objects,
-// and while the proxy may not watch the collection it says nothing.
-func (c *Cache) Notify(ctx context.Context, collection apipath.Collection, changed func(namespace string)) {
-	tuning := c.watchers.Tuning
-	notifier := upstream.Notifier{
-		Client: c.watchers.Server.Client(c.asProxy, collection, wire.MetadataAccept), Changed: changed,
-		Retry: backoff.Backoff{Max: tuning.MaxBackoff}, Refusals: grace.Timer{Period: tuning.NotFoundTimeout},
-	}
-	notifier.Run(ctx)
 }
 
 // Report describes the streams, and counts the events that have come from upstream.

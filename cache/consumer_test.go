@@ -16,10 +16,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/watchproxy/watchproxy/cache/internal/cachetest"
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kubetest"
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
@@ -31,7 +31,7 @@ type consumer struct {
 	*simulation
 	id        uint64
 	rand      *rand.Rand
-	selection cachetest.Selection
+	selection kubetest.Selection
 	// byField is set if it selects its colour as a node, and not as a label.
 	byField   bool
 	encoding  wire.Encoding
@@ -56,7 +56,7 @@ type consumer struct {
 	heldMu sync.Mutex
 	// version is where it resumes; zero means that it must start again.
 	version uint64
-	held    map[string]cachetest.Item
+	held    map[string]kubetest.Item
 }
 
 func newConsumer(s *simulation, id uint64) *consumer {
@@ -73,7 +73,7 @@ func newConsumer(s *simulation, id uint64) *consumer {
 	return c
 }
 
-func (c *consumer) holding() map[string]cachetest.Item {
+func (c *consumer) holding() map[string]kubetest.Item {
 	c.heldMu.Lock()
 	defer c.heldMu.Unlock()
 	return maps.Clone(c.held)
@@ -88,7 +88,7 @@ func (c *consumer) mustStartAgain() bool {
 func (c *consumer) startAgain() {
 	c.heldMu.Lock()
 	defer c.heldMu.Unlock()
-	c.version, c.held, c.given, c.torn = 0, map[string]cachetest.Item{}, map[string]bool{}, false
+	c.version, c.held, c.given, c.torn = 0, map[string]kubetest.Item{}, map[string]bool{}, false
 }
 
 func (c *consumer) run(ctx context.Context) {
@@ -130,7 +130,7 @@ func (c *consumer) request(values url.Values) *Request {
 // list takes each page from any replica, and from the cluster when that declines.
 func (c *consumer) list(ctx context.Context, resourceVersion string) {
 	began, values := c.model.Version(), url.Values{"limit": {"2"}, "resourceVersion": {resourceVersion}}
-	listed := map[string]cachetest.Item{}
+	listed := map[string]kubetest.Item{}
 	var list *wire.List
 	for list == nil || list.Continue != "" {
 		r, from := c.request(values), pick(c.rand, c.replicas...).cache
@@ -143,7 +143,7 @@ func (c *consumer) list(ctx context.Context, resourceVersion string) {
 			return
 		}
 		for _, o := range list.Items {
-			listed[o.Key], c.given[o.UID] = cachetest.ItemOf(o), true
+			listed[o.Key], c.given[o.UID] = kubetest.ItemOf(o), true
 		}
 		values = url.Values{"limit": {"2"}, "continue": {list.Continue}}
 	}
@@ -267,7 +267,7 @@ func (c *consumer) drop(watcher *Watcher, index int, unordered bool) bool {
 }
 
 func (c *consumer) apply(event wire.Event, unordered bool) {
-	it := cachetest.ItemOf(event.Object)
+	it := kubetest.ItemOf(event.Object)
 	c.note("  consumer %d gets %s %v", c.id, event.Type, it)
 	if it.Version < c.version && !unordered {
 		c.fail("consumer %d's version went back from %d", c.id, c.version)

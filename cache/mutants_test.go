@@ -26,7 +26,7 @@ func TestSimulationCatchesEachBrokenRule(t *testing.T) {
 		{"an arriving version inside a gap isn't served", history, "gap.from < version && version < gap.to", "gap.from > gap.to"},
 		{"a waiting version inside a gap isn't served", "internal/store/readers.go", "!s.log.covers(c.version)", "false"},
 		{"a resume at a shared version replays it", history, "changes > 1", "changes < 0"},
-		{"a cut among deletions of one version loses none", "internal/upstream/watch.go", "!p.Whole() && version > 1", "false"},
+		{"a cut among deletions of one version loses none", "../internal/kube/position.go", "!p.Whole() && version > 1", "false"},
 		{"no list is made amid deletions of one version", "internal/lister/pager.go", "case snapshot.Midway:", "case false:"},
 		{"a watcher that moves amid them loses none", "internal/watcher/cursor.go", "version), midway...)", "version), midway[:0]...)"},
 		{"no bookmark passes over them", "internal/store/readers.go", "wholeVersion(s.head, s.midway)", "s.head"},

@@ -12,7 +12,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/watchproxy/watchproxy/cache/internal/cachetest"
+	"github.com/watchproxy/watchproxy/internal/budget"
+	"github.com/watchproxy/watchproxy/internal/kubetest"
+	"github.com/watchproxy/watchproxy/internal/metrics"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/settings"
@@ -23,8 +25,8 @@ type sessionLab struct {
 	*Cache
 	t     *testing.T
 	rand  *rand.Rand
-	model *cachetest.Cluster
-	link  *cachetest.Link
+	model *kubetest.Cluster
+	link  *kubetest.Link
 	// told has, for each key, the earliest version of the cluster that would explain all the answers.
 	told  map[string]uint64
 	trace []string
@@ -35,13 +37,15 @@ var sessionKeys = []string{"x/a", "x/b", "y/a"}
 
 func inSessionLab(t *testing.T, seed uint64, test func(*sessionLab)) {
 	synctest.Test(t, func(t *testing.T) {
-		model := cachetest.NewCluster("pods")
+		model := kubetest.NewCluster("pods")
 		l := &sessionLab{t: t, rand: rand.New(rand.NewPCG(seed, 0)), model: model, link: model.NewLink()}
 		l.told = map[string]uint64{}
 		config := settings.DefaultCluster()
 		config.SessionReads = settings.Resources{"pods"}
 		config.Streams.MergeSelectors, config.Streams.MergeNamespaces = pick(l.rand, 0, 2, 5), pick(l.rand, 0, 2)
-		l.Cache = New(Options{Own: l.link, Settings: config})
+		l.Cache = New(Options{
+			Own: l.link, Identity: unnamed, Settings: config, Budget: budget.New(1<<30, 100), Metrics: metrics.New(nil),
+		})
 		ctx, stop := context.WithCancel(t.Context())
 		var running sync.WaitGroup
 		defer running.Wait()
@@ -52,13 +56,13 @@ func inSessionLab(t *testing.T, seed uint64, test func(*sessionLab)) {
 }
 
 func (l *sessionLab) request(namespace, query string) *Request {
-	r := &Request{Collection: l.model.Collection(namespace), Options: cachetest.Options(l.t, query)}
+	r := &Request{Collection: l.model.Collection(namespace), Options: kubetest.Options(l.t, query)}
 	r.Accept, r.Consumer, r.Preference.Encoding = string(wire.JSON), l.model.NewLink(), wire.JSON
 	return r
 }
 
 // tell checks that an answer about a key, the zero item for none, is no older than those before it.
-func (l *sessionLab) tell(what, key string, selection cachetest.Selection, shown cachetest.Item) {
+func (l *sessionLab) tell(what, key string, selection kubetest.Selection, shown kubetest.Item) {
 	l.trace = append(l.trace, fmt.Sprintf("%s: %s is %v", what, key, shown))
 	for version := l.told[key]; version <= l.model.Version(); version++ {
 		if l.model.State(version, selection)[key] == shown {
@@ -75,11 +79,11 @@ func (a cannedAnswer) RoundTrip(*http.Request) (*http.Response, error) { return 
 
 func (l *sessionLab) observe(method, path string, code int, body string) {
 	l.trace = append(l.trace, fmt.Sprint(method, " ", path, " ", code, " ", body))
-	_, _ = l.Observe(cannedAnswer{cachetest.Response(code, body)}).RoundTrip(httptest.NewRequest(method, path, nil))
+	_, _ = l.Observe(cannedAnswer{kubetest.Response(code, body)}).RoundTrip(httptest.NewRequest(method, path, nil))
 }
 
 // forward shows the cache the cluster's answer about an object, which is the zero item if there is none.
-func (l *sessionLab) forward(method, key, query string, it cachetest.Item) {
+func (l *sessionLab) forward(method, key, query string, it kubetest.Item) {
 	namespace, name, _ := strings.Cut(key, "/")
 	code, body := http.StatusOK, fmt.Sprintf(`{"metadata":{"name":%q,"resourceVersion":"%d"}}`, name, it.Version)
 	if it.Key == "" {
@@ -91,8 +95,8 @@ func (l *sessionLab) forward(method, key, query string, it cachetest.Item) {
 	l.observe(method, l.model.Collection(namespace).Path()+"/"+name+query, code, body)
 }
 
-func (l *sessionLab) at(version uint64, key string) cachetest.Item {
-	return l.model.State(version, cachetest.Selection{})[key]
+func (l *sessionLab) at(version uint64, key string) kubetest.Item {
+	return l.model.State(version, kubetest.Selection{})[key]
 }
 
 func (l *sessionLab) write(key string, own bool) {
@@ -115,24 +119,24 @@ func (l *sessionLab) get(key string) {
 	page, err := l.Get(l.t.Context(), l.request(namespace, "fieldSelector=metadata.name="+name))
 	if err == nil {
 		l.hits++
-		shown = cachetest.ItemOf(page.Items[0])
+		shown = kubetest.ItemOf(page.Items[0])
 	} else {
 		l.forward(http.MethodGet, key, "", shown)
 	}
-	l.tell(fmt.Sprint("get, miss ", err), key, cachetest.Selection{}, shown)
+	l.tell(fmt.Sprint("get, miss ", err), key, kubetest.Selection{}, shown)
 }
 
-func (l *sessionLab) list(selection cachetest.Selection) {
+func (l *sessionLab) list(selection kubetest.Selection) {
 	query := ""
 	if selection.Colour != "" {
 		query = pick(l.rand, "labelSelector=colour=", "fieldSelector=spec.nodeName=") + selection.Colour
 	}
 	r := l.request(selection.Namespace, query)
-	shown := map[string]cachetest.Item{}
+	shown := map[string]kubetest.Item{}
 	page, err := l.List(l.t.Context(), r)
 	if err == nil {
 		for _, o := range page.Items {
-			shown[o.Key] = cachetest.ItemOf(o)
+			shown[o.Key] = kubetest.ItemOf(o)
 		}
 	} else {
 		shown = l.model.State(l.model.Version(), selection)
@@ -154,18 +158,18 @@ func (l *sessionLab) step() {
 		l.get(key)
 	case n < 14:
 		namespace, colour := pick(l.rand, "", "x", "x"), pick(l.rand, "", "red", "red", "blue")
-		l.list(cachetest.Selection{Namespace: namespace, Colour: colour})
+		l.list(kubetest.Selection{Namespace: namespace, Colour: colour})
 	case n < 16:
 		deaf := l.rand.IntN(3) > 0
-		l.link.Change(func(f *cachetest.Faults) { f.Deaf = deaf })
+		l.link.Change(func(f *kubetest.Faults) { f.Deaf = deaf })
 	case n < 17: // the server's own cache lags
 		l.forward(http.MethodGet, key, "?resourceVersion=0", l.at(l.model.Version()-l.rand.Uint64N(4), key))
 	case n < 18:
 		l.model.WriteElsewhere()
 	default:
-		cachetest.Pass(pick(l.rand, time.Second, 5*time.Second))
+		kubetest.Pass(pick(l.rand, time.Second, 5*time.Second))
 	}
-	cachetest.Pass(time.Millisecond)
+	kubetest.Pass(time.Millisecond)
 }
 
 func TestSessionReadsHoldOwnWritesAndNeverGoBackWhateverStreamsThereAre(t *testing.T) {
@@ -189,7 +193,7 @@ func TestAStreamThatBeginsInThePastAnswersNoGetUntilItHasCaughtUp(t *testing.T) 
 	inSessionLab(t, 0, func(l *sessionLab) {
 		past := l.model.Put("x/a", "red")
 		now := l.model.Put("x/a", "red")
-		l.link.Set(cachetest.Faults{Deaf: true})
+		l.link.Set(kubetest.Faults{Deaf: true})
 		resuming := l.request("x", fmt.Sprint("watch=1&labelSelector=colour=red&resourceVersion=", past))
 		watcher, err := l.Watch(l.t.Context(), resuming)
 		if err != nil {
@@ -201,13 +205,13 @@ func TestAStreamThatBeginsInThePastAnswersNoGetUntilItHasCaughtUp(t *testing.T) 
 			l.t.Fatalf("it answered with version %d, from before it began", page.Items[0].Version)
 		}
 
-		l.link.Set(cachetest.Faults{})
-		cachetest.Pass(time.Second)
+		l.link.Set(kubetest.Faults{})
+		kubetest.Pass(time.Second)
 		page, err := l.Get(l.t.Context(), get)
 		if err != nil {
 			l.t.Fatal(err)
 		}
-		cachetest.Equal(l.t, "the version", page.Items[0].Version, now)
+		kubetest.Equal(l.t, "the version", page.Items[0].Version, now)
 	})
 }
 
@@ -218,7 +222,7 @@ func TestASuccessorAnswersNoSessionReadUntilItsPredecessorsWritesAreOver(t *test
 		start := time.Now()
 		for l.hits == 0 && time.Since(start) < time.Minute {
 			l.get("x/a")
-			cachetest.Pass(time.Second)
+			kubetest.Pass(time.Second)
 		}
 		if waited := time.Since(start); waited < 35*time.Second || l.hits == 0 {
 			l.t.Errorf("%d reads came from the stream after %s", l.hits, waited)

@@ -16,7 +16,8 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/watchproxy/watchproxy/cache/internal/cachetest"
+	"github.com/watchproxy/watchproxy/internal/budget"
+	"github.com/watchproxy/watchproxy/internal/kubetest"
 	"github.com/watchproxy/watchproxy/internal/metrics"
 	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/settings"
@@ -58,7 +59,7 @@ const (
 
 type replica struct {
 	cache *Cache
-	link  *cachetest.Link
+	link  *kubetest.Link
 	// evictions counts the times that its streams were stopped.
 	evictions *atomic.Int64
 }
@@ -67,12 +68,12 @@ type simulation struct {
 	t         *testing.T
 	seed      uint64
 	rand      *rand.Rand
-	model     *cachetest.Cluster
+	model     *kubetest.Cluster
 	settings  settings.Cluster
 	maxBytes  int64
 	encodings []wire.Encoding
 	// direct is the consumers' own way to the model, for their dedicated watches and forwarded lists.
-	direct    *cachetest.Link
+	direct    *kubetest.Link
 	replicas  []replica
 	consumers []*consumer
 
@@ -112,9 +113,11 @@ func pick[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choic
 
 func (s *simulation) hasEvents() bool { return s.model.Resource == "events" }
 
+func unnamed() string { return "" }
+
 func simulate(t *testing.T, seed uint64, counters *metrics.Metrics) {
 	s := &simulation{t: t, seed: seed, rand: rand.New(rand.NewPCG(seed, 0)), faulty: true}
-	s.model = cachetest.NewCluster(pick(s.rand, "pods", "pods", "events"))
+	s.model = kubetest.NewCluster(pick(s.rand, "pods", "pods", "events"))
 	s.direct = s.model.NewLink()
 	ctx, cancel := context.WithCancel(t.Context())
 	var tasks sync.WaitGroup
@@ -126,7 +129,7 @@ func simulate(t *testing.T, seed uint64, counters *metrics.Metrics) {
 		r := replica{link: s.model.NewLink(), evictions: new(atomic.Int64)}
 		r.cache = New(Options{
 			Own: &metered{simulation: s, link: r.link}, Settings: s.settings,
-			Budget: NewBudget(s.maxBytes, 10), Metrics: counters,
+			Identity: unnamed, Budget: budget.New(s.maxBytes, 10), Metrics: counters,
 		})
 		s.replicas = append(s.replicas, r)
 		tasks.Go(func() { r.cache.Run(ctx) })
@@ -183,7 +186,7 @@ func (s *simulation) configure() {
 // metered is a replica's link, which fails the seed if the replica sends too much.
 type metered struct {
 	*simulation
-	link *cachetest.Link
+	link *kubetest.Link
 
 	mu sync.Mutex
 	// sent has the times of the last maxRequests requests, in a ring.

@@ -6,16 +6,16 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/watchproxy/watchproxy/cache/internal/cachetest"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
+	"github.com/watchproxy/watchproxy/internal/kubetest"
 )
 
 var keys = []string{"x/a", "x/b", "x/c", "y/a", "y/d"}
 
 func (s *simulation) key() string { return pick(s.rand, keys...) }
 
-func (s *simulation) links() []*cachetest.Link {
-	return []*cachetest.Link{s.replicas[0].link, s.replicas[1].link, s.direct}
+func (s *simulation) links() []*kubetest.Link {
+	return []*kubetest.Link{s.replicas[0].link, s.replicas[1].link, s.direct}
 }
 
 // step does one random thing to the cluster, or to one replica.
@@ -42,10 +42,10 @@ func (s *simulation) step() {
 	case dice < 70:
 		s.note("link %d fails in the midst of events", index)
 		events := 1 + s.rand.IntN(3)
-		l.Change(func(f *cachetest.Faults) { f.DownAfter = events })
+		l.Change(func(f *kubetest.Faults) { f.DownAfter = events })
 	case dice < 79:
 		s.note("link %d is up", index)
-		l.Set(cachetest.Faults{})
+		l.Set(kubetest.Faults{})
 	case dice < 95:
 		s.missWrites(index)
 	case dice < 96:
@@ -77,12 +77,12 @@ func (s *simulation) writeSome(most int) {
 // missWrites has a replica miss writes, and the cluster forget some or all of them.
 func (s *simulation) missWrites(index int) {
 	l := s.replicas[index].link
-	l.Change(func(f *cachetest.Faults) { f.Down = true })
+	l.Change(func(f *kubetest.Faults) { f.Down = true })
 	s.writeSome(6)
 	kept, up := pick[uint64](s.rand, 0, 0, 1, 3), s.rand.IntN(3) > 0
 	s.model.Expire(kept)
 	l.Cut()
-	l.Change(func(f *cachetest.Faults) { f.Down = !up })
+	l.Change(func(f *kubetest.Faults) { f.Down = !up })
 	s.note("link %d missed those, and is up: %v; all but %d versions have expired", index, up, kept)
 }
 
@@ -92,14 +92,14 @@ func (s *simulation) refuse(index int) {
 	verbs := pick(s.rand, nil, []string{"watch"}, []string{"list", "page"})
 	s.note("link %d answers %d to %q", index, code, verbs)
 	l := s.replicas[index].link
-	l.Change(func(f *cachetest.Faults) { f.Answer = cachetest.Refuse(code, verbs...) })
+	l.Change(func(f *kubetest.Faults) { f.Answer = kubetest.Refuse(code, verbs...) })
 	l.Cut()
 }
 
 // cutAmidDeletions lets a replica hear of only one of the Events that expire together.
 func (s *simulation) cutAmidDeletions(index int) {
 	synctest.Wait()
-	s.replicas[index].link.Change(func(f *cachetest.Faults) { f.DownAfter = 1 })
+	s.replicas[index].link.Change(func(f *kubetest.Faults) { f.DownAfter = 1 })
 	s.model.Remove(keys...)
 	s.note("%d: delete all, and link %d fails in their midst", s.model.Version(), index)
 	if s.rand.IntN(3) == 0 {
@@ -134,7 +134,7 @@ func (s *simulation) loseEvent(index int) {
 			return // it may come up, and take over the others' watchers
 		}
 		lost := s.model.Version() + 1
-		s.replicas[index].link.Change(func(f *cachetest.Faults) { f.Lose = lost })
+		s.replicas[index].link.Change(func(f *kubetest.Faults) { f.Lose = lost })
 		s.note("link %d loses the next event", index)
 		s.writeSome(1)
 		if s.rand.IntN(2) == 0 {
@@ -150,7 +150,7 @@ func (s *simulation) ignoreVersions(index int) {
 		s.settle()
 		s.note("link %d ignores the versions of watches", index)
 		l := s.replicas[index].link
-		l.Change(func(f *cachetest.Faults) { f.IgnoreVersion = true })
+		l.Change(func(f *kubetest.Faults) { f.IgnoreVersion = true })
 		l.Cut()
 		time.Sleep(calm)
 	})
@@ -180,7 +180,7 @@ func (s *simulation) calmly(fault func()) {
 func (s *simulation) settle() {
 	s.setFaulty(false)
 	for _, l := range s.links() {
-		l.Set(cachetest.Faults{})
+		l.Set(kubetest.Faults{})
 	}
 	time.Sleep(calm)
 	synctest.Wait()

@@ -3,7 +3,7 @@ package proxy
 import (
 	"golang.org/x/sync/semaphore"
 
-	"github.com/watchproxy/watchproxy/cache"
+	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/proxy/internal/accesslog"
 	"github.com/watchproxy/watchproxy/proxy/internal/cors"
 	"github.com/watchproxy/watchproxy/proxy/internal/documents"
@@ -19,7 +19,7 @@ const dropShare = 4
 type common struct {
 	Options
 	origins cors.Origins
-	budget  *cache.Budget
+	budget  *budget.Budget
 	watches *openWatches
 	// seats are for the costly work that the proxy does itself.
 	seats *fair.Pool
@@ -47,19 +47,19 @@ func newCommon(opts Options, isServed func(name string) bool) (*common, error) {
 	if err := opts.registerMetrics(); err != nil {
 		return nil, err
 	}
-	budget := cache.NewBudget(opts.Settings.MaxCacheBytes, opts.Settings.MaxStreams)
+	memory := budget.New(opts.Settings.MaxCacheBytes, opts.Settings.MaxStreams)
 	accessLog := accesslog.Log{Audit: accesslog.NewAudit(opts.AuditLog)}
 	if opts.Settings.AccessLog {
 		accessLog.Lines = &opts.Log
 	}
 	return &common{
 		Options: opts, origins: origins, isServed: isServed, accessLog: accessLog,
-		budget:    budget,
+		budget:    memory,
 		watches:   newOpenWatches(opts.Settings),
 		seats:     fair.NewPool(),
 		readAhead: semaphore.NewWeighted(forward.MaxReadAheadBytes),
-		dropper:   forward.NewDropper(opts.Settings.MaxCacheBytes/dropShare, budget.Charge),
-		documents: documents.NewStore(opts.Settings.MaxCacheBytes, budget.Charge),
+		dropper:   forward.NewDropper(opts.Settings.MaxCacheBytes/dropShare, memory.Charge),
+		documents: documents.NewStore(opts.Settings.MaxCacheBytes, memory.Charge),
 		panics:    &panics{log: opts.Log, count: opts.Metrics.Panics},
 	}, nil
 }

@@ -15,6 +15,9 @@ const (
 	maxRetryAfter = 5 * time.Minute
 )
 
+// Double returns the pause that follows the last one, which is zero at first.
+func Double(last, least, most time.Duration) time.Duration { return min(max(2*last, least), most) }
+
 // Backoff doubles a jittered delay up to Max.
 type Backoff struct {
 	Max time.Duration
@@ -24,7 +27,7 @@ type Backoff struct {
 
 // Next returns the delay after a failure. It is never shorter than the failure's Retry-After.
 func (b *Backoff) Next(err error) time.Duration {
-	b.last = min(max(2*b.last, first), b.Max)
+	b.last = Double(b.last, first, b.Max)
 	delay := wait.Jitter(b.last/2, 1)
 	if seconds, ok := apierrors.SuggestsClientDelay(err); ok {
 		delay = max(delay, wait.Jitter(min(time.Duration(seconds)*time.Second, maxRetryAfter), 0.2))

@@ -6,12 +6,13 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/watchproxy/watchproxy/cache/internal/budget"
 	"github.com/watchproxy/watchproxy/cache/internal/recent"
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
 	"github.com/watchproxy/watchproxy/cache/internal/store"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
 	"github.com/watchproxy/watchproxy/internal/apipath"
+	"github.com/watchproxy/watchproxy/internal/budget"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
@@ -105,8 +106,8 @@ func (p *pager) first(l listing) (*Page, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The server's watch cache ignores the limit of a list at version 0. Events have no watch cache.
-	limited := l.Limit > 0 && (l.ResourceVersion != "0" || l.Resource == "events")
+	// The server's watch cache ignores the limit of a list at version 0.
+	limited := l.Limit > 0 && (l.ResourceVersion != "0" || !kube.TraitsOf(l.Resource).HasWatchCache)
 	count, canPage := int64(len(snapshot.Objects)), p.canPage(l.Request)
 	switch {
 	case !limited, count < l.Limit, count == l.Limit && !canPage:

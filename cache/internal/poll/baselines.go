@@ -4,10 +4,10 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/watchproxy/watchproxy/cache/internal/budget"
 	"github.com/watchproxy/watchproxy/cache/internal/recent"
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/apipath"
+	"github.com/watchproxy/watchproxy/internal/budget"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -65,7 +65,7 @@ func (b *Baselines) Forget(q Question, resourceVersion string) {
 }
 
 // Recorder returns the transport for a consumer's list, which keeps the answer for the watch that follows.
-func (b *Baselines) Recorder(q Question, client *upstream.Client) http.RoundTripper {
+func (b *Baselines) Recorder(q Question, client *kube.CollectionClient) http.RoundTripper {
 	return recorder{b, q, client}
 }
 

@@ -6,15 +6,15 @@ import (
 	"io"
 	"net/http"
 
-	"github.com/watchproxy/watchproxy/cache/internal/budget"
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/budget"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
 type recorder struct {
 	baselines *Baselines
 	question  Question
-	client    *upstream.Client
+	client    *kube.CollectionClient
 }
 
 func (r recorder) RoundTrip(request *http.Request) (*http.Response, error) {

@@ -13,9 +13,9 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/watchproxy/watchproxy/cache/internal/budget"
-	"github.com/watchproxy/watchproxy/cache/internal/cachetest"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
+	"github.com/watchproxy/watchproxy/internal/budget"
+	"github.com/watchproxy/watchproxy/internal/kubetest"
 	"github.com/watchproxy/watchproxy/internal/metrics"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
@@ -30,13 +30,13 @@ const maxStreams = 8
 type lab struct {
 	*Registry
 	t     *testing.T
-	model *cachetest.Cluster
-	link  *cachetest.Link
+	model *kubetest.Cluster
+	link  *kubetest.Link
 }
 
 func inLab(t *testing.T, test func(*testing.T, *lab)) {
 	synctest.Test(t, func(t *testing.T) {
-		l := &lab{t: t, model: cachetest.NewCluster("pods")}
+		l := &lab{t: t, model: kubetest.NewCluster("pods")}
 		l.link = l.model.NewLink()
 		for i := range 10 {
 			l.model.Put(fmt.Sprintf("n%d/a", i), "red")
@@ -52,7 +52,7 @@ func inLab(t *testing.T, test func(*testing.T, *lab)) {
 }
 
 func (l *lab) request(namespace, query string) *Request {
-	r := &Request{Collection: l.model.Collection(namespace), Options: cachetest.Options(l.t, query)}
+	r := &Request{Collection: l.model.Collection(namespace), Options: kubetest.Options(l.t, query)}
 	r.Preference.Encoding = wire.JSON
 	return r
 }
@@ -66,7 +66,7 @@ func (l *lab) watch(namespace string) *stream.Stream {
 // pass lets time go by, with a sweep in each second.
 func (l *lab) pass(d time.Duration) {
 	for range d / time.Second {
-		cachetest.Pass(time.Second)
+		kubetest.Pass(time.Second)
 		l.Sweep()
 	}
 	synctest.Wait()
@@ -85,7 +85,7 @@ func (l *lab) expectStreams(want string) {
 		scopes = append(scopes, scope)
 	}
 	slices.Sort(scopes)
-	cachetest.Equal(l.t, "the streams", strings.Join(scopes, " "), want)
+	kubetest.Equal(l.t, "the streams", strings.Join(scopes, " "), want)
 }
 
 func TestAStreamOutlivesItsLastUseByTheIdleTimeout(t *testing.T) {
@@ -115,26 +115,26 @@ func TestNamespacesMergeIntoOneStreamOnceItCoversThem(t *testing.T) {
 		l.expectStreams("* n0 n1 n2 n3")
 		l.pass(2 * time.Second)
 		l.expectStreams("*")
-		cachetest.Equal(t, "the stream of a namespace", l.watch("n0"), wide)
+		kubetest.Equal(t, "the stream of a namespace", l.watch("n0"), wide)
 	})
 }
 
 func TestNamespacesStayApartWhereTheProxyMayNotReadThemAll(t *testing.T) {
 	inLab(t, func(t *testing.T, l *lab) {
 		wideLists := 0
-		l.link.Set(cachetest.Faults{Answer: func(r cachetest.Request) *http.Response {
+		l.link.Set(kubetest.Faults{Answer: func(r kubetest.Request) *http.Response {
 			if r.Path != "/api/v1/pods" {
 				return nil
 			}
 			wideLists++
-			return cachetest.Response(http.StatusForbidden, "")
+			return kubetest.Response(http.StatusForbidden, "")
 		}})
 		for i := range 7 {
 			s := l.watch(fmt.Sprint("n", i))
-			cachetest.Equal(t, "live", s.View().Live(), true)
+			kubetest.Equal(t, "live", s.View().Live(), true)
 		}
 		l.pass(10 * time.Second)
-		cachetest.Equal(t, "cluster-wide lists", wideLists, 1)
+		kubetest.Equal(t, "cluster-wide lists", wideLists, 1)
 		for _, s := range l.Streams() {
 			if report, shown := s.Report(); shown && report.LastError != nil {
 				t.Errorf("a refusal that nobody asked for is a fault: %v", report.LastError)
@@ -151,7 +151,7 @@ func TestAtTheLimitOfStreamsTheLongestIdleGoes(t *testing.T) {
 			held = append(held, l.watch(fmt.Sprint("n", i)))
 		}
 		_, err := l.Hold(t.Context(), l.request("n9", ""))
-		cachetest.Equal[error](t, "one more", err, source.Miss(source.TooManyStreams))
+		kubetest.Equal[error](t, "one more", err, source.Miss(source.TooManyStreams))
 		for _, i := range []int{3, 2} {
 			held[i].Release()
 			l.pass(time.Second)
@@ -167,14 +167,14 @@ func TestOnlyWhatDiscoveryListsGetsAStream(t *testing.T) {
 		r := l.request("", "")
 		r.Resource = "unicorns"
 		_, err := l.Hold(t.Context(), r)
-		cachetest.Equal[error](t, "an unknown resource", err, source.Miss(source.UnknownResource))
+		kubetest.Equal[error](t, "an unknown resource", err, source.Miss(source.UnknownResource))
 		for code, reason := range map[int]source.Reason{403: source.ProxyNotAllowed, 503: source.StreamDown} {
-			l.link.Set(cachetest.Faults{Answer: cachetest.Refuse(code)})
+			l.link.Set(kubetest.Faults{Answer: kubetest.Refuse(code)})
 			_, err = l.Hold(t.Context(), l.request("", ""))
-			cachetest.Equal[error](t, "a failure of discovery", err, source.Miss(reason))
+			kubetest.Equal[error](t, "a failure of discovery", err, source.Miss(reason))
 		}
 		l.expectStreams("")
-		l.link.Set(cachetest.Faults{})
+		l.link.Set(kubetest.Faults{})
 		l.watch("")
 		l.expectStreams("*")
 	})
@@ -183,12 +183,12 @@ func TestOnlyWhatDiscoveryListsGetsAStream(t *testing.T) {
 func TestAResourceThatIsGoneIsDescribedAgain(t *testing.T) {
 	inLab(t, func(t *testing.T, l *lab) {
 		l.watch("")
-		l.link.Set(cachetest.Faults{Answer: cachetest.Refuse(http.StatusNotFound)})
+		l.link.Set(kubetest.Faults{Answer: kubetest.Refuse(http.StatusNotFound)})
 		l.link.Cut()
 		l.pass(l.config.Tuning.NotFoundTimeout + 5*time.Second)
 		l.expectStreams("")
 		_, err := l.Hold(t.Context(), l.request("", ""))
-		cachetest.Equal[error](t, "the next request", err, source.Miss(source.UnknownResource))
+		kubetest.Equal[error](t, "the next request", err, source.Miss(source.UnknownResource))
 	})
 }
 
@@ -218,11 +218,11 @@ func TestASelectorStaysUpstreamUntilThereAreSeveral(t *testing.T) {
 		for i := range l.config.Tuning.MergeSelectors - 1 {
 			for range 2 {
 				s := l.hold("", fmt.Sprint("watch=1&fieldSelector=spec.nodeName=node", i))
-				cachetest.Equal(t, "objects", s.Stats().Objects, 0)
+				kubetest.Equal(t, "objects", s.Stats().Objects, 0)
 			}
 		}
 		l.expectStreams("*? *? *? *?")
-		cachetest.Equal(t, "objects", l.hold("", "watch=1&labelSelector=colour=blue").Stats().Objects, 10)
+		kubetest.Equal(t, "objects", l.hold("", "watch=1&labelSelector=colour=blue").Stats().Objects, 10)
 		l.pass(time.Second)
 		l.expectStreams("*")
 	})

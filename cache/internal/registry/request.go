@@ -8,10 +8,10 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/watchproxy/watchproxy/cache/internal/budget"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/apipath"
+	"github.com/watchproxy/watchproxy/internal/budget"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
@@ -66,7 +66,7 @@ func WantsLessThan(s *stream.Stream, r *Request) bool {
 }
 
 // ConsumerClient asks the cluster what the consumer asked, as the consumer.
-func ConsumerClient(server upstream.Server, r *Request) *upstream.Client {
+func ConsumerClient(server kube.Server, r *Request) *kube.CollectionClient {
 	client := server.Client(r.Consumer, r.Collection, r.Accept)
 	client.Selector, client.Query = r.Selector, url.Values{}
 	if r.IncludeObject != "" {

@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
@@ -31,7 +31,7 @@ type member struct {
 
 // resource is a resource that discovery lists, and its streams. The registry's lock guards the streams.
 type resource struct {
-	upstream.Resource
+	kube.Resource
 	aggregated bool
 	described  time.Time
 	streams    map[key]*member

@@ -6,13 +6,14 @@ import (
 	"time"
 
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/backoff"
+	"github.com/watchproxy/watchproxy/internal/kube"
 )
 
 const (
 	// A round's bookmark comes within firstPause. The pause doubles until a read is answered, since
 	// Events and old servers never give one.
-	firstPause, maxPause = upstream.BookmarkTimeout, time.Minute
+	firstPause, maxPause = kube.BookmarkTimeout, time.Minute
 	// Each forwarded list raises the floor, so lists that come faster than bookmarks would keep each other
 	// forwarded for ever. When they have for starvation, they all wait for one round.
 	starvation = firstPause + time.Second
@@ -58,7 +59,7 @@ func (c *chase) holdLists() time.Time {
 	now := time.Now()
 	starved := now.Sub(c.lastMiss) <= starvation && c.lastMiss.Sub(c.firstMiss) >= starvation
 	if starved && !now.Before(c.nextHold) {
-		c.holdSpacing = min(max(2*c.holdSpacing, firstHoldSpacing), maxHoldSpacing)
+		c.holdSpacing = backoff.Double(c.holdSpacing, firstHoldSpacing, maxHoldSpacing)
 		c.holdUntil, c.nextHold, c.firstMiss = now.Add(starvation), now.Add(c.holdSpacing), now
 	}
 	return c.holdUntil
@@ -74,7 +75,7 @@ func (c *chase) startRound(unsettled bool) []*stream.Stream {
 		return nil
 	}
 	if !holding {
-		c.pause = min(max(2*c.pause, firstPause), maxPause)
+		c.pause = backoff.Double(c.pause, firstPause, maxPause)
 	}
 	c.wanted, c.nextRound = false, now.Add(c.pause)
 	return slices.Collect(maps.Keys(c.streams))

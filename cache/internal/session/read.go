@@ -12,6 +12,7 @@ import (
 	"github.com/watchproxy/watchproxy/cache/internal/store"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
 	"github.com/watchproxy/watchproxy/internal/backoff"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
@@ -179,7 +180,7 @@ func (rd *read) list(ctx context.Context) (*lister.Page, error) {
 // hold waits for the stream while the lists of the resource are held, so that none raises the floor meanwhile.
 func (rd *read) hold(ctx context.Context) {
 	timeout := rd.request.RequestTimeout
-	if timeout > 0 && timeout < 2*starvation || stored(rd.request.GroupResource()) == coreEvents {
+	if timeout > 0 && timeout < 2*starvation || !kube.TraitsOf(rd.request.Resource).HasWatchCache {
 		return // the cluster must have half of a time-out, and Events get no bookmark to wait for
 	}
 	for {

@@ -7,13 +7,13 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/watchproxy/watchproxy/cache/internal/budget"
 	"github.com/watchproxy/watchproxy/cache/internal/store"
-	"github.com/watchproxy/watchproxy/cache/internal/task"
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/metrics"
 	"github.com/watchproxy/watchproxy/internal/query"
+	"github.com/watchproxy/watchproxy/internal/task"
 	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/settings"
 )
@@ -40,10 +40,10 @@ type Cluster struct {
 type Config struct {
 	*Cluster
 	// Client reads the stream's collection in Format, on the proxy's credential.
-	Client *upstream.Client
+	Client *kube.CollectionClient
 	Format wire.Format
 	// Resource is what discovery said of the collection, at the time Described.
-	Resource  upstream.Resource
+	Resource  kube.Resource
 	Described time.Time
 }
 
@@ -61,7 +61,7 @@ func (c *Config) storeOptions(tasks *task.Group) store.Options {
 	client := c.Client
 	hasNodes := wire.IsSelectable(client.GroupVersion().String(), c.Resource.Kind, query.NodeField)
 	return store.Options{
-		HistoryAge: c.Tuning.HistoryAge, HistoryBytes: c.Tuning.HistoryBytes, VersionsRepeat: client.VersionsRepeat(),
+		HistoryAge: c.Tuning.HistoryAge, HistoryBytes: c.Tuning.HistoryBytes, VersionsRepeat: client.Traits().VersionsRepeat,
 		ClusterScoped: !c.Resource.Namespaced && !client.IsWildcard(client.Collection),
 		IndexByNode:   hasNodes && c.hasWholeObjects() && client.Selector.Empty(),
 		Charge:        c.Budget.Charge, Go: tasks.Go,

@@ -6,15 +6,15 @@ import (
 	"time"
 
 	"github.com/watchproxy/watchproxy/cache/internal/store"
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/backoff"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/source"
 )
 
 const (
 	// catchUpLimit is how long a consistent read waits for the stream: the life of the watch that draws a bookmark.
 	// That is due within a second, and leaves at the next tick of a server timer which takes up to 1.25 s.
-	catchUpLimit = upstream.BookmarkTimeout
+	catchUpLimit = kube.BookmarkTimeout
 	// inFlight is how long an event that is already on its way takes to arrive.
 	inFlight = 20 * time.Millisecond
 	// recheck is how soon a waiting read notices that the bookmark which came was too old for it.
@@ -98,14 +98,14 @@ func (c *ConsistentReads) gather() {
 
 // DrawBookmark has the server send a bookmark, which moves a quiet resource up to the cluster's version.
 func (c *ConsistentReads) DrawBookmark() {
-	if c.config.Client.GivesBookmarks() && !c.follower.bookmarkDue.Load() {
+	if c.config.Client.Traits().HasWatchCache && !c.follower.bookmarkDue.Load() {
 		c.mailbox.post(result{outcome: bookmarkWanted})
 	}
 }
 
 // catchUp reports whether a bookmark brought the store to a version in time.
 func (c *ConsistentReads) catchUp(ctx context.Context, st *store.Store, version uint64) bool {
-	if !c.config.Client.GivesBookmarks() {
+	if !c.config.Client.Traits().HasWatchCache {
 		return st.Await(ctx, version, recheck)
 	}
 	for deadline := time.Now().Add(catchUpLimit); time.Now().Before(deadline); {
@@ -142,6 +142,6 @@ func (c *ConsistentReads) noteMiss() {
 	defer c.mu.Unlock()
 	if now := time.Now(); now.After(c.missedUntil) {
 		c.missedUntil = now.Add(c.missPause) // the first miss may be bad luck
-		c.missPause = min(max(2*c.missPause, firstMissPause), maxMissPause)
+		c.missPause = backoff.Double(c.missPause, firstMissPause, maxMissPause)
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/watchproxy/watchproxy/cache/internal/cachetest"
+	"github.com/watchproxy/watchproxy/internal/kubetest"
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/source"
 )
@@ -28,17 +28,17 @@ func (l *lab) makeLarge() {
 func TestASmallConsistentReadOfAQuietResourceGoesToTheCluster(t *testing.T) {
 	inLab(t, "pods", func(t *testing.T, l *lab) {
 		l.start()
-		cachetest.Equal(t, "a current store", fmt.Sprint(l.awaitCurrent()), "0s <nil>")
+		kubetest.Equal(t, "a current store", fmt.Sprint(l.awaitCurrent()), "0s <nil>")
 		l.model.WriteElsewhere()
 		took, err := l.awaitCurrent()
-		cachetest.Equal(t, "the answer", err, notCurrent)
-		cachetest.Equal(t, "the wait", took, 0)
+		kubetest.Equal(t, "the answer", err, notCurrent)
+		kubetest.Equal(t, "the wait", took, 0)
 
 		pass(time.Second)
 		asked := l.link.Count("probe")
 		_, err = l.awaitCurrent()
-		cachetest.Equal(t, "the next answer", err, notCurrent)
-		cachetest.Equal(t, "questions, once the store is known to be behind", l.link.Count("probe"), asked)
+		kubetest.Equal(t, "the next answer", err, notCurrent)
+		kubetest.Equal(t, "questions, once the store is known to be behind", l.link.Count("probe"), asked)
 	})
 }
 
@@ -47,23 +47,23 @@ func TestALargeConsistentReadDrawsABookmarkAndNoList(t *testing.T) {
 		l.makeLarge()
 		l.start()
 		l.model.WriteElsewhere()
-		cachetest.Equal(t, "the read", fmt.Sprint(l.awaitCurrent()), "1.02s <nil>")
+		kubetest.Equal(t, "the read", fmt.Sprint(l.awaitCurrent()), "1.02s <nil>")
 		pass(10 * time.Second)
 		l.expectLists(1)
-		cachetest.Equal(t, "watches", l.link.Count("watch"), 3)
+		kubetest.Equal(t, "watches", l.link.Count("watch"), 3)
 	})
 }
 
 func TestReadsStopWaitingForABookmarkThatNeverComes(t *testing.T) {
 	inLab(t, "pods", func(t *testing.T, l *lab) {
-		l.link.Set(cachetest.Faults{NoBookmarks: true})
+		l.link.Set(kubetest.Faults{NoBookmarks: true})
 		l.makeLarge()
 		l.start()
 		l.model.WriteElsewhere()
 		for i, waits := range []bool{true, true, false, false, false, true} {
 			took, err := l.awaitCurrent()
-			cachetest.Equal(t, "the answer", err, notCurrent)
-			cachetest.Equal(t, fmt.Sprint("read ", i, " waited"), took >= catchUpLimit, waits)
+			kubetest.Equal(t, "the answer", err, notCurrent)
+			kubetest.Equal(t, fmt.Sprint("read ", i, " waited"), took >= catchUpLimit, waits)
 			pass(firstMissPause * 3 / 10)
 		}
 	})
@@ -75,8 +75,8 @@ func TestAReadOfEventsLeavesTheirWatchAlone(t *testing.T) {
 		l.start()
 		l.model.WriteElsewhere()
 		took, err := l.awaitCurrent()
-		cachetest.Equal(t, "the answer", err, notCurrent)
-		cachetest.Equal(t, "the wait", took, inFlight+recheck)
-		cachetest.Equal(t, "watches", l.link.Count("watch"), 1)
+		kubetest.Equal(t, "the answer", err, notCurrent)
+		kubetest.Equal(t, "the wait", took, inFlight+recheck)
+		kubetest.Equal(t, "watches", l.link.Count("watch"), 1)
 	})
 }

@@ -9,8 +9,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/watchproxy/watchproxy/cache/internal/store"
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/source"
 )
 
@@ -145,7 +145,7 @@ func (c *contents) noteExpired(version uint64, gone error) {
 	newest := v.Newest()
 	c.update(func(now *View) {
 		if now.Store == v.Store {
-			now.versions.expired = max(now.versions.expired, min(upstream.ExpiredUpTo(version, gone), newest))
+			now.versions.expired = max(now.versions.expired, min(kube.ExpiredUpTo(version, gone), newest))
 		}
 	})
 }
@@ -181,7 +181,7 @@ func (c *contents) reset(st *store.Store, contradiction error) result {
 // dropPast gives up a store that began at a version from which the cluster won't be watched.
 // Its watchers wait for the next list, and then get what the cluster says of their own versions.
 func (c *contents) dropPast(st *store.Store, gone error) {
-	expired := upstream.ExpiredUpTo(st.Head(), gone)
+	expired := kube.ExpiredUpTo(st.Head(), gone)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.now.Store == st {

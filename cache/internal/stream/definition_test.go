@@ -7,15 +7,15 @@ import (
 	"testing"
 	"time"
 
-	"github.com/watchproxy/watchproxy/cache/internal/cachetest"
+	"github.com/watchproxy/watchproxy/internal/kubetest"
 )
 
-func definedAs(uid string, generation int) cachetest.Faults {
-	return cachetest.Faults{Answer: func(r cachetest.Request) *http.Response {
+func definedAs(uid string, generation int) kubetest.Faults {
+	return kubetest.Faults{Answer: func(r kubetest.Request) *http.Response {
 		if !strings.HasSuffix(r.Path, "/customresourcedefinitions") {
 			return nil
 		}
-		return cachetest.Response(200, fmt.Sprintf(`{"items":[{"metadata":{"uid":%q,"generation":%d}}]}`, uid, generation))
+		return kubetest.Response(200, fmt.Sprintf(`{"items":[{"metadata":{"uid":%q,"generation":%d}}]}`, uid, generation))
 	}}
 }
 
@@ -26,11 +26,11 @@ func TestAnEditedCRDCausesAListAndAnotherEndsTheStream(t *testing.T) {
 		l.start()
 		l.link.Cut()
 		pass(time.Second)
-		cachetest.Equal(t, "loads after a cut", l.View().counts.lists, 1)
+		kubetest.Equal(t, "loads after a cut", l.View().counts.lists, 1)
 		l.fail(definedAs("first", 2))
 		pass(time.Second)
-		cachetest.Equal(t, "loads after an edit", l.View().counts.lists, 2)
+		kubetest.Equal(t, "loads after an edit", l.View().counts.lists, 2)
 		l.fail(definedAs("second", 2))
-		cachetest.Equal(t, "the ending", <-l.ending, ErrGone)
+		kubetest.Equal(t, "the ending", <-l.ending, ErrGone)
 	})
 }

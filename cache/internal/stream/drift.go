@@ -9,10 +9,10 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/watchproxy/watchproxy/cache/internal/budget"
 	"github.com/watchproxy/watchproxy/cache/internal/store"
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/backoff"
+	"github.com/watchproxy/watchproxy/internal/budget"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -72,7 +72,7 @@ func (d *driftChecker) check(ctx context.Context, st *store.Store) {
 	d.checkedAt = head
 	difference := d.compare(ctx, st, silent)
 	if errors.Is(difference, errInconclusive) {
-		d.retry = min(max(2*d.retry, driftRetry), d.Tuning.DriftCheckInterval)
+		d.retry = backoff.Double(d.retry, driftRetry, d.Tuning.DriftCheckInterval)
 		d.due = time.Now().Add(d.retry)
 		return
 	}
@@ -100,7 +100,7 @@ func (d *driftChecker) compare(ctx context.Context, st *store.Store, withPresent
 		return errInconclusive
 	}
 	version := wire.FormatVersion(snapshot.Version)
-	at, client := upstream.Exactly(version), *d.Client
+	at, client := kube.Exactly(version), *d.Client
 	if withPresent {
 		at = nil
 	}
@@ -131,7 +131,7 @@ func (d *driftChecker) compare(ctx context.Context, st *store.Store, withPresent
 }
 
 // visitAll shows visit each object of a list, keeps none, and returns the list's version.
-func visitAll(ctx context.Context, client *upstream.Client, at url.Values, visit func(*wire.Object)) (string, error) {
+func visitAll(ctx context.Context, client *kube.CollectionClient, at url.Values, visit func(*wire.Object)) (string, error) {
 	listing, err := client.Open(ctx, at)
 	if err != nil {
 		return "", err

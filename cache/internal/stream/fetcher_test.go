@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/watchproxy/watchproxy/cache/internal/budget"
-	"github.com/watchproxy/watchproxy/cache/internal/cachetest"
+	"github.com/watchproxy/watchproxy/internal/budget"
+	"github.com/watchproxy/watchproxy/internal/kubetest"
 	"github.com/watchproxy/watchproxy/internal/source"
 )
 
@@ -39,15 +39,15 @@ func TestFetchesAreLimitedAndEndWithTheirConsumers(t *testing.T) {
 		ctx, leave := context.WithCancel(t.Context())
 		var consumers sync.WaitGroup
 		for i := range 100 {
-			options := cachetest.Options(t, fmt.Sprint("labelSelector=n=", i))
+			options := kubetest.Options(t, fmt.Sprint("labelSelector=n=", i))
 			consumers.Go(func() { _, _ = l.Fetch(ctx, Read{Options: &options}) })
 		}
 		pass(3 * slotPatience)
-		cachetest.Equal(t, "lists at once", upstream.open.Load(), 3)
+		kubetest.Equal(t, "lists at once", upstream.open.Load(), 3)
 		leave()
 		consumers.Wait()
 		pass(time.Second)
-		cachetest.Equal(t, "lists after all have left", upstream.open.Load(), 0)
+		kubetest.Equal(t, "lists after all have left", upstream.open.Load(), 0)
 		if all := upstream.all.Load(); all > 20 {
 			t.Errorf("%d lists were sent", all)
 		}
@@ -59,7 +59,7 @@ func TestASizeThatDidNotFitIsRememberedBeyondItsStream(t *testing.T) {
 		l.setup.Budget = budget.New(10, 10).NewAccount()
 		for range 3 {
 			l.start()
-			cachetest.Equal(t, "the reason", l.View().Unshared, source.CacheFull)
+			kubetest.Equal(t, "the reason", l.View().Unshared, source.CacheFull)
 			l.Stop()
 			<-l.ending
 		}

@@ -3,15 +3,13 @@ package stream
 import (
 	"context"
 	"errors"
-	"net/http"
 	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/watchproxy/watchproxy/cache/internal/store"
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -37,7 +35,7 @@ func (f *follower) follow(ctx context.Context, brief bool) result {
 
 	watches, position := f.Metrics.UpstreamWatches.WithLabelValues(f.Name, "shared"), v.lastList.position
 	watches.Inc()
-	feed, err := f.Client.Follow(ctx, position, brief)
+	feed, err := f.Client.Watch(ctx, position, brief)
 	if err != nil {
 		return resultOfWatch(err)
 	}
@@ -46,11 +44,11 @@ func (f *follower) follow(ctx context.Context, brief bool) result {
 
 	for {
 		event, err := feed.Next()
-		if errors.Is(err, upstream.ErrRenewed) {
+		if errors.Is(err, kube.ErrRenewed) {
 			watches.Inc()
 			event, err = renewalAt(v.Store.Type(), position), nil
 		}
-		if errors.Is(err, upstream.ErrOver) {
+		if errors.Is(err, kube.ErrOver) {
 			f.contents.noteContact(0) // a gateway may have sent the headers only now
 		}
 		if err != nil {
@@ -63,14 +61,14 @@ func (f *follower) follow(ctx context.Context, brief bool) result {
 }
 
 func resultOfWatch(end error) result {
-	if errors.Is(end, upstream.ErrOver) {
+	if errors.Is(end, kube.ErrOver) {
 		return result{outcome: watchOver}
 	}
 	return resultOf(end)
 }
 
 // renewalAt is the bookmark that a renewal stands for. A store that is amid the deletions of that version ignores it.
-func renewalAt(t *wire.Type, position *upstream.Position) wire.Event {
+func renewalAt(t *wire.Type, position *kube.Position) wire.Event {
 	return wire.Event{Type: watch.Bookmark, Object: t.Bookmark(position.ResourceVersion(), false)}
 }
 
@@ -78,7 +76,7 @@ func renewalAt(t *wire.Type, position *upstream.Position) wire.Event {
 func (f *follower) noteOpen() (noteClosed func()) {
 	f.judge.noteAccepted()
 	f.contents.update(func(v *View) { v.contact.failure, v.contact.watchOpen = nil, true })
-	settling := time.AfterFunc(upstream.Settled, func() { f.contents.noteContact(0) })
+	settling := time.AfterFunc(kube.Settled, func() { f.contents.noteContact(0) })
 	return func() {
 		f.contents.update(func(v *View) { v.contact.watchOpen = false })
 		if !settling.Stop() {
@@ -111,16 +109,5 @@ func (f *follower) apply(st *store.Store, event wire.Event) result {
 		f.contents.noteContact(1)
 	}
 	f.Budget.Enforce()
-	return resultOf(nil)
-}
-
-// probe finds out whether the cluster would accept a watch.
-func (f *follower) probe(ctx context.Context) result {
-	feed, err := f.Client.Watch(ctx, upstream.At("1"), 0) // long expired, so the server prepares no events
-	if err == nil {
-		feed.Close()
-	} else if kubeclient.Code(err) != http.StatusGone {
-		return resultOf(err)
-	}
 	return resultOf(nil)
 }

@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/watchproxy/watchproxy/cache/internal/store"
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/grace"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
@@ -138,9 +138,9 @@ func (j *judge) decideFailure(s state, err error, v View) verdict {
 		return unshare(refused, err, source.Unwatchable, costlyPause)
 	case kubeclient.IsRefusal(err) && (v.Store == nil || !j.watched || j.refusals.Expired()):
 		return believeRefusal(err)
-	case errors.Is(err, upstream.ErrEndedEarly) && !j.builtIn && v.lastList.definition == (upstream.Definition{}):
+	case errors.Is(err, kube.ErrEndedEarly) && !j.builtIn && v.lastList.definition == (kube.Definition{}):
 		return relist("definition") // this is all that shows of a change to a CRD that we can't read
-	case errors.Is(err, upstream.ErrEmpty):
+	case errors.Is(err, kube.ErrEmpty):
 		if j.noteEmpty() {
 			return relist("broken")
 		}

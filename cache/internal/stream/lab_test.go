@@ -9,10 +9,10 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/watchproxy/watchproxy/cache/internal/budget"
-	"github.com/watchproxy/watchproxy/cache/internal/cachetest"
 	"github.com/watchproxy/watchproxy/cache/internal/store"
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/budget"
+	"github.com/watchproxy/watchproxy/internal/kube"
+	"github.com/watchproxy/watchproxy/internal/kubetest"
 	"github.com/watchproxy/watchproxy/internal/metrics"
 	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/settings"
@@ -21,14 +21,14 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-var pass = cachetest.Pass
+var pass = kubetest.Pass
 
 // lab is one stream in front of the model, which begins with x/a at version 11. The timers are the defaults.
 type lab struct {
 	*Stream
 	t      *testing.T
-	model  *cachetest.Cluster
-	link   *cachetest.Link
+	model  *kubetest.Cluster
+	link   *kubetest.Link
 	setup  Config
 	cursor *store.Cursor
 	ending chan error
@@ -38,18 +38,18 @@ type lab struct {
 // inLab runs a test in virtual time. The test may edit the setup before it starts the stream.
 func inLab(t *testing.T, resource string, test func(*testing.T, *lab)) {
 	synctest.Test(t, func(t *testing.T) {
-		l := &lab{t: t, model: cachetest.NewCluster(resource), ending: make(chan error, 1)}
+		l := &lab{t: t, model: kubetest.NewCluster(resource), ending: make(chan error, 1)}
 		l.link = l.model.NewLink()
 		l.model.Put("x/a", "red")
 		tuning, format := settings.DefaultCluster().Streams, wire.Format{Encoding: wire.JSON}
-		server := upstream.Server{SilenceTimeout: tuning.SilenceTimeout}
+		server := kube.Server{SilenceTimeout: tuning.SilenceTimeout}
 		l.setup = Config{
 			Cluster: &Cluster{
 				Identity: func() string { return "" }, Tuning: tuning, Budget: budget.New(1<<30, 10).NewAccount(), Slots: NewListSlots(1),
 				Received: new(atomic.Uint64), Metrics: metrics.New(nil), OnPanic: func(any) { l.panics.Add(1) },
 			},
 			Client: server.Client(l.link, l.model.Collection(""), format.Accept()), Format: format,
-			Resource: upstream.Resource{Kind: "Pod", Namespaced: true, Watchable: true, BuiltIn: true},
+			Resource: kube.Resource{Kind: "Pod", Namespaced: true, Watchable: true, BuiltIn: true},
 		}
 		test(t, l)
 	})
@@ -85,7 +85,7 @@ func (l *lab) read() (string, error) {
 	if err == context.Canceled { //nolint:errorlint // it is our own cause
 		err = nil
 	}
-	return cachetest.Outline(batch.Events()), err
+	return kubetest.Outline(batch.Events()), err
 }
 
 func (l *lab) expectEvents(want string) {
@@ -112,13 +112,13 @@ func (l *lab) expectState(want status.StreamState) {
 
 func (l *lab) expectLists(want int) {
 	l.t.Helper()
-	cachetest.Equal(l.t, "lists", l.link.Count("list"), want)
+	kubetest.Equal(l.t, "lists", l.link.Count("list"), want)
 }
 
 // fail sets the link's faults, and cuts the open watch.
-func (l *lab) fail(faults cachetest.Faults) {
+func (l *lab) fail(faults kubetest.Faults) {
 	l.link.Set(faults)
 	l.link.Cut()
 }
 
-func (l *lab) heal() { l.link.Set(cachetest.Faults{}) }
+func (l *lab) heal() { l.link.Set(kubetest.Faults{}) }

@@ -6,10 +6,10 @@ import (
 	"sync"
 
 	"github.com/watchproxy/watchproxy/cache/internal/round"
-	"github.com/watchproxy/watchproxy/cache/internal/task"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/task"
 )
 
 // maxFieldLabels is far above the labels of any resource. Consumers can make up more.

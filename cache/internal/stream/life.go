@@ -50,7 +50,7 @@ func (l *life) work(ctx context.Context, s state) result {
 	case watching, watchingBriefly:
 		return l.follower.follow(ctx, s == watchingBriefly)
 	case probing:
-		return l.follower.probe(ctx)
+		return resultOf(l.Client.TryWatch(ctx))
 	case unsharedBeforeList, unsharedBeforeProbe:
 		backoff.Sleep(ctx, l.pause)
 		l.usage.awaitWanted(ctx)

@@ -7,14 +7,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/watchproxy/watchproxy/cache/internal/budget"
 	"github.com/watchproxy/watchproxy/cache/internal/store"
-	"github.com/watchproxy/watchproxy/cache/internal/task"
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/backoff"
+	"github.com/watchproxy/watchproxy/internal/budget"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/task"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -71,7 +71,7 @@ func (l *loader) load(ctx context.Context, cause string) result {
 		return r
 	}
 	listed := lastList{began: time.Now(), definition: definition}
-	var page upstream.Page
+	var page kube.Page
 	if before.counts.lists == 0 && before.contact.failure == nil {
 		page, listed.behindUntil = l.listPast(ctx, slot)
 	}
@@ -84,7 +84,7 @@ func (l *loader) load(ctx context.Context, cause string) result {
 		return resultOf(err)
 	}
 	l.Metrics.UpstreamLists.WithLabelValues(l.Name, cause).Inc()
-	listed.warnings, listed.position = page.Warnings, upstream.At(page.ResourceVersion)
+	listed.warnings, listed.position = page.Warnings, kube.At(page.ResourceVersion)
 	return l.install(page.List, known, listed)
 }
 
@@ -98,28 +98,28 @@ func (l *loader) takeSlot(ctx context.Context) (*listSlot, error) {
 
 // listPast lists at exactly the oldest version that watchers resume from, so that the stream's own
 // watch brings them all up to date. It returns the cluster's version too, or nothing if that can't be had.
-func (l *loader) listPast(ctx context.Context, slot *listSlot) (upstream.Page, uint64) {
+func (l *loader) listPast(ctx context.Context, slot *listSlot) (kube.Page, uint64) {
 	if l.oldestVersion() == 0 {
-		return upstream.Page{}, 0
+		return kube.Page{}, 0
 	}
 	backoff.Sleep(ctx, resumeGather)
 	answer, _ := l.Client.CurrentVersion(ctx) // the ordinary list reports what is wrong
 	current, oldest := wire.ParseVersion(answer), l.oldestVersion()
 	if oldest >= current {
-		return upstream.Page{}, 0
+		return kube.Page{}, 0
 	}
-	page, err := l.list(ctx, upstream.Exactly(wire.FormatVersion(oldest)), nil, slot)
+	page, err := l.list(ctx, kube.Exactly(wire.FormatVersion(oldest)), nil, slot)
 	if err != nil || wire.ParseVersion(page.ResourceVersion) != oldest {
-		return upstream.Page{}, 0
+		return kube.Page{}, 0
 	}
 	return page, current
 }
 
 // describe returns the state of the resource's CRD, where the proxy may read it.
 // It ends the stream if the resource is no longer the one that it began with.
-func (l *loader) describe(ctx context.Context, v View) (upstream.Definition, result) {
+func (l *loader) describe(ctx context.Context, v View) (kube.Definition, result) {
 	if l.Resource.BuiltIn {
-		return upstream.Definition{}, resultOf(nil)
+		return kube.Definition{}, resultOf(nil)
 	}
 	definition, err := l.Client.Definition(ctx)
 	before := v.lastList.definition
@@ -139,7 +139,7 @@ func (l *loader) describe(ctx context.Context, v View) (upstream.Definition, res
 }
 
 // list gathers the objects for the store. Those that it holds unchanged are not held twice.
-func (l *loader) list(ctx context.Context, at url.Values, held *store.Store, slot *listSlot) (upstream.Page, error) {
+func (l *loader) list(ctx context.Context, at url.Values, held *store.Store, slot *listSlot) (kube.Page, error) {
 	claim := l.Budget.NewLoad(l.loadName())
 	defer claim.Release()
 	count, isLarge := counting(claim, held, slot), false
@@ -159,7 +159,7 @@ func (l *loader) list(ctx context.Context, at url.Values, held *store.Store, slo
 }
 
 // counting claims each object of a list as it comes, and gives the list up at the first that doesn't fit.
-func counting(claim *budget.Claim, held *store.Store, slot *listSlot) upstream.Visit {
+func counting(claim *budget.Claim, held *store.Store, slot *listSlot) kube.Visit {
 	return func(first bool, o *wire.Object) (*wire.Object, error) {
 		slot.noteProgress()
 		if first {

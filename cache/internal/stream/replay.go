@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/watchproxy/watchproxy/cache/internal/store"
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -27,25 +27,25 @@ type replay struct {
 
 // run returns nil once the log is complete.
 func (r *replay) run(ctx context.Context) error {
-	position := upstream.At(wire.FormatVersion(r.log.Head()))
+	position := kube.At(wire.FormatVersion(r.log.Head()))
 	// On a quiet resource only a bookmark shows that the replay has arrived.
 	for brief := true; ; brief = false {
 		r.Metrics.UpstreamWatches.WithLabelValues(r.Name, "replay").Inc()
-		feed, err := r.Client.Follow(ctx, position, brief)
+		feed, err := r.Client.Watch(ctx, position, brief)
 		if err == nil {
 			err = r.follow(ctx, feed, position)
 		}
-		if !errors.Is(err, upstream.ErrOver) {
+		if !errors.Is(err, kube.ErrOver) {
 			return err
 		}
 	}
 }
 
-func (r *replay) follow(ctx context.Context, feed *upstream.Lasting, position *upstream.Position) error {
+func (r *replay) follow(ctx context.Context, feed *kube.Watch, position *kube.Position) error {
 	defer feed.Close()
 	for {
 		event, err := feed.Next()
-		if errors.Is(err, upstream.ErrRenewed) {
+		if errors.Is(err, kube.ErrRenewed) {
 			r.Metrics.UpstreamWatches.WithLabelValues(r.Name, "replay").Inc()
 			if !position.Whole() {
 				continue
@@ -92,7 +92,7 @@ func (r *replay) learn(ctx context.Context, version uint64) {
 	at := wire.FormatVersion(version)
 	claim := r.Budget.NewClaim()
 	defer claim.Release()
-	page, err := r.Client.List(ctx, upstream.Exactly(at), counting(claim, r.main, slot))
+	page, err := r.Client.List(ctx, kube.Exactly(at), counting(claim, r.main, slot))
 	if err != nil || page.ResourceVersion != at || validateList(page.List, r.Format) != nil {
 		return
 	}

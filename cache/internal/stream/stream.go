@@ -14,13 +14,13 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/watchproxy/watchproxy/cache/internal/budget"
 	"github.com/watchproxy/watchproxy/cache/internal/store"
-	"github.com/watchproxy/watchproxy/cache/internal/task"
 	"github.com/watchproxy/watchproxy/internal/backoff"
+	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/task"
 	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/status"
 )
@@ -199,7 +199,7 @@ func (s *Stream) Evict(why budget.Eviction) {
 		s.Stop()
 		return
 	}
-	s.config.Budget.NoteMisfit(s.config.loadName(), s.Size())
+	s.config.Budget.NoteOversize(s.config.loadName(), s.Size())
 	s.mailbox.post(result{outcome: abandoned})
 	s.contents.unshare(source.CacheFull)
 }

@@ -10,8 +10,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/watchproxy/watchproxy/cache/internal/budget"
-	"github.com/watchproxy/watchproxy/cache/internal/cachetest"
+	"github.com/watchproxy/watchproxy/internal/budget"
+	"github.com/watchproxy/watchproxy/internal/kubetest"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/status"
 )
@@ -21,7 +21,7 @@ func isMoved(err error) bool { return errors.Is(err, ErrMoved) }
 func TestAnOutageIsRetriedWithABackOffAndCostsNoList(t *testing.T) {
 	inLab(t, "pods", func(t *testing.T, l *lab) {
 		l.start()
-		l.fail(cachetest.Faults{Down: true})
+		l.fail(kubetest.Faults{Down: true})
 		l.model.Put("x/b", "red")
 		pass(time.Minute)
 		l.expectState(status.StreamReconnecting)
@@ -36,20 +36,20 @@ func TestAnOutageIsRetriedWithABackOffAndCostsNoList(t *testing.T) {
 		pass(l.setup.Tuning.MaxBackoff)
 		l.expectEvents("ADDED x/b 12")
 		l.expectState(status.StreamLive)
-		cachetest.Equal(t, "loads", l.View().counts.lists, 1)
+		kubetest.Equal(t, "loads", l.View().counts.lists, 1)
 	})
 }
 
 func TestRetryAfterIsHonoured(t *testing.T) {
 	inLab(t, "pods", func(t *testing.T, l *lab) {
 		l.start()
-		l.fail(cachetest.Faults{Answer: func(cachetest.Request) *http.Response {
-			response := cachetest.Response(http.StatusTooManyRequests, "")
+		l.fail(kubetest.Faults{Answer: func(kubetest.Request) *http.Response {
+			response := kubetest.Response(http.StatusTooManyRequests, "")
 			response.Header.Set("Retry-After", "30")
 			return response
 		}})
 		pass(29 * time.Second)
-		cachetest.Equal(t, "tries", l.link.Count("probe"), 1)
+		kubetest.Equal(t, "tries", l.link.Count("probe"), 1)
 		l.heal()
 		pass(8 * time.Second)
 		l.expectState(status.StreamLive)
@@ -59,13 +59,13 @@ func TestRetryAfterIsHonoured(t *testing.T) {
 func TestWatchersAreToldAfterMaxStaleness(t *testing.T) {
 	inLab(t, "pods", func(t *testing.T, l *lab) {
 		l.start()
-		l.fail(cachetest.Faults{Down: true})
+		l.fail(kubetest.Faults{Down: true})
 		pass(l.setup.Tuning.MaxStaleness - time.Second)
 		l.expectEvents("")
 		pass(3 * time.Second)
 		l.expectEnd(apierrors.IsServiceUnavailable)
 		l.expectState(status.StreamStale)
-		cachetest.Equal[error](t, "the view", l.View().Err(), source.Miss(source.StreamDown))
+		kubetest.Equal[error](t, "the view", l.View().Err(), source.Miss(source.StreamDown))
 		l.heal()
 		pass(5 * time.Second)
 		l.expectState(status.StreamLive)
@@ -76,18 +76,18 @@ func TestASilentWatchIsReplacedWithNoList(t *testing.T) {
 	inLab(t, "pods", func(t *testing.T, l *lab) {
 		l.start()
 		pass(l.setup.Tuning.SilenceTimeout - 2*time.Second)
-		cachetest.Equal(t, "watches", l.link.Count("watch"), 1)
+		kubetest.Equal(t, "watches", l.link.Count("watch"), 1)
 		pass(2 * time.Second)
-		cachetest.Equal(t, "watches", l.link.Count("watch"), 2)
+		kubetest.Equal(t, "watches", l.link.Count("watch"), 2)
 		l.expectLists(1)
-		cachetest.Equal(t, "reconnects", l.View().counts.reconnects, 0)
+		kubetest.Equal(t, "reconnects", l.View().counts.reconnects, 0)
 	})
 }
 
 func TestAnExpiredVersionCostsOneListAndIsLoggedAsAGap(t *testing.T) {
 	inLab(t, "pods", func(_ *testing.T, l *lab) {
 		l.start()
-		l.fail(cachetest.Faults{Down: true})
+		l.fail(kubetest.Faults{Down: true})
 		l.model.Put("x/b", "red")
 		l.model.Remove("x/a")
 		l.model.Expire(0)
@@ -103,7 +103,7 @@ func TestARefusalIsBelievedOnlyAfterTheGracePeriod(t *testing.T) {
 		t.Run(fmt.Sprint(code), func(t *testing.T) {
 			inLab(t, "pods", func(t *testing.T, l *lab) {
 				l.start()
-				l.fail(cachetest.Faults{Answer: cachetest.Refuse(code)})
+				l.fail(kubetest.Faults{Answer: kubetest.Refuse(code)})
 				pass(l.setup.Tuning.NotFoundTimeout)
 				l.expectEvents("")
 				if l.Doubt(code) == nil {
@@ -112,7 +112,7 @@ func TestARefusalIsBelievedOnlyAfterTheGracePeriod(t *testing.T) {
 				pass(l.setup.Tuning.MaxBackoff + time.Second)
 				if code == http.StatusNotFound {
 					l.expectEnd(func(err error) bool { return errors.Is(err, ErrGone) })
-					cachetest.Equal(t, "the ending", <-l.ending, ErrGone)
+					kubetest.Equal(t, "the ending", <-l.ending, ErrGone)
 					return
 				}
 				l.expectEnd(isMoved)
@@ -127,11 +127,11 @@ func TestARefusalIsBelievedOnlyAfterTheGracePeriod(t *testing.T) {
 
 func TestARefusedWatchIsProbedWithNoListAndOnlyForSomebody(t *testing.T) {
 	inLab(t, "pods", func(t *testing.T, l *lab) {
-		l.link.Set(cachetest.Faults{Answer: cachetest.Refuse(http.StatusForbidden, "watch")})
+		l.link.Set(kubetest.Faults{Answer: kubetest.Refuse(http.StatusForbidden, "watch")})
 		l.start()
 		pass(10 * cheapPause)
-		cachetest.Equal(t, "the reason", l.View().Unshared, source.ProxyNotAllowed)
-		cachetest.Equal(t, "watches", l.link.Count("watch"), 11)
+		kubetest.Equal(t, "the reason", l.View().Unshared, source.ProxyNotAllowed)
+		kubetest.Equal(t, "watches", l.link.Count("watch"), 11)
 		l.Release()
 		pass(time.Hour)
 		if watches := l.link.Count("watch"); watches > 12 {
@@ -148,13 +148,13 @@ func TestARefusedWatchIsProbedWithNoListAndOnlyForSomebody(t *testing.T) {
 func TestWhatCannotBeWatchedIsUnsharedWithNoFault(t *testing.T) {
 	for code, reason := range map[int]source.Reason{405: source.Unwatchable, 406: source.UnknownFormat} {
 		inLab(t, "pods", func(t *testing.T, l *lab) {
-			l.link.Set(cachetest.Faults{Answer: cachetest.Refuse(code, "watch")})
+			l.link.Set(kubetest.Faults{Answer: kubetest.Refuse(code, "watch")})
 			l.start()
 			pass(costlyPause - 2*time.Second)
 			_, shown := l.Report()
-			cachetest.Equal(t, "shown as a fault", shown, false)
-			cachetest.Equal(t, "the reason", l.View().Unshared, reason)
-			cachetest.Equal(t, "watches", l.link.Count("watch"), 1)
+			kubetest.Equal(t, "shown as a fault", shown, false)
+			kubetest.Equal(t, "the reason", l.View().Unshared, reason)
+			kubetest.Equal(t, "watches", l.link.Count("watch"), 1)
 		})
 	}
 }
@@ -162,16 +162,16 @@ func TestWhatCannotBeWatchedIsUnsharedWithNoFault(t *testing.T) {
 func TestAWatchThatKeepsBreakingIsListedPast(t *testing.T) {
 	inLab(t, "pods", func(t *testing.T, l *lab) {
 		l.start()
-		l.fail(cachetest.Faults{Answer: func(r cachetest.Request) *http.Response {
+		l.fail(kubetest.Faults{Answer: func(r kubetest.Request) *http.Response {
 			if r.Verb != "watch" || r.Query.Get("resourceVersion") != "11" {
 				return nil
 			}
-			return cachetest.Response(http.StatusOK, `{"type":"ERROR","object":{"kind":"Status","code":500}}`+"\n")
+			return kubetest.Response(http.StatusOK, `{"type":"ERROR","object":{"kind":"Status","code":500}}`+"\n")
 		}})
 		l.model.Put("x/b", "red")
 		pass(20 * time.Second)
 		l.expectEvents("ADDED x/b 12")
-		cachetest.Equal(t, "watches", l.link.Count("watch"), 1+maxBreaks+1)
+		kubetest.Equal(t, "watches", l.link.Count("watch"), 1+maxBreaks+1)
 	})
 }
 
@@ -188,7 +188,7 @@ func TestARewindEndsTheWatchers(t *testing.T) {
 
 func TestWatchesThatKeepContradictingTheListAreGivenUpAsAFault(t *testing.T) {
 	inLab(t, "pods", func(t *testing.T, l *lab) {
-		l.link.Set(cachetest.Faults{IgnoreVersion: true})
+		l.link.Set(kubetest.Faults{IgnoreVersion: true})
 		l.start()
 		pass(20 * time.Second)
 		l.expectLists(maxDrifts)
@@ -207,7 +207,7 @@ func TestWatchesThatKeepContradictingTheListAreGivenUpAsAFault(t *testing.T) {
 func TestTheDriftCheckFindsALostEventWithinItsInterval(t *testing.T) {
 	inLab(t, "pods", func(t *testing.T, l *lab) {
 		l.start()
-		l.link.Set(cachetest.Faults{Lose: 12})
+		l.link.Set(kubetest.Faults{Lose: 12})
 		l.model.Remove("x/a")
 		l.model.Put("x/b", "red")
 		l.expectEvents("ADDED x/b 13")
@@ -225,10 +225,10 @@ func TestTheDriftCheckFindsALostEventWithinItsInterval(t *testing.T) {
 func TestTheDriftCheckFindsADeafWatch(t *testing.T) {
 	inLab(t, "pods", func(_ *testing.T, l *lab) {
 		l.start()
-		l.link.Set(cachetest.Faults{Deaf: true})
+		l.link.Set(kubetest.Faults{Deaf: true})
 		l.model.Put("x/b", "red")
 		l.View().Store.Await(l.t.Context(), 12, 2*l.setup.Tuning.DriftCheckInterval+5*time.Second)
-		cachetest.Equal(l.t, "objects", l.Stats().Objects, 2)
+		kubetest.Equal(l.t, "objects", l.Stats().Objects, 2)
 	})
 }
 
@@ -236,7 +236,7 @@ func TestALongOutageBringsTheDriftCheckForward(t *testing.T) {
 	for outage, lists := range map[time.Duration]int{time.Second / 4: 1, suspectOutage: 2} {
 		inLab(t, "pods", func(_ *testing.T, l *lab) {
 			l.start()
-			l.fail(cachetest.Faults{Down: true})
+			l.fail(kubetest.Faults{Down: true})
 			pass(outage)
 			l.heal()
 			pass(10 * time.Second)
@@ -252,13 +252,13 @@ func TestAStreamThatDoesNotFitWaitsForRoom(t *testing.T) {
 		l.start()
 		room.Charge(10_000)
 		l.Evict(budget.TooLarge)
-		cachetest.Equal(t, "bytes", room.Bytes(), 10_000)
+		kubetest.Equal(t, "bytes", room.Bytes(), 10_000)
 		l.expectEnd(isMoved)
-		pass(budget.FirstMisfitPause - cheapPause)
+		pass(budget.FirstOversizePause - cheapPause)
 		l.expectLists(1)
 		pass(2 * cheapPause)
 		l.expectLists(2)
-		cachetest.Equal(t, "the reason", l.View().Unshared, source.CacheFull)
+		kubetest.Equal(t, "the reason", l.View().Unshared, source.CacheFull)
 		room.Charge(-10_000)
 		pass(2 * cheapPause)
 		l.expectState(status.StreamLive)
@@ -268,7 +268,7 @@ func TestAStreamThatDoesNotFitWaitsForRoom(t *testing.T) {
 func TestAPanicEndsOnlyItsStream(t *testing.T) {
 	for where, provoke := range map[string]func(*lab){
 		"in its requests": func(l *lab) {
-			l.fail(cachetest.Faults{Answer: func(cachetest.Request) *http.Response { panic("a bug") }})
+			l.fail(kubetest.Faults{Answer: func(kubetest.Request) *http.Response { panic("a bug") }})
 		},
 		"on its timer": func(l *lab) { l.tasks.Go(func() { panic("a bug") }) },
 	} {
@@ -276,9 +276,9 @@ func TestAPanicEndsOnlyItsStream(t *testing.T) {
 			inLab(t, "pods", func(t *testing.T, l *lab) {
 				l.start()
 				provoke(l)
-				cachetest.Equal(t, "the ending", <-l.ending, ErrMoved)
-				cachetest.Equal(t, "panics", l.panics.Load(), 1)
-				cachetest.Equal(t, "bytes", l.setup.Budget.Bytes(), 0)
+				kubetest.Equal(t, "the ending", <-l.ending, ErrMoved)
+				kubetest.Equal(t, "panics", l.panics.Load(), 1)
+				kubetest.Equal(t, "bytes", l.setup.Budget.Bytes(), 0)
 				l.expectEnd(isMoved)
 			})
 		})

@@ -6,10 +6,10 @@ import (
 
 	"github.com/watchproxy/watchproxy/cache/internal/round"
 	"github.com/watchproxy/watchproxy/cache/internal/store"
-	"github.com/watchproxy/watchproxy/cache/internal/task"
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/task"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -97,8 +97,8 @@ func (vf *verifier) checkReady(ctx context.Context, v View) error {
 }
 
 // checkDefinition compares the CRD with its state at the last list, where the proxy may read it.
-func (vf *verifier) checkDefinition(ctx context.Context, listed upstream.Definition) result {
-	if listed == (upstream.Definition{}) {
+func (vf *verifier) checkDefinition(ctx context.Context, listed kube.Definition) result {
+	if listed == (kube.Definition{}) {
 		return resultOf(nil)
 	}
 	now, err := vf.Client.Definition(ctx)

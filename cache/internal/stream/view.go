@@ -9,8 +9,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/watchproxy/watchproxy/cache/internal/store"
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/status"
@@ -42,12 +42,12 @@ type View struct {
 type lastList struct {
 	// began is when the list was asked for. Unless it is behind, the store has every write that finished before.
 	began      time.Time
-	definition upstream.Definition
+	definition kube.Definition
 	warnings   []string
 	// behindUntil is the cluster's version at the time of a list that was made at a past one.
 	behindUntil uint64
 	// position is where the next watch begins. Only the stream's goroutine uses it.
-	position *upstream.Position
+	position *kube.Position
 }
 
 // versions is what a stream knows of versions, beside its store's history.
@@ -174,7 +174,7 @@ func (v View) CheckResume(version uint64) error {
 // checkExpired repeats what the cluster has said of a version, or of a later one, so that it need not say it again.
 func (v View) checkExpired(version uint64) error {
 	if version <= v.versions.expired && v.Store != nil && !v.Store.Covers(version) {
-		return upstream.Expired(version, v.versions.expired)
+		return kube.Expired(version, v.versions.expired)
 	}
 	return nil
 }

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/watchproxy/watchproxy/cache/internal/cachetest"
+	"github.com/watchproxy/watchproxy/internal/kubetest"
 	"github.com/watchproxy/watchproxy/internal/query"
 )
 
@@ -23,7 +23,7 @@ func TestAWorkspaceThatIsMadeAgainIsFollowed(t *testing.T) {
 			}
 		},
 		"at a bookmark that could not be checked": func(l *lab) {
-			l.link.Set(cachetest.Faults{Answer: cachetest.Refuse(http.StatusBadGateway, "probe")})
+			l.link.Set(kubetest.Faults{Answer: kubetest.Refuse(http.StatusBadGateway, "probe")})
 			l.model.Bookmark()
 		},
 	} {
@@ -49,7 +49,7 @@ func TestAnEmptyWorkspaceTakesBookmarksWithoutListingAgain(t *testing.T) {
 		l.model.WriteElsewhere()
 		l.model.Bookmark()
 		pass(time.Second)
-		cachetest.Equal(t, "the head", l.Stats().Head, l.model.Version())
+		kubetest.Equal(t, "the head", l.Stats().Head, l.model.Version())
 		l.expectLists(1)
 	})
 }
@@ -59,7 +59,7 @@ func TestTheEmptyListOfAStartingKCPDeletesNothing(t *testing.T) {
 		l.startInWorkspace()
 		l.model.WriteElsewhere()
 		l.model.Expire(0)
-		l.fail(cachetest.Faults{Starting: true})
+		l.fail(kubetest.Faults{Starting: true})
 		pass(10 * time.Second)
 		if version, err := l.CurrentVersion(t.Context(), l.View().Store); err == nil {
 			t.Errorf("version %d was believed", version)

@@ -3,7 +3,7 @@ package watcher
 import (
 	"time"
 
-	"github.com/watchproxy/watchproxy/cache/internal/budget"
+	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
 )
 

@@ -9,14 +9,14 @@ import (
 	"github.com/watchproxy/watchproxy/cache/internal/poll"
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
 // Config is what the watchers of one cluster have in common.
 type Config struct {
 	*stream.Cluster
-	Server       upstream.Server
+	Server       kube.Server
 	Streams      *registry.Registry
 	Baselines    *poll.Baselines
 	Blocks       *wire.Blocks

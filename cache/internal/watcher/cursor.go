@@ -8,7 +8,7 @@ import (
 
 	"github.com/watchproxy/watchproxy/cache/internal/store"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -33,9 +33,9 @@ type cursorFeed struct {
 	unproven    bool
 	askInterval time.Duration
 	// resume returns the feed that goes on from a position.
-	resume func(context.Context, *wire.Type, *upstream.Position) feed
+	resume func(context.Context, *wire.Type, *kube.Position) feed
 	// dedicate is resume on a watch of the consumer's own.
-	dedicate func(*wire.Type, *upstream.Position, source.Miss) feed
+	dedicate func(*wire.Type, *kube.Position, source.Miss) feed
 }
 
 var errAskAgain = errors.New("it is time to ask for the cluster's version again")
@@ -88,9 +88,9 @@ func (f *cursorFeed) typ() *wire.Type {
 	return f.store.Type()
 }
 
-func (f *cursorFeed) position() *upstream.Position {
+func (f *cursorFeed) position() *kube.Position {
 	version, midway := f.cursor.Place()
-	return upstream.At(wire.FormatVersion(version), midway...)
+	return kube.At(wire.FormatVersion(version), midway...)
 }
 
 func (f *cursorFeed) finalBookmark() (*wire.Object, error) {

@@ -14,11 +14,11 @@ import (
 
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/watchproxy/watchproxy/cache/internal/budget"
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/backoff"
+	"github.com/watchproxy/watchproxy/internal/budget"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
@@ -30,7 +30,7 @@ const maxEmpties = 5
 // sharing is a dedicated watch's way to the shared streams.
 type sharing interface {
 	// join returns a feed that goes on from a position, or nil if no stream can.
-	join(context.Context, *wire.Type, *upstream.Position) feed
+	join(context.Context, *wire.Type, *kube.Position) feed
 	// noteExpired tells them that the cluster has refused to watch from a version.
 	noteExpired(version uint64, gone error)
 }
@@ -48,15 +48,15 @@ type opening struct {
 type dedicatedFeed struct {
 	cluster *stream.Cluster
 	request *registry.Request
-	client  *upstream.Client
+	client  *kube.CollectionClient
 	sharing sharing
 	outage  outage
 	// pace spreads the watches that many consumers would otherwise open at once.
 	pace *rate.Limiter
 
-	position *upstream.Position
+	position *kube.Position
 	// upstream is nil between two watches.
-	upstream *upstream.Lasting
+	upstream *kube.Watch
 	// backlog and hangUp belong to upstream. The budget may hang up on it, and the feed then resumes.
 	backlog  *backlog
 	hangUp   context.CancelFunc
@@ -74,7 +74,7 @@ type dedicatedFeed struct {
 	proven bool
 	// listening is when the open watch was first read, or zero.
 	listening time.Time
-	// empties counts the watches in a row that ended with upstream.ErrEmpty.
+	// empties counts the watches in a row that ended with kube.ErrEmpty.
 	empties int
 }
 
@@ -103,7 +103,7 @@ func (d *dedicatedFeed) open(ctx context.Context, why source.Miss) (opening, err
 		backoff.Sleep(ctx, d.pace.Reserve().Delay())
 	}
 	err := d.connect(ctx)
-	if errors.Is(err, upstream.ErrOver) { // the next one ends in time, and so gets its headers through
+	if errors.Is(err, kube.ErrOver) { // the next one ends in time, and so gets its headers through
 		err = d.connect(ctx)
 	}
 	if err != nil {
@@ -150,7 +150,7 @@ func (d *dedicatedFeed) findStart(ctx context.Context) (state *listedState, err 
 	case state != nil && listed != 0 && listed < asked:
 		err = cmp.Or(d.cluster.CheckLag(listed, asked), error(errAhead{aheadOfCluster(asked, listed)}))
 	case version != "" && version != "0":
-		d.position, d.proven = upstream.At(version), true
+		d.position, d.proven = kube.At(version), true
 		return state, nil
 	case err == nil || !kubeclient.IsTransient(err):
 		d.initial, err = true, nil
@@ -179,7 +179,7 @@ func (d *dedicatedFeed) stateFeed(state *listedState) feed {
 			d.typ = state.Type
 		}
 		if errors.Is(err, io.EOF) && d.upstream == nil {
-			d.position = upstream.At(state.ResourceVersion)
+			d.position = kube.At(state.ResourceVersion)
 		}
 		return objects, err
 	}
@@ -200,7 +200,7 @@ func (d *dedicatedFeed) connect(ctx context.Context) (err error) {
 	d.cluster.Metrics.UpstreamWatches.WithLabelValues(d.cluster.Name, "dedicated").Inc()
 	ctx, d.hangUp = context.WithCancel(ctx)
 	d.backlog = &backlog{loan: d.cluster.Budget.Lend(budget.Spare, d.hangUp)}
-	d.upstream, err = client.Follow(ctx, d.position, brief)
+	d.upstream, err = client.Watch(ctx, d.position, brief)
 	if err != nil {
 		d.hangUp()
 	}
@@ -217,7 +217,7 @@ func (d *dedicatedFeed) read(ctx context.Context, batch *wire.Batch) (feed, erro
 		}
 	}
 	event, err := d.next(ctx)
-	if errors.Is(err, upstream.ErrRenewed) {
+	if errors.Is(err, kube.ErrRenewed) {
 		d.cluster.Metrics.UpstreamWatches.WithLabelValues(d.cluster.Name, "dedicated").Inc()
 		d.outage.end()
 		return nil, nil
@@ -276,14 +276,14 @@ func (d *dedicatedFeed) prove(ctx context.Context) error {
 // handleFailure returns nil once it is time to reconnect, or the error that ends the consumer's watch.
 func (d *dedicatedFeed) handleFailure(ctx context.Context, err error) error {
 	// A watch that the cluster fails is no contact, however long it took to do so.
-	lasted := time.Since(d.listening) >= upstream.Settled || errors.Is(err, upstream.ErrOver)
+	lasted := time.Since(d.listening) >= kube.Settled || errors.Is(err, kube.ErrOver)
 	if !d.listening.IsZero() && lasted && !kubeclient.IsAnswer(err) {
 		d.outage.end()
 	}
 	d.close()
 	d.proven, d.listening = false, time.Time{}
 	d.empties++
-	if !errors.Is(err, upstream.ErrEmpty) {
+	if !errors.Is(err, kube.ErrEmpty) {
 		d.empties = 0
 	}
 	switch {
@@ -294,7 +294,7 @@ func (d *dedicatedFeed) handleFailure(ctx context.Context, err error) error {
 		return err
 	case !d.resumable() && (d.delivered || !d.request.WantsState()):
 		return errPartialState
-	case errors.Is(err, upstream.ErrOver):
+	case errors.Is(err, kube.ErrOver):
 		return nil
 	case d.empties >= maxEmpties:
 		return expired("%d watches in a row ended at once with nothing, as behind a gateway "+

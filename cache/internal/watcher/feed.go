@@ -10,7 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -37,7 +37,7 @@ var errPartialState = expired(
 	"the watch ended before its initial events were known to be over, and can't be resumed: list again")
 
 // bookmarkAt returns nil for a position that a version alone can't express.
-func bookmarkAt(t *wire.Type, position *upstream.Position) *wire.Object {
+func bookmarkAt(t *wire.Type, position *kube.Position) *wire.Object {
 	if t == nil || !position.Whole() {
 		return nil
 	}

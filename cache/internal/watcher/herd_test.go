@@ -10,7 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/watchproxy/watchproxy/cache/internal/cachetest"
+	"github.com/watchproxy/watchproxy/internal/kubetest"
 	"github.com/watchproxy/watchproxy/internal/source"
 )
 
@@ -102,12 +102,12 @@ func TestAHerdThatResumesSharesItsWayBack(t *testing.T) {
 func TestAStreamThatBeginsInThePastServesNoStateUntilItHasCaughtUp(t *testing.T) {
 	inLab(t, "pods", func(t *testing.T, l *lab) {
 		l.model.Put("x/b", "red")
-		l.shared.Set(cachetest.Faults{Deaf: true})
+		l.shared.Set(kubetest.Faults{Deaf: true})
 		old := l.watch("resourceVersion=11")
-		cachetest.Equal(t, "the list", l.shared.Requests("list")[0].Query.Get("resourceVersion"), "11")
+		kubetest.Equal(t, "the list", l.shared.Requests("list")[0].Query.Get("resourceVersion"), "11")
 		fresh := l.watch("resourceVersion=0")
 		fresh.expect("ADDED x/a 11, ADDED x/b 12", source.Shared)
-		l.shared.Set(cachetest.Faults{})
+		l.shared.Set(kubetest.Faults{})
 		old.expect("ADDED x/b 12", source.Shared)
 		fresh.expect("", source.Shared)
 	})
@@ -170,12 +170,12 @@ func TestACrowdSharesItsConsistentReadsAndOneClientNeverWaits(t *testing.T) {
 			l.model.WriteElsewhere()
 			began := time.Now()
 			l.watch(byNode(i))
-			cachetest.Equal(t, "a lone reader's wait", time.Since(began), 0)
+			kubetest.Equal(t, "a lone reader's wait", time.Since(began), 0)
 		}
 		pass(time.Minute)
 
 		before := l.shared.Count()
-		l.shared.Set(cachetest.Faults{Answer: func(cachetest.Request) *http.Response {
+		l.shared.Set(kubetest.Faults{Answer: func(kubetest.Request) *http.Response {
 			time.Sleep(5 * time.Millisecond)
 			return nil
 		}})
@@ -200,7 +200,7 @@ func TestACrowdSharesItsConsistentReadsAndOneClientNeverWaits(t *testing.T) {
 
 func TestASmallReadDoesNotWaitForAStreamThatLoads(t *testing.T) {
 	inLab(t, "pods", func(t *testing.T, l *lab) {
-		l.shared.Set(cachetest.Faults{Answer: func(r cachetest.Request) *http.Response {
+		l.shared.Set(kubetest.Faults{Answer: func(r kubetest.Request) *http.Response {
 			if r.Verb == "page" {
 				time.Sleep(10 * time.Second)
 			}
@@ -214,7 +214,7 @@ func TestASmallReadDoesNotWaitForAStreamThatLoads(t *testing.T) {
 		pass(time.Second)
 		began := time.Now()
 		small := l.watch("fieldSelector=metadata.name=a")
-		cachetest.Equal(t, "its wait", time.Since(began), 100*time.Millisecond)
+		kubetest.Equal(t, "its wait", time.Since(began), 100*time.Millisecond)
 		small.expect("ADDED x/a 11", source.StreamDown)
 		(<-whole).expect("ADDED x/a 11, ADDED x/b 12, ADDED x/c 13, ADDED x/d 14", source.Shared)
 		l.model.Put("x/a", "blue")
@@ -225,15 +225,15 @@ func TestASmallReadDoesNotWaitForAStreamThatLoads(t *testing.T) {
 func TestAFieldLabelIsEvaluatedOnlyOnceTheServerHasAcceptedIt(t *testing.T) {
 	inLab(t, "pods", func(t *testing.T, l *lab) {
 		l.watch("resourceVersion=0")
-		l.own.Set(cachetest.Faults{Answer: cachetest.Refuse(http.StatusBadRequest)})
+		l.own.Set(kubetest.Faults{Answer: kubetest.Refuse(http.StatusBadRequest)})
 		for range 3 {
 			l.watch("resourceVersion=0&fieldSelector=spec.nodeName=red").expect("ADDED x/a 11", source.Shared)
 			// The model refuses the first of these, and the proxy doesn't know the second.
 			for _, label := range []string{"status.phase", "status.podIPs"} {
 				_, err := l.try("resourceVersion=0&fieldSelector="+label+"=x", "")
-				cachetest.Equal[error](t, label, err, source.Miss(source.FieldSelector))
+				kubetest.Equal[error](t, label, err, source.Miss(source.FieldSelector))
 			}
 		}
-		cachetest.Equal(t, "probes", l.shared.Count("probe"), 2)
+		kubetest.Equal(t, "probes", l.shared.Count("probe"), 2)
 	})
 }

@@ -7,14 +7,14 @@ import (
 
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
 	"github.com/watchproxy/watchproxy/cache/internal/store"
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/backoff"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
 // trialLimit leaves a brief watch the time to end by itself.
-const trialLimit = upstream.BookmarkTimeout + 2*time.Second
+const trialLimit = kube.BookmarkTimeout + 2*time.Second
 
 // lifeline is how a failing stream moves one cursor's watcher to a dedicated watch. It is a stream.Stranded.
 type lifeline struct {
@@ -39,14 +39,14 @@ func (l *lifeline) TryOwnWatch(ctx context.Context, head uint64) bool {
 	defer time.AfterFunc(trialLimit, cancel).Stop()
 
 	l.config.Metrics.UpstreamWatches.WithLabelValues(l.config.Name, "dedicated").Inc()
-	from := upstream.At(wire.FormatVersion(max(head, l.began)))
-	feed, err := registry.ConsumerClient(l.config.Server, l.request).Watch(ctx, from, upstream.BookmarkTimeout)
+	from := kube.At(wire.FormatVersion(max(head, l.began)))
+	feed, err := registry.ConsumerClient(l.config.Server, l.request).OpenFeed(ctx, from, kube.BookmarkTimeout)
 	if err != nil {
 		return false
 	}
 	defer feed.Close()
 	_, err = feed.Next()
-	return err == nil || errors.Is(err, upstream.ErrOver)
+	return err == nil || errors.Is(err, kube.ErrOver)
 }
 
 func (l *lifeline) Leave(why source.Reason) { l.stop(source.Miss(why)) }

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"io"
 
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -14,14 +14,14 @@ const readAhead = 256 << 10
 
 // listedState is a dedicated watch's initial state, which is passed on as its list arrives.
 type listedState struct {
-	*upstream.Listing
+	*kube.Listing
 	// ahead has been read and not yet given.
 	ahead []*wire.Object
 	over  bool
 }
 
 // openState returns once the list's type is known, and its version too unless that comes after many objects.
-func openState(ctx context.Context, client *upstream.Client) (*listedState, error) {
+func openState(ctx context.Context, client *kube.CollectionClient) (*listedState, error) {
 	listing, err := client.Open(ctx, nil)
 	if err != nil {
 		return nil, err

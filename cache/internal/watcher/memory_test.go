@@ -10,9 +10,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/watchproxy/watchproxy/cache/internal/budget"
-	"github.com/watchproxy/watchproxy/cache/internal/cachetest"
+	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kubetest"
 	"github.com/watchproxy/watchproxy/internal/source"
 )
 
@@ -30,9 +30,9 @@ func TestADedicatedWatchPassesItsStateOnAsItArrives(t *testing.T) {
 	} {
 		inLab(t, "pods", func(t *testing.T, l *lab) {
 			document := strings.NewReader(fmt.Sprintf(layout, strings.Join(items, ",")))
-			l.own.Set(cachetest.Faults{Answer: func(r cachetest.Request) (response *http.Response) {
+			l.own.Set(kubetest.Faults{Answer: func(r kubetest.Request) (response *http.Response) {
 				if r.Verb == "list" {
-					response = cachetest.Response(http.StatusOK, "")
+					response = kubetest.Response(http.StatusOK, "")
 					response.Body = io.NopCloser(document)
 				}
 				return response
@@ -45,7 +45,7 @@ func TestADedicatedWatchPassesItsStateOnAsItArrives(t *testing.T) {
 			c := l.read(w)
 			pass(time.Second)
 			for range count {
-				cachetest.Equal(t, name, (<-c.events).Type, watch.Added)
+				kubetest.Equal(t, name, (<-c.events).Type, watch.Added)
 			}
 			c.expect("BOOKMARK 11, ADDED x/b 12", source.Aggregated)
 		})
@@ -58,17 +58,17 @@ func TestTheBacklogOfADedicatedWatchIsCountedAndCanBeDropped(t *testing.T) {
 		w := l.open("resourceVersion=11", source.Aggregated)
 		l.model.Put("x/b", "red")
 		batch, err := w.Next()
-		cachetest.Equal(t, "the error", err, nil)
+		kubetest.Equal(t, "the error", err, nil)
 		l.model.Put("x/c", "red")
 		pass(backlogPatience)
-		cachetest.Equal(t, "the bytes of a slow consumer", l.Budget.Bytes(), kubeclient.StreamWindow)
+		kubetest.Equal(t, "the bytes of a slow consumer", l.Budget.Bytes(), kubeclient.StreamWindow)
 		l.Budget.Charge(1)
 		l.Budget.Enforce()
-		cachetest.Equal(t, "the bytes once they are needed", l.Budget.Bytes(), 1)
+		kubetest.Equal(t, "the bytes once they are needed", l.Budget.Bytes(), 1)
 		batch.Reset()
 		c := l.read(w)
 		pass(5 * time.Second)
 		c.expect("ADDED x/c 13", source.Aggregated)
-		cachetest.Equal(t, "watches", l.own.Count("watch"), 2)
+		kubetest.Equal(t, "watches", l.own.Count("watch"), 2)
 	})
 }

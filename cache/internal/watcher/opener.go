@@ -7,7 +7,7 @@ import (
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
 	"github.com/watchproxy/watchproxy/cache/internal/store"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/status"
@@ -41,7 +41,7 @@ func (o opener) openOwn(ctx context.Context, why source.Miss) (opening, error) {
 	}
 	defer release()
 	if r.Unshared != source.Polled {
-		return o.newDedicatedFeed(upstream.At(r.ResourceVersion), why).open(ctx, why)
+		return o.newDedicatedFeed(kube.At(r.ResourceVersion), why).open(ctx, why)
 	}
 	o.standing.Store(&standing{reason: source.Polled})
 	polled := &pollFeed{
@@ -172,5 +172,5 @@ func (o opener) beginFromList(ctx context.Context) (*store.Snapshot, feed, error
 	if registry.WantsLessThan(o.stream, o.request) {
 		t = t.MetadataOnly()
 	}
-	return snapshot, o.resume(ctx, t, upstream.At(wire.FormatVersion(snapshot.Version))), nil
+	return snapshot, o.resume(ctx, t, kube.At(wire.FormatVersion(snapshot.Version))), nil
 }

@@ -6,12 +6,12 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/watchproxy/watchproxy/cache/internal/budget"
 	"github.com/watchproxy/watchproxy/cache/internal/poll"
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
 	"github.com/watchproxy/watchproxy/cache/internal/store"
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/backoff"
+	"github.com/watchproxy/watchproxy/internal/budget"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
@@ -33,7 +33,7 @@ func PollQuestion(r *registry.Request) poll.Question {
 
 // pollFeed makes a watch out of lists, on the consumer's own credential.
 type pollFeed struct {
-	client    *upstream.Client
+	client    *kube.CollectionClient
 	config    *Config
 	baselines *poll.Baselines
 	question  poll.Question
@@ -48,7 +48,7 @@ type pollFeed struct {
 }
 
 // list returns the objects, and the feed's own copies of those that have not changed.
-func (f *pollFeed) list(ctx context.Context) (upstream.Page, error) {
+func (f *pollFeed) list(ctx context.Context) (kube.Page, error) {
 	held := make(map[string]*wire.Object, len(f.held))
 	for _, o := range f.held {
 		held[o.Key] = o

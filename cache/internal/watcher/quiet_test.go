@@ -8,12 +8,12 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/watchproxy/watchproxy/cache/internal/cachetest"
+	"github.com/watchproxy/watchproxy/internal/kubetest"
 	"github.com/watchproxy/watchproxy/internal/source"
 )
 
 // inQuietLab has the default silence timeout, and the same faults on both links.
-func inQuietLab(t *testing.T, resource string, faults cachetest.Faults, test func(*testing.T, *lab)) {
+func inQuietLab(t *testing.T, resource string, faults kubetest.Faults, test func(*testing.T, *lab)) {
 	inLab(t, resource, func(t *testing.T, l *lab) {
 		l.Tuning.DriftCheckInterval = 0
 		l.shared.Set(faults)
@@ -36,7 +36,7 @@ func (l *lab) idle(d time.Duration) {
 }
 
 func TestAQuietWatchNeverEndsWhateverStandsBetween(t *testing.T) {
-	for name, faults := range map[string]cachetest.Faults{
+	for name, faults := range map[string]kubetest.Faults{
 		"nothing":                      {},
 		"a gateway that holds headers": {HoldHeaders: true},
 		"an idle limit of a minute":    {IdleLimit: time.Minute},
@@ -50,7 +50,7 @@ func TestAQuietWatchNeverEndsWhateverStandsBetween(t *testing.T) {
 					first := l.watch("resourceVersion=11")
 					l.model.WriteElsewhere()
 					later := l.watch("resourceVersion=12")
-					l.own.Change(func(f *cachetest.Faults) { f.HoldHeaders = false }) // or a direct watch would fail too
+					l.own.Change(func(f *kubetest.Faults) { f.HoldHeaders = false }) // or a direct watch would fail too
 					own := l.read(l.open("resourceVersion=12", source.NoCache))
 					l.own.Set(faults)
 					l.idle(20 * time.Minute)
@@ -59,7 +59,7 @@ func TestAQuietWatchNeverEndsWhateverStandsBetween(t *testing.T) {
 					first.expect(want, source.Shared)
 					later.expect(want, source.Shared)
 					own.expect(want, source.NoCache)
-					cachetest.Equal(t, "lists", l.shared.Count("list")+l.own.Count("list"), 1)
+					kubetest.Equal(t, "lists", l.shared.Count("list")+l.own.Count("list"), 1)
 					if watches := l.own.Count("watch"); watches > 100 {
 						t.Errorf("%d watches in 20 minutes", watches)
 					}
@@ -70,7 +70,7 @@ func TestAQuietWatchNeverEndsWhateverStandsBetween(t *testing.T) {
 }
 
 func TestNoEventIsLostOrRepeatedAroundARenewal(t *testing.T) {
-	inQuietLab(t, "events", cachetest.Faults{}, func(_ *testing.T, l *lab) {
+	inQuietLab(t, "events", kubetest.Faults{}, func(_ *testing.T, l *lab) {
 		shared, own := l.watch("resourceVersion=11"), l.read(l.open("resourceVersion=11", source.NoCache))
 		// The gaps grow past the life of a watch, so writes fall on every part of one.
 		for gap := range time.Duration(70) {
@@ -87,12 +87,12 @@ func TestNoEventIsLostOrRepeatedAroundARenewal(t *testing.T) {
 
 func TestAStalledWatchOfEventsLosesNothingHoweverLongItWasQuiet(t *testing.T) {
 	for offset := time.Duration(0); offset < time.Minute; offset += 10 * time.Second {
-		inQuietLab(t, "events", cachetest.Faults{}, func(_ *testing.T, l *lab) {
+		inQuietLab(t, "events", kubetest.Faults{}, func(_ *testing.T, l *lab) {
 			shared, own := l.watch("resourceVersion=11"), l.read(l.open("resourceVersion=11", source.NoCache))
 			l.idle(10 * time.Minute)
 			pass(offset)
-			l.shared.Set(cachetest.Faults{Stalled: true})
-			l.own.Set(cachetest.Faults{Stalled: true})
+			l.shared.Set(kubetest.Faults{Stalled: true})
+			l.own.Set(kubetest.Faults{Stalled: true})
 			pass(time.Millisecond)
 			want := fmt.Sprint("ADDED x/b ", l.model.Put("x/b", "red"))
 			pass(l.Tuning.SilenceTimeout + time.Second)
@@ -103,17 +103,17 @@ func TestAStalledWatchOfEventsLosesNothingHoweverLongItWasQuiet(t *testing.T) {
 }
 
 func TestSilenceIsNotTrustedWhileThePositionStillHolds(t *testing.T) {
-	inQuietLab(t, "pods", cachetest.Faults{Deaf: true}, func(_ *testing.T, l *lab) {
+	inQuietLab(t, "pods", kubetest.Faults{Deaf: true}, func(_ *testing.T, l *lab) {
 		own := l.read(l.open("resourceVersion=11", source.NoCache))
 		l.model.Put("x/b", "red")
 		pass(10 * time.Minute)
-		l.own.Set(cachetest.Faults{})
+		l.own.Set(kubetest.Faults{})
 		own.expect("ADDED x/b 12", source.NoCache)
 	})
 }
 
 func TestAQuietWatchOfAConsumerThatMayNotListLastsAsLongAsADirectOne(t *testing.T) {
-	faults := cachetest.Faults{Answer: cachetest.Refuse(http.StatusForbidden, "list", "probe")}
+	faults := kubetest.Faults{Answer: kubetest.Refuse(http.StatusForbidden, "list", "probe")}
 	for query, state := range map[string]string{"": "ADDED x/a 11, ", "resourceVersion=11": ""} {
 		inQuietLab(t, "events", faults, func(_ *testing.T, l *lab) {
 			own := l.read(l.open(query, source.NoCache))
@@ -124,7 +124,7 @@ func TestAQuietWatchOfAConsumerThatMayNotListLastsAsLongAsADirectOne(t *testing.
 }
 
 func TestAQuietWatchOfEventsFromBeforeTheHistoryJoinsTheStream(t *testing.T) {
-	inQuietLab(t, "events", cachetest.Faults{}, func(_ *testing.T, l *lab) {
+	inQuietLab(t, "events", kubetest.Faults{}, func(_ *testing.T, l *lab) {
 		l.model.WriteElsewhere()
 		l.watch("")
 		c := l.watch("resourceVersion=11")
@@ -135,40 +135,40 @@ func TestAQuietWatchOfEventsFromBeforeTheHistoryJoinsTheStream(t *testing.T) {
 }
 
 func TestAnEmptyAnswerForAnExpiredVersionLeadsToAList(t *testing.T) {
-	inQuietLab(t, "pods", cachetest.Faults{HideExpiry: true}, func(t *testing.T, l *lab) {
+	inQuietLab(t, "pods", kubetest.Faults{HideExpiry: true}, func(t *testing.T, l *lab) {
 		shared, own := l.watch("resourceVersion=11"), l.read(l.open("resourceVersion=11", source.NoCache))
 		pass(time.Second)
-		for _, link := range []*cachetest.Link{l.shared, l.own} {
-			link.Change(func(f *cachetest.Faults) { f.Down = true })
+		for _, link := range []*kubetest.Link{l.shared, l.own} {
+			link.Change(func(f *kubetest.Faults) { f.Down = true })
 		}
 		pass(time.Millisecond)
 		l.model.Put("x/b", "red")
 		l.model.Expire(0)
-		for _, link := range []*cachetest.Link{l.shared, l.own} {
-			link.Change(func(f *cachetest.Faults) { f.Down = false })
+		for _, link := range []*kubetest.Link{l.shared, l.own} {
+			link.Change(func(f *kubetest.Faults) { f.Down = false })
 		}
 		pass(8 * time.Second)
 		shared.expect("ADDED x/b 12", source.Shared)
 		own.expectEnd(apierrors.IsResourceExpired)
-		cachetest.Equal(t, "lists", l.shared.Count("list"), 2)
+		kubetest.Equal(t, "lists", l.shared.Count("list"), 2)
 	})
 }
 
 func TestWatchersLeaveAFailingStreamIfTheirOwnWatchesWork(t *testing.T) {
-	empty := func(r cachetest.Request) *http.Response {
+	empty := func(r kubetest.Request) *http.Response {
 		if r.Verb != "watch" {
 			return nil
 		}
-		return cachetest.Response(http.StatusOK, "")
+		return kubetest.Response(http.StatusOK, "")
 	}
-	for name, faults := range map[string]cachetest.Faults{
+	for name, faults := range map[string]kubetest.Faults{
 		"no connection": {Down: true},
-		"429":           {Answer: cachetest.Refuse(http.StatusTooManyRequests)},
-		"500":           {Answer: cachetest.Refuse(http.StatusInternalServerError, "watch")},
+		"429":           {Answer: kubetest.Refuse(http.StatusTooManyRequests)},
+		"500":           {Answer: kubetest.Refuse(http.StatusInternalServerError, "watch")},
 		"empty watches": {Answer: empty},
 	} {
 		t.Run(name, func(t *testing.T) {
-			inQuietLab(t, "pods", cachetest.Faults{}, func(t *testing.T, l *lab) {
+			inQuietLab(t, "pods", kubetest.Faults{}, func(t *testing.T, l *lab) {
 				consumers := []*consumer{l.watch("resourceVersion=11"), l.watch("resourceVersion=11")}
 				expect := func(events string, reason source.Reason) {
 					t.Helper()
@@ -187,7 +187,7 @@ func TestWatchersLeaveAFailingStreamIfTheirOwnWatchesWork(t *testing.T) {
 				if lists := l.shared.Count("list"); lists > 4 {
 					t.Errorf("%d lists", lists)
 				}
-				l.shared.Set(cachetest.Faults{})
+				l.shared.Set(kubetest.Faults{})
 				pass(l.Tuning.MaxBackoff + time.Second)
 				l.model.Put("x/c", "red")
 				pass(time.Second)
@@ -202,32 +202,32 @@ func TestAWatcherThatHasLeftAFailingStreamGets410WhenThatFindsARestore(t *testin
 		c := l.watch("resourceVersion=11")
 		l.model.Put("x/lost", "red")
 		pass(time.Second)
-		l.shared.Set(cachetest.Faults{Down: true})
+		l.shared.Set(kubetest.Faults{Down: true})
 		l.model.Rewind(1, l.shared)
 		l.model.WriteElsewhere() // so the cluster accepts the consumer's version again
 		pass(20 * time.Second)
 		c.expect("ADDED x/lost 12", source.StreamDown)
 
-		l.shared.Set(cachetest.Faults{})
+		l.shared.Set(kubetest.Faults{})
 		pass(time.Minute)
 		c.expectEnd(apierrors.IsResourceExpired)
 	})
 }
 
 func TestInAnOutageWatchersStayWithTheirStreamAndFewTry(t *testing.T) {
-	inQuietLab(t, "pods", cachetest.Faults{}, func(t *testing.T, l *lab) {
+	inQuietLab(t, "pods", kubetest.Faults{}, func(t *testing.T, l *lab) {
 		var consumers []*consumer
 		for range 100 {
 			consumers = append(consumers, l.watch("resourceVersion=11"))
 		}
-		l.shared.Set(cachetest.Faults{Down: true})
-		l.own.Set(cachetest.Faults{Down: true})
+		l.shared.Set(kubetest.Faults{Down: true})
+		l.own.Set(kubetest.Faults{Down: true})
 		pass(time.Minute)
 		l.model.Put("x/b", "red")
 		l.model.Expire(0)
-		l.own.Set(cachetest.Faults{})
+		l.own.Set(kubetest.Faults{})
 		pass(time.Minute)
-		l.shared.Set(cachetest.Faults{})
+		l.shared.Set(kubetest.Faults{})
 		pass(2 * l.Tuning.MaxBackoff)
 		for _, c := range consumers {
 			c.expect("ADDED x/b 12", source.Shared)

@@ -9,7 +9,7 @@ import (
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
 	"github.com/watchproxy/watchproxy/cache/internal/store"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -32,7 +32,7 @@ type router struct {
 }
 
 // resume goes on from a position that the cluster has given: on a stream if it can, and else on a watch of its own.
-func (rt *router) resume(ctx context.Context, t *wire.Type, position *upstream.Position) feed {
+func (rt *router) resume(ctx context.Context, t *wire.Type, position *kube.Position) feed {
 	rt.followSuccession()
 	shared, err := rt.resumeShared(ctx, position)
 	if err == nil {
@@ -42,13 +42,13 @@ func (rt *router) resume(ctx context.Context, t *wire.Type, position *upstream.P
 	return rt.dedicate(t, position, miss)
 }
 
-func (rt *router) dedicate(t *wire.Type, position *upstream.Position, why source.Miss) feed {
+func (rt *router) dedicate(t *wire.Type, position *kube.Position, why source.Miss) feed {
 	dedicated := rt.newDedicatedFeed(position, why)
 	dedicated.typ = t
 	return dedicated
 }
 
-func (rt *router) resumeShared(ctx context.Context, position *upstream.Position) (feed, error) {
+func (rt *router) resumeShared(ctx context.Context, position *kube.Position) (feed, error) {
 	if err := rt.checkShareable(position); err != nil {
 		return nil, err
 	}
@@ -63,7 +63,7 @@ func (rt *router) resumeShared(ctx context.Context, position *upstream.Position)
 }
 
 // join is resume for a dedicated watch, which waits for nothing. It returns nil if no live stream covers the position.
-func (rt *router) join(ctx context.Context, t *wire.Type, position *upstream.Position) feed {
+func (rt *router) join(ctx context.Context, t *wire.Type, position *kube.Position) feed {
 	if rt.latest() != nil {
 		return rt.resume(ctx, t, position) // for the timers too
 	}
@@ -101,7 +101,7 @@ func (rt *router) follow(ctx context.Context, v stream.View, filter *store.Filte
 }
 
 // checkShareable returns the source.Miss that keeps the watcher from any stream at a position.
-func (rt *router) checkShareable(position *upstream.Position) error {
+func (rt *router) checkShareable(position *kube.Position) error {
 	_, withdrawn := rt.permission.current()
 	switch why := cmp.Or(withdrawn, rt.unshareable); {
 	case why != "":
@@ -116,7 +116,7 @@ func (rt *router) checkShareable(position *upstream.Position) error {
 }
 
 // requestAt is the watch that the consumer would ask for if it came back at a position.
-func (rt *router) requestAt(position *upstream.Position) *registry.Request {
+func (rt *router) requestAt(position *kube.Position) *registry.Request {
 	r := *rt.request
 	r.ResourceVersion, r.SendInitialEvents, r.RequestTimeout = position.ResourceVersion(), nil, 0
 	return &r
@@ -164,7 +164,7 @@ func (rt *router) newReplayFeed(v stream.View, cursor *store.Cursor) *cursorFeed
 	}
 }
 
-func (rt *router) newDedicatedFeed(position *upstream.Position, why source.Miss) *dedicatedFeed {
+func (rt *router) newDedicatedFeed(position *kube.Position, why source.Miss) *dedicatedFeed {
 	rt.standing.Store(&standing{reason: source.Reason(why)})
 	r, bridging := rt.request, why == source.Miss(source.BeforeHistory)
 	return &dedicatedFeed{

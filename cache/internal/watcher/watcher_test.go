@@ -13,12 +13,12 @@ import (
 	"go.uber.org/goleak"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/watchproxy/watchproxy/cache/internal/budget"
-	"github.com/watchproxy/watchproxy/cache/internal/cachetest"
 	"github.com/watchproxy/watchproxy/cache/internal/poll"
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
+	"github.com/watchproxy/watchproxy/internal/budget"
+	"github.com/watchproxy/watchproxy/internal/kube"
+	"github.com/watchproxy/watchproxy/internal/kubetest"
 	"github.com/watchproxy/watchproxy/internal/metrics"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
@@ -27,19 +27,19 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-var pass = cachetest.Pass
+var pass = kubetest.Pass
 
 // lab has the model, which begins with x/a at version 11, the proxy's link to it, and the consumers' own.
 type lab struct {
 	*Config
 	t           *testing.T
-	model       *cachetest.Cluster
-	shared, own *cachetest.Link
+	model       *kubetest.Cluster
+	shared, own *kubetest.Link
 }
 
 func inLab(t *testing.T, resource string, test func(*testing.T, *lab)) {
 	synctest.Test(t, func(t *testing.T) {
-		model := cachetest.NewCluster(resource)
+		model := kubetest.NewCluster(resource)
 		model.Put("x/a", "red")
 		l := &lab{t: t, model: model, shared: model.NewLink(), own: model.NewLink()}
 		cluster := &stream.Cluster{
@@ -47,7 +47,7 @@ func inLab(t *testing.T, resource string, test func(*testing.T, *lab)) {
 			Budget: budget.New(1<<30, 100).NewAccount(), Slots: stream.NewListSlots(4), Received: new(atomic.Uint64),
 			Metrics: metrics.New(nil), OnPanic: func(cause any) { t.Error(cause) },
 		}
-		server := upstream.Server{SilenceTimeout: cluster.Tuning.SilenceTimeout}
+		server := kube.Server{SilenceTimeout: cluster.Tuning.SilenceTimeout}
 		streams := registry.New(registry.Config{AsProxy: l.shared, Cluster: cluster, Server: server})
 		defer streams.Close()
 		l.Config = &Config{Cluster: cluster, Streams: streams, Baselines: poll.NewBaselines(cluster.Budget), PollInterval: time.Minute}
@@ -66,7 +66,7 @@ type consumer struct {
 
 func (l *lab) try(query string, unshared source.Reason) (*Watcher, error) {
 	r := &registry.Request{
-		Collection: l.model.Collection(""), Options: cachetest.Options(l.t, "watch=1&"+query),
+		Collection: l.model.Collection(""), Options: kubetest.Options(l.t, "watch=1&"+query),
 		Accept: string(wire.JSON), Consumer: l.own, Unshared: unshared,
 	}
 	r.Preference.Encoding = wire.JSON
@@ -110,9 +110,9 @@ func (c *consumer) expect(events string, reason source.Reason) {
 	for len(c.events) > 0 {
 		got = append(got, <-c.events)
 	}
-	cachetest.Equal(c.t, "the events", cachetest.Outline(got), events)
+	kubetest.Equal(c.t, "the events", kubetest.Outline(got), events)
 	_, now := c.Source()
-	cachetest.Equal(c.t, "the reason", now, reason)
+	kubetest.Equal(c.t, "the reason", now, reason)
 	if len(c.ended) > 0 {
 		c.t.Errorf("the watch ended with %v", <-c.ended)
 	}
@@ -159,19 +159,19 @@ func TestAVersionThatTheClusterNeverHadOrHasForgottenGets410(t *testing.T) {
 			pass(time.Second)
 			c.expectEnd(apierrors.IsResourceExpired)
 		}
-		cachetest.Equal(t, "watches", l.own.Count("watch")+l.shared.Count("watch"), 2)
+		kubetest.Equal(t, "watches", l.own.Count("watch")+l.shared.Count("watch"), 2)
 	})
 }
 
 func TestAWatcherLeavesARefusedStreamAndComesBack(t *testing.T) {
 	inLab(t, "pods", func(_ *testing.T, l *lab) {
 		c := l.watch("resourceVersion=11")
-		l.shared.Set(cachetest.Faults{Answer: cachetest.Refuse(http.StatusForbidden)})
+		l.shared.Set(kubetest.Faults{Answer: kubetest.Refuse(http.StatusForbidden)})
 		l.shared.Cut()
 		l.model.Put("x/b", "red")
 		pass(l.Tuning.NotFoundTimeout + 5*time.Second)
 		c.expect("ADDED x/b 12", source.ProxyNotAllowed)
-		l.shared.Set(cachetest.Faults{})
+		l.shared.Set(kubetest.Faults{})
 		pass(5 * time.Second)
 		l.model.Put("x/c", "red")
 		pass(time.Second)
@@ -205,7 +205,7 @@ func TestAnUnsharedWatcherGetsWhatItHeldBackOnItsOwnCredential(t *testing.T) {
 		w.Unshare(source.AccessUnknown)
 		c := l.read(w)
 		c.expect("ADDED x/c 13", source.AccessUnknown)
-		cachetest.Equal(t, "its own watches", l.own.Count("watch"), 1)
+		kubetest.Equal(t, "its own watches", l.own.Count("watch"), 1)
 
 		w.Share()
 		l.model.Put("x/d", "red")
@@ -219,14 +219,14 @@ func TestAnUnsharedWatcherGetsWhatItHeldBackOnItsOwnCredential(t *testing.T) {
 func TestADedicatedWatchResumesUntilItMustGiveUp(t *testing.T) {
 	isEOF, tuning := func(err error) bool { return errors.Is(err, io.EOF) }, settings.DefaultCluster().Streams
 	for name, c := range map[string]struct {
-		faults cachetest.Faults
+		faults kubetest.Faults
 		lasts  time.Duration
 		ending func(error) bool
 	}{
-		"an outage": {cachetest.Faults{Down: true}, tuning.MaxStaleness, apierrors.IsServiceUnavailable},
-		"403":       {cachetest.Faults{Answer: cachetest.Refuse(403)}, tuning.NotFoundTimeout, isEOF},
-		"404":       {cachetest.Faults{Answer: cachetest.Refuse(404)}, tuning.NotFoundTimeout, isEOF},
-		"401":       {cachetest.Faults{Answer: cachetest.Refuse(401)}, 0, isEOF},
+		"an outage": {kubetest.Faults{Down: true}, tuning.MaxStaleness, apierrors.IsServiceUnavailable},
+		"403":       {kubetest.Faults{Answer: kubetest.Refuse(403)}, tuning.NotFoundTimeout, isEOF},
+		"404":       {kubetest.Faults{Answer: kubetest.Refuse(404)}, tuning.NotFoundTimeout, isEOF},
+		"401":       {kubetest.Faults{Answer: kubetest.Refuse(401)}, 0, isEOF},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inLab(t, "pods", func(_ *testing.T, l *lab) {
@@ -254,7 +254,7 @@ func TestAPolledWatchSendsTheDifferenceOfItsLists(t *testing.T) {
 		c.expect("ADDED x/a 11", source.Polled)
 		pass(l.PollInterval)
 		c.expect("DELETED x/a 11, ADDED x/b 12", source.Polled)
-		cachetest.Equal(t, "watches", l.own.Count("watch"), 0)
+		kubetest.Equal(t, "watches", l.own.Count("watch"), 0)
 		l.read(l.open("resourceVersion=12", source.Polled)).expectEnd(apierrors.IsResourceExpired)
 	})
 }
@@ -272,7 +272,7 @@ func TestTheFinalBookmarkPassesOverNothing(t *testing.T) {
 			if sent {
 				batch.Reset()
 			}
-			cachetest.Equal(t, "the last events", cachetest.Outline(w.Last(context.DeadlineExceeded).Events()), want)
+			kubetest.Equal(t, "the last events", kubetest.Outline(w.Last(context.DeadlineExceeded).Events()), want)
 		})
 	}
 }

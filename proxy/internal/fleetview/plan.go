@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
@@ -120,7 +121,7 @@ func (p *plan) chooseRead(t apipath.Target) error {
 	case t.Name != "":
 		p.serve = serveObject
 	case p.options.Watch:
-		p.serve, p.versionsRepeat = serveWatch, t.Resource == "events"
+		p.serve, p.versionsRepeat = serveWatch, kube.TraitsOf(t.Resource).VersionsRepeat
 	default:
 		p.serve = serveList
 	}

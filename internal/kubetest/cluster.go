@@ -1,8 +1,8 @@
-// Package cachetest is a model of a cluster, for the cache's tests in virtual time. Only tests import it.
+// Package kubetest is a model of a cluster, for tests in virtual time. Only tests import it.
 //
 // The model has one namespaced resource, and is as simple as can be, so that it can be the judge.
 // Each party reaches it through a Link of its own, which is where faults are made.
-package cachetest
+package kubetest
 
 import (
 	"slices"

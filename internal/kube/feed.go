@@ -1,4 +1,4 @@
-package upstream
+package kube
 
 import (
 	"context"
@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/url"
-	"slices"
 	"strconv"
 	"time"
 
@@ -35,65 +34,10 @@ const (
 	Settled = 500 * time.Millisecond
 )
 
-// LongTimeout is for an ordinary watch. It varies, so that watches which began together drift apart.
-func LongTimeout() time.Duration { return 10*time.Minute + rand.N(10*time.Minute) }
+// longTimeout is for an ordinary watch. It varies, so that watches which began together drift apart.
+func longTimeout() time.Duration { return 10*time.Minute + rand.N(10*time.Minute) }
 
-// Position is where a watch goes on after a cut.
-type Position struct {
-	resourceVersion string
-	// deleted are the UIDs that were deleted at that version, while more may follow.
-	// Events that expire together share a version, and a cut may fall between them.
-	deleted []string
-	// headless is set when the last watch got no headers, and its connection is suspect.
-	headless bool
-	pulse    pulse
-}
-
-// At returns the position after a version or, given the UIDs that have been deleted at it so far, in its midst.
-func At(resourceVersion string, deleted ...string) *Position {
-	return &Position{resourceVersion: resourceVersion, deleted: deleted}
-}
-
-// ResourceVersion is the last version seen.
-func (p *Position) ResourceVersion() string { return p.resourceVersion }
-
-func (p *Position) version() uint64 { return wire.ParseVersion(p.resourceVersion) }
-
-// Hold says that the next watch can't be resumed at first, and so must not be replaced for being quiet.
-func (p *Position) Hold() { p.pulse.held = true }
-
-// Whole reports whether every event of the last version is known to have come.
-func (p *Position) Whole() bool { return len(p.deleted) == 0 }
-
-func (p *Position) resumeAt() string {
-	if version := wire.ParseVersion(p.resourceVersion); !p.Whole() && version > 1 {
-		return wire.FormatVersion(version - 1)
-	}
-	return p.resourceVersion
-}
-
-// advance moves past an event, and reports false if the event is no news.
-func (p *Position) advance(event wire.Event, versionsRepeat bool) bool {
-	o := event.Object
-	if event.Type == watch.Bookmark && o.Version != 0 && o.Version < wire.ParseVersion(p.resourceVersion) {
-		return false // from a server whose cache is behind our list
-	}
-	if o.ResourceVersion != p.resourceVersion {
-		p.resourceVersion, p.deleted = o.ResourceVersion, nil
-	}
-	if event.Type == watch.Deleted && versionsRepeat {
-		if slices.Contains(p.deleted, o.UID) {
-			return false
-		}
-		p.deleted = append(p.deleted, o.UID)
-	}
-	return true
-}
-
-// VersionsRepeat reports whether several events may share a version. Only Events expire, and etcd deletes those in batches.
-func (c *Client) VersionsRepeat() bool { return c.Resource == "events" }
-
-// Feed is an open watch.
+// Feed is one request of a Watch.
 type Feed struct {
 	Encoding wire.Encoding
 	Warnings []string
@@ -109,8 +53,8 @@ type Feed struct {
 	overlap uint64
 }
 
-// Watch opens a watch at a position, which the feed then moves. A zero timeout leaves it to the server.
-func (c *Client) Watch(ctx context.Context, from *Position, timeout time.Duration) (*Feed, error) {
+// OpenFeed asks for a watch at a position, which the feed then moves. A zero timeout leaves it to the server.
+func (c *CollectionClient) OpenFeed(ctx context.Context, from *Position, timeout time.Duration) (*Feed, error) {
 	query := url.Values{"watch": {"true"}, "allowWatchBookmarks": {"true"}}
 	if resourceVersion := from.resumeAt(); resourceVersion != "" {
 		query.Set("resourceVersion", resourceVersion)
@@ -129,7 +73,7 @@ func (c *Client) Watch(ctx context.Context, from *Position, timeout time.Duratio
 	}
 	feed := &Feed{
 		Warnings: response.Header.Values("Warning"), Opened: time.Now(),
-		position: from, versionsRepeat: c.VersionsRepeat(), body: response.Body,
+		position: from, versionsRepeat: c.Traits().VersionsRepeat, body: response.Body,
 	}
 	// The server's clock started before its headers came.
 	feed.timeout = timeout - feed.Opened.Sub(asked)

@@ -1,4 +1,4 @@
-package upstream
+package kube
 
 import (
 	"cmp"
@@ -26,7 +26,7 @@ type Page struct {
 }
 
 // page returns one page, with no more than so many of its items. A server may ignore a limit.
-func (c *Client) page(ctx context.Context, values url.Values, keep int) (Page, error) {
+func (c *CollectionClient) page(ctx context.Context, values url.Values, keep int) (Page, error) {
 	page, err := c.openPage(ctx, values)
 	if err != nil {
 		return Page{}, err
@@ -59,7 +59,7 @@ func Exactly(resourceVersion string) url.Values {
 type Visit func(first bool, o *wire.Object) (*wire.Object, error)
 
 // List returns a whole list or an error, never a part: the most recent state, unless at names a version.
-func (c *Client) List(ctx context.Context, at url.Values, visit Visit) (Page, error) {
+func (c *CollectionClient) List(ctx context.Context, at url.Values, visit Visit) (Page, error) {
 	for range pagedAttempts {
 		whole, err := c.allPages(ctx, at, visit)
 		if !errors.Is(err, errPagesExpired) || len(at) > 0 {
@@ -69,7 +69,7 @@ func (c *Client) List(ctx context.Context, at url.Values, visit Visit) (Page, er
 	return c.allPages(ctx, url.Values{"limit": nil}, visit)
 }
 
-func (c *Client) allPages(ctx context.Context, at url.Values, visit Visit) (Page, error) {
+func (c *CollectionClient) allPages(ctx context.Context, at url.Values, visit Visit) (Page, error) {
 	listing, err := c.Open(ctx, at)
 	if err != nil {
 		return Page{}, err
@@ -94,10 +94,10 @@ func (c *Client) allPages(ctx context.Context, at url.Values, visit Visit) (Page
 
 // Probe asks for one object at most, and so for a version that is never behind the last finished write.
 // Most selectors make an old server scan the collection, so it keeps only a name: rights may be for that alone.
-func (c *Client) Probe(ctx context.Context) (Page, error) { return c.probeAt(ctx, "") }
+func (c *CollectionClient) Probe(ctx context.Context) (Page, error) { return c.probeAt(ctx, "") }
 
 // probeAt is a Probe at exactly a version, if it is given one.
-func (c *Client) probeAt(ctx context.Context, resourceVersion string) (Page, error) {
+func (c *CollectionClient) probeAt(ctx context.Context, resourceVersion string) (Page, error) {
 	values := url.Values{}
 	if name := c.Selector.Pinned(query.NameField); name != "" {
 		values = byName(name)
@@ -109,18 +109,18 @@ func (c *Client) probeAt(ctx context.Context, resourceVersion string) (Page, err
 }
 
 // ProbeSelected is a Probe whose object, if it has one, the client's selector picks.
-func (c *Client) ProbeSelected(ctx context.Context) (Page, error) {
+func (c *CollectionClient) ProbeSelected(ctx context.Context) (Page, error) {
 	return c.probe(ctx, c.Selector.Values())
 }
 
-func (c *Client) probe(ctx context.Context, selector url.Values) (Page, error) {
+func (c *CollectionClient) probe(ctx context.Context, selector url.Values) (Page, error) {
 	probe := c.Client(c.Transport, c.Collection, wire.MetadataAccept)
 	probe.Query, probe.SilenceTimeout = selector, min(c.SilenceTimeout, shortTimeout)
 	return probe.page(ctx, url.Values{"limit": {"1"}}, 1)
 }
 
 // CurrentVersion is the version of a Probe.
-func (c *Client) CurrentVersion(ctx context.Context) (string, error) {
+func (c *CollectionClient) CurrentVersion(ctx context.Context) (string, error) {
 	page, err := c.Probe(ctx)
 	if err != nil {
 		return "", err
@@ -129,7 +129,7 @@ func (c *Client) CurrentVersion(ctx context.Context) (string, error) {
 }
 
 // TryFieldLabel returns nil if the server accepts a label in field selectors, and its 400 if it doesn't.
-func (c *Client) TryFieldLabel(ctx context.Context, label string, namespaced bool) error {
+func (c *CollectionClient) TryFieldLabel(ctx context.Context, label string, namespaced bool) error {
 	// With a namespace and a name, the server looks up one key.
 	probe := *c
 	if namespaced {

@@ -1,4 +1,4 @@
-package cachetest
+package kubetest
 
 import (
 	"bufio"

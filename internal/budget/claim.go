@@ -1,35 +1,39 @@
 package budget
 
-import "time"
+import (
+	"time"
 
-const (
-	// FirstMisfitPause is when a load that didn't fit is tried again, in case it has shrunk. It doubles each time.
-	FirstMisfitPause, maxMisfitPause = 2 * time.Minute, 32 * time.Minute
-	maxMisfits                       = 1024
+	"github.com/watchproxy/watchproxy/internal/backoff"
 )
 
-// misfit is a load that didn't fit.
-type misfit struct {
+const (
+	// FirstOversizePause is when a load that didn't fit is tried again, in case it has shrunk. It doubles each time.
+	FirstOversizePause, maxOversizePause = 2 * time.Minute, 32 * time.Minute
+	maxOversizes                         = 1024
+)
+
+// oversize is a load that didn't fit.
+type oversize struct {
 	size  int64
 	pause time.Duration
 	noted time.Time
 }
 
-// NoteMisfit remembers that a load, which has at least this size, didn't fit.
-func (a *Account) NoteMisfit(name string, size int64) {
-	last, _ := a.misfits.Get(name)
-	pause := min(max(2*last.pause, FirstMisfitPause), maxMisfitPause)
-	a.misfits.Add(name, misfit{max(last.size, size), pause, time.Now()})
+// NoteOversize remembers that a load, which has at least this size, didn't fit.
+func (a *Account) NoteOversize(name string, size int64) {
+	last, _ := a.oversizes.Get(name)
+	pause := backoff.Double(last.pause, FirstOversizePause, maxOversizePause)
+	a.oversizes.Add(name, oversize{max(last.size, size), pause, time.Now()})
 }
 
 // MayLoad reports whether a load is worth a try: it has not failed to fit, has room now, or has waited its time.
 func (a *Account) MayLoad(name string) bool {
-	last, failed := a.misfits.Get(name)
+	last, failed := a.oversizes.Get(name)
 	return !failed || a.hasRoomFor(last) || time.Since(last.noted) >= last.pause
 }
 
 // hasRoomFor allows for a list that gave up midway being larger than the part that came.
-func (a *Account) hasRoomFor(m misfit) bool {
+func (a *Account) hasRoomFor(m oversize) bool {
 	return max(a.budget.free(), a.budget.share()-a.Bytes()) >= m.size*5/4
 }
 
@@ -48,7 +52,7 @@ func (a *Account) NewClaim() *Claim { return &Claim{account: a} }
 // NewLoad returns an empty claim for a tenant's contents, which may also take its own cluster's
 // history and, up to that cluster's share, whatever others hold past theirs. If it doesn't fit, that is remembered.
 func (a *Account) NewLoad(name string) *Claim {
-	last, failed := a.misfits.Get(name)
+	last, failed := a.oversizes.Get(name)
 	return &Claim{account: a, name: name, displaces: !failed || a.hasRoomFor(last)}
 }
 
@@ -56,7 +60,7 @@ func (a *Account) NewLoad(name string) *Claim {
 func (c *Claim) Grow(size int64) bool {
 	if size > 0 && c.account.budget.free() < size && !c.makeRoom(size) {
 		if c.name != "" {
-			c.account.NoteMisfit(c.name, c.size+size)
+			c.account.NoteOversize(c.name, c.size+size)
 		}
 		return false
 	}
@@ -97,4 +101,4 @@ func (c *Claim) Size() int64 { return c.size }
 func (c *Claim) Release() { c.charge(-c.size) }
 
 // NoteFit forgets that the load once didn't fit.
-func (c *Claim) NoteFit() { c.account.misfits.Remove(c.name) }
+func (c *Claim) NoteFit() { c.account.oversizes.Remove(c.name) }

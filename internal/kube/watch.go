@@ -1,4 +1,4 @@
-package upstream
+package kube
 
 import (
 	"context"
@@ -20,16 +20,22 @@ var (
 	ErrEmpty = errors.New("the watch ended at once, with no event")
 )
 
-// Lasting is a watch whose position doesn't expire while it is quiet.
+// Watch is a watch whose position doesn't expire while it is quiet. To resume it, open another at the same Position:
 //
-// Bookmarks see to that where the server sends them: they show that the watch works, and move its position.
+//	position := At(list.ResourceVersion)
+//	for {
+//		w, err := client.Watch(ctx, position, false)
+//		// Call w.Next until it fails with other than ErrRenewed. Close w, and pause unless that was ErrOver.
+//	}
+//
+// Bookmarks keep the position fresh where the server sends them: they show that the watch works, and move its position.
 // Without them a quiet watch looks like a stalled one, and can't be replaced once etcd has been compacted.
 // So it is given a short timeout, and its punctual end takes the place of the bookmark. That end travels behind
 // the events, and so shows that none is missing up to the version at which a successor was opened well before.
-type Lasting struct {
+type Watch struct {
 	*Feed
 	ctx    context.Context
-	client *Client
+	client *CollectionClient
 	plan   plan
 	asked  time.Time
 	// heard is set once the present feed has given an event or a bookmark.
@@ -41,16 +47,16 @@ type Lasting struct {
 	over bool
 }
 
-// Follow opens a watch at a position, which it then moves. A brief one soon gives a bookmark or ErrRenewed.
+// Watch opens a watch at a position, which it then moves. A brief one soon gives a bookmark or ErrRenewed.
 // The error may be ErrOver, since a gateway may keep back the headers of a quiet watch.
-func (c *Client) Follow(ctx context.Context, from *Position, brief bool) (*Lasting, error) {
-	w := &Lasting{ctx: ctx, client: c, plan: from.pulse.plan(c, brief), asked: time.Now()}
+func (c *CollectionClient) Watch(ctx context.Context, from *Position, brief bool) (*Watch, error) {
+	w := &Watch{ctx: ctx, client: c, plan: from.history.plan(c, brief), asked: time.Now()}
 	w.next = w.startSuccessor(from)
 	feed, err := c.watchBy(ctx, from, w.plan)
-	from.pulse.noteHeaders(time.Since(w.asked))
+	from.history.noteHeaders(time.Since(w.asked))
 	if err != nil {
 		w.dropSuccessor()
-		from.pulse.noteBreak(err, time.Since(w.asked))
+		from.history.noteBreak(err, time.Since(w.asked))
 		if errors.Is(err, kubeclient.ErrSilent) && !w.plan.isShort() {
 			return nil, ErrOver
 		}
@@ -60,14 +66,25 @@ func (c *Client) Follow(ctx context.Context, from *Position, brief bool) (*Lasti
 	return w, nil
 }
 
-func (c *Client) watchBy(ctx context.Context, from *Position, p plan) (*Feed, error) {
-	patient := *c
-	patient.SilenceTimeout = p.silence
-	return patient.Watch(ctx, from, p.timeout)
+// TryWatch returns nil if the server would accept a watch.
+func (c *CollectionClient) TryWatch(ctx context.Context) error {
+	feed, err := c.OpenFeed(ctx, At("1"), 0) // long expired, so the server prepares no events
+	if err == nil {
+		feed.Close()
+	} else if kubeclient.Code(err) != http.StatusGone {
+		return err
+	}
+	return nil
+}
+
+func (c *CollectionClient) watchBy(ctx context.Context, from *Position, p plan) (*Feed, error) {
+	client := *c
+	client.SilenceTimeout = p.silence
+	return client.OpenFeed(ctx, from, p.timeout)
 }
 
 // Next returns the next event, ErrRenewed, or why the watch has ended.
-func (w *Lasting) Next() (wire.Event, error) {
+func (w *Watch) Next() (wire.Event, error) {
 	switch {
 	case w.over:
 		return wire.Event{}, ErrOver
@@ -84,16 +101,16 @@ func (w *Lasting) Next() (wire.Event, error) {
 	}
 	isBookmark := event.Type == watch.Bookmark
 	w.heard, w.over = true, isBookmark && w.plan.held
-	w.position.pulse.noteEvent(isBookmark)
-	if isBookmark || !w.client.lacksBookmarks() {
+	w.position.history.noteEvent(isBookmark)
+	if isBookmark || w.client.Traits().HasWatchCache {
 		w.dropSuccessor()
 	}
 	return event, nil
 }
 
 // end returns what the end of the present feed means.
-func (w *Lasting) end(err error) error {
-	pulse, lasted := &w.position.pulse, time.Since(w.asked)
+func (w *Watch) end(err error) error {
+	history, lasted := &w.position.history, time.Since(w.asked)
 	switch {
 	case errors.Is(err, ErrOver) && !errors.Is(err, kubeclient.ErrSilent):
 		return w.renew()
@@ -102,14 +119,14 @@ func (w *Lasting) end(err error) error {
 	case lasted < minSpan && time.Since(w.Opened) < Settled && !kubeclient.IsAnswer(err):
 		return fmt.Errorf("%w: %w", ErrEmpty, err)
 	default:
-		pulse.noteBreak(err, lasted)
+		history.noteBreak(err, lasted)
 		return err
 	}
 }
 
 // renew follows a feed that has had its time. It returns ErrOver unless the successor can take over.
-func (w *Lasting) renew() error {
-	w.position.pulse.hadItsTime = true
+func (w *Watch) renew() error {
+	w.position.history.hadItsTime = true
 	if w.next == nil {
 		return ErrOver
 	}
@@ -120,7 +137,7 @@ func (w *Lasting) renew() error {
 	case !probed || !punctual:
 		return ErrOver
 	case start.version == 0:
-		w.position.pulse.held = start.unknowable
+		w.position.history.held = start.unknowable
 		return ErrOver
 	case time.Since(start.known) < w.plan.lead/2 || !w.mustMove():
 		return ErrOver
@@ -133,25 +150,25 @@ func (w *Lasting) renew() error {
 
 // mustMove reports whether silence has to be relied on. To watch again from the old position assumes nothing,
 // so a resource that ought to have bookmarks does that until the position is seen to have been compacted.
-func (w *Lasting) mustMove() bool {
-	pulse := &w.position.pulse
-	if !w.client.lacksBookmarks() && !pulse.expires {
+func (w *Watch) mustMove() bool {
+	history := &w.position.history
+	if w.client.Traits().HasWatchCache && !history.expires {
 		_, err := w.client.probeAt(w.ctx, w.position.resourceVersion)
-		pulse.expires = kubeclient.Code(err) == http.StatusGone
-		return pulse.expires
+		history.expires = kubeclient.Code(err) == http.StatusGone
+		return history.expires
 	}
 	return true
 }
 
-func (w *Lasting) handOver() error {
+func (w *Watch) handOver() error {
 	w.Feed.Close()
-	w.due, w.position.pulse.hadItsTime = true, false
-	w.position.pulse.noteRenewed()
+	w.due, w.position.history.hadItsTime = true, false
+	w.position.history.noteRenewed()
 	return ErrRenewed
 }
 
 // adoptSuccessor waits for the successor's headers, which a gateway may keep back until the end.
-func (w *Lasting) adoptSuccessor() error {
+func (w *Watch) adoptSuccessor() error {
 	s, position := w.next, w.position
 	w.next, w.due = nil, false
 	start, _ := s.start()
@@ -160,7 +177,7 @@ func (w *Lasting) adoptSuccessor() error {
 	feed, err := s.await()
 	if err != nil {
 		position.headless = errors.Is(err, kubeclient.ErrSilent)
-		position.pulse.noteBreak(err, time.Since(w.asked))
+		position.history.noteBreak(err, time.Since(w.asked))
 		return err
 	}
 	encoding := w.Encoding
@@ -173,15 +190,15 @@ func (w *Lasting) adoptSuccessor() error {
 }
 
 // startSuccessor returns nil if the present feed needs none.
-func (w *Lasting) startSuccessor(position *Position) *successor {
-	if !w.plan.isShort() || position.pulse.bookmarked && !w.client.lacksBookmarks() {
+func (w *Watch) startSuccessor(position *Position) *successor {
+	if !w.plan.isShort() || position.history.bookmarked && w.client.Traits().HasWatchCache {
 		return nil
 	}
 	wait := time.Until(w.asked.Add(w.plan.timeout - w.plan.lead))
-	return startSuccessor(w.ctx, w.client, position.pulse.shortPlan(w.client), wait, position.version())
+	return startSuccessor(w.ctx, w.client, position.history.shortPlan(w.client), wait, position.version())
 }
 
-func (w *Lasting) dropSuccessor() {
+func (w *Watch) dropSuccessor() {
 	if s := w.next; s != nil {
 		w.next = nil
 		s.close()
@@ -189,7 +206,7 @@ func (w *Lasting) dropSuccessor() {
 }
 
 // Close ends the watch.
-func (w *Lasting) Close() {
+func (w *Watch) Close() {
 	w.Feed.Close()
 	w.dropSuccessor()
 }

@@ -1,4 +1,4 @@
-package upstream
+package kube
 
 import (
 	"errors"
@@ -29,8 +29,8 @@ func (p plan) isShort() bool { return p.lead > 0 }
 // slack is how late the end of a short watch may be.
 func (p plan) slack() time.Duration { return max(p.lead/3, minLead) }
 
-// pulse is what the watches from one position have shown of the server, and of the way there.
-type pulse struct {
+// history is what the watches from one position have shown of the server, and of the way there.
+type history struct {
 	// quiet is set from a watch that was given up for its silence until the next event.
 	quiet bool
 	// bookmarked is set once the server has sent a bookmark, and expires once a quiet position has been compacted.
@@ -44,33 +44,27 @@ type pulse struct {
 	span time.Duration
 }
 
-// lacksBookmarks is true of Events, which the server keeps out of its watch cache. Others have to show it.
-func (c *Client) lacksBookmarks() bool { return c.Resource == "events" }
-
-// GivesBookmarks reports whether a brief watch may draw one.
-func (c *Client) GivesBookmarks() bool { return !c.lacksBookmarks() }
-
 // plan picks the timers of the next watch.
-func (p *pulse) plan(c *Client, brief bool) plan {
+func (p *history) plan(c *CollectionClient, brief bool) plan {
 	afterBreak := !p.hadItsTime
 	p.hadItsTime = false
 	switch {
 	case p.held:
 		p.held = false
 		return plan{timeout: heldTimeout, silence: heldTimeout + c.SilenceTimeout, held: true}
-	case brief && c.lacksBookmarks(), p.lateHeaders && afterBreak:
+	case brief && !c.Traits().HasWatchCache, p.lateHeaders && afterBreak:
 		return plan{timeout: minSpan, lead: minLead, silence: p.shortPlan(c).silence}
 	case brief:
 		return plan{timeout: BookmarkTimeout, silence: c.SilenceTimeout}
-	case c.SilenceTimeout > 0 && (p.quiet || c.lacksBookmarks()):
+	case c.SilenceTimeout > 0 && (p.quiet || !c.Traits().HasWatchCache):
 		return p.shortPlan(c)
 	default:
-		return plan{timeout: LongTimeout(), silence: c.SilenceTimeout}
+		return plan{timeout: longTimeout(), silence: c.SilenceTimeout}
 	}
 }
 
 // shortPlan makes 55 s of the default 75, which is within the minute that most load balancers let a connection idle.
-func (p *pulse) shortPlan(c *Client) plan {
+func (p *history) shortPlan(c *CollectionClient) plan {
 	timeout := c.SilenceTimeout * 11 / 15
 	if p.span > 0 {
 		timeout = min(timeout, p.span)
@@ -79,15 +73,17 @@ func (p *pulse) shortPlan(c *Client) plan {
 	return plan{timeout: timeout, lead: max(timeout/5, minLead), silence: max(c.SilenceTimeout, timeout+minLead)}
 }
 
-func (p *pulse) noteEvent(isBookmark bool) {
+func (p *history) noteEvent(isBookmark bool) {
 	p.quiet, p.bookmarked = false, p.bookmarked || isBookmark
 }
 
-func (p *pulse) noteHeaders(waited time.Duration) { p.lateHeaders = p.lateHeaders || waited > minSpan }
+func (p *history) noteHeaders(waited time.Duration) {
+	p.lateHeaders = p.lateHeaders || waited > minSpan
+}
 
 // noteBreak is told of a watch that was silent for too long, or that broke before it gave anything.
 // One break may be chance. A second suggests a gateway that cuts idle connections, so watches then end sooner.
-func (p *pulse) noteBreak(err error, lasted time.Duration) {
+func (p *history) noteBreak(err error, lasted time.Duration) {
 	switch {
 	case errors.Is(err, kubeclient.ErrSilent):
 		p.quiet = true
@@ -98,7 +94,7 @@ func (p *pulse) noteBreak(err error, lasted time.Duration) {
 }
 
 // noteRenewed lets watches grow back, in case the breaks were chance after all.
-func (p *pulse) noteRenewed() {
+func (p *history) noteRenewed() {
 	if p.span > 0 {
 		p.span += p.span / 16
 		p.span = min(p.span, heldTimeout)

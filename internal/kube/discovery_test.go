@@ -1,4 +1,4 @@
-package upstream
+package kube
 
 import (
 	"net/http"
@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/watchproxy/watchproxy/cache/internal/cachetest"
+	"github.com/watchproxy/watchproxy/internal/kubetest"
 )
 
 func TestOnlyAPositiveAnswerRulesOutAnAggregatedAPI(t *testing.T) {
@@ -35,17 +35,17 @@ func TestOnlyAPositiveAnswerRulesOutAnAggregatedAPI(t *testing.T) {
 		"a server with no root":         {map[string]string{"v1": `{"resources":[{"name":"things"}]}`}, 404, false},
 		"a root that is something else": {map[string]string{"apis": `{}`}, 403, true},
 	} {
-		model := cachetest.NewCluster("things")
+		model := kubetest.NewCluster("things")
 		link := model.NewLink()
-		link.Set(cachetest.Faults{Answer: func(r cachetest.Request) *http.Response {
+		link.Set(kubetest.Faults{Answer: func(r kubetest.Request) *http.Response {
 			if body, ok := c.answers[path.Base(r.Path)]; ok {
-				return cachetest.Response(http.StatusOK, body)
+				return kubetest.Response(http.StatusOK, body)
 			}
-			return cachetest.Response(c.refusal, "")
+			return kubetest.Response(c.refusal, "")
 		}})
 		client := Server{SilenceTimeout: time.Minute}.Client(link, model.Collection(""), "")
 		client.Group = "example.com"
 		may, _ := client.MayBeAggregated(t.Context(), Resource{Custom: true})
-		cachetest.Equal(t, name, may, c.may)
+		kubetest.Equal(t, name, may, c.may)
 	}
 }

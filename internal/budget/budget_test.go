@@ -135,8 +135,8 @@ func TestALoadThatDidNotFitWaitsEverLongerAndDisplacesNothing(t *testing.T) {
 		b := New(100, 9)
 		other, a := b.NewAccount(), b.NewAccount()
 		log := fill(t, other)
-		a.NoteMisfit("pods", 60)
-		for pause := FirstMisfitPause; pause <= maxMisfitPause; pause *= 2 {
+		a.NoteOversize("pods", 60)
+		for pause := FirstOversizePause; pause <= maxOversizePause; pause *= 2 {
 			time.Sleep(pause - time.Second)
 			early := a.MayLoad("pods")
 			time.Sleep(time.Second)

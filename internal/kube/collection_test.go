@@ -1,4 +1,4 @@
-package upstream
+package kube
 
 import (
 	"strings"

@@ -1,4 +1,4 @@
-package upstream
+package kube
 
 import (
 	"io"
@@ -10,8 +10,8 @@ import (
 
 func TestMovesBetweenEndpointsAreNotTakenForAGatewayThatCutsQuietWatches(t *testing.T) {
 	for cause, wantShort := range map[error]bool{io.ErrUnexpectedEOF: true, kubeclient.ErrMoved: false} {
-		var p pulse
-		var client Client
+		var p history
+		var client CollectionClient
 		client.SilenceTimeout = time.Minute
 		p.noteBreak(cause, 10*time.Second)
 		p.noteBreak(cause, 10*time.Second)

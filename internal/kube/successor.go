@@ -1,4 +1,4 @@
-package upstream
+package kube
 
 import (
 	"context"
@@ -34,7 +34,7 @@ type start struct {
 	unknowable bool
 }
 
-func startSuccessor(ctx context.Context, c *Client, p plan, wait time.Duration, least uint64) *successor {
+func startSuccessor(ctx context.Context, c *CollectionClient, p plan, wait time.Duration, least uint64) *successor {
 	ctx, cancel := context.WithCancel(ctx)
 	s := &successor{plan: p, cancel: cancel, done: make(chan struct{})}
 	go func() {
@@ -47,7 +47,7 @@ func startSuccessor(ctx context.Context, c *Client, p plan, wait time.Duration, 
 	return s
 }
 
-func (s *successor) open(ctx context.Context, c *Client, least uint64) {
+func (s *successor) open(ctx context.Context, c *CollectionClient, least uint64) {
 	answer, err := c.CurrentVersion(ctx)
 	version := wire.ParseVersion(answer)
 	if version == 0 || least == 0 || version < least {

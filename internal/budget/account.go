@@ -39,14 +39,14 @@ type Account struct {
 	lent    atomic.Int64
 	tenants map[Tenant]struct{}
 	// loans are those that have a size.
-	loans   map[*Loan]struct{}
-	misfits *lru.Cache[string, misfit]
+	loans     map[*Loan]struct{}
+	oversizes *lru.Cache[string, oversize]
 }
 
 // NewAccount gives one more cluster a share, until Close.
 func (b *Budget) NewAccount() *Account {
 	a := &Account{budget: b, tenants: map[Tenant]struct{}{}, loans: map[*Loan]struct{}{}}
-	a.misfits, _ = lru.New[string, misfit](maxMisfits) // fails only for a size below 1
+	a.oversizes, _ = lru.New[string, oversize](maxOversizes) // fails only for a size below 1
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.accounts[a] = struct{}{}

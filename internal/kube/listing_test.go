@@ -1,4 +1,4 @@
-package upstream
+package kube
 
 import (
 	"context"
@@ -12,20 +12,20 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/watchproxy/watchproxy/cache/internal/cachetest"
 	"github.com/watchproxy/watchproxy/internal/apipath"
+	"github.com/watchproxy/watchproxy/internal/kubetest"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
 type answering func(*http.Request) io.Reader
 
 func (f answering) RoundTrip(r *http.Request) (*http.Response, error) {
-	response := cachetest.Response(http.StatusOK, "")
+	response := kubetest.Response(http.StatusOK, "")
 	response.Body = io.NopCloser(f(r))
 	return response, nil
 }
 
-func (f answering) client() *Client {
+func (f answering) client() *CollectionClient {
 	return Server{SilenceTimeout: 10 * time.Second}.Client(f, apipath.Collection{}, "")
 }
 
@@ -94,6 +94,6 @@ func TestAPageThatIsCutGoesOnWhereItWasOrFails(t *testing.T) {
 			}
 		}
 		listing.Close()
-		cachetest.Equal(t, "the list", got+" "+err.Error(), want)
+		kubetest.Equal(t, "the list", got+" "+err.Error(), want)
 	}
 }

@@ -1,4 +1,4 @@
-package upstream
+package kube
 
 import (
 	"context"
@@ -46,7 +46,7 @@ type pageReader struct {
 	cancel  context.CancelCauseFunc
 }
 
-func (c *Client) openPage(ctx context.Context, values url.Values) (*pageReader, error) {
+func (c *CollectionClient) openPage(ctx context.Context, values url.Values) (*pageReader, error) {
 	p := &pageReader{timeout: max(objectTimeout, 2*c.SilenceTimeout)}
 	p.ctx, p.cancel = context.WithCancelCause(ctx)
 	request := kubeclient.NewGet(p.ctx, c.Path(), c.queryWith(values), wire.ListAccept(c.Accept))
@@ -88,7 +88,7 @@ func (p *pageReader) close() {
 }
 
 // Items reads the body of a list of the collection.
-func (c *Client) Items(header http.Header, body io.Reader) (*wire.ListReader, error) {
+func (c *CollectionClient) Items(header http.Header, body io.Reader) (*wire.ListReader, error) {
 	decoder, err := c.decoder(header)
 	if err != nil {
 		return nil, err
@@ -102,7 +102,7 @@ type Listing struct {
 	Page
 
 	ctx    context.Context
-	client *Client
+	client *CollectionClient
 	// page is the answer to query, or nil once the list is over.
 	page  *pageReader
 	query url.Values
@@ -112,7 +112,7 @@ type Listing struct {
 }
 
 // Open begins a list: of the most recent state, unless at names a version. The caller must close it.
-func (c *Client) Open(ctx context.Context, at url.Values) (*Listing, error) {
+func (c *CollectionClient) Open(ctx context.Context, at url.Values) (*Listing, error) {
 	query := url.Values{"limit": {pageSize}}
 	maps.Copy(query, at)
 	page, err := c.openPage(ctx, query)

@@ -1,4 +1,4 @@
-package upstream
+package kube
 
 import (
 	"context"
@@ -30,12 +30,12 @@ type Resource struct {
 	BuiltIn, Custom bool
 }
 
-func getJSON[T any](ctx context.Context, c *Client, path string, query url.Values, accept string) (T, error) {
+func getJSON[T any](ctx context.Context, c *CollectionClient, path string, query url.Values, accept string) (T, error) {
 	return kubeclient.JSON[T](c.short(), kubeclient.NewGet(ctx, path, query, accept))
 }
 
 // Discover looks the resource up in discovery. One that isn't there is a 404.
-func (c *Client) Discover(ctx context.Context) (Resource, error) {
+func (c *CollectionClient) Discover(ctx context.Context) (Resource, error) {
 	list, err := getJSON[metav1.APIResourceList](ctx, c, c.GroupVersionPath(), nil, string(wire.JSON))
 	if err != nil {
 		return Resource{}, err
@@ -56,7 +56,7 @@ func (c *Client) Discover(ctx context.Context) (Resource, error) {
 }
 
 // Ready returns an error if the server says that it isn't, or doesn't answer. One that won't tell counts as ready.
-func (c *Client) Ready(ctx context.Context) error {
+func (c *CollectionClient) Ready(ctx context.Context) error {
 	return grace.Timer{}.CheckReady(ctx, c.short(), c.Prefix)
 }
 
@@ -72,7 +72,7 @@ type Definition struct {
 }
 
 // Definition reads the state of the resource's CRD.
-func (c *Client) Definition(ctx context.Context) (Definition, error) {
+func (c *CollectionClient) Definition(ctx context.Context) (Definition, error) {
 	type definitions struct {
 		Items []struct {
 			Metadata Definition `json:"metadata"`
@@ -84,4 +84,52 @@ func (c *Client) Definition(ctx context.Context) (Definition, error) {
 		return Definition{}, err
 	}
 	return list.Items[0].Metadata, nil
+}
+
+const aggregatorGroup = "apiregistration.k8s.io"
+
+// MayBeAggregated reports false only when an answer shows that no aggregated API serves the resource.
+// Such an API may filter by caller. A refusal shows nothing, since a server that is starting refuses everybody.
+func (c *CollectionClient) MayBeAggregated(ctx context.Context, resource Resource) (bool, error) {
+	if resource.BuiltIn {
+		return false, nil
+	}
+	type apiServices struct {
+		Items []struct {
+			Spec struct {
+				Service *struct{} `json:"service"`
+			} `json:"spec"`
+		} `json:"items"`
+	}
+	path := c.Prefix + "/apis/" + aggregatorGroup + "/v1/apiservices"
+	list, err := getJSON[apiServices](ctx, c, path, byName(c.Version+"."+c.Group), string(wire.JSON))
+	switch code := kubeclient.Code(err); {
+	case err == nil:
+		return len(list.Items) > 0 && list.Items[0].Spec.Service != nil, nil
+	case code != http.StatusForbidden && code != http.StatusNotFound:
+		return true, err
+	}
+
+	// Whoever may read discovery can see whether the server aggregates at all.
+	groups, rootErr := getJSON[metav1.APIGroupList](ctx, c, c.Prefix+"/apis", nil, string(wire.JSON))
+	isAggregator := func(group metav1.APIGroup) bool { return group.Name == aggregatorGroup }
+	switch {
+	case rootErr == nil && groups.Kind == "APIGroupList" && !slices.ContainsFunc(groups.Groups, isAggregator):
+		return false, nil
+	case rootErr != nil && !kubeclient.IsRefusal(rootErr):
+		return true, rootErr
+	}
+	definition, definitionErr := c.Definition(ctx)
+	switch {
+	case definition.UID != "":
+		return false, nil
+	case definitionErr != nil && !kubeclient.IsRefusal(definitionErr):
+		return true, definitionErr
+	case kubeclient.Code(err) == http.StatusNotFound && kubeclient.Code(rootErr) == http.StatusNotFound:
+		// An aggregator always has a root. That this server has none is believed if it still serves the resource.
+		_, err = c.Discover(ctx)
+		return err != nil, err
+	default:
+		return true, nil
+	}
 }

@@ -72,7 +72,7 @@ func newCore(c *common, member Member, log zerolog.Logger, isSuccessor bool) *co
 		log.Warn().Str("warning", warning).Msg("the cluster warns about the proxy's own credential")
 	}}
 	k.access = access.NewChecker(access.Options{
-		Settings: &k.settings, AsProxy: k.credential(), Premises: k.premises,
+		Settings: &k.settings, AsProxy: k.credential(), Premises: k.premises, Log: log,
 		Reviews:  c.Metrics.AccessReviews.MustCurryWith(prometheus.Labels{"cluster": member.Name}),
 		Panicked: func(cause any) { c.panics.note(member.Name, cause) },
 	})

@@ -6,10 +6,10 @@ import (
 	"net/url"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/fields"
-
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
@@ -34,25 +34,52 @@ func getJSON[T any](ctx context.Context, c *CollectionClient, path string, query
 	return kubeclient.JSON[T](c.short(), kubeclient.NewGet(ctx, path, query, accept))
 }
 
-// Discover looks the resource up in discovery. One that isn't there is a 404.
-func (c *CollectionClient) Discover(ctx context.Context) (Resource, error) {
+// Lookup returns the resource's entry in discovery. One that isn't there is a 404.
+func (c *CollectionClient) Lookup(ctx context.Context) (metav1.APIResource, error) {
 	list, err := getJSON[metav1.APIResourceList](ctx, c, c.GroupVersionPath(), nil, string(wire.JSON))
 	if err != nil {
-		return Resource{}, err
+		return metav1.APIResource{}, err
 	}
 	for _, r := range list.APIResources {
 		if r.Name == c.Resource {
-			custom := slices.Equal(r.Verbs, customVerbs) // which on kcp a resource of a built-in group may be
-			return Resource{
-				Kind:       r.Kind,
-				Namespaced: r.Namespaced && !c.IsWildcard(c.Collection), // under a wildcard, kcp finds nothing by namespace
-				Watchable:  slices.Contains(r.Verbs, "list") && slices.Contains(r.Verbs, "watch"),
-				BuiltIn:    !custom && (apipath.IsBuiltIn(c.Group) || c.Group == "apiextensions.k8s.io"),
-				Custom:     custom,
-			}, nil
+			return r, nil
 		}
 	}
-	return Resource{}, apierrors.NewGenericServerResponse(http.StatusNotFound, "list", c.GroupResource(), "", "", 0, false)
+	return metav1.APIResource{}, NotServed(c.GroupResource())
+}
+
+// NotServed is the 404 for a resource that discovery doesn't list.
+func NotServed(resource schema.GroupResource) error {
+	return apierrors.NewGenericServerResponse(http.StatusNotFound, "list", resource, "", "", 0, false)
+}
+
+// GroupVersions returns the versions in which the resource's group is served.
+func (c *CollectionClient) GroupVersions(ctx context.Context) ([]string, error) {
+	if c.Group == "" {
+		return []string{"v1"}, nil
+	}
+	group, err := getJSON[metav1.APIGroup](ctx, c, c.Prefix+"/apis/"+c.Group, nil, string(wire.JSON))
+	var versions []string
+	for _, v := range group.Versions {
+		versions = append(versions, v.Version)
+	}
+	return versions, err
+}
+
+// Discover is what a Lookup means for a cache.
+func (c *CollectionClient) Discover(ctx context.Context) (Resource, error) {
+	r, err := c.Lookup(ctx)
+	if err != nil {
+		return Resource{}, err
+	}
+	custom := slices.Equal(r.Verbs, customVerbs) // which on kcp a resource of a built-in group may be
+	return Resource{
+		Kind:       r.Kind,
+		Namespaced: r.Namespaced && !c.IsWildcard(c.Collection), // under a wildcard, kcp finds nothing by namespace
+		Watchable:  slices.Contains(r.Verbs, "list") && slices.Contains(r.Verbs, "watch"),
+		BuiltIn:    !custom && (apipath.IsBuiltIn(c.Group) || c.Group == "apiextensions.k8s.io"),
+		Custom:     custom,
+	}, nil
 }
 
 // Ready returns an error if the server says that it isn't, or doesn't answer. One that won't tell counts as ready.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"maps"
 	"net/url"
+	"strconv"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -25,28 +26,33 @@ type Page struct {
 	Warnings []string
 }
 
-// page returns one page, with no more than so many of its items. A server may ignore a limit.
-func (c *CollectionClient) page(ctx context.Context, values url.Values, keep int) (Page, error) {
+// each shows visit the objects that next gives, until io.EOF.
+func each(next func() (*wire.Object, error), visit func(*wire.Object) error) error {
+	for {
+		o, err := next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err == nil {
+			err = visit(o)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// page shows visit the objects of one page, and returns the rest of it.
+func (c *CollectionClient) page(ctx context.Context, values url.Values, visit func(*wire.Object) error) (Page, error) {
 	page, err := c.openPage(ctx, values)
 	if err != nil {
 		return Page{}, err
 	}
 	defer page.close()
-	var items []*wire.Object
-	for {
-		o, err := page.next()
-		if errors.Is(err, io.EOF) {
-			list := page.List
-			list.Items = items
-			return Page{List: &list, Warnings: page.warnings}, nil
-		}
-		if err != nil {
-			return Page{}, err
-		}
-		if len(items) < keep {
-			items = append(items, o)
-		}
+	if err := each(page.next, visit); err != nil {
+		return Page{}, err
 	}
+	return Page{List: new(page.List), Warnings: page.warnings}, nil
 }
 
 // Exactly is the query of a list at one version.
@@ -70,25 +76,65 @@ func (c *CollectionClient) List(ctx context.Context, at url.Values, visit Visit)
 }
 
 func (c *CollectionClient) allPages(ctx context.Context, at url.Values, visit Visit) (Page, error) {
+	var items []*wire.Object
+	page, err := c.Each(ctx, at, func(o *wire.Object) error {
+		o, err := visit(items == nil, o)
+		items = append(items, o)
+		return err
+	})
+	if err == nil {
+		page.Items = items
+	}
+	return page, err
+}
+
+// Each shows visit each object of a list, and returns the list without them. It makes one attempt.
+func (c *CollectionClient) Each(ctx context.Context, at url.Values, visit func(*wire.Object) error) (Page, error) {
 	listing, err := c.Open(ctx, at)
 	if err != nil {
 		return Page{}, err
 	}
 	defer listing.Close()
+	if err := each(listing.Next, visit); err != nil {
+		return Page{}, err
+	}
+	return listing.Page, nil
+}
+
+// ListUpTo is for a list that is passed on in pages. It stops, with the server's Continue, after the page that
+// brings it to the limit. With a limit of zero it asks for everything at once. An error of admit gives the list up.
+func (c *CollectionClient) ListUpTo(
+	ctx context.Context, at url.Values, limit int, admit func(*wire.Object) error,
+) (*wire.List, error) {
+	var list *wire.List
 	var items []*wire.Object
+	var seen progress
 	for {
-		o, err := listing.Next()
-		if errors.Is(err, io.EOF) {
-			listing.Items = items
-			return listing.Page, nil
+		values := url.Values{}
+		maps.Copy(values, at)
+		if limit > 0 {
+			values.Set("limit", strconv.Itoa(limit))
 		}
-		if err == nil {
-			o, err = visit(items == nil, o)
-		}
+		hadItems := len(items) > 0
+		page, err := c.page(ctx, values, func(o *wire.Object) error {
+			items, seen.lastKey = append(items, o), o.Key
+			return admit(o)
+		})
 		if err != nil {
-			return Page{}, err
+			return nil, err
 		}
-		items = append(items, o)
+		list = cmp.Or(list, page.List)
+		if !hadItems {
+			list.Type = page.Type // only items show whether they carry their kind
+		}
+		list.Items, list.Continue = items, page.Continue
+		if page.Continue == "" || limit > 0 && len(items) >= limit {
+			return list, nil
+		}
+		if err := seen.notePage(ctx, page.Continue); err != nil {
+			return nil, err
+		}
+		at = url.Values{"continue": {page.Continue}}
 	}
 }
 
@@ -116,7 +162,17 @@ func (c *CollectionClient) ProbeSelected(ctx context.Context) (Page, error) {
 func (c *CollectionClient) probe(ctx context.Context, selector url.Values) (Page, error) {
 	probe := c.Client(c.Transport, c.Collection, wire.MetadataAccept)
 	probe.Query, probe.SilenceTimeout = selector, min(c.SilenceTimeout, shortTimeout)
-	return probe.page(ctx, url.Values{"limit": {"1"}}, 1)
+	var first []*wire.Object
+	page, err := probe.page(ctx, url.Values{"limit": {"1"}}, func(o *wire.Object) error {
+		if first == nil { // a server may ignore the limit
+			first = append(first, o)
+		}
+		return nil
+	})
+	if err == nil {
+		page.Items = first
+	}
+	return page, err
 }
 
 // CurrentVersion is the version of a Probe.

@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -19,8 +20,9 @@ const (
 	pageSize = "500"
 	// maxPages is fifty million objects, where etcd holds a few million.
 	maxPages = 100_000
-	// maxIdlePages is how many pages in a row may bring nothing new. kube-apiserver sends no such page but the last.
-	maxIdlePages = 1000
+	// maxIdlePages is how many pages in a row may bring nothing new. kube-apiserver sends no such page but the last,
+	// but a gateway that filters lists may. From the second on they are asked for idlePagePause apart.
+	maxIdlePages, idlePagePause = 100, 200 * time.Millisecond
 	// objectTimeout is how long one object may take. It is what kube-apiserver gives a whole page.
 	objectTimeout = time.Minute
 )
@@ -163,7 +165,7 @@ func (l *Listing) turnPage() error {
 		l.Close()
 		return l.findKind()
 	}
-	if err := l.progress.notePage(token); err != nil {
+	if err := l.progress.notePage(l.ctx, token); err != nil {
 		return err
 	}
 	l.query, l.givenBefore = url.Values{"limit": {pageSize}, "continue": {token}}, 0
@@ -223,7 +225,8 @@ type progress struct {
 
 var tokenSeed = maphash.MakeSeed()
 
-func (p *progress) notePage(token string) error {
+// notePage returns nil once the page after this one may be asked for.
+func (p *progress) notePage(ctx context.Context, token string) error {
 	hash := maphash.String(tokenSeed, token)
 	p.pages++
 	p.idlePages++
@@ -237,6 +240,8 @@ func (p *progress) notePage(token string) error {
 		return errTooManyPages
 	case p.idlePages >= maxIdlePages:
 		return errIdlePages
+	case p.idlePages > 1 && !backoff.Sleep(ctx, idlePagePause):
+		return context.Cause(ctx)
 	case p.tokens == nil:
 		p.tokens = map[uint64]bool{}
 	}

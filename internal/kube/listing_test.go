@@ -66,8 +66,50 @@ func TestAListThatWouldNeverEndIsAFault(t *testing.T) {
 			}
 		})
 	}
-	if err := (&progress{pages: maxPages - 1}).notePage("next"); !errors.Is(err, errTooManyPages) {
+	if err := (&progress{pages: maxPages - 1}).notePage(t.Context(), "next"); !errors.Is(err, errTooManyPages) {
 		t.Errorf("at the limit of pages: got %v", err)
+	}
+}
+
+func TestEndlessEmptyPagesAreAskedForSlowly(t *testing.T) {
+	admit := func(*wire.Object) error { return nil }
+	for name, list := range map[string]func(context.Context, *CollectionClient) error{
+		"whole": func(ctx context.Context, c *CollectionClient) error {
+			_, err := c.Each(ctx, nil, admit)
+			return err
+		},
+		"up to a limit": func(ctx context.Context, c *CollectionClient) error {
+			_, err := c.ListUpTo(ctx, nil, 10, admit)
+			return err
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			pages, began := 0, time.Now()
+			err := list(t.Context(), answering(func(*http.Request) io.Reader {
+				pages++
+				return strings.NewReader(pageOf("1", fmt.Sprint(pages), ""))
+			}).client())
+			took := time.Since(began)
+			if !errors.Is(err, errIdlePages) || took > 25*time.Second || float64(pages) > 6*took.Seconds() {
+				t.Errorf("%s: got %v after %d pages in %s", name, err, pages, took)
+			}
+		})
+	}
+}
+
+func TestAListUpToALimitEndsWithThePageThatReachesIt(t *testing.T) {
+	pages := map[string]string{"": pageOf("5", "2", "a"), "2": pageOf("5", "3", "b c"), "3": pageOf("5", "", "d")}
+	client := answering(func(r *http.Request) io.Reader { return strings.NewReader(pages[r.URL.Query().Get("continue")]) }).client()
+	for limit, want := range map[int]string{0: "abcd ", 1: "a 2", 2: "abc 3", 4: "abcd "} {
+		got := ""
+		list, err := client.ListUpTo(t.Context(), nil, limit, func(*wire.Object) error { return nil })
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, o := range list.Items {
+			got += o.Name
+		}
+		kubetest.Equal(t, fmt.Sprint("up to ", limit), got+" "+list.Continue, want)
 	}
 }
 

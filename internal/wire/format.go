@@ -87,11 +87,11 @@ func (f Format) Accept() string {
 // MetadataAccept asks a watch for metadata alone, where the server can give it.
 var MetadataAccept = Format{JSON, Metadata}.Accept() + "," + string(JSON)
 
-// ListAccept turns a watch's Accept header into that of the matching list.
-func ListAccept(watchAccept string) string {
-	watchAccept = strings.ReplaceAll(watchAccept, ";stream=watch", "")
-	return strings.ReplaceAll(watchAccept, "as="+string(Metadata), "as="+string(Metadata)+"List")
-}
+var toListAccept = strings.NewReplacer(";stream=watch", "",
+	"as="+string(Metadata)+"List", "as="+string(Metadata)+"List", "as="+string(Metadata), "as="+string(Metadata)+"List")
+
+// ListAccept turns a watch's Accept header into that of the matching list. A list's stays as it is.
+func ListAccept(watchAccept string) string { return toListAccept.Replace(watchAccept) }
 
 // Preference is what an Accept header asks for.
 type Preference struct {

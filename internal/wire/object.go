@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"strconv"
 	"sync/atomic"
@@ -104,6 +105,9 @@ func (o *Object) Size() int64 {
 
 // Len is about what the object takes in a list or an event.
 func (o *Object) Len() int { return len(o.body) }
+
+// Decode unmarshals an object that came as JSON. Its kind and apiVersion may be missing.
+func (o *Object) Decode(into any) error { return json.Unmarshal(o.body, into) }
 
 // SameContent reports whether two objects have the same bytes. A Table's cells
 // change with the clock, so rows with a version are told apart by that alone.

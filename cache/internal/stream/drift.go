@@ -3,8 +3,6 @@ package stream
 import (
 	"context"
 	"errors"
-	"io"
-	"net/url"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -113,11 +111,12 @@ func (d *driftChecker) compare(ctx context.Context, st *store.Store, withPresent
 	loan := d.Budget.Lend(budget.Needed, giveUp)
 	defer snapshot.Hold(loan)()
 	comparison := st.Compare(snapshot)
-	listed, err := visitAll(ctx, &client, at, func(o *wire.Object) {
+	listed, err := client.Each(ctx, at, func(o *wire.Object) error {
 		slot.noteProgress()
 		comparison.Add(o)
+		return nil
 	})
-	if err != nil || !withPresent && listed != version {
+	if err != nil || !withPresent && listed.ResourceVersion != version {
 		return errInconclusive
 	}
 	d.Metrics.UpstreamLists.WithLabelValues(d.Name, "audit").Inc()
@@ -128,23 +127,4 @@ func (d *driftChecker) compare(ctx context.Context, st *store.Store, withPresent
 		return errInconclusive // more deletions of this version may be on their way
 	}
 	return difference
-}
-
-// visitAll shows visit each object of a list, keeps none, and returns the list's version.
-func visitAll(ctx context.Context, client *kube.CollectionClient, at url.Values, visit func(*wire.Object)) (string, error) {
-	listing, err := client.Open(ctx, at)
-	if err != nil {
-		return "", err
-	}
-	defer listing.Close()
-	for {
-		o, err := listing.Next()
-		if errors.Is(err, io.EOF) {
-			return listing.ResourceVersion, nil
-		}
-		if err != nil {
-			return "", err
-		}
-		visit(o)
-	}
 }

@@ -11,21 +11,43 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/clustersecret"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
+	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
+// An API server sends a bookmark every minute, so a watch that is silent for longer is suspect.
+const silenceTimeout, maxBackoff = 75 * time.Second, 5 * time.Second
+
+var secretsResource = schema.GroupVersionResource{Version: "v1", Resource: "secrets"}
+
 // Source follows the Secrets of some namespaces. Load may be called at any time; List and Run must not overlap.
-type Source struct{ followers []*follower }
+type Source struct{ parts []*part }
+
+// part is the Secrets of one format in one namespace.
+type part struct {
+	secretsCopy
+	reflector kube.Reflector[clustersecret.Secret]
+}
 
 // New reads nothing yet. The transport takes relative URLs.
 func New(transport http.RoundTripper, namespaces []string, policy Policy) *Source {
-	client := kubeclient.Client{Transport: transport, SilenceTimeout: silenceTimeout, MaxBytes: maxListBytes}
 	s := &Source{}
 	for _, namespace := range slices.Compact(slices.Sorted(slices.Values(namespaces))) {
+		collection := apipath.Collection{GroupVersionResource: secretsResource, Namespace: namespace}
 		for _, format := range []clustersecret.Format{clustersecret.ArgoCD, clustersecret.ClusterAPI} {
-			s.followers = append(s.followers, &follower{client: client, namespace: namespace, format: format, policy: policy})
+			client := kube.Server{SilenceTimeout: silenceTimeout}.Client(transport, collection, string(wire.JSON))
+			client.Query = format.Query()
+			p := &part{secretsCopy: secretsCopy{namespace: namespace, format: format, policy: policy}}
+			p.reflector = kube.Reflector[clustersecret.Secret]{
+				Client: client, Copy: p, MaxBackoff: maxBackoff, RefusedPause: maxBackoff, Grace: maxBackoff,
+			}
+			s.parts = append(s.parts, p)
 		}
 	}
 	return s
@@ -33,21 +55,21 @@ func New(transport http.RoundTripper, namespaces []string, policy Policy) *Sourc
 
 // List reads the Secrets once, and returns what it could not read.
 func (s *Source) List(ctx context.Context) error {
-	s.each(func(f *follower) { _ = f.list(ctx) }) // the follower keeps its error
+	s.each(func(p *part) { p.SetState(kube.State{Verb: "list", Err: p.reflector.List(ctx)}) })
 	var errs []error
-	for _, f := range s.followers {
-		errs = append(errs, f.err)
+	for _, p := range s.parts {
+		errs = append(errs, p.err)
 	}
 	return errors.Join(errs...)
 }
 
 // Run follows the Secrets until ctx ends.
-func (s *Source) Run(ctx context.Context) { s.each(func(f *follower) { f.run(ctx) }) }
+func (s *Source) Run(ctx context.Context) { s.each(func(p *part) { p.reflector.Run(ctx) }) }
 
-func (s *Source) each(do func(*follower)) {
+func (s *Source) each(do func(*part)) {
 	var tasks sync.WaitGroup
-	for _, f := range s.followers {
-		tasks.Go(func() { do(f) })
+	for _, p := range s.parts {
+		tasks.Go(func() { do(p) })
 	}
 	tasks.Wait()
 }
@@ -56,8 +78,8 @@ func (s *Source) each(do func(*follower)) {
 func (s *Source) Load() ([]Entry, error) {
 	var all []Entry
 	var errs []error
-	for _, f := range s.followers {
-		entries, err := f.load()
+	for _, p := range s.parts {
+		entries, err := p.load()
 		all, errs = append(all, entries...), append(errs, err)
 	}
 	return all, errors.Join(errs...)

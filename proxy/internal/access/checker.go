@@ -23,6 +23,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/rs/zerolog"
 
 	"github.com/watchproxy/watchproxy/internal/grace"
 	"github.com/watchproxy/watchproxy/proxy/internal/access/rbac"
@@ -45,6 +46,8 @@ type Options struct {
 	// AsProxy is for following RBAC. It is nil if the proxy has no credential.
 	AsProxy  http.RoundTripper
 	Premises Premises
+	// Log is told of malformed answers for RBAC's objects.
+	Log zerolog.Logger
 	// Reviews counts requests, by the labels result and cause.
 	Reviews *prometheus.CounterVec
 	// Panicked is told of a request that panics, on its goroutine.
@@ -97,7 +100,7 @@ func NewChecker(opts Options) *Checker {
 	c.contact.Store(&contact{})
 	c.follow = sync.OnceFunc(func() {
 		if opts.AsProxy != nil {
-			c.spawn(nil, func(ctx context.Context) { c.policy.Follow(ctx, opts.AsProxy, opts.Settings.Streams) })
+			c.spawn(nil, func(ctx context.Context) { c.policy.Follow(ctx, opts.AsProxy, opts.Settings.Streams, opts.Log) })
 		}
 	})
 	return c

@@ -249,7 +249,9 @@ func (f *fake) serveRBACLocked(r *http.Request) (*http.Response, error) {
 	resource := path.Base(r.URL.Path)
 	if r.URL.Query().Has("watch") {
 		f.watches[resource] = make(chan string, 10_000)
-		return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(lines{r.Context(), f.watches[resource]})}, nil
+		response, err := respond(http.StatusOK, "")
+		response.Body = io.NopCloser(lines{r.Context(), f.watches[resource]})
+		return response, err
 	}
 	var items []string
 	for _, right := range f.rights {
@@ -257,7 +259,7 @@ func (f *fake) serveRBACLocked(r *http.Request) (*http.Response, error) {
 			items = append(items, string(right.manifest(resource, f.version)))
 		}
 	}
-	const format = `{"metadata":{"resourceVersion":"%d"},"items":[%s]}`
+	const format = `{"kind":"List","metadata":{"resourceVersion":"%d"},"items":[%s]}`
 	return respond(http.StatusOK, fmt.Sprintf(format, f.version, strings.Join(items, ",")))
 }
 
@@ -290,5 +292,6 @@ func (l lines) Read(p []byte) (int, error) {
 }
 
 func respond(code int, body string) (*http.Response, error) {
-	return &http.Response{StatusCode: code, Body: io.NopCloser(strings.NewReader(body))}, nil
+	header := http.Header{"Content-Type": {"application/json"}}
+	return &http.Response{StatusCode: code, Header: header, Body: io.NopCloser(strings.NewReader(body))}, nil
 }

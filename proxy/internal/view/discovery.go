@@ -6,28 +6,24 @@ import (
 	"strings"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
-	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
 const (
 	maxResources = 4096
 	// discoveryMemory is how late a CRD that was made again with another scope may be noticed.
 	discoveryMemory = time.Minute
-	// maxDiscoveryBytes is far above the document of any one group.
-	maxDiscoveryBytes = 16 << 20
 )
 
 // Discovery knows which resources a view can narrow by namespace. A review can't tell: a RoleBinding
 // to cluster-admin allows "nodes in this namespace". It is safe for concurrent use.
 type Discovery struct {
-	known *lru.Cache[digest, Resource]
+	// known has a Resource for each digest.
+	known *utilcache.LRUExpireCache
 }
 
 // Resource is what discovery says of a resource.
@@ -36,59 +32,35 @@ type Resource struct {
 	Version string
 	// HasNamespaces is set if its objects are in namespaces, or are the Namespaces.
 	HasNamespaces bool
-
-	asked time.Time
 }
 
 // NewDiscovery returns one that knows no resource.
-func NewDiscovery() *Discovery {
-	known, _ := lru.New[digest, Resource](maxResources) // fails only for a size below 1
-	return &Discovery{known}
-}
+func NewDiscovery() *Discovery { return &Discovery{utilcache.NewLRUExpireCache(maxResources)} }
 
 // Describe looks a resource up, whose version may be "" or "*", as in a review. One that is not served is a 404.
 func (d *Discovery) Describe(ctx context.Context, as http.RoundTripper, c apipath.Collection) (Resource, error) {
 	key := digestOf(c.Prefix, c.Group, c.Version, c.Resource)
-	if known, ok := d.known.Get(key); ok && time.Since(known.asked) < discoveryMemory {
-		return known, nil
+	if known, ok := d.known.Get(key); ok {
+		return known.(Resource), nil
 	}
-	client := kubeclient.Client{Transport: as, MaxBytes: maxDiscoveryBytes}
-	versions, err := versionsOf(ctx, client, c)
-	if err != nil {
-		return Resource{}, err
+	client, versions := kube.Server{}.Client(as, c, ""), []string{c.Version}
+	var err error
+	if c.Version == "" || c.Version == "*" {
+		if versions, err = client.GroupVersions(ctx); err != nil {
+			return Resource{}, err
+		}
 	}
-	for _, c.Version = range versions {
-		list, err := getJSON[metav1.APIResourceList](ctx, client, c.GroupVersionPath())
+	for _, client.Version = range versions {
+		listed, err := client.Lookup(ctx)
+		if kubeclient.Code(err) == http.StatusNotFound {
+			continue
+		}
 		if err != nil {
 			return Resource{}, err
 		}
-		for _, listed := range list.APIResources {
-			if listed.Name == c.Resource {
-				hasNamespaces := listed.Namespaced || c.GroupResource() == namespacesResource
-				found := Resource{strings.Clone(c.Version), hasNamespaces, time.Now()}
-				d.known.Add(key, found)
-				return found, nil
-			}
-		}
+		found := Resource{strings.Clone(client.Version), listed.Namespaced || c.GroupResource() == namespacesResource}
+		d.known.Add(key, found, discoveryMemory)
+		return found, nil
 	}
-	return Resource{}, apierrors.NewGenericServerResponse(http.StatusNotFound, "", schema.GroupResource{}, "", "", 0, false)
-}
-
-func versionsOf(ctx context.Context, client kubeclient.Client, c apipath.Collection) ([]string, error) {
-	switch {
-	case c.Version != "" && c.Version != "*":
-		return []string{c.Version}, nil
-	case c.Group == "":
-		return []string{"v1"}, nil
-	}
-	group, err := getJSON[metav1.APIGroup](ctx, client, c.Prefix+"/apis/"+c.Group)
-	var versions []string
-	for _, v := range group.Versions {
-		versions = append(versions, v.Version)
-	}
-	return versions, err
-}
-
-func getJSON[T any](ctx context.Context, client kubeclient.Client, path string) (T, error) {
-	return kubeclient.JSON[T](client, kubeclient.NewGet(ctx, path, nil, string(wire.JSON)))
+	return Resource{}, kube.NotServed(c.GroupResource())
 }

@@ -2,21 +2,17 @@ package view
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -98,13 +94,9 @@ func (g *Gatherer) Whole(ctx context.Context, size int) (*wire.List, error) {
 
 func (g *Gatherer) firstQuery() url.Values {
 	if g.Exact() {
-		return exactly(g.ResourceVersion)
+		return kube.Exactly(g.ResourceVersion)
 	}
 	return url.Values{}
-}
-
-func exactly(version string) url.Values {
-	return url.Values{"resourceVersion": {version}, "resourceVersionMatch": {string(metav1.ResourceVersionMatchExact)}}
 }
 
 // extend adds the objects of more namespaces to a list. It leaves a Continue there if one of them has more.
@@ -115,7 +107,7 @@ func (g *Gatherer) extend(ctx context.Context, list *wire.List, namespaces []str
 		lists.Go(func() (err error) {
 			version := url.Values{}
 			if wire.ParseVersion(list.ResourceVersion) != 0 {
-				version = exactly(list.ResourceVersion)
+				version = kube.Exactly(list.ResourceVersion)
 			}
 			parts[i], err = g.list(ctx, namespace, version, size)
 			return err
@@ -144,73 +136,23 @@ func join(list, next *wire.List) error {
 }
 
 // list returns all of one namespace or, given a size, at least that many items if there are.
-func (g *Gatherer) list(ctx context.Context, namespace string, position url.Values, size int) (*wire.List, error) {
-	list, err := g.page(ctx, namespace, position, size)
-	for err == nil && list.Continue != "" && (size == 0 || len(list.Items) < size) {
-		var next *wire.List
-		next, err = g.page(ctx, namespace, url.Values{"continue": {list.Continue}}, size)
-		if err == nil {
-			err = join(list, next)
-		}
-	}
-	return list, err
-}
-
-func (g *Gatherer) page(ctx context.Context, namespace string, position url.Values, size int) (*wire.List, error) {
-	collection, values := g.Collection, g.Selector.Values()
-	collection.Namespace = namespace
-	for name := range position {
-		values.Set(name, position.Get(name))
-	}
-	if size > 0 {
-		values.Set("limit", strconv.Itoa(size))
-	}
+func (g *Gatherer) list(ctx context.Context, namespace string, at url.Values, size int) (*wire.List, error) {
+	client := kube.Server{}.Client(g.Transport, g.Collection, g.Accept)
+	client.Namespace, client.Selector = namespace, g.Selector
 	if g.IncludeObject != "" {
-		values.Set("includeObject", string(g.IncludeObject))
+		client.Query = url.Values{"includeObject": {string(g.IncludeObject)}}
 	}
-	request := kubeclient.NewGet(ctx, collection.Path(), values, g.Accept)
-	request.Header.Set("Accept-Encoding", "gzip")
-	response, err := kubeclient.Client{Transport: g.Transport}.Do(request)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = response.Body.Close() }()
-	return readList(response)
-}
-
-func readList(response *http.Response) (*wire.List, error) {
-	encoding, err := wire.EncodingOf(response.Header.Get("Content-Type"))
-	if err != nil {
-		return nil, err
-	}
-	body, err := wire.Decompress(response.Header, response.Body)
-	if err != nil {
-		return nil, err
-	}
-	reader := (&wire.Decoder{Encoding: encoding}).Items(body)
-	defer reader.Close()
-	var items []*wire.Object
-	for bytes := 0; bytes <= maxGatherBytes; {
-		o, err := reader.Next()
-		if errors.Is(err, io.EOF) {
-			list := reader.List
-			list.Items = items
-			return &list, nil
+	bytes := 0
+	return client.ListUpTo(ctx, at, size, func(o *wire.Object) error {
+		if bytes += o.Len(); bytes > maxGatherBytes {
+			return errTooLarge
 		}
-		if err != nil {
-			return nil, err
-		}
-		items, bytes = append(items, o), bytes+o.Len()
-	}
-	return nil, errTooLarge
+		return nil
+	})
 }
 
 // CurrentVersion asks for the cluster's version, by the cheapest list of a collection. It is zero if that is no number.
 func CurrentVersion(ctx context.Context, as http.RoundTripper, c apipath.Collection) (uint64, error) {
-	g := Gatherer{Transport: as, Collection: c, Accept: wire.ListAccept(wire.MetadataAccept)}
-	list, err := g.page(ctx, c.Namespace, nil, 1)
-	if err != nil {
-		return 0, err
-	}
-	return wire.ParseVersion(list.ResourceVersion), nil
+	version, err := kube.Server{}.Client(as, c, "").CurrentVersion(ctx)
+	return wire.ParseVersion(version), err
 }

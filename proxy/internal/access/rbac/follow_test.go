@@ -12,6 +12,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"github.com/watchproxy/watchproxy/settings"
 )
 
@@ -22,16 +24,18 @@ type server struct {
 	bound           bool
 	version, code   int
 	lists, requests int
-	bindings        *io.PipeWriter
+	bindings        []*io.PipeWriter
 	// expired is a version from which a watch of RoleBindings gets an empty body, as behind some gateways.
 	expired string
+	// nextPage, if set, gives the token of each page of RoleBindings, which is then empty.
+	nextPage func() string
 }
 
 func (s *server) RoundTrip(r *http.Request) (*http.Response, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	query, resource := r.URL.Query(), path.Base(r.URL.Path)
-	response := &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}
+	response := &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"application/json"}}, Body: http.NoBody}
 	if resource == "rolebindings" {
 		s.requests++
 		response.StatusCode = s.code
@@ -46,31 +50,37 @@ func (s *server) RoundTrip(r *http.Request) (*http.Response, error) {
 		body, events := io.Pipe()
 		context.AfterFunc(r.Context(), func() { events.CloseWithError(r.Context().Err()) })
 		if resource == "rolebindings" {
-			s.bindings = events
+			s.bindings = append(s.bindings, events)
 		}
 		response.Body = body
 		return response, nil
 	case resource == "clusterroles":
 		items = viewOf(readPods)
 	case resource != "rolebindings", query.Get("limit") == "1":
+	case s.nextPage != nil:
+		next = s.nextPage()
 	case !query.Has("continue"):
 		s.lists++
 		next = "more"
 	case s.bound:
 		items = bindingOf("view", agent)
 	}
-	const format = `{"metadata":{"resourceVersion":"%d","continue":%q},"items":[%s]}`
+	const format = `{"kind":"List","metadata":{"resourceVersion":"%d","continue":%q},"items":[%s]}`
 	response.Body = io.NopCloser(strings.NewReader(fmt.Sprintf(format, s.version, next, items)))
 	return response, nil
 }
 
-// interrupt makes a change, and ends the watch of RoleBindings after the given lines.
+// interrupt makes a change, and ends the watches of RoleBindings after the given lines.
 func (s *server) interrupt(lines string, change func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	change()
-	_, _ = io.WriteString(s.bindings, lines)
-	_ = s.bindings.Close()
+	for _, events := range s.bindings {
+		go func() { // a watch that is to take over is not read yet
+			_, _ = io.WriteString(events, lines)
+			_ = events.Close()
+		}()
+	}
 }
 
 func withFollower(t *testing.T, s *server, test func(expect func(time.Duration, Support, int))) {
@@ -78,7 +88,7 @@ func withFollower(t *testing.T, s *server, test func(expect func(time.Duration, 
 		p := NewPolicy()
 		ctx, stop := context.WithCancel(t.Context())
 		defer stop()
-		go p.Follow(ctx, s, settings.DefaultCluster().Streams)
+		go p.Follow(ctx, s, settings.DefaultCluster().Streams, zerolog.Nop())
 		test(func(after time.Duration, want Support, lists int) {
 			t.Helper()
 			time.Sleep(after)
@@ -144,6 +154,30 @@ func TestAKindThatMayNotBeReadIsUnknownAndSeldomAskedFor(t *testing.T) {
 			s.interrupt("", func() { s.code = http.StatusForbidden })
 			expect(5*time.Second, Outdated, 1) // the server may be starting
 			expect(time.Minute, Unknown, 1)
+		})
+	}
+}
+
+func TestPagesThatNeverEndCostFewRequestsAndAreLoggedOnce(t *testing.T) {
+	pages := 0
+	for fault, nextPage := range map[string]func() string{
+		"go in a circle":   func() string { pages++; return fmt.Sprint(pages % 3) },
+		"have nothing new": func() string { pages++; return fmt.Sprint(pages) },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s, p := &server{version: 10, code: http.StatusOK, nextPage: nextPage}, NewPolicy()
+			var log strings.Builder
+			const seconds = 60
+			ctx, stop := context.WithTimeout(t.Context(), seconds*time.Second)
+			defer stop()
+			p.Follow(ctx, s, settings.DefaultCluster().Streams, zerolog.New(&log))
+			lines := log.String()
+			if s.requests > 6*seconds || strings.Count(lines, fault) != 1 || !strings.Contains(lines, "rolebindings") {
+				t.Errorf("pages that %s took %d requests, and logged %q", fault, s.requests, lines)
+			}
+			if got := p.Support(ParseReason(reason), Attributes{Verb: "list", Resource: "pods"}); got != Unknown {
+				t.Errorf("the support is %d, although no list was whole", got)
+			}
 		})
 	}
 }

@@ -97,8 +97,10 @@ func (p *Policy) Followed() bool {
 func (p *Policy) setWatching(k kind, watching bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.watching[k] = watching
-	p.changes.announce()
+	if p.watching[k] != watching {
+		p.watching[k] = watching
+		p.changes.announce()
+	}
 }
 
 // noteTried records that an attempt to follow a kind has come to something, if only a failure.

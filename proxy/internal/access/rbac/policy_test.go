@@ -1,10 +1,12 @@
 package rbac
 
 import (
+	"encoding/json"
 	"fmt"
 	"testing"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
+	"k8s.io/apimachinery/pkg/watch"
 )
 
 const reason = `RBAC: allowed by RoleBinding "readers/web" of ClusterRole "view" to ServiceAccount "agent/web"`
@@ -56,10 +58,11 @@ func viewOf(rules string) string { return `{"metadata":{"name":"view"},"rules":[
 
 func send(t *testing.T, p *Policy, k kind, eventType, object string) {
 	t.Helper()
-	f := follower{policy: p, kind: k}
-	if err := f.handle(fmt.Appendf(nil, `{"type":%q,"object":%s}`, eventType, object)); err != nil {
+	var m manifest
+	if err := json.Unmarshal([]byte(object), &m); err != nil {
 		t.Fatal(err)
 	}
+	kindCopy{policy: p, kind: k}.Apply(watch.EventType(eventType), &m)
 }
 
 func TestAChangeIsALossOnlyIfItTakesSomethingAwayAndContradictsOnlyWhatItTakes(t *testing.T) {

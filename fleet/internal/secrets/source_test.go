@@ -23,7 +23,7 @@ type fakeHome struct {
 func (h *fakeHome) RoundTrip(r *http.Request) (*http.Response, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	response := &http.Response{StatusCode: h.code, Header: http.Header{}, Request: r}
+	response := &http.Response{StatusCode: h.code, Header: http.Header{"Content-Type": {"application/json"}}, Request: r}
 	isArgo := !r.URL.Query().Has("fieldSelector")
 	switch {
 	case r.URL.Query().Has("watch") && h.code == http.StatusOK:
@@ -36,7 +36,7 @@ func (h *fakeHome) RoundTrip(r *http.Request) (*http.Response, error) {
 	case isArgo:
 		response.Body = io.NopCloser(strings.NewReader(h.list))
 	default:
-		response.Body = io.NopCloser(strings.NewReader(listOf()))
+		response.Body = io.NopCloser(strings.NewReader(listOf(10)))
 	}
 	return response, nil
 }
@@ -62,16 +62,16 @@ func (h *fakeHome) endWatch() {
 
 func secretNamed(name string) string {
 	const server = "aHR0cHM6Ly9hLnRlc3Q=" // https://a.test
-	return fmt.Sprintf(`{"metadata":{"name":%q,"resourceVersion":"2"},"data":{"server":%q}}`, name, server)
+	return fmt.Sprintf(`{"metadata":{"name":%q,"resourceVersion":"11"},"data":{"server":%q}}`, name, server)
 }
 
-func listOf(items ...string) string {
-	return `{"kind":"SecretList","metadata":{"resourceVersion":"1"},"items":[` + strings.Join(items, ",") + `]}`
+func listOf(version int, items ...string) string {
+	return fmt.Sprintf(`{"kind":"SecretList","metadata":{"resourceVersion":"%d"},"items":[%s]}`, version, strings.Join(items, ","))
 }
 
 func TestOnlyAnEventOrAGoodListChangesTheClusters(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		home := &fakeHome{code: http.StatusOK, list: listOf(secretNamed("a"), secretNamed("in-cluster"))}
+		home := &fakeHome{code: http.StatusOK, list: listOf(10, secretNamed("a"), secretNamed("in-cluster"))}
 		source := New(home, []string{"argocd", "argocd"}, Policy{})
 		go source.Run(t.Context())
 		expect := func(after time.Duration, want string) {
@@ -95,22 +95,27 @@ func TestOnlyAnEventOrAGoodListChangesTheClusters(t *testing.T) {
 		home.send("DELETED", secretNamed("a"))
 		expect(0, "b")
 
-		home.answer(http.StatusForbidden, listOf())
+		home.answer(http.StatusForbidden, listOf(10))
 		home.send("ERROR", `{"kind":"Status","metadata":{},"code":410}`)
 		expect(time.Hour, "b !")
 		home.answer(http.StatusOK, "{}")
 		expect(time.Hour, "b !")
-		home.answer(http.StatusOK, listOf(secretNamed("c")))
+		home.answer(http.StatusOK, listOf(20, secretNamed("c")))
 		expect(maxBackoff, "c")
 
-		home.answer(http.StatusOK, listOf(secretNamed("d"))) // and the watch says nothing more
+		home.answer(http.StatusOK, listOf(15, secretNamed("d"))) // a restore, of which the watch says nothing
 		expect(silenceTimeout+maxBackoff, "d")
 
-		home.answer(http.StatusOK, listOf(secretNamed("restored")))
-		home.send("BOOKMARK", `{"metadata":{"resourceVersion":"3"}}`)
+		home.answer(http.StatusOK, listOf(16, secretNamed("restored")))
+		home.send("BOOKMARK", `{"metadata":{"resourceVersion":"16"}}`)
 		home.endWatch()
 		expect(maxBackoff, "d") // a watch that was in step is resumed, with no list
+		home.answer(http.StatusOK, listOf(12, secretNamed("restored")))
 		home.endWatch()
 		expect(maxBackoff, "restored")
+
+		home.answer(http.StatusOK, listOf(14, secretNamed("e")))
+		home.send("ADDED", `{"metadata":{"name":"e","resourceVersion":"13"},"data":7}`)
+		expect(maxBackoff, "e") // an event that can't be read is not passed over
 	})
 }

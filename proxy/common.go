@@ -1,8 +1,6 @@
 package proxy
 
 import (
-	"golang.org/x/sync/semaphore"
-
 	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/proxy/internal/accesslog"
 	"github.com/watchproxy/watchproxy/proxy/internal/cors"
@@ -24,7 +22,7 @@ type common struct {
 	// seats are for the costly work that the proxy does itself.
 	seats *fair.Pool
 	// readAhead is the memory for bodies that are held so that they can be sent again.
-	readAhead *semaphore.Weighted
+	readAhead *budget.Pool
 	dropper   *forward.Dropper
 	views     view.Catalog
 	documents *documents.Store
@@ -57,9 +55,9 @@ func newCommon(opts Options, isServed func(name string) bool) (*common, error) {
 		budget:    memory,
 		watches:   newOpenWatches(opts.Settings),
 		seats:     fair.NewPool(),
-		readAhead: semaphore.NewWeighted(forward.MaxReadAheadBytes),
-		dropper:   forward.NewDropper(opts.Settings.MaxCacheBytes/dropShare, memory.Charge),
-		documents: documents.NewStore(opts.Settings.MaxCacheBytes, memory.Charge),
+		readAhead: budget.NewSeparatePool(forward.MaxReadAheadBytes),
+		dropper:   &forward.Dropper{Lists: memory.NewPool(opts.Settings.MaxCacheBytes / dropShare), Charge: memory.Charge},
+		documents: documents.NewStore(memory),
 		panics:    &panics{log: opts.Log, count: opts.Metrics.Panics},
 	}, nil
 }

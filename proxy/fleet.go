@@ -28,7 +28,7 @@ type fleetFrontend struct {
 
 func newFleetFrontend(c *common, table func() *route.Table[backend]) *fleetFrontend {
 	return &fleetFrontend{clusters: frontend{c}, table: table, server: fleetview.New(fleetview.Options{
-		MaxBytes: c.Settings.MaxCacheBytes / fleetShare, Charge: c.budget.Charge, Panicked: c.panics.note,
+		Memory: c.budget.NewPool(c.Settings.MaxCacheBytes / fleetShare), Panicked: c.panics.note,
 		Socket: deliver.Socket{
 			PingInterval: c.Settings.WebSocketPingInterval, StallTimeout: c.Settings.StalledConsumerTimeout,
 		},

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"net/http"
 
-	"golang.org/x/sync/semaphore"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
+	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/source"
@@ -25,7 +25,7 @@ type forwarder struct {
 	explainer
 	server    string
 	origins   cors.Origins
-	readAhead *semaphore.Weighted
+	readAhead *budget.Pool
 	dropper   *forward.Dropper
 	tokens    *identity.TokensInUse
 	// starting returns an error while the server may be starting.

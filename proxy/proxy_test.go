@@ -144,7 +144,7 @@ func TestBodiesAreHeldForReplayOnlyWithinTheBudget(t *testing.T) {
 		return ok(bytes.NewReader(body))
 	})
 	const room = 10
-	taken := r.common.readAhead.TryAcquire(forward.MaxReadAheadBytes - room)
+	taken := r.common.readAhead.NewHold().Take(forward.MaxReadAheadBytes - room)
 	if !taken {
 		t.Fatal("the budget is in use")
 	}

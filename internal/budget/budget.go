@@ -4,8 +4,8 @@
 // nothing to another cluster while it is within its share. What nobody will miss goes first: spare loans, idle
 // tenants, and then history. Only if that is not enough does the largest of what is in use go.
 //
-// Memory is counted in one of three ways. A Tenant charges for what it keeps, a Claim for a list that is on its
-// way in, and a Loan for what is held on behalf of one consumer. Tenants are known only by an interface.
+// Memory is counted in one of four ways. A Tenant charges for what it keeps, a Claim for a list that is on its
+// way in, and a Loan for what is held on behalf of one consumer. A Pool belongs to no cluster, and has a limit of its own.
 package budget
 
 import (
@@ -42,6 +42,9 @@ func (m *meter) settled() int64 { return m.bytes.Load() - m.claimed.Load() }
 func New(maxBytes int64, maxTenants int) *Budget {
 	return &Budget{maxBytes: maxBytes, maxTenants: maxTenants, accounts: map[*Account]struct{}{}}
 }
+
+// MaxBytes is the limit.
+func (b *Budget) MaxBytes() int64 { return b.maxBytes }
 
 // Bytes is what has been charged.
 func (b *Budget) Bytes() int64 { return b.bytes.Load() }

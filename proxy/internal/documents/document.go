@@ -52,11 +52,12 @@ func (d *document) etag() string { return d.header.Get("Etag") }
 func (s *Store) read(response *http.Response) (*document, error) {
 	// Most documents are small, and come with no length. They must not each reserve room for the largest.
 	for limit := int64(64 << 10); limit <= maxDocumentBytes; limit *= 4 {
-		if !s.reading.TryAcquire(limit) {
+		hold := s.reading.NewHold()
+		if !hold.Take(limit) {
 			break
 		}
 		body, err := kubeclient.Peek(response, limit)
-		s.reading.Release(limit)
+		hold.Close()
 		if err == nil {
 			return newDocument(response.Header, body), nil
 		}

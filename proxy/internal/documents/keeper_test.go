@@ -12,6 +12,8 @@ import (
 	"testing/iotest"
 	"testing/synctest"
 	"time"
+
+	"github.com/watchproxy/watchproxy/internal/budget"
 )
 
 var errDown = errors.New("connection refused")
@@ -42,7 +44,7 @@ type lab struct {
 func newLab(t *testing.T) *lab {
 	l := &lab{t: t}
 	l.Keeper = NewKeeper(Options{
-		Store: NewStore(1<<30, func(int64) {}), MaxStaleness: time.Minute, Starting: func(context.Context) error { return l.starting },
+		Store: NewStore(budget.New(1<<30, 0)), MaxStaleness: time.Minute, Starting: func(context.Context) error { return l.starting },
 	})
 	return l
 }

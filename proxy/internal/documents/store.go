@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
-	"golang.org/x/sync/semaphore"
+
+	"github.com/watchproxy/watchproxy/internal/budget"
 )
 
 const (
@@ -61,9 +62,9 @@ type receipt struct {
 // Store holds the documents of all clusters, and who was given which. What it drops for
 // room is fetched whole the next time, and is missing in an outage. It is safe for concurrent use.
 type Store struct {
-	reading  *semaphore.Weighted
+	reading  *budget.Pool
 	maxBytes int
-	charge   func(delta int64)
+	budget   *budget.Budget
 
 	mu        sync.Mutex
 	documents *simplelru.LRU[hash, *document]
@@ -76,10 +77,10 @@ type Store struct {
 	charged   int
 }
 
-// NewStore returns an empty store, which takes a part of a budget and tells charge of every change in its size.
-func NewStore(budget int64, charge func(delta int64)) *Store {
-	most := min(maxBytes, budget/budgetParts)
-	s := &Store{reading: semaphore.NewWeighted(most), maxBytes: int(most), charge: charge}
+// NewStore returns an empty store, which takes a part of a budget.
+func NewStore(b *budget.Budget) *Store {
+	most := min(maxBytes, b.MaxBytes()/budgetParts)
+	s := &Store{reading: budget.NewSeparatePool(most), maxBytes: int(most), budget: b}
 	// These fail only for a size below 1.
 	s.documents, _ = simplelru.NewLRU(math.MaxInt, func(_ hash, d *document) { s.bytes -= d.size() })
 	s.latest, _ = simplelru.NewLRU[hash, hash](maxVariants, nil)
@@ -158,7 +159,7 @@ func (s *Store) withdrawAll(consumer hash) {
 
 func (s *Store) chargeAndUnlock() {
 	size := s.bytes + s.receipts*receiptBytes
-	s.charge(int64(size - s.charged))
+	s.budget.Charge(int64(size - s.charged))
 	s.charged = size
 	s.mu.Unlock()
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/status"
 )
@@ -47,12 +48,12 @@ type fan struct {
 	ctx      context.Context
 	cancel   context.CancelFunc
 	tasks    sync.WaitGroup
-	memory   *account
+	memory   *budget.Hold
 	panicked func(cluster string, cause any)
 }
 
 func newFan(s *Server, r Request) *fan {
-	f := &fan{request: r, memory: &account{server: s}, panicked: s.opts.Panicked}
+	f := &fan{request: r, memory: s.opts.Memory.NewHold(), panicked: s.opts.Panicked}
 	f.ctx, f.cancel = context.WithCancel(r.Context())
 	return f
 }
@@ -60,7 +61,7 @@ func newFan(s *Server, r Request) *fan {
 func (f *fan) close() {
 	f.cancel()
 	f.tasks.Wait()
-	f.memory.close()
+	f.memory.Close()
 }
 
 // open returns a member's answer, whose body the caller must close. Any but a 2xx is an *apierrors.StatusError.

@@ -10,10 +10,10 @@ import (
 	"net/http"
 	"strings"
 
-	"golang.org/x/sync/semaphore"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
+	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
 	"github.com/watchproxy/watchproxy/proxy/internal/deliver"
@@ -51,9 +51,8 @@ type Request struct {
 
 // Options are a Server's limits.
 type Options struct {
-	// MaxBytes bounds the lists and documents that all requests together hold. Charge is told as they come and go.
-	MaxBytes int64
-	Charge   func(delta int64)
+	// Memory is for the lists and documents that all requests together hold.
+	Memory *budget.Pool
 	// Socket has the timers of a WebSocket watch.
 	Socket deliver.Socket
 	// Panicked is called on a goroutine that has panicked over a cluster's answer.
@@ -62,13 +61,12 @@ type Options struct {
 
 // Server answers the fleet's requests. It keeps nothing between them, so any replica can resume a watch.
 type Server struct {
-	opts   Options
-	memory *semaphore.Weighted
+	opts Options
 }
 
 // New starts nothing.
 func New(opts Options) *Server {
-	return &Server{opts: opts, memory: semaphore.NewWeighted(opts.MaxBytes)}
+	return &Server{opts: opts}
 }
 
 // Serve answers a request, and returns once the members' handlers have.

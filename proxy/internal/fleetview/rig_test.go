@@ -10,13 +10,13 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
 	"github.com/watchproxy/watchproxy/status"
 )
@@ -163,16 +163,16 @@ func inRig(t *testing.T, test func(*rig)) {
 			f.emit("ADDED", "x")
 			return f
 		}
-		var charged atomic.Int64
+		memory := budget.New(4<<20, 0)
 		r := &rig{T: t, a: newFake("a"), b: newFake("b"), c: newFake("c"), header: http.Header{}, path: things}
 		r.server = New(Options{
-			MaxBytes: 1 << 20, Charge: func(delta int64) { charged.Add(delta) },
+			Memory:   memory.NewPool(1 << 20),
 			Panicked: func(_ string, cause any) { t.Errorf("a panic: %v", cause) },
 		})
 		t.Cleanup(func() {
 			r.tasks.Wait()
-			if charged.Load() != 0 {
-				t.Errorf("%d bytes are still charged", charged.Load())
+			if memory.Bytes() != 0 {
+				t.Errorf("%d bytes are still charged", memory.Bytes())
 			}
 		})
 		test(r)

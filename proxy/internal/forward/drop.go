@@ -8,20 +8,17 @@ import (
 	"net/http"
 
 	"github.com/klauspost/compress/gzip"
-	"golang.org/x/sync/semaphore"
 
+	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
 // Dropper takes managedFields out of forwarded answers. It is safe for concurrent use.
 type Dropper struct {
-	room   *semaphore.Weighted
-	charge func(delta int64)
-}
-
-// NewDropper returns one that holds at most so many bytes of protobuf lists, and tells charge of them.
-func NewDropper(maxBytes int64, charge func(delta int64)) *Dropper {
-	return &Dropper{semaphore.NewWeighted(maxBytes), charge}
+	// Lists is for protobuf lists, which must be held whole.
+	Lists *budget.Pool
+	// Charge is told of the buffers that large objects are read into.
+	Charge func(delta int64)
 }
 
 // Apply has the answer to a get, a list or a watch changed as it is read. One that turns out malformed is cut off.
@@ -41,19 +38,9 @@ func (d *Dropper) Apply(response *http.Response, verb string, drop wire.Drop) {
 		if err != nil {
 			return err
 		}
-		var held int64
-		defer func() {
-			d.room.Release(held)
-			d.charge(-held)
-		}()
-		dropper := wire.Dropper{Encoding: encoding, Charge: d.charge, Reserve: func(bytes int64) bool {
-			if !d.room.TryAcquire(bytes) {
-				return false
-			}
-			held += bytes
-			d.charge(bytes)
-			return true
-		}}
+		hold := d.Lists.NewHold()
+		defer hold.Close()
+		dropper := wire.Dropper{Encoding: encoding, Charge: d.Charge, Reserve: hold.Take}
 		switch verb {
 		case "watch":
 			return dropper.CopyEvents(to, plain)

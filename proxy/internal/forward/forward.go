@@ -17,8 +17,7 @@ import (
 	"strings"
 	"sync"
 
-	"golang.org/x/sync/semaphore"
-
+	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
 )
 
@@ -45,8 +44,8 @@ type Request struct {
 	Server string
 	// Duplex is set when the body may be one side of a conversation, and can't be read ahead.
 	Duplex bool
-	// ReadAhead is what is left of MaxReadAheadBytes. A body that doesn't fit is sent as it comes.
-	ReadAhead *semaphore.Weighted
+	// ReadAhead has MaxReadAheadBytes. A body that doesn't fit is sent as it comes.
+	ReadAhead *budget.Pool
 	// Inspect sees the answer first. It may change it, or return an error to have Fail answer instead.
 	Inspect func(*http.Response) error
 	Fail    func(error)
@@ -58,9 +57,9 @@ func (f *Request) Serve(w http.ResponseWriter, r *http.Request) {
 	if size < 0 {
 		size = maxReplayBytes
 	}
-	held := !f.Duplex && size > 0 && size <= maxReplayBytes && f.ReadAhead.TryAcquire(size)
-	if held {
-		defer f.ReadAhead.Release(size)
+	hold := f.ReadAhead.NewHold()
+	if !f.Duplex && size > 0 && size <= maxReplayBytes && hold.Take(size) {
+		defer hold.Close()
 		if err := makeReplayable(r); err != nil {
 			f.Fail(fmt.Errorf("%w: %w", ErrBody, err))
 			return

@@ -2,9 +2,7 @@ package accesslog
 
 import (
 	"cmp"
-	"crypto/rand"
 	"encoding/json"
-	"fmt"
 	"io"
 	"maps"
 	"net/http"
@@ -15,6 +13,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/apimachinery/pkg/util/uuid"
 
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 )
@@ -75,7 +74,7 @@ func eventOf(r *Request, name string) *event {
 	e := &event{
 		TypeMeta: metav1.TypeMeta{Kind: "Event", APIVersion: "audit.k8s.io/v1"},
 		Level:    "Metadata", Stage: "ResponseStarted",
-		AuditID:    cmp.Or(r.HTTP.Header.Get("Audit-Id"), r.UpstreamAuditID, newUUID()),
+		AuditID:    cmp.Or(r.HTTP.Header.Get("Audit-Id"), r.UpstreamAuditID, string(uuid.NewUUID())),
 		RequestURI: r.Path, Verb: r.Plan.Verb, UserAgent: r.HTTP.UserAgent(),
 		ResponseStatus: metav1.Status{Code: int32(r.Code)},
 		Received:       metav1.NewMicroTime(r.Began), StageTimestamp: metav1.NewMicroTime(r.Answered),
@@ -124,11 +123,4 @@ func (e *event) at(user *identity.User, end *End) event {
 		staged.Annotations[annotationPrefix+"end"] = end.Cause
 	}
 	return staged
-}
-
-func newUUID() string {
-	var id [16]byte
-	_, _ = rand.Read(id[:])                         // never fails
-	id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80 // version 4
-	return fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])
 }

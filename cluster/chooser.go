@@ -84,7 +84,7 @@ func (ch *chooser) choose(ctx context.Context) (*choice, error) {
 		return chosen, chosen.refusal
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
-	case <-ch.life.ctx.Done():
+	case <-ch.life.Context().Done():
 		return nil, errClosed
 	}
 }
@@ -256,7 +256,7 @@ func (ch *chooser) reconsider(ctx context.Context, failed *choice) (moved bool) 
 		case <-failed.left.Done():
 		case <-ctx.Done():
 			return false
-		case <-ch.life.ctx.Done():
+		case <-ch.life.Context().Done():
 			return false
 		}
 	}

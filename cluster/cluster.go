@@ -106,7 +106,7 @@ func (c *Cluster) Update(spec Spec) (sameServer bool, err error) {
 }
 
 // Close ends every connection and plugin, and waits for the plugins.
-func (c *Cluster) Close() { c.life.end() }
+func (c *Cluster) Close() { c.life.Close() }
 
 // Name is the name that the cluster is served under.
 func (c *Cluster) Name() string { return c.name }

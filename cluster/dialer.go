@@ -26,7 +26,7 @@ type dialer struct {
 func (d *dialer) connectTime() time.Duration { return min(maxConnectTime, d.deadTimeout) }
 
 func (d *dialer) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	if d.life.ctx.Err() != nil {
+	if d.life.Context().Err() != nil {
 		return nil, errClosed
 	}
 	dead := d.deadTimeout
@@ -36,7 +36,7 @@ func (d *dialer) dial(ctx context.Context, network, address string) (net.Conn, e
 	}
 	ctx, cancel := context.WithTimeout(ctx, d.connectTime())
 	defer cancel()
-	defer context.AfterFunc(d.life.ctx, cancel)()
+	defer context.AfterFunc(d.life.Context(), cancel)()
 	dial := tcp.DialContext
 	if d.endpoint.dial != nil {
 		dial = d.endpoint.dial
@@ -45,7 +45,7 @@ func (d *dialer) dial(ctx context.Context, network, address string) (net.Conn, e
 	if err != nil {
 		return nil, err
 	}
-	return &ownedConn{Conn: conn, disown: context.AfterFunc(d.life.ctx, func() { _ = conn.Close() })}, nil
+	return &ownedConn{Conn: conn, disown: context.AfterFunc(d.life.Context(), func() { _ = conn.Close() })}, nil
 }
 
 // ownedConn is a connection that ends with its Cluster.

@@ -3,8 +3,8 @@ package cluster
 import (
 	"context"
 	"errors"
-	"sync"
 
+	"github.com/watchproxy/watchproxy/internal/task"
 	"github.com/watchproxy/watchproxy/internal/traffic"
 )
 
@@ -12,36 +12,17 @@ var errClosed = errors.New("the cluster is no longer served")
 
 // lifetime owns a Cluster's connections and plugin runs: they all end when its context does.
 type lifetime struct {
-	ctx    context.Context
-	cancel context.CancelFunc
+	*task.Group
 	// traffic counts what goes over those connections.
 	traffic traffic.Counter
-
-	// mu keeps a task from starting once end has begun to wait.
-	mu    sync.Mutex
-	tasks sync.WaitGroup
 }
 
-func newLifetime() *lifetime {
-	l := &lifetime{}
-	l.ctx, l.cancel = context.WithCancel(context.Background())
-	return l
-}
+func newLifetime() *lifetime { return &lifetime{Group: task.NewGroup(nil)} }
 
-// start runs a task in a goroutine that end waits for. After end it runs nothing, and returns errClosed.
-func (l *lifetime) start(task func(context.Context)) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.ctx.Err() != nil {
+// start runs work in a goroutine that Close waits for. After Close it runs nothing, and returns errClosed.
+func (l *lifetime) start(work func(context.Context)) error {
+	if !l.TryGo(func() { work(l.Context()) }) {
 		return errClosed
 	}
-	l.tasks.Go(func() { task(l.ctx) })
 	return nil
-}
-
-func (l *lifetime) end() {
-	l.mu.Lock()
-	l.cancel()
-	l.mu.Unlock()
-	l.tasks.Wait()
 }

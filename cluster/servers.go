@@ -95,7 +95,7 @@ func (set *serverSet) await(ctx context.Context) (*server, error) {
 func (set *serverSet) doubt(of func(*server) *check) *evidence {
 	for _, s := range *set.current.Load() {
 		if last := of(s).last.Load(); last != nil && !last.holds {
-			return of(s).refresh(set.cluster.life.ctx)
+			return of(s).refresh(set.cluster.life.Context())
 		}
 	}
 	return nil
@@ -113,7 +113,7 @@ func (set *serverSet) meet(e *endpoint, certificate *x509.Certificate) error {
 		set.replace(old, s)
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(set.cluster.life.ctx, set.cluster.credentials.dialer.connectTime()/2)
+	ctx, cancel := context.WithTimeout(set.cluster.life.Context(), set.cluster.credentials.dialer.connectTime()/2)
 	defer cancel()
 	// A check that fails leaves its premise unshown.
 	_, _ = s.isAPIServer.require(ctx)

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/task"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
 	"github.com/watchproxy/watchproxy/proxy/internal/classify"
 	"github.com/watchproxy/watchproxy/proxy/internal/deliver"
@@ -101,7 +102,7 @@ func startBackend(c *common, member Member, predecessor *backend) *backend {
 		b.start(b.faults, c.refresh)
 	}
 	b.handlers, b.views = b.newHandlers(b.serving, c)
-	b.stopOwn = runAll(b.shim.Run, b.writes.Run, b.usage.Run)
+	b.stopOwn = task.Start(b.shim.Run, b.writes.Run, b.usage.Run).Close
 	return b
 }
 

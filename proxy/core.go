@@ -18,6 +18,7 @@ import (
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/task"
 	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/proxy/internal/access"
 	"github.com/watchproxy/watchproxy/proxy/internal/classify"
@@ -83,12 +84,11 @@ func newCore(c *common, member Member, log zerolog.Logger, isSuccessor bool) *co
 		Settings: k.settings, Budget: c.budget, Log: log, Metrics: c.Metrics, Successor: isSuccessor,
 		Moved: member.Cluster.Moved,
 	})
-	selections := &view.Selections{
-		MaxBackoff: k.settings.Streams.MaxBackoff, Panicked: func(cause any) { c.panics.note(member.Name, cause) },
-	}
+	var watchNamespaces view.WatchNamespaces
 	if k.hasCredential {
-		selections.Watch = k.watchNamespaces
+		watchNamespaces = k.watchNamespaces
 	}
+	selections := view.NewSelections(watchNamespaces, k.settings.Streams.MaxBackoff, func(cause any) { c.panics.note(member.Name, cause) })
 	k.scopes = view.NewResolver(k.access, selections, k.health.Starting)
 	return k
 }
@@ -139,7 +139,7 @@ func (k *core) start(faults *diagnosis.Latch, unsuited func()) {
 	}
 	monitor := func(ctx context.Context) { k.health.Run(ctx, probed) }
 	unfollow := context.AfterFunc(k.unchanged, unsuited)
-	stop := runAll(monitor, k.access.Run, k.cache.Run, k.names.Run, k.scopes.Selections.Run)
+	stop := task.Start(monitor, k.access.Run, k.cache.Run, k.names.Run, k.scopes.Selections.Run).Close
 	k.stopCore = func() {
 		unfollow()
 		stop()
@@ -157,17 +157,4 @@ func (k *core) handOver(next *core) {
 	k.cache.HandOver(next.cache, next.whyNotShared)
 	k.successor = next
 	k.markReplaced()
-}
-
-// runAll runs each task until stop, which waits for them.
-func runAll(tasks ...func(context.Context)) (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	for _, task := range tasks {
-		running.Go(func() { task(ctx) })
-	}
-	return func() {
-		cancel()
-		running.Wait()
-	}
 }

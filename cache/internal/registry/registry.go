@@ -54,8 +54,7 @@ func New(config Config) *Registry {
 
 // Close stops every stream, and waits for them.
 func (g *Registry) Close() {
-	g.tasks.Stop()
-	g.tasks.Wait()
+	g.tasks.Close()
 }
 
 // Hold returns the stream for a request, which it starts if need be, or a source.Miss.

@@ -21,11 +21,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
 
 	"github.com/watchproxy/watchproxy/internal/grace"
+	"github.com/watchproxy/watchproxy/internal/task"
 	"github.com/watchproxy/watchproxy/proxy/internal/access/rbac"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 	"github.com/watchproxy/watchproxy/settings"
@@ -62,19 +63,18 @@ type Premises interface {
 
 // Checker holds the decisions of one cluster. It is safe for concurrent use.
 type Checker struct {
-	opts    Options
-	policy  *rbac.Policy
-	meter   *meter
-	turns   *turns
-	users   *lru.Cache[string, knownUser]
+	opts   Options
+	policy *rbac.Policy
+	meter  *meter
+	turns  *turns
+	// users has the UserInfo that each consumer acts as.
+	users   *utilcache.LRUExpireCache
 	contact atomic.Pointer[contact]
 	// follow starts following RBAC, the first time that it is called.
 	follow func()
 
-	// ctx ends with Run. A review outlives the request that began it, since others may wait for it.
-	ctx   context.Context
-	stop  context.CancelFunc
-	tasks sync.WaitGroup
+	// tasks end with Run. A review outlives the request that began it, since others may wait for it.
+	tasks *task.Group
 
 	// mu may be taken while an account's lock is held, and so never the other way round.
 	mu        sync.Mutex
@@ -93,14 +93,12 @@ type consumer struct {
 func NewChecker(opts Options) *Checker {
 	c := &Checker{
 		opts: opts, policy: rbac.NewPolicy(), meter: newMeter(opts.Reviews), turns: newTurns(),
-		consumers: map[string]*consumer{},
+		consumers: map[string]*consumer{}, tasks: task.NewGroup(nil), users: utilcache.NewLRUExpireCache(maxUsers),
 	}
-	c.ctx, c.stop = context.WithCancel(context.Background())
-	c.users, _ = lru.New[string, knownUser](maxUsers) // fails only for a size below 1
 	c.contact.Store(&contact{})
 	c.follow = sync.OnceFunc(func() {
 		if opts.AsProxy != nil {
-			c.spawn(nil, func(ctx context.Context) { c.policy.Follow(ctx, opts.AsProxy, opts.Settings.Streams, opts.Log) })
+			c.tasks.TryGo(func() { c.policy.Follow(c.tasks.Context(), opts.AsProxy, opts.Settings.Streams, opts.Log) })
 		}
 	})
 	return c
@@ -116,10 +114,7 @@ func (c *Checker) Run(ctx context.Context) {
 			c.each(func(r *renewer) { decisions += r.sweep(now, crowded) })
 			crowded = decisions > maxDecisions
 		case <-ctx.Done():
-			c.mu.Lock()
-			c.stop()
-			c.mu.Unlock()
-			c.tasks.Wait()
+			c.tasks.Close()
 			return
 		}
 	}
@@ -216,7 +211,7 @@ func (c *Checker) newConsumer(who *identity.Consumer) *consumer {
 		reviewer: reviewer{meter: c.meter, turns: c.turns, panicked: c.opts.Panicked, premises: c.opts.Premises},
 		premises: c.opts.Premises,
 		contact:  c.contact.Load,
-		spawn:    func(task func(context.Context)) bool { return c.spawn(entry, task) },
+		spawn:    func(work func(context.Context)) bool { return c.spawn(entry, work) },
 		changed:  make(chan struct{}, 1),
 		widener:  newWidener(), decisions: map[scope]*decision{}, asking: map[scope]*inquiry{},
 	}}
@@ -248,21 +243,16 @@ func (c *Checker) each(visit func(*renewer)) {
 	}
 }
 
-// spawn runs a task that Run waits for, as a user of the entry if there is one. It reports false once Run has ended.
-func (c *Checker) spawn(entry *consumer, task func(context.Context)) bool {
+// spawn runs work that Run waits for, as a user of the entry. It reports false once Run has ended.
+func (c *Checker) spawn(entry *consumer, work func(context.Context)) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.ctx.Err() != nil {
-		return false
-	}
-	if entry == nil {
-		c.tasks.Go(func() { task(c.ctx) })
-		return true
-	}
-	entry.users++
-	c.tasks.Go(func() {
+	started := c.tasks.TryGo(func() {
 		defer c.release(entry)
-		task(c.ctx)
+		work(c.tasks.Context())
 	})
-	return true
+	if started {
+		entry.users++ // before the release, which waits for the lock
+	}
+	return started
 }

@@ -18,12 +18,6 @@ const (
 	rbacPatience = 10 * time.Second
 )
 
-// knownUser is whom the cluster said that a consumer acts as, and when.
-type knownUser struct {
-	authenticationv1.UserInfo
-	asked time.Time
-}
-
 // Reach is where RoleBindings name a consumer. It allows nothing: it says where a Check is worth making.
 type Reach struct {
 	*rbac.Reach
@@ -53,14 +47,14 @@ func (c *Checker) Reach(ctx context.Context, q Question) (Reach, error) {
 }
 
 func (c *Checker) userOf(ctx context.Context, who *identity.Consumer) (authenticationv1.UserInfo, error) {
-	if known, ok := c.users.Get(who.Key); ok && time.Since(known.asked) < c.opts.Settings.AuthorizationTTL {
-		return known.UserInfo, nil
+	if known, ok := c.users.Get(who.Key); ok {
+		return known.(authenticationv1.UserInfo), nil
 	}
 	asked := time.Now()
 	user, err := who.ActsAs(ctx, "")
 	c.CountNameLookup(err)
 	if err == nil {
-		c.users.Add(who.Key, knownUser{user, asked})
+		c.users.Add(who.Key, user, c.opts.Settings.AuthorizationTTL-time.Since(asked))
 	}
 	return user, err
 }

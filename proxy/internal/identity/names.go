@@ -12,6 +12,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/task"
 )
 
 const (
@@ -29,10 +30,8 @@ type Names struct {
 	// counted is told the outcome of each request.
 	counted func(error)
 
-	// ctx ends with Run. A lookup outlives the request that began it.
-	ctx     context.Context
-	stop    context.CancelFunc
-	lookups sync.WaitGroup
+	// lookups end with Run. Each outlives the request that began it.
+	lookups *task.Group
 
 	mu sync.Mutex
 	// waiting has an entry for each consumer whose lookup is under way.
@@ -50,18 +49,13 @@ type knownName struct {
 // NewNames returns the names of one cluster. It tells counted the outcome of each request that it makes.
 func NewNames(counted func(error)) *Names {
 	known, _ := lru.New[string, knownName](maxNames) // fails only for a size below 1
-	n := &Names{known: known, counted: counted, waiting: map[string][]func(string){}}
-	n.ctx, n.stop = context.WithCancel(context.Background())
-	return n
+	return &Names{known: known, counted: counted, lookups: task.NewGroup(nil), waiting: map[string][]func(string){}}
 }
 
 // Run waits until ctx ends, and then stops the lookups and waits for them.
 func (n *Names) Run(ctx context.Context) {
 	<-ctx.Done()
-	n.mu.Lock()
-	n.stop()
-	n.mu.Unlock()
-	n.lookups.Wait()
+	n.lookups.Close()
 }
 
 // Known returns the best name that takes no request to find.
@@ -116,18 +110,15 @@ func (n *Names) Resolve(c *Consumer, prefix string, found func(name string)) {
 func (n *Names) await(c *Consumer, prefix string, found func(string)) bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.ctx.Err() != nil {
+	if n.waiting[c.Key] == nil && !n.lookups.TryGo(func() { n.lookUp(c, prefix) }) {
 		return false
-	}
-	if n.waiting[c.Key] == nil {
-		n.lookups.Go(func() { n.lookUp(c, prefix) })
 	}
 	n.waiting[c.Key] = append(n.waiting[c.Key], found)
 	return true
 }
 
 func (n *Names) lookUp(c *Consumer, prefix string) {
-	ctx, cancel := context.WithTimeout(n.ctx, lookupTimeout)
+	ctx, cancel := context.WithTimeout(n.lookups.Context(), lookupTimeout)
 	defer cancel()
 	user, err := c.Whoami(ctx, prefix)
 	n.counted(err)

@@ -15,11 +15,12 @@ import (
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/query"
+	"github.com/watchproxy/watchproxy/internal/task"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
-// selectionPatience is how long a request waits for the namespaces to be listed.
-const selectionPatience = 10 * time.Second
+// selectionTimeout is how long a request waits for the namespaces to be listed.
+const selectionTimeout = 10 * time.Second
 
 func errNoNamespaces(cause any) error {
 	return &diagnosis.Problem{
@@ -31,16 +32,20 @@ func errNoNamespaces(cause any) error {
 
 // Selections follows the namespaces that views pick by their labels, from a view's first use until it is replaced.
 type Selections struct {
-	// Watch opens a streaming list of the Namespaces that a selector picks. It is nil if the proxy has no credential.
-	Watch      func(context.Context, query.Selector) (*cache.Watcher, error)
-	MaxBackoff time.Duration
-	// Panicked is told of a follower that panics, on its goroutine.
-	Panicked func(cause any)
+	watch      WatchNamespaces
+	maxBackoff time.Duration
+	tasks      *task.Group
 
 	mu        sync.Mutex
 	followers map[*Definition]*follower
-	stopped   bool
-	running   sync.WaitGroup
+}
+
+// WatchNamespaces opens a streaming list of the Namespaces that a selector picks.
+type WatchNamespaces func(context.Context, query.Selector) (*cache.Watcher, error)
+
+// NewSelections starts nothing. The watch is nil if the proxy has no credential.
+func NewSelections(watch WatchNamespaces, maxBackoff time.Duration, onPanic func(cause any)) *Selections {
+	return &Selections{watch: watch, maxBackoff: maxBackoff, tasks: task.NewGroup(onPanic), followers: map[*Definition]*follower{}}
 }
 
 // selection is what a follower knows at one moment: the namespaces, why it can't know them, or nothing yet.
@@ -55,10 +60,8 @@ type selection struct {
 
 func (s *selection) outdated() (bool, <-chan struct{}) { return isClosed(s.over), s.over }
 
-type follower struct {
-	latest atomic.Pointer[selection]
-	stop   context.CancelFunc
-}
+// follower has the latest selection of one view.
+type follower struct{ latest atomic.Pointer[selection] }
 
 // publish is for one goroutine at a time.
 func (f *follower) publish(next selection) {
@@ -71,13 +74,7 @@ func (f *follower) publish(next selection) {
 // Run waits for ctx to end, and then stops the followers and waits for them.
 func (s *Selections) Run(ctx context.Context) {
 	<-ctx.Done()
-	s.mu.Lock()
-	s.stopped = true
-	for _, f := range s.followers {
-		f.stop()
-	}
-	s.mu.Unlock()
-	s.running.Wait()
+	s.tasks.Close()
 }
 
 func (s *Selections) await(ctx context.Context, d *Definition) (*selection, error) {
@@ -85,7 +82,7 @@ func (s *Selections) await(ctx context.Context, d *Definition) (*selection, erro
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, selectionPatience)
+	ctx, cancel := context.WithTimeout(ctx, selectionTimeout)
 	defer cancel()
 	for {
 		now := f.latest.Load()
@@ -104,32 +101,28 @@ func (s *Selections) followerOf(d *Definition) (*follower, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
-	case s.Watch == nil:
+	case s.watch == nil:
 		return nil, errNoNamespaces("it has no credential for this cluster")
-	case s.stopped:
-		return nil, ErrOvertaken
 	case s.followers[d] != nil:
 		return s.followers[d], nil
-	case s.followers == nil:
-		s.followers = map[*Definition]*follower{}
 	}
-	ctx, stop := context.WithCancel(d.Replaced)
-	f := &follower{stop: stop}
+	f := &follower{}
 	f.latest.Store(&selection{over: make(chan struct{})})
-	s.followers[d] = f
-	s.running.Go(func() {
+	started := s.tasks.TryGo(func() {
 		defer s.retire(d, f)
+		ctx, stop := context.WithCancel(s.tasks.Context())
+		defer stop()
+		defer context.AfterFunc(d.Replaced, stop)()
 		s.keepFollowing(ctx, d, f)
 	})
+	if !started {
+		return nil, ErrOvertaken
+	}
+	s.followers[d] = f
 	return f, nil
 }
 
-// retire must be deferred.
 func (s *Selections) retire(d *Definition, f *follower) {
-	if cause := recover(); cause != nil {
-		s.Panicked(cause)
-	}
-	f.stop()
 	f.publish(selection{err: ErrOvertaken})
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -138,7 +131,7 @@ func (s *Selections) retire(d *Definition, f *follower) {
 
 func (s *Selections) keepFollowing(ctx context.Context, d *Definition, f *follower) {
 	selector, _ := query.ParseSelector(d.settings.NamespaceSelector, "") // the catalog has validated it
-	retry := backoff.Backoff{Max: s.MaxBackoff}
+	retry := backoff.Backoff{Max: s.maxBackoff}
 	for ctx.Err() == nil {
 		err := s.follow(ctx, selector, f)
 		if f.latest.Load().namespaces != nil {
@@ -153,7 +146,7 @@ func (s *Selections) keepFollowing(ctx context.Context, d *Definition, f *follow
 
 // follow publishes each set of namespaces, until the watch ends.
 func (s *Selections) follow(ctx context.Context, selector query.Selector, f *follower) error {
-	watcher, err := s.Watch(ctx, selector)
+	watcher, err := s.watch(ctx, selector)
 	if err != nil {
 		return err
 	}

@@ -44,7 +44,7 @@ func inSessionLab(t *testing.T, seed uint64, test func(*sessionLab)) {
 		config.SessionReads = settings.Resources{"pods"}
 		config.Streams.MergeSelectors, config.Streams.MergeNamespaces = pick(l.rand, 0, 2, 5), pick(l.rand, 0, 2)
 		l.Cache = New(Options{
-			Own: l.link, Identity: unnamed, Settings: config, Budget: budget.New(1<<30, 100), Metrics: metrics.New(nil),
+			Own: l.link, Identity: unnamed, Settings: config, Budget: budget.New(1<<30, 100), Metrics: metrics.New(),
 		})
 		ctx, stop := context.WithCancel(t.Context())
 		var running sync.WaitGroup

@@ -34,7 +34,7 @@ var (
 // virtual time. A seed fixes what is done and when; back-off and scheduling still vary.
 func TestEveryConsumerConvergesOrIsTold(t *testing.T) {
 	const shards = 2
-	counters := metrics.New(nil)
+	counters := metrics.New()
 	for shard := range uint64(shards) {
 		t.Run(fmt.Sprint("shard", shard), func(t *testing.T) {
 			t.Parallel()

@@ -118,10 +118,10 @@ func (b *backend) build(c *common, log zerolog.Logger) {
 		},
 	}
 	b.writes = writeloop.NewTracker(&b.Settings, log,
-		c.Metrics.WriteLoops.MustCurryWith(label), c.Metrics.WritesBraked.MustCurryWith(label))
+		c.metrics.WriteLoops.MustCurryWith(label), c.metrics.WritesBraked.MustCurryWith(label))
 	b.shim = shim.New(shim.Options{
 		Cluster: b.Name, Own: b.credential(), Identity: b.Cluster.Identity(),
-		Settings: b.Settings, Log: log, Metrics: c.Metrics,
+		Settings: b.Settings, Log: log, Metrics: c.metrics,
 	})
 	b.documents = documents.NewKeeper(documents.Options{
 		Store: c.documents, Starting: b.health.Starting, MaxStaleness: b.Settings.Streams.MaxStaleness,
@@ -152,7 +152,7 @@ func (b *backend) newHandlers(ctx context.Context, c *common) (map[classify.Hand
 		},
 		ended: func(cause string) {
 			if c.isServed(b.Name) { // a cluster that was removed has no series
-				c.Metrics.WatchesEnded.WithLabelValues(b.Name, cause).Inc()
+				c.metrics.WatchesEnded.WithLabelValues(b.Name, cause).Inc()
 			}
 		},
 	}

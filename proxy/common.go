@@ -1,7 +1,10 @@
 package proxy
 
 import (
+	"fmt"
+
 	"github.com/watchproxy/watchproxy/internal/budget"
+	"github.com/watchproxy/watchproxy/internal/metrics"
 	"github.com/watchproxy/watchproxy/proxy/internal/accesslog"
 	"github.com/watchproxy/watchproxy/proxy/internal/cors"
 	"github.com/watchproxy/watchproxy/proxy/internal/documents"
@@ -16,6 +19,7 @@ const dropShare = 4
 // common is all that the clusters of a proxy share: its options and its limits.
 type common struct {
 	Options
+	metrics *metrics.Metrics
 	origins cors.Origins
 	budget  *budget.Budget
 	watches *openWatches
@@ -42,8 +46,11 @@ func newCommon(opts Options, isServed func(name string) bool) (*common, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := opts.registerMetrics(); err != nil {
-		return nil, err
+	counters := metrics.New()
+	if opts.Registerer != nil {
+		if err := opts.Registerer.Register(counters); err != nil {
+			return nil, fmt.Errorf("registering watchproxy's metrics: %w", err)
+		}
 	}
 	memory := budget.New(opts.Settings.MaxCacheBytes, opts.Settings.MaxStreams)
 	accessLog := accesslog.Log{Audit: accesslog.NewAudit(opts.AuditLog)}
@@ -51,13 +58,13 @@ func newCommon(opts Options, isServed func(name string) bool) (*common, error) {
 		accessLog.Lines = &opts.Log
 	}
 	return &common{
-		Options: opts, origins: origins, isServed: isServed, accessLog: accessLog,
+		Options: opts, metrics: counters, origins: origins, isServed: isServed, accessLog: accessLog,
 		budget:    memory,
 		watches:   newOpenWatches(opts.Settings),
 		seats:     fair.NewPool(),
 		readAhead: budget.NewSeparatePool(forward.MaxReadAheadBytes),
 		dropper:   &forward.Dropper{Lists: memory.NewPool(opts.Settings.MaxCacheBytes / dropShare), Charge: memory.Charge},
 		documents: documents.NewStore(memory),
-		panics:    &panics{log: opts.Log, count: opts.Metrics.Panics},
+		panics:    &panics{log: opts.Log, count: counters.Panics},
 	}, nil
 }

@@ -74,14 +74,14 @@ func newCore(c *common, member Member, log zerolog.Logger, isSuccessor bool) *co
 	}}
 	k.access = access.NewChecker(access.Options{
 		Settings: &k.settings, AsProxy: k.credential(), Premises: k.premises, Log: log,
-		Reviews:  c.Metrics.AccessReviews.MustCurryWith(prometheus.Labels{"cluster": member.Name}),
+		Reviews:  c.metrics.AccessReviews.MustCurryWith(prometheus.Labels{"cluster": member.Name}),
 		Panicked: func(cause any) { c.panics.note(member.Name, cause) },
 	})
 	k.names = identity.NewNames(k.access.CountNameLookup)
 	k.cache = cache.New(cache.Options{
 		Cluster: member.Name, Server: member.Cluster.Server(), Own: sharedTransport{k.premises, k.asProxy},
 		Identity: member.Cluster.Identity,
-		Settings: k.settings, Budget: c.budget, Log: log, Metrics: c.Metrics, Successor: isSuccessor,
+		Settings: k.settings, Budget: c.budget, Log: log, Metrics: c.metrics, Successor: isSuccessor,
 		Moved: member.Cluster.Moved,
 	})
 	var watchNamespaces view.WatchNamespaces

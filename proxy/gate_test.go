@@ -40,7 +40,7 @@ func (f *oneEvent) Share()                  { f.unshared.Store(false) }
 
 // lapsedGate returns a gate whose consumer was allowed once, and has had only 429 since.
 func lapsedGate(t *testing.T, events feed) *gate {
-	reviews := metrics.New(nil).AccessReviews.MustCurryWith(map[string]string{"cluster": "test"})
+	reviews := metrics.New().AccessReviews.MustCurryWith(map[string]string{"cluster": "test"})
 	checker := access.NewChecker(access.Options{Settings: new(settings.DefaultCluster()), Reviews: reviews, Premises: plainServer{}})
 	ctx, stop := context.WithCancel(t.Context())
 	t.Cleanup(stop)

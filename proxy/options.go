@@ -1,14 +1,12 @@
 package proxy
 
 import (
-	"fmt"
 	"io"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 
 	"github.com/watchproxy/watchproxy/cluster"
-	"github.com/watchproxy/watchproxy/internal/metrics"
 	"github.com/watchproxy/watchproxy/internal/token"
 	"github.com/watchproxy/watchproxy/settings"
 )
@@ -27,8 +25,6 @@ type Options struct {
 
 	// Tokens is for the watchproxy command. It is nil when issued tokens are off.
 	Tokens *token.Keyring
-	// Metrics is for the watchproxy command. The proxy makes its own if it is nil.
-	Metrics *metrics.Metrics
 }
 
 // DefaultOptions returns what the zero Options mean, for editing.
@@ -37,23 +33,7 @@ func DefaultOptions() Options { return Options{Settings: settings.DefaultProxy()
 // complete fills in the defaults, and checks the result.
 func (o *Options) complete() error {
 	o.Settings = o.Settings.OrDefault()
-	if err := o.Settings.Validate(); err != nil {
-		return err
-	}
-	if o.Metrics == nil {
-		o.Metrics = metrics.New(nil)
-	}
-	return nil
-}
-
-func (o *Options) registerMetrics() error {
-	if o.Registerer == nil {
-		return nil
-	}
-	if err := o.Registerer.Register(o.Metrics); err != nil {
-		return fmt.Errorf("registering watchproxy's metrics: %w", err)
-	}
-	return nil
+	return o.Settings.Validate()
 }
 
 // Member is a cluster to serve, at /k8s/clusters/NAME.

@@ -110,7 +110,7 @@ func (p *Proxy) replaceLocked(members []Member, atRoot string) {
 		stopping.Go(func() {
 			b.stop(next[name])
 			if next[name] == nil {
-				p.common.Metrics.Forget(name)
+				p.common.metrics.Forget(name)
 			}
 		})
 	}

@@ -127,11 +127,11 @@ func TestAPanicEndsOnlyItsOwnRequest(t *testing.T) {
 func TestPanicsAreCountedAndARemovedClusterLeavesNoSeries(t *testing.T) {
 	r := newRig(t, func(*http.Request) (*http.Response, error) { panic("always") })
 	r.get("/api/v1/nodes/a")
-	if count := testutil.ToFloat64(r.common.Metrics.Panics); count != 1 {
+	if count := testutil.ToFloat64(r.common.metrics.Panics); count != 1 {
 		t.Errorf("%v panics were counted", count)
 	}
 	r.SetClusters(nil, "")
-	if series := testutil.CollectAndCount(r.common.Metrics); series != 0 {
+	if series := testutil.CollectAndCount(r.common.metrics); series != 0 {
 		t.Errorf("%d series are left", series)
 	}
 }

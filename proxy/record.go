@@ -18,8 +18,8 @@ func record(c *common, b *backend, r *request, outcome answer.Outcome, header ht
 	took := time.Since(r.began)
 	name, verb := b.name(), cmp.Or(r.plan.Verb, "other")
 	from, reason := string(outcome.Source), string(outcome.Reason)
-	c.Metrics.Requests.WithLabelValues(name, verb, from, reason, strconv.Itoa(outcome.Code)).Inc()
-	c.Metrics.RequestDuration.WithLabelValues(name, verb, from).Observe(took.Seconds())
+	c.metrics.Requests.WithLabelValues(name, verb, from, reason, strconv.Itoa(outcome.Code)).Inc()
+	c.metrics.RequestDuration.WithLabelValues(name, verb, from).Observe(took.Seconds())
 	if r.plan.IsRead() && outcome.Source != source.Cache && outcome.Code < http.StatusMultipleChoices {
 		b.unshared.note(r.plan.Target.GroupResource(), outcome.Reason)
 	}

@@ -91,7 +91,7 @@ type Cluster struct {
 	// and its right too unless the proxy follows the RBAC objects that gave it.
 	ReadTTL time.Duration
 	// RBACDecisionTTL is the longest that an open watch keeps a decision that RBAC made, while the proxy follows
-	// RBAC and so sees a lost right at once. Zero never keeps one for longer than AuthorizationTTL.
+	// RBAC and so sees a lost right at once.
 	RBACDecisionTTL time.Duration
 
 	WriteLoop WriteLoop

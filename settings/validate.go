@@ -37,7 +37,7 @@ func (c Cluster) Validate() error {
 	positive(&v, "AuthorizationTTL", c.AuthorizationTTL)
 	v.require(c.AuthorizationTTL <= maxAuthorizationTTL, "AuthorizationTTL", c.AuthorizationTTL, "at most 1m")
 	positive(&v, "ReadTTL", c.ReadTTL)
-	notNegative(&v, "RBACDecisionTTL", c.RBACDecisionTTL)
+	positive(&v, "RBACDecisionTTL", c.RBACDecisionTTL)
 	oneOf(&v, "WriteLoop", c.WriteLoop, WriteLoopReport, WriteLoopBrake, WriteLoopOff)
 	notNegative(&v, "WriteLoopResourceLimit", c.WriteLoopResourceLimit)
 	notNegative(&v, "WriteLoopObjectLimit", c.WriteLoopObjectLimit)

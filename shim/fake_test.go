@@ -114,7 +114,7 @@ func (f *fake) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 func newShim(own http.RoundTripper, configure func(*settings.Cluster)) *Shim {
-	opts := Options{Cluster: "test", Settings: settings.DefaultCluster(), Own: own, Log: zerolog.Nop(), Metrics: metrics.New(nil)}
+	opts := Options{Cluster: "test", Settings: settings.DefaultCluster(), Own: own, Log: zerolog.Nop(), Metrics: metrics.New()}
 	if configure != nil {
 		configure(&opts.Settings)
 	}

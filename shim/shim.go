@@ -50,7 +50,7 @@ type Shim struct {
 func New(opts Options) *Shim {
 	opts.Settings = opts.Settings.OrDefault()
 	if opts.Metrics == nil {
-		opts.Metrics = metrics.New(nil)
+		opts.Metrics = metrics.New()
 	}
 	s := &Shim{
 		opts:      opts,

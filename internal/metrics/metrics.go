@@ -4,7 +4,6 @@ package metrics
 
 import (
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 )
 
 // Metrics is a set of counters, each labelled by cluster first. No label takes a value
@@ -25,13 +24,12 @@ type Metrics struct {
 	all []*prometheus.MetricVec
 }
 
-// New registers the counters. With a nil registerer they count, and nothing reads them.
-func New(registerer prometheus.Registerer) *Metrics {
+// New returns counters that nothing reads until the set is registered.
+func New() *Metrics {
 	m := &Metrics{}
-	factory := promauto.With(registerer)
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		labels = append([]string{"cluster"}, labels...)
-		vec := factory.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+		vec := prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 		m.all = append(m.all, vec.MetricVec)
 		return vec
 	}
@@ -56,7 +54,7 @@ func New(registerer prometheus.Registerer) *Metrics {
 		"Writes refused with 429 to brake a loop.", "resource")
 	m.Panics = counter("watchproxy_panics_total",
 		"Panics, each of which ended one request or stream.")
-	m.RequestDuration = factory.NewHistogramVec(prometheus.HistogramOpts{
+	m.RequestDuration = prometheus.NewHistogramVec(prometheus.HistogramOpts{
 		Name:    "watchproxy_request_duration_seconds",
 		Help:    "Time until the headers of an answer were sent.",
 		Buckets: []float64{.001, .005, .025, .1, .5, 2, 10, 60},

@@ -44,7 +44,7 @@ func inLab(t *testing.T, test func(*testing.T, *lab)) {
 		l.Registry = New(Config{AsProxy: l.link, Cluster: &stream.Cluster{
 			Identity: func() string { return "" }, Tuning: settings.DefaultCluster().Streams,
 			Budget: budget.New(1<<30, maxStreams).NewAccount(), Slots: stream.NewListSlots(4), Received: new(atomic.Uint64),
-			Metrics: metrics.New(nil), OnPanic: func(cause any) { t.Error(cause) },
+			Metrics: metrics.New(), OnPanic: func(cause any) { t.Error(cause) },
 		}})
 		defer l.Close()
 		test(t, l)

@@ -46,7 +46,7 @@ func inLab(t *testing.T, resource string, test func(*testing.T, *lab)) {
 		l.setup = Config{
 			Cluster: &Cluster{
 				Identity: func() string { return "" }, Tuning: tuning, Budget: budget.New(1<<30, 10).NewAccount(), Slots: NewListSlots(1),
-				Received: new(atomic.Uint64), Metrics: metrics.New(nil), OnPanic: func(any) { l.panics.Add(1) },
+				Received: new(atomic.Uint64), Metrics: metrics.New(), OnPanic: func(any) { l.panics.Add(1) },
 			},
 			Client: server.Client(l.link, l.model.Collection(""), format.Accept()), Format: format,
 			Resource: kube.Resource{Kind: "Pod", Namespaced: true, Watchable: true, BuiltIn: true},

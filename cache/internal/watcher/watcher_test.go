@@ -45,7 +45,7 @@ func inLab(t *testing.T, resource string, test func(*testing.T, *lab)) {
 		cluster := &stream.Cluster{
 			Identity: func() string { return "" }, Tuning: settings.DefaultCluster().Streams,
 			Budget: budget.New(1<<30, 100).NewAccount(), Slots: stream.NewListSlots(4), Received: new(atomic.Uint64),
-			Metrics: metrics.New(nil), OnPanic: func(cause any) { t.Error(cause) },
+			Metrics: metrics.New(), OnPanic: func(cause any) { t.Error(cause) },
 		}
 		server := kube.Server{SilenceTimeout: cluster.Tuning.SilenceTimeout}
 		streams := registry.New(registry.Config{AsProxy: l.shared, Cluster: cluster, Server: server})

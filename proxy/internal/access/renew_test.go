@@ -68,7 +68,7 @@ func TestEachKindOfDecisionOutlivesAnUnseenLossByItsOwnBound(t *testing.T) {
 	}{
 		"RBAC's":                    {func(*rig) {}, 10 * time.Minute},
 		"with a shorter setting":    {func(r *rig) { r.settings.RBACDecisionTTL = 20 * time.Second }, 20 * time.Second},
-		"with none":                 {func(r *rig) { r.settings.RBACDecisionTTL = 0 }, time.Minute},
+		"with the same setting":     {func(r *rig) { r.settings.RBACDecisionTTL = time.Minute }, time.Minute},
 		"another authorizer's":      {func(r *rig) { r.reason = "a webhook's" }, time.Minute},
 		"with RBAC out of sight":    {(*rig).blind, time.Minute},
 		"with no SelfSubjectReview": {func(r *rig) { r.fail(http.StatusNotFound, "", selfReview) }, time.Minute},
@@ -254,7 +254,7 @@ func TestAConsumerThatTheClusterKeepsWaitingDelaysNobodyElse(t *testing.T) {
 
 func TestOfOneConsumersDecisionsTheOneThatLapsesFirstIsRenewedFirst(t *testing.T) {
 	withRig(t, func(_ *testing.T, r *rig) {
-		r.settings.RBACDecisionTTL = 0
+		r.settings.RBACDecisionTTL = r.settings.AuthorizationTTL
 		r.grant(right{name: "all", user: "bob", verb: "watch"})
 		r.grant(right{name: "one", user: "bob", verb: "list"})
 		r.watchMany("bob", 20*maxRenewals)

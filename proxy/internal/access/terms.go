@@ -1,7 +1,6 @@
 package access
 
 import (
-	"cmp"
 	"math/rand/v2"
 	"time"
 
@@ -57,7 +56,7 @@ func (t *terms) allow(d *decision, grant rbac.Grant, began time.Time) {
 
 	life := t.settings.AuthorizationTTL
 	if !grant.IsZero() {
-		life = cmp.Or(t.settings.RBACDecisionTTL, life)
+		life = t.settings.RBACDecisionTTL
 	}
 	if !d.renewed && life > t.settings.AuthorizationTTL {
 		// Decisions that were made together must not all expire together.

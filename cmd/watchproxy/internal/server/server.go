@@ -20,7 +20,6 @@ import (
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/logging"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/statedir"
 	"github.com/watchproxy/watchproxy/fleet"
-	"github.com/watchproxy/watchproxy/internal/metrics"
 	"github.com/watchproxy/watchproxy/internal/token"
 	"github.com/watchproxy/watchproxy/proxy"
 	"github.com/watchproxy/watchproxy/status"
@@ -84,7 +83,7 @@ func (s *server) open(ctx context.Context) (err error) {
 	if err = s.writePodKubeconfig(); err != nil {
 		return err
 	}
-	options := proxy.Options{Settings: o.Proxy, Tokens: s.tokens, Log: s.Log, Metrics: metrics.New(s.registry)}
+	options := proxy.Options{Settings: o.Proxy, Tokens: s.tokens, Log: s.Log, Registerer: s.registry}
 	if s.auditLog, err = openAuditLog(o.AuditLogPath, s.registry); err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ import (
 
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
 	"github.com/watchproxy/watchproxy/internal/backoff"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/kubetest"
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/source"
@@ -207,7 +207,7 @@ func (c *consumer) watch(ctx context.Context, index int, values url.Values) {
 	c.note("  consumer %d is told: %v", c.id, err)
 	if unordered || apierrors.IsResourceExpired(err) {
 		c.startAgain()
-	} else if !errors.Is(err, context.Canceled) && !errors.Is(err, io.EOF) && kubeclient.Code(err) == 0 {
+	} else if !errors.Is(err, context.Canceled) && !errors.Is(err, io.EOF) && kube.Code(err) == 0 {
 		c.fail("consumer %d's watch ended with %v", c.id, err)
 	}
 }

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 )
 
 // fitness orders endpoints. Requests move only to one that is fitter than the one in use.
@@ -90,7 +90,7 @@ func (c *candidate) check(ctx context.Context, d depth) finding {
 
 func checkBy(ctx context.Context, transport http.RoundTripper, d depth) finding {
 	readiness := askReadiness(ctx, transport)
-	switch code := kubeclient.Code(readiness); {
+	switch code := kube.Code(readiness); {
 	case readiness == nil, code == http.StatusNotFound:
 		readiness = nil
 	case code == http.StatusForbidden, code == http.StatusTooManyRequests: // the read decides
@@ -107,11 +107,11 @@ func checkBy(ctx context.Context, transport http.RoundTripper, d depth) finding 
 	}
 
 	uid, err := readClusterUID(ctx, transport, answerTime)
-	isBusy := kubeclient.Code(err) == http.StatusTooManyRequests
+	isBusy := kube.Code(err) == http.StatusTooManyRequests
 	switch {
 	case err == nil:
 		return finding{fitness: ready, uid: uid}
-	case kubeclient.IsTransient(err) && !isBusy:
+	case kube.IsTransient(err) && !isBusy:
 		return finding{fitness: unready, err: err}
 	case readiness != nil: // a starting server refuses everything
 		return finding{fitness: unready, err: readiness}
@@ -125,13 +125,13 @@ func readClusterUID(ctx context.Context, transport http.RoundTripper, limit time
 	const path = "/api/v1/namespaces"
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	client := kubeclient.Client{Transport: transport, MaxBytes: maxProbeBytes}
+	client := kube.Client{Transport: transport, MaxBytes: maxProbeBytes}
 	byName := url.Values{"fieldSelector": {"metadata.name=" + metav1.NamespaceSystem}}
-	list, err := kubeclient.JSON[metav1.PartialObjectMetadataList](
-		client, kubeclient.NewGet(ctx, path, byName, "application/json"))
-	if kubeclient.Code(err) == http.StatusForbidden {
-		namespace, err := kubeclient.JSON[metav1.PartialObjectMetadata](
-			client, kubeclient.NewGet(ctx, path+"/"+metav1.NamespaceSystem, nil, "application/json"))
+	list, err := kube.JSON[metav1.PartialObjectMetadataList](
+		client, kube.NewGet(ctx, path, byName, "application/json"))
+	if kube.Code(err) == http.StatusForbidden {
+		namespace, err := kube.JSON[metav1.PartialObjectMetadata](
+			client, kube.NewGet(ctx, path+"/"+metav1.NamespaceSystem, nil, "application/json"))
 		return string(namespace.UID), err
 	}
 	if err != nil || len(list.Items) != 1 {

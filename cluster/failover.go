@@ -11,13 +11,13 @@ import (
 	"sync/atomic"
 
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 )
 
 // failoverTransport sends each request to the endpoint in use. When that endpoint is left:
 //
 //   - a read that has no answer yet goes to the next one;
-//   - a watch ends with kubeclient.ErrMoved, since it may have gone deaf;
+//   - a watch ends with kube.ErrMoved, since it may have gone deaf;
 //   - any other answer that has begun goes on, and so does an upgraded connection;
 //   - a write is left to finish. It goes to the next endpoint only if it never got a connection.
 type failoverTransport struct {
@@ -86,11 +86,11 @@ func (t *failoverTransport) sendOnce(to *choice, req *http.Request) (_ *http.Res
 func (t *failoverTransport) read(to *choice, req *http.Request) (_ *http.Response, repeatable bool, _ error) {
 	ctx, cancel := context.WithCancelCause(req.Context())
 	body := &movableBody{ctx: ctx, cancel: cancel}
-	body.unbind = context.AfterFunc(to.left, func() { cancel(kubeclient.ErrMoved) })
+	body.unbind = context.AfterFunc(to.left, func() { cancel(kube.ErrMoved) })
 	resp, err := t.way(to.candidate).RoundTrip(req.WithContext(ctx))
 	if err == nil && !isWatch(req) && !body.unbind() {
 		_ = resp.Body.Close() // it is being cancelled
-		err = kubeclient.ErrMoved
+		err = kube.ErrMoved
 	}
 	if err != nil {
 		defer body.release()
@@ -119,8 +119,8 @@ func (b *movableBody) Close() error {
 }
 
 func (b *movableBody) explain(err error) error {
-	if err != nil && errors.Is(context.Cause(b.ctx), kubeclient.ErrMoved) {
-		return kubeclient.ErrMoved
+	if err != nil && errors.Is(context.Cause(b.ctx), kube.ErrMoved) {
+		return kube.ErrMoved
 	}
 	return err
 }

@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 	certutil "k8s.io/client-go/util/cert"
 
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 )
 
 // outcome is the body of an answer, or the error.
@@ -81,7 +81,7 @@ func TestRequestsLeaveAFaultyEndpointInTimeAndStayAway(t *testing.T) {
 				watch, began := sendLater(t, c, http.MethodGet, "/streaming?watch=1"), time.Now()
 				s[1].set(mood{hung: true}) // since its last check
 				s[0].set(fault.mood)
-				expectStart(t, "the watch", <-watch, "error: "+kubeclient.ErrMoved.Error())
+				expectStart(t, "the watch", <-watch, "error: "+kube.ErrMoved.Error())
 				if took := time.Since(began); took > fault.within || !c.Moved().Equal(time.Now()) {
 					t.Errorf("it took %s, and moved at %s", took, c.Moved())
 				}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/settings"
 	"github.com/watchproxy/watchproxy/status"
 )
@@ -144,8 +144,8 @@ func (m *Monitor) pause(ctx context.Context, wait time.Duration) {
 	}
 }
 
-func (m *Monitor) client() kubeclient.Client {
-	return kubeclient.Client{Transport: m.cluster.AsProxy(), MaxBytes: maxProbeBytes}
+func (m *Monitor) client() kube.Client {
+	return kube.Client{Transport: m.cluster.AsProxy(), MaxBytes: maxProbeBytes}
 }
 
 func (m *Monitor) explain(err error) *status.Fault {
@@ -195,16 +195,16 @@ func (m *Monitor) askReadiness(ctx context.Context) error {
 func (m *Monitor) askVersion(ctx context.Context) (status.ClusterState, error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	_, header, err := m.client().Read(kubeclient.NewGet(ctx, probePath, nil, "application/json"))
+	_, header, err := m.client().Read(kube.NewGet(ctx, probePath, nil, "application/json"))
 	if err == nil || header != nil {
 		return status.ClusterReady, nil // what the body holds doesn't matter
 	}
 
-	code, kind := kubeclient.Code(err), m.explain(err).Kind
+	code, kind := kube.Code(err), m.explain(err).Kind
 	switch {
 	case code == 0 && (kind == diagnosis.ExecPlugin || kind == diagnosis.Credential):
 		return status.ClusterDegraded, err // consumers with tokens of their own are still served
-	case !kubeclient.IsAnswer(err), code > http.StatusNotImplemented:
+	case !kube.IsAnswer(err), code > http.StatusNotImplemented:
 		return status.ClusterDown, err
 	case code == http.StatusUnauthorized && m.cluster.HasCredential(),
 		code == http.StatusTooManyRequests,

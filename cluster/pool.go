@@ -9,7 +9,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/traffic"
 )
 
@@ -72,7 +72,7 @@ func newTransport(d *dialer, config *tls.Config) *http.Transport {
 		IdleConnTimeout:     idleTimeout,
 		Protocols:           new(http.Protocols),
 		HTTP2: &http.HTTP2Config{
-			SendPingTimeout: dead / 2, PingTimeout: dead / 2, MaxReceiveBufferPerStream: kubeclient.StreamWindow,
+			SendPingTimeout: dead / 2, PingTimeout: dead / 2, MaxReceiveBufferPerStream: kube.StreamWindow,
 		},
 	}
 	t.Protocols.SetHTTP1(true)

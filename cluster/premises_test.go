@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 	certutil "k8s.io/client-go/util/cert"
 
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/status"
 )
 
@@ -126,9 +126,9 @@ func TestAGatewayThatTakesTheServersPlaceGetsNoRequestThatWasAdmittedBefore(t *t
 		}
 	})
 	send := func() error {
-		request := kubeclient.NewGet(t.Context(), "/api/v1/pods", nil, "*/*")
+		request := kube.NewGet(t.Context(), "/api/v1/pods", nil, "*/*")
 		request.Method = http.MethodDelete
-		_, _, err := kubeclient.Client{Transport: c.NoCredential()}.Read(request)
+		_, _, err := kube.Client{Transport: c.NoCredential()}.Read(request)
 		return err
 	}
 	expectPremise(t, "at first", c, status.TokensChecked, true)

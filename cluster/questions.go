@@ -13,7 +13,7 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/traffic"
 )
 
@@ -45,8 +45,8 @@ func newQuestions(c *Cluster) *questions {
 	return q
 }
 
-func (q *questions) client() kubeclient.Client {
-	return kubeclient.Client{Transport: q.cluster.asProxy, MaxBytes: maxReviewBytes}
+func (q *questions) client() kube.Client {
+	return kube.Client{Transport: q.cluster.asProxy, MaxBytes: maxReviewBytes}
 }
 
 // askRBACOnly relies on a rules review being incomplete if a webhook is anywhere among the authorizers.
@@ -56,11 +56,11 @@ func (q *questions) askRBACOnly(ctx context.Context) (evidence, error) {
 		return refuted("the proxy has no credential to ask with", briefLife), nil
 	}
 	const kind = "SelfSubjectRulesReview"
-	request := kubeclient.NewPost(traffic.For(ctx, traffic.Review), "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews",
+	request := kube.NewPost(traffic.For(ctx, traffic.Review), "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews",
 		[]byte(`{"apiVersion":"authorization.k8s.io/v1","kind":"`+kind+`","spec":{"namespace":"default"}}`))
-	review, err := kubeclient.JSON[authorizationv1.SelfSubjectRulesReview](q.client(), request)
+	review, err := kube.JSON[authorizationv1.SelfSubjectRulesReview](q.client(), request)
 	switch {
-	case kubeclient.Code(err) == http.StatusNotFound, err == nil && review.Kind != kind:
+	case kube.Code(err) == http.StatusNotFound, err == nil && review.Kind != kind:
 		return refuted("the cluster serves no "+kind, time.Minute), nil
 	case err != nil:
 		return evidence{}, err
@@ -76,7 +76,7 @@ func (q *questions) askUID(ctx context.Context) (evidence, error) {
 	switch {
 	case uid != "":
 		return shown(uid, lastingLife), nil
-	case kubeclient.IsTransient(err) && err != nil:
+	case kube.IsTransient(err) && err != nil:
 		return evidence{}, err
 	default:
 		return refuted("", briefLife), nil
@@ -120,12 +120,12 @@ func (q *questions) askImpersonation(ctx context.Context, as impersonated, heade
 		defer cancel()
 	}
 
-	request := kubeclient.NewPost(traffic.For(ctx, traffic.Review), as.prefix+"/apis/authentication.k8s.io/v1/selfsubjectreviews",
+	request := kube.NewPost(traffic.For(ctx, traffic.Review), as.prefix+"/apis/authentication.k8s.io/v1/selfsubjectreviews",
 		[]byte(`{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}`))
 	maps.Copy(request.Header, header)
-	review, err := kubeclient.JSON[authenticationv1.SelfSubjectReview](q.client(), request)
+	review, err := kube.JSON[authenticationv1.SelfSubjectReview](q.client(), request)
 	user := review.Status.UserInfo.Username
-	if kubeclient.Code(err) == http.StatusForbidden {
+	if kube.Code(err) == http.StatusForbidden {
 		if diagnosis.Of(diagnosis.Attempt{}, err).Kind == diagnosis.Impersonation {
 			return shown("the cluster judges the proxy's right to impersonate", briefLife), nil
 		}
@@ -138,7 +138,7 @@ func (q *questions) askImpersonation(ctx context.Context, as impersonated, heade
 		return refuted(fmt.Sprintf("the cluster takes the proxy for %q when it asks to act as %q", user, as.user), briefLife), nil
 	case isAPIServer.holds:
 		return shown("TLS ends in an API server", lastingLife), nil
-	case err != nil && (kubeclient.IsTransient(err) || kubeclient.Code(err) == http.StatusUnauthorized):
+	case err != nil && (kube.IsTransient(err) || kube.Code(err) == http.StatusUnauthorized):
 		return evidence{}, err
 	default:
 		return refuted(fmt.Sprintf("the gateway won't say whether the proxy acts as %q", as.user), briefLife), nil

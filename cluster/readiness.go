@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 )
 
 const (
@@ -52,7 +52,7 @@ var errSilent = &notReady{[]string{noAnswer}, &diagnosis.Problem{
 func askReadiness(ctx context.Context, transport http.RoundTripper) error {
 	ctx, cancel := context.WithTimeout(ctx, answerTime)
 	defer cancel()
-	response, err := transport.RoundTrip(kubeclient.NewGet(ctx, readinessPath, nil, "*/*"))
+	response, err := transport.RoundTrip(kube.NewGet(ctx, readinessPath, nil, "*/*"))
 	switch {
 	case err != nil && ctx.Err() != nil:
 		return errSilent

@@ -13,7 +13,7 @@ import (
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 )
 
 const (
@@ -58,7 +58,7 @@ func (s *server) askIsAPIServer(ctx context.Context) (evidence, error) {
 	has, err := s.hasCertificateFor(ctx, loopbackName)
 	if err != nil {
 		// A gateway may end the handshake for a name that it doesn't know. A server that is down ends all.
-		request := outbound(s.endpoint, kubeclient.NewGet(ctx, probePath, nil, "*/*"))
+		request := outbound(s.endpoint, kube.NewGet(ctx, probePath, nil, "*/*"))
 		if _, err := s.send(ctx, s.alone(s.link().noCredential.config), request); err != nil {
 			return evidence{}, err
 		}
@@ -80,7 +80,7 @@ func (s *server) hasCertificateFor(ctx context.Context, name string) (bool, erro
 		return false, nil // net/http would skip the check of that proxy too, and send it its password
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: name, InsecureSkipVerify: true} //nolint:gosec // see above
-	response, err := s.send(ctx, s.alone(config), outbound(s.endpoint, kubeclient.NewGet(ctx, probePath, nil, "*/*")))
+	response, err := s.send(ctx, s.alone(config), outbound(s.endpoint, kube.NewGet(ctx, probePath, nil, "*/*")))
 	return err == nil && slices.Contains(response.certificates[0].DNSNames, name), err
 }
 
@@ -131,7 +131,7 @@ func (s *server) link() *link { return s.cluster.credentials.link.Load() }
 
 // status returns the code for a GET with an Authorization header, or with none. An outage is an error.
 func (s *server) status(ctx context.Context, path, authorization string) (int, error) {
-	request := kubeclient.NewGet(ctx, path, nil, "application/json")
+	request := kube.NewGet(ctx, path, nil, "application/json")
 	if authorization != "" {
 		request.Header.Set("Authorization", authorization)
 	}
@@ -151,7 +151,7 @@ func (s *server) statusAsProxy(ctx context.Context, path string) int {
 		transport = l.profile.wrap(transport)
 	}
 	signer := asProxyTransport{endpoint: s.endpoint, userAgent: c.options.UserAgent}
-	response, err := s.send(ctx, transport, signer.authorize(kubeclient.NewGet(ctx, path, nil, "application/json"), l))
+	response, err := s.send(ctx, transport, signer.authorize(kube.NewGet(ctx, path, nil, "application/json"), l))
 	if err != nil || response.outage != nil {
 		return 0
 	}

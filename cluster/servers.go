@@ -10,7 +10,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 )
 
 // maxServers is above the number of certificates behind one balancer.
@@ -55,7 +55,7 @@ func newServerSet(c *Cluster) *serverSet {
 }
 
 func (set *serverSet) connect(ctx context.Context) (evidence, error) {
-	response, err := set.cluster.noCredential.RoundTrip(kubeclient.NewGet(ctx, probePath, nil, "*/*"))
+	response, err := set.cluster.noCredential.RoundTrip(kube.NewGet(ctx, probePath, nil, "*/*"))
 	if err == nil {
 		_ = response.Body.Close()
 	}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/grace"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 )
 
 // readinessTimeout is short, because requests wait for it during an outage.
@@ -24,7 +24,7 @@ var errStarting = &diagnosis.Problem{
 // startup knows when a server may be starting: from an outage until its /readyz passes,
 // and at most for a grace period after the outage.
 type startup struct {
-	client kubeclient.Client
+	client kube.Client
 	period time.Duration
 
 	// outage is nil while refusals are believed.
@@ -62,7 +62,7 @@ func (s *startup) check(ctx context.Context) error {
 		_, err, _ := s.readiness.Do("", func() (any, error) {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), readinessTimeout)
 			defer cancel()
-			return nil, last.grace.CheckReady(ctx, s.client, "")
+			return nil, s.client.CheckReady(ctx, "", last.grace)
 		})
 		if err != nil {
 			return errStarting

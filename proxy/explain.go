@@ -16,7 +16,7 @@ import (
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
@@ -51,7 +51,7 @@ const maxRefusalBytes = 16 << 10
 
 // refusedImpersonation returns a fault if a 403 says that the proxy may not impersonate. It leaves the body to be read.
 func (e explainer) refusedImpersonation(r *request, response *http.Response) *diagnosis.Fault {
-	body, err := kubeclient.Peek(response, maxRefusalBytes)
+	body, err := kube.Peek(response, maxRefusalBytes)
 	if err != nil {
 		return nil
 	}
@@ -107,7 +107,7 @@ func isPublic(err error) bool {
 	if problem, ok := errors.AsType[*diagnosis.Problem](err); ok {
 		return slices.Contains([]diagnosis.Kind{diagnosis.RBAC, diagnosis.NotFound, diagnosis.Unavailable, diagnosis.Other}, problem.Kind)
 	}
-	return kubeclient.IsAnswer(err)
+	return kube.IsAnswer(err)
 }
 
 // maxAccepted bounds the credentials that are remembered. One that is forgotten is told less of a fault.

@@ -10,7 +10,7 @@ import (
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
 	"github.com/watchproxy/watchproxy/proxy/internal/cors"
@@ -117,7 +117,7 @@ func (f *forwarder) fail(w *answer.Writer, r *request, err error) {
 	case refuseIfUnmet(w, err):
 	case errors.Is(err, forward.ErrBody):
 		w.Refuse(source.BadRequest, apierrors.NewBadRequest(err.Error()))
-	case r.isWrite() && !kubeclient.IsAnswer(err) && (r.sent.Load() || r.plan.Target.Resource == "events"):
+	case r.isWrite() && !kube.IsAnswer(err) && (r.sent.Load() || r.plan.Target.Resource == "events"):
 		// A Status tells a client that its write was refused, and some then drop it. After a broken connection
 		// each decides for itself, as it would without the proxy. An Event's recorder outlasts an outage only so.
 		w.Abort(source.CutOff)

@@ -9,7 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/proxy/internal/access"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
@@ -72,7 +72,7 @@ func (h *viewHandler) pass(w *answer.Writer, r *request) { h.ordinary[r.plan.Han
 func (h *viewHandler) serveMine(w *answer.Writer, r *request) {
 	resource, err := h.core.scopes.Describe(r.Context(), r.consumer, r.plan.Target.Collection)
 	switch {
-	case kubeclient.IsRefusal(err), err == nil && !resource.HasNamespaces:
+	case kube.IsRefusal(err), err == nil && !resource.HasNamespaces:
 		h.pass(w, r)
 		return
 	case err != nil:
@@ -131,13 +131,13 @@ func (h *viewHandler) fail(w *answer.Writer, r *request, err error) {
 		return
 	}
 	status, _ := errors.AsType[*apierrors.StatusError](err)
-	code := kubeclient.Code(err)
+	code := kube.Code(err)
 	switch {
 	case errors.Is(err, view.ErrChanged):
 		w.Refuse(source.ViewChanged, view.ErrChanged)
 	case code < http.StatusBadRequest || code >= http.StatusInternalServerError,
 		code == http.StatusUnauthorized && r.consumer.Issued,
-		kubeclient.IsRefusal(err) && h.core.health.Starting(r.Context()) != nil:
+		kube.IsRefusal(err) && h.core.health.Starting(r.Context()) != nil:
 		h.forwarder.unavailable(w, r, err)
 	default:
 		w.Label(source.Forward, source.NotAllowed)

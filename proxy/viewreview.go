@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
@@ -41,7 +41,7 @@ func (h *viewHandler) serveReview(w *answer.Writer, r *request) {
 		return
 	}
 	resource, err := h.core.scopes.Describe(r.Context(), r.consumer, q.Collection)
-	if kubeclient.IsRefusal(err) || err == nil && !resource.HasNamespaces {
+	if kube.IsRefusal(err) || err == nil && !resource.HasNamespaces {
 		h.pass(w, r)
 		return
 	}

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 )
 
 const (
@@ -55,7 +55,7 @@ func (f *ownWarningFilter) ownWarnings(ctx context.Context) []string {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), ownWarningsTimeout)
 	defer cancel()
-	response, err := f.next.RoundTrip(kubeclient.NewGet(ctx, "/version", nil, "application/json"))
+	response, err := f.next.RoundTrip(kube.NewGet(ctx, "/version", nil, "application/json"))
 	f.learned = time.Now()
 	if err != nil {
 		return f.own

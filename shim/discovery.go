@@ -7,7 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/shim/internal/discovery"
 	"github.com/watchproxy/watchproxy/shim/internal/reply"
 	"github.com/watchproxy/watchproxy/shim/internal/upstream"
@@ -64,7 +64,7 @@ func (x *exchange) isCoreAbsent() (bool, error) {
 	if !upstream.Missing(err) {
 		return false, err
 	}
-	refused := kubeclient.Code(err) == http.StatusForbidden
+	refused := kube.Code(err) == http.StatusForbidden
 	if !refused {
 		if err := x.shim.sightings.notFound(x.at(coreV1)); err != nil {
 			return false, err

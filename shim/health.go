@@ -1,7 +1,7 @@
 package shim
 
 import (
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/shim/internal/reply"
 	"github.com/watchproxy/watchproxy/shim/internal/upstream"
 )
@@ -11,7 +11,7 @@ import (
 func (x *exchange) fillHealth() (*reply.Document, error) {
 	if x.nested {
 		_, err := x.Consumer.Probe(x.ctx(), x.name, "*/*")
-		if err != nil && kubeclient.Code(err) == 0 {
+		if err != nil && kube.Code(err) == 0 {
 			return nil, err
 		}
 		if !upstream.Missing(err) {

@@ -18,7 +18,7 @@ import (
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/home"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/statedir"
 	"github.com/watchproxy/watchproxy/internal/clustersecret"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 )
 
 // secretsTimeout is how long the cluster that holds the Secrets may keep a command waiting.
@@ -110,7 +110,7 @@ func withMove(cmd *cobra.Command, flags *config.CommandLine, move move) *cobra.C
 			return err
 		}
 		defer holder.Close()
-		fleet.Client = kubeclient.Client{Transport: holder.AsProxy(), SilenceTimeout: secretsTimeout}
+		fleet.Client = kube.Client{Transport: holder.AsProxy(), SilenceTimeout: secretsTimeout}
 		fleet.DryRun = fleet.DryRun || output == "yaml"
 		outcomes, err := move(cmd.Context(), fleet, options)
 		if err != nil {
@@ -154,7 +154,7 @@ type attachFlags struct {
 	skipCheck                 bool
 }
 
-func (a attachFlags) proxy(ctx context.Context, client kubeclient.Client, o *config.Options) (clustersecret.Proxy, error) {
+func (a attachFlags) proxy(ctx context.Context, client kube.Client, o *config.Options) (clustersecret.Proxy, error) {
 	u, err := clientconfig.ParseConnectURL(a.url)
 	if err == nil && a.skipCheck {
 		err = argocd.CheckChartPort(ctx, client, u)

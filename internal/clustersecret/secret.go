@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -65,8 +65,8 @@ type List struct {
 }
 
 // List reads a namespace's Secrets of this format.
-func (f Format) List(ctx context.Context, client kubeclient.Client, namespace string) (List, error) {
-	list, err := kubeclient.JSON[List](client, kubeclient.NewGet(ctx, Path(namespace), f.Query(), "application/json"))
+func (f Format) List(ctx context.Context, client kube.Client, namespace string) (List, error) {
+	list, err := kube.JSON[List](client, kube.NewGet(ctx, Path(namespace), f.Query(), "application/json"))
 	if err == nil && list.Kind != "SecretList" { // a gateway's "{}" must not pass for no clusters
 		err = fmt.Errorf("%w: it is not a SecretList", wire.ErrMalformed)
 	}

@@ -6,13 +6,12 @@
 package grace
 
 import (
-	"context"
-	"net/http"
+	"errors"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/diagnosis"
 )
 
 // Timer measures one grace period. It is a plain value, which its owner guards.
@@ -35,7 +34,7 @@ func (t *Timer) Stop() { t.started = time.Time{} }
 
 // Observe times an unbroken run of refusals. Any other outcome, nil included, ends the run.
 func (t *Timer) Observe(err error) {
-	if kubeclient.IsRefusal(err) {
+	if answer, ok := errors.AsType[*apierrors.StatusError](err); ok && diagnosis.IsRefusal(int(answer.ErrStatus.Code)) {
 		t.Start()
 	} else {
 		t.Stop()
@@ -47,21 +46,3 @@ func (t Timer) Running() bool { return !t.started.IsZero() && time.Since(t.start
 
 // Expired reports whether the period has begun and is over: the refusals are to be believed.
 func (t Timer) Expired() bool { return !t.started.IsZero() && !t.Running() }
-
-// CheckReady asks a server's /readyz, under a kcp prefix or none, and returns nil if the server is ready.
-//
-// A server with no such endpoint counts as ready. One that refuses to tell may not have read its
-// RBAC rules yet, so that refusal is like any other: it is an error only while the timer runs.
-func (t Timer) CheckReady(ctx context.Context, client kubeclient.Client, prefix string) error {
-	_, _, err := client.Read(kubeclient.NewGet(ctx, prefix+"/readyz", nil, "*/*"))
-	switch code := kubeclient.Code(err); {
-	case err == nil, code == http.StatusNotFound:
-		return nil
-	case code == http.StatusInternalServerError:
-		return apierrors.NewServiceUnavailable("its /readyz fails")
-	case kubeclient.IsTransient(err), t.Running():
-		return err
-	default:
-		return nil
-	}
-}

@@ -2,14 +2,11 @@ package grace
 
 import (
 	"errors"
-	"net/http"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
 )
 
 func TestOnlyAnUnbrokenRunOfRefusalsIsBelieved(t *testing.T) {
@@ -29,26 +26,4 @@ func TestOnlyAnUnbrokenRunOfRefusalsIsBelieved(t *testing.T) {
 			time.Sleep(10 * time.Second)
 		}
 	})
-}
-
-type answers int
-
-func (code answers) RoundTrip(*http.Request) (*http.Response, error) {
-	return &http.Response{StatusCode: int(code), Body: http.NoBody}, nil
-}
-
-func TestAServerThatWillNotTellIsReadyOnlyOutsideTheGracePeriod(t *testing.T) {
-	stopped, running := Timer{Period: time.Hour}, Timer{Period: time.Hour}
-	running.Start()
-	for code, want := range map[int][2]bool{
-		200: {true, true}, 404: {true, true}, 401: {true, false}, 403: {true, false},
-		429: {false, false}, 500: {false, false}, 503: {false, false},
-	} {
-		for i, timer := range []Timer{stopped, running} {
-			err := timer.CheckReady(t.Context(), kubeclient.Client{Transport: answers(code)}, "")
-			if (err == nil) != want[i] {
-				t.Errorf("%d, with the timer running: %v, gave %v", code, timer.Running(), err)
-			}
-		}
-	}
 }

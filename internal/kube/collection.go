@@ -1,10 +1,3 @@
-// Package kube makes the requests that watchproxy itself sends to a cluster.
-//
-// It works on any http.RoundTripper that takes relative URLs, and so acts as whichever identity the
-// transport carries. A status other than 2xx or 304 is an *apierrors.StatusError.
-//
-// A Client sends single requests. A CollectionClient lists, watches and looks up one collection: it holds no objects
-// and retries nothing, except that a list whose pages have expired begins again. A Reflector keeps a copy current.
 package kube
 
 import (
@@ -16,7 +9,6 @@ import (
 	"time"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -96,13 +88,13 @@ func (c *CollectionClient) queryWith(extra url.Values) url.Values {
 }
 
 // long returns the HTTP client for lists and watches.
-func (c *CollectionClient) long() kubeclient.Client {
-	return kubeclient.Client{Transport: c.Transport, SilenceTimeout: c.SilenceTimeout}
+func (c *CollectionClient) long() Client {
+	return Client{Transport: c.Transport, SilenceTimeout: c.SilenceTimeout}
 }
 
 // short returns the HTTP client for requests whose answer is small.
-func (c *CollectionClient) short() kubeclient.Client {
-	return kubeclient.Client{Transport: c.Transport, SilenceTimeout: min(c.SilenceTimeout, shortTimeout), MaxBytes: maxShortBytes}
+func (c *CollectionClient) short() Client {
+	return Client{Transport: c.Transport, SilenceTimeout: min(c.SilenceTimeout, shortTimeout), MaxBytes: maxShortBytes}
 }
 
 func (c *CollectionClient) decoder(header http.Header) (*wire.Decoder, error) {

@@ -14,7 +14,6 @@ import (
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/grace"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -31,7 +30,7 @@ type Resource struct {
 }
 
 func getJSON[T any](ctx context.Context, c *CollectionClient, path string, query url.Values, accept string) (T, error) {
-	return kubeclient.JSON[T](c.short(), kubeclient.NewGet(ctx, path, query, accept))
+	return JSON[T](c.short(), NewGet(ctx, path, query, accept))
 }
 
 // Lookup returns the resource's entry in discovery. One that isn't there is a 404.
@@ -84,7 +83,7 @@ func (c *CollectionClient) Discover(ctx context.Context) (Resource, error) {
 
 // Ready returns an error if the server says that it isn't, or doesn't answer. One that won't tell counts as ready.
 func (c *CollectionClient) Ready(ctx context.Context) error {
-	return grace.Timer{}.CheckReady(ctx, c.short(), c.Prefix)
+	return c.short().CheckReady(ctx, c.Prefix, grace.Timer{})
 }
 
 // byName reads one object with a list, because the proxy's own credential needs no "get".
@@ -130,7 +129,7 @@ func (c *CollectionClient) MayBeAggregated(ctx context.Context, resource Resourc
 	}
 	path := c.Prefix + "/apis/" + aggregatorGroup + "/v1/apiservices"
 	list, err := getJSON[apiServices](ctx, c, path, byName(c.Version+"."+c.Group), string(wire.JSON))
-	switch code := kubeclient.Code(err); {
+	switch code := Code(err); {
 	case err == nil:
 		return len(list.Items) > 0 && list.Items[0].Spec.Service != nil, nil
 	case code != http.StatusForbidden && code != http.StatusNotFound:
@@ -143,16 +142,16 @@ func (c *CollectionClient) MayBeAggregated(ctx context.Context, resource Resourc
 	switch {
 	case rootErr == nil && groups.Kind == "APIGroupList" && !slices.ContainsFunc(groups.Groups, isAggregator):
 		return false, nil
-	case rootErr != nil && !kubeclient.IsRefusal(rootErr):
+	case rootErr != nil && !IsRefusal(rootErr):
 		return true, rootErr
 	}
 	definition, definitionErr := c.Definition(ctx)
 	switch {
 	case definition.UID != "":
 		return false, nil
-	case definitionErr != nil && !kubeclient.IsRefusal(definitionErr):
+	case definitionErr != nil && !IsRefusal(definitionErr):
 		return true, definitionErr
-	case kubeclient.Code(err) == http.StatusNotFound && kubeclient.Code(rootErr) == http.StatusNotFound:
+	case Code(err) == http.StatusNotFound && Code(rootErr) == http.StatusNotFound:
 		// An aggregator always has a root. That this server has none is believed if it still serves the resource.
 		_, err = c.Discover(ctx)
 		return err != nil, err

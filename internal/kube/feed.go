@@ -14,7 +14,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -63,11 +62,11 @@ func (c *CollectionClient) OpenFeed(ctx context.Context, from *Position, timeout
 		timeout = timeout.Truncate(time.Second)
 		query.Set("timeoutSeconds", strconv.Itoa(int(timeout/time.Second)))
 	}
-	request := kubeclient.NewGet(ctx, c.Path(), c.queryWith(query), c.Accept)
+	request := NewGet(ctx, c.Path(), c.queryWith(query), c.Accept)
 	request.Close = from.headless // retires the connection, should it swallow this request too
 	asked := time.Now()
 	response, err := c.long().Do(request) //nolint:bodyclose // the feed owns it
-	from.headless = errors.Is(err, kubeclient.ErrSilent)
+	from.headless = errors.Is(err, ErrSilent)
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +92,7 @@ func (f *Feed) Next() (wire.Event, error) {
 	for {
 		event, err := f.events.Next()
 		switch {
-		case errors.Is(err, kubeclient.ErrSilent):
+		case errors.Is(err, ErrSilent):
 			return event, fmt.Errorf("%w: %w", ErrOver, err)
 		case errors.Is(err, io.EOF) && time.Since(f.Opened) >= f.timeout:
 			return event, ErrOver

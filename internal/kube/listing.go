@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/watchproxy/watchproxy/internal/backoff"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -51,7 +50,7 @@ type pageReader struct {
 func (c *CollectionClient) openPage(ctx context.Context, values url.Values) (*pageReader, error) {
 	p := &pageReader{timeout: max(objectTimeout, 2*c.SilenceTimeout)}
 	p.ctx, p.cancel = context.WithCancelCause(ctx)
-	request := kubeclient.NewGet(p.ctx, c.Path(), c.queryWith(values), wire.ListAccept(c.Accept))
+	request := NewGet(p.ctx, c.Path(), c.queryWith(values), wire.ListAccept(c.Accept))
 	request.Header.Set("Accept-Encoding", "gzip")
 	response, err := c.long().Do(request) //nolint:bodyclose // the reader owns it
 	if err != nil {
@@ -174,7 +173,7 @@ func (l *Listing) turnPage() error {
 
 func (l *Listing) request() error {
 	page, err := l.client.openPage(l.ctx, l.query)
-	if kubeclient.Code(err) == http.StatusGone {
+	if Code(err) == http.StatusGone {
 		return fmt.Errorf("%w: %w", errPagesExpired, err)
 	}
 	if err == nil {
@@ -197,7 +196,7 @@ func (l *Listing) findKind() error {
 // Resume asks again for a page that was cut, so that Next goes on where it was. It reports false if that
 // can't be done, or got no further the last time. The server cuts a list that is read for over a minute.
 func (l *Listing) Resume(cut error) bool {
-	if l.page == nil || kubeclient.IsAnswer(cut) || l.given <= l.givenBefore || wire.ParseVersion(l.ResourceVersion) == 0 {
+	if l.page == nil || IsAnswer(cut) || l.given <= l.givenBefore || wire.ParseVersion(l.ResourceVersion) == 0 {
 		return false
 	}
 	if !l.query.Has("continue") {

@@ -3,8 +3,6 @@ package kube
 import (
 	"errors"
 	"time"
-
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
 )
 
 const (
@@ -45,58 +43,58 @@ type history struct {
 }
 
 // plan picks the timers of the next watch.
-func (p *history) plan(c *CollectionClient, brief bool) plan {
-	afterBreak := !p.hadItsTime
-	p.hadItsTime = false
+func (h *history) plan(c *CollectionClient, brief bool) plan {
+	afterBreak := !h.hadItsTime
+	h.hadItsTime = false
 	switch {
-	case p.held:
-		p.held = false
+	case h.held:
+		h.held = false
 		return plan{timeout: heldTimeout, silence: heldTimeout + c.SilenceTimeout, held: true}
-	case brief && !c.Traits().HasWatchCache, p.lateHeaders && afterBreak:
-		return plan{timeout: minSpan, lead: minLead, silence: p.shortPlan(c).silence}
+	case brief && !c.Traits().HasWatchCache, h.lateHeaders && afterBreak:
+		return plan{timeout: minSpan, lead: minLead, silence: h.shortPlan(c).silence}
 	case brief:
 		return plan{timeout: BookmarkTimeout, silence: c.SilenceTimeout}
-	case c.SilenceTimeout > 0 && (p.quiet || !c.Traits().HasWatchCache):
-		return p.shortPlan(c)
+	case c.SilenceTimeout > 0 && (h.quiet || !c.Traits().HasWatchCache):
+		return h.shortPlan(c)
 	default:
 		return plan{timeout: longTimeout(), silence: c.SilenceTimeout}
 	}
 }
 
 // shortPlan makes 55 s of the default 75, which is within the minute that most load balancers let a connection idle.
-func (p *history) shortPlan(c *CollectionClient) plan {
+func (h *history) shortPlan(c *CollectionClient) plan {
 	timeout := c.SilenceTimeout * 11 / 15
-	if p.span > 0 {
-		timeout = min(timeout, p.span)
+	if h.span > 0 {
+		timeout = min(timeout, h.span)
 	}
 	timeout = max(timeout, minSpan).Truncate(time.Second)
 	return plan{timeout: timeout, lead: max(timeout/5, minLead), silence: max(c.SilenceTimeout, timeout+minLead)}
 }
 
-func (p *history) noteEvent(isBookmark bool) {
-	p.quiet, p.bookmarked = false, p.bookmarked || isBookmark
+func (h *history) noteEvent(isBookmark bool) {
+	h.quiet, h.bookmarked = false, h.bookmarked || isBookmark
 }
 
-func (p *history) noteHeaders(waited time.Duration) {
-	p.lateHeaders = p.lateHeaders || waited > minSpan
+func (h *history) noteHeaders(waited time.Duration) {
+	h.lateHeaders = h.lateHeaders || waited > minSpan
 }
 
 // noteBreak is told of a watch that was silent for too long, or that broke before it gave anything.
 // One break may be chance. A second suggests a gateway that cuts idle connections, so watches then end sooner.
-func (p *history) noteBreak(err error, lasted time.Duration) {
+func (h *history) noteBreak(err error, lasted time.Duration) {
 	switch {
-	case errors.Is(err, kubeclient.ErrSilent):
-		p.quiet = true
-	case errors.Is(err, kubeclient.ErrMoved): // the proxy's own doing
+	case errors.Is(err, ErrSilent):
+		h.quiet = true
+	case errors.Is(err, ErrMoved): // the proxy's own doing
 	case lasted > minSpan:
-		p.quiet, p.span = p.quiet || p.span > 0, lasted*3/4
+		h.quiet, h.span = h.quiet || h.span > 0, lasted*3/4
 	}
 }
 
 // noteRenewed lets watches grow back, in case the breaks were chance after all.
-func (p *history) noteRenewed() {
-	if p.span > 0 {
-		p.span += p.span / 16
-		p.span = min(p.span, heldTimeout)
+func (h *history) noteRenewed() {
+	if h.span > 0 {
+		h.span += h.span / 16
+		h.span = min(h.span, heldTimeout)
 	}
 }

@@ -4,12 +4,10 @@ import (
 	"io"
 	"testing"
 	"time"
-
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
 )
 
 func TestMovesBetweenEndpointsAreNotTakenForAGatewayThatCutsQuietWatches(t *testing.T) {
-	for cause, wantShort := range map[error]bool{io.ErrUnexpectedEOF: true, kubeclient.ErrMoved: false} {
+	for cause, wantShort := range map[error]bool{io.ErrUnexpectedEOF: true, ErrMoved: false} {
 		var p history
 		var client CollectionClient
 		client.SilenceTimeout = time.Minute

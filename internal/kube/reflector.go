@@ -11,7 +11,6 @@ import (
 
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/grace"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -75,12 +74,12 @@ func (r *Reflector[T]) Run(ctx context.Context) {
 		}
 		pause := retry.Next(err)
 		switch {
-		case kubeclient.Code(err) == http.StatusGone, r.empties >= maxEmptyWatches, errors.Is(err, errUndecodable):
+		case Code(err) == http.StatusGone, r.empties >= maxEmptyWatches, errors.Is(err, errUndecodable):
 			r.position, r.empties = nil, 0
 			pause = slowRetry.Next(err) // which grows while lists don't help
-		case kubeclient.IsRefusal(err) && (!r.everWatched || refusals.Expired()):
+		case IsRefusal(err) && (!r.everWatched || refusals.Expired()):
 			r.position, state.Refused, pause = nil, true, r.RefusedPause
-		case kubeclient.IsAnswer(err) && !r.everWatched:
+		case IsAnswer(err) && !r.everWatched:
 			pause = slowRetry.Next(err) // kcp's root, outside any workspace, answers 500 for ever
 		}
 		r.Copy.SetState(state)

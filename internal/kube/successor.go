@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/watchproxy/watchproxy/internal/backoff"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -51,7 +50,7 @@ func (s *successor) open(ctx context.Context, c *CollectionClient, least uint64)
 	answer, err := c.CurrentVersion(ctx)
 	version := wire.ParseVersion(answer)
 	if version == 0 || least == 0 || version < least {
-		s.probed.Store(&start{unknowable: (version == 0 || least == 0) && (err == nil || !kubeclient.IsTransient(err))})
+		s.probed.Store(&start{unknowable: (version == 0 || least == 0) && (err == nil || !IsTransient(err))})
 		return
 	}
 	s.probed.Store(&start{version: version, known: time.Now()})

@@ -9,7 +9,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -57,7 +56,7 @@ func (c *CollectionClient) Watch(ctx context.Context, from *Position, brief bool
 	if err != nil {
 		w.dropSuccessor()
 		from.history.noteBreak(err, time.Since(w.asked))
-		if errors.Is(err, kubeclient.ErrSilent) && !w.plan.isShort() {
+		if errors.Is(err, ErrSilent) && !w.plan.isShort() {
 			return nil, ErrOver
 		}
 		return nil, err
@@ -71,7 +70,7 @@ func (c *CollectionClient) TryWatch(ctx context.Context) error {
 	feed, err := c.OpenFeed(ctx, At("1"), 0) // long expired, so the server prepares no events
 	if err == nil {
 		feed.Close()
-	} else if kubeclient.Code(err) != http.StatusGone {
+	} else if Code(err) != http.StatusGone {
 		return err
 	}
 	return nil
@@ -112,11 +111,11 @@ func (w *Watch) Next() (wire.Event, error) {
 func (w *Watch) end(err error) error {
 	history, lasted := &w.position.history, time.Since(w.asked)
 	switch {
-	case errors.Is(err, ErrOver) && !errors.Is(err, kubeclient.ErrSilent):
+	case errors.Is(err, ErrOver) && !errors.Is(err, ErrSilent):
 		return w.renew()
-	case w.heard && !errors.Is(err, kubeclient.ErrSilent):
+	case w.heard && !errors.Is(err, ErrSilent):
 		return err
-	case lasted < minSpan && time.Since(w.Opened) < Settled && !kubeclient.IsAnswer(err):
+	case lasted < minSpan && time.Since(w.Opened) < Settled && !IsAnswer(err):
 		return fmt.Errorf("%w: %w", ErrEmpty, err)
 	default:
 		history.noteBreak(err, lasted)
@@ -154,7 +153,7 @@ func (w *Watch) mustMove() bool {
 	history := &w.position.history
 	if w.client.Traits().HasWatchCache && !history.expires {
 		_, err := w.client.probeAt(w.ctx, w.position.resourceVersion)
-		history.expires = kubeclient.Code(err) == http.StatusGone
+		history.expires = Code(err) == http.StatusGone
 		return history.expires
 	}
 	return true
@@ -176,7 +175,7 @@ func (w *Watch) adoptSuccessor() error {
 	w.next = w.startSuccessor(position)
 	feed, err := s.await()
 	if err != nil {
-		position.headless = errors.Is(err, kubeclient.ErrSilent)
+		position.headless = errors.Is(err, ErrSilent)
 		position.history.noteBreak(err, time.Since(w.asked))
 		return err
 	}

@@ -20,7 +20,6 @@ import (
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/kube"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/task"
 	"github.com/watchproxy/watchproxy/internal/wire"
@@ -247,9 +246,9 @@ func (g *Registry) describe(ctx context.Context, collection apipath.Collection) 
 // missFor turns a failure of discovery into the reason for which the request goes to the cluster.
 func missFor(err error) source.Miss {
 	switch {
-	case kubeclient.Code(err) == http.StatusNotFound:
+	case kube.Code(err) == http.StatusNotFound:
 		return source.Miss(source.UnknownResource)
-	case kubeclient.IsRefusal(err):
+	case kube.IsRefusal(err):
 		return source.Miss(source.ProxyNotAllowed)
 	default:
 		return source.Miss(source.StreamDown)

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -132,7 +132,7 @@ func readObjectMeta(response *http.Response) (*metav1.ObjectMeta, error) {
 	if err != nil {
 		return nil, err
 	}
-	raw, err := kubeclient.Peek(response, maxObjectBytes)
+	raw, err := kube.Peek(response, maxObjectBytes)
 	if err != nil {
 		return nil, err
 	}

@@ -12,7 +12,6 @@ import (
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/grace"
 	"github.com/watchproxy/watchproxy/internal/kube"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -112,14 +111,14 @@ func (j *judge) decideFailure(s state, err error, v View) verdict {
 	j.refusals.Observe(err)
 	retry := verdict{result: resultOf(err), pause: j.retry.Next(err)}
 	// A cluster that can't be reached is reported once, and not by each of its streams.
-	retry.isFault = kubeclient.IsAnswer(err)
+	retry.isFault = kube.IsAnswer(err)
 	relist := func(cause string) verdict {
 		retry.outcome, retry.listCause = outdated, cause
 		return retry
 	}
 
 	miss, isMiss := errors.AsType[source.Miss](err)
-	switch code := kubeclient.Code(err); {
+	switch code := kube.Code(err); {
 	case code == http.StatusGone && s.isWatching():
 		if !j.unproven {
 			retry.pause = rand.N(relistJitter)
@@ -136,7 +135,7 @@ func (j *judge) decideFailure(s state, err error, v View) verdict {
 		return unshare(refused, err, source.UnknownFormat, costlyPause)
 	case code == http.StatusMethodNotAllowed:
 		return unshare(refused, err, source.Unwatchable, costlyPause)
-	case kubeclient.IsRefusal(err) && (v.Store == nil || !j.watched || j.refusals.Expired()):
+	case kube.IsRefusal(err) && (v.Store == nil || !j.watched || j.refusals.Expired()):
 		return believeRefusal(err)
 	case errors.Is(err, kube.ErrEndedEarly) && !j.builtIn && v.lastList.definition == (kube.Definition{}):
 		return relist("definition") // this is all that shows of a change to a CRD that we can't read
@@ -166,13 +165,13 @@ func (j *judge) noteEmpty() bool {
 // isBreak reports whether upstream failed a watch that it had accepted. Watches that last a while
 // before they fail count as contact, so MaxStaleness would never end a run of them.
 func isBreak(err error, c contact) bool {
-	code, lasted := kubeclient.Code(err), c.lost.IsZero()
+	code, lasted := kube.Code(err), c.lost.IsZero()
 	broken := code == http.StatusInternalServerError || errors.Is(err, wire.ErrMalformed) || lasted && code != 0
 	return c.failure == nil && broken
 }
 
 func believeRefusal(err error) verdict {
-	if kubeclient.Code(err) == http.StatusNotFound {
+	if kube.Code(err) == http.StatusNotFound {
 		return verdict{result: result{outcome: ended, err: err}}
 	}
 	believed := unshare(refused, err, source.ProxyNotAllowed, cheapPause)

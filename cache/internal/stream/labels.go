@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/watchproxy/watchproxy/cache/internal/round"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/task"
@@ -71,7 +71,7 @@ func (f *fieldLabels) try(key labelAt) (bool, error) {
 		return accepted, nil
 	}
 	err := f.Client.TryFieldLabel(f.tasks.Context(), key.label, f.Resource.Namespaced)
-	if err != nil && kubeclient.Code(err) != http.StatusBadRequest {
+	if err != nil && kube.Code(err) != http.StatusBadRequest {
 		return false, err
 	}
 	f.mu.Lock()

@@ -6,7 +6,7 @@ import (
 
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 )
 
 // life is the stream's goroutine: it does each state's work, has the result judged, and moves to the next state.
@@ -90,7 +90,7 @@ func (l *life) record(s state, decided verdict) {
 
 func (l *life) recordFailure(s state, decided verdict) {
 	fault := l.explain(s.verb(), decided.err)
-	timedOut := kubeclient.Code(decided.err) == 0 && fault.Kind == diagnosis.Timeout
+	timedOut := kube.Code(decided.err) == 0 && fault.Kind == diagnosis.Timeout
 	l.contents.update(func(v *View) {
 		c := &v.contact
 		if c.lost.IsZero() {

@@ -11,7 +11,6 @@ import (
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/kube"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/task"
@@ -124,7 +123,7 @@ func (l *loader) describe(ctx context.Context, v View) (kube.Definition, result)
 	definition, err := l.Client.Definition(ctx)
 	before := v.lastList.definition
 	switch {
-	case err != nil && !kubeclient.IsRefusal(err):
+	case err != nil && !kube.IsRefusal(err):
 		return definition, resultOf(err)
 	case v.counts.lists == 0 && time.Since(l.Described) < freshDescription:
 		return definition, resultOf(nil)

@@ -12,7 +12,7 @@ import (
 	"github.com/watchproxy/watchproxy/cache/internal/round"
 	"github.com/watchproxy/watchproxy/cache/internal/store"
 	"github.com/watchproxy/watchproxy/internal/backoff"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/task"
 )
@@ -156,7 +156,7 @@ func (rs *replays) start(exact bool) error {
 
 // finish keeps a replay that is complete for watchers that come late. The cursors of any other try again.
 func (rs *replays) finish(r *openReplay, err error) {
-	expired := kubeclient.Code(err) == http.StatusGone
+	expired := kube.Code(err) == http.StatusGone
 	if expired {
 		rs.contents.noteExpired(r.log.Head(), err)
 	}

@@ -18,7 +18,7 @@ import (
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/task"
 	"github.com/watchproxy/watchproxy/internal/wire"
@@ -164,7 +164,7 @@ func (s *Stream) Doubt(code int) *diagnosis.Fault {
 		s.mailbox.post(result{outcome: watchOver}) // to find out whether it lasts
 		return s.config.explain("list", apierrors.NewServiceUnavailable(
 			"the cluster answers 404 for a resource that it has just served, as a server does while it starts"))
-	case c.failure != nil && (kubeclient.IsRefusal(c.failure) || c.fault.Kind == diagnosis.Refused):
+	case c.failure != nil && (kube.IsRefusal(c.failure) || c.fault.Kind == diagnosis.Refused):
 		return c.fault
 	default:
 		return nil

@@ -7,7 +7,6 @@ import (
 	"github.com/watchproxy/watchproxy/cache/internal/round"
 	"github.com/watchproxy/watchproxy/cache/internal/store"
 	"github.com/watchproxy/watchproxy/internal/kube"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/task"
 	"github.com/watchproxy/watchproxy/internal/wire"
@@ -103,7 +102,7 @@ func (vf *verifier) checkDefinition(ctx context.Context, listed kube.Definition)
 	}
 	now, err := vf.Client.Definition(ctx)
 	switch {
-	case kubeclient.IsRefusal(err):
+	case kube.IsRefusal(err):
 		return resultOf(nil)
 	case err != nil:
 		return resultOf(err)

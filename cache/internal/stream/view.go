@@ -11,7 +11,6 @@ import (
 	"github.com/watchproxy/watchproxy/cache/internal/store"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/kube"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/status"
 )
@@ -101,7 +100,7 @@ func (v View) IsFailing() bool { return !v.contact.lost.IsZero() }
 
 // failureReason is why a watcher has left a stream that IsFailing.
 func (v View) failureReason() source.Reason {
-	if code := kubeclient.Code(v.contact.failure); code == http.StatusUnauthorized || code == http.StatusForbidden {
+	if code := kube.Code(v.contact.failure); code == http.StatusUnauthorized || code == http.StatusForbidden {
 		return source.ProxyNotAllowed
 	}
 	return source.StreamDown
@@ -116,7 +115,7 @@ func (v View) Err() error {
 	case status.StreamRefused:
 		return source.Miss(v.Unshared)
 	case status.StreamReconnecting:
-		if kubeclient.Code(v.contact.failure) != http.StatusNotFound {
+		if kube.Code(v.contact.failure) != http.StatusNotFound {
 			return nil
 		}
 	}

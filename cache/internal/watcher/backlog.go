@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/watchproxy/watchproxy/internal/budget"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 )
 
 // backlogPatience is how long a consumer may take over one batch before its backlog is counted.
@@ -22,7 +22,7 @@ type backlog struct {
 func (b *backlog) wait() {
 	b.waiting = true
 	if b.timer == nil {
-		b.timer = time.AfterFunc(backlogPatience, func() { b.loan.Resize(kubeclient.StreamWindow) })
+		b.timer = time.AfterFunc(backlogPatience, func() { b.loan.Resize(kube.StreamWindow) })
 	} else {
 		b.timer.Reset(backlogPatience)
 	}

@@ -19,7 +19,6 @@ import (
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/kube"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -109,11 +108,11 @@ func (d *dedicatedFeed) open(ctx context.Context, why source.Miss) (opening, err
 	if err != nil {
 		state.close()
 	}
-	switch code := kubeclient.Code(err); {
+	switch code := kube.Code(err); {
 	case code == http.StatusGone:
 		d.noteExpired(err)
 		return opening{feed: endedFeed{err}, encoding: r.Preference.Encoding}, nil
-	case err != nil && kubeclient.IsTransient(err) && code != http.StatusInternalServerError:
+	case err != nil && kube.IsTransient(err) && code != http.StatusInternalServerError:
 		return opening{}, err
 	case err != nil: // a malformed version gets 500
 		return opening{}, why
@@ -152,7 +151,7 @@ func (d *dedicatedFeed) findStart(ctx context.Context) (state *listedState, err 
 	case version != "" && version != "0":
 		d.position, d.proven = kube.At(version), true
 		return state, nil
-	case err == nil || !kubeclient.IsTransient(err):
+	case err == nil || !kube.IsTransient(err):
 		d.initial, err = true, nil
 	}
 	state.close()
@@ -265,7 +264,7 @@ func (d *dedicatedFeed) prove(ctx context.Context) error {
 		if current := wire.ParseVersion(answer); current != 0 && current < version {
 			return cmp.Or(d.cluster.CheckLag(current, version), aheadOfCluster(version, current))
 		}
-		if err != nil && kubeclient.IsTransient(err) {
+		if err != nil && kube.IsTransient(err) {
 			return err
 		}
 	}
@@ -277,7 +276,7 @@ func (d *dedicatedFeed) prove(ctx context.Context) error {
 func (d *dedicatedFeed) handleFailure(ctx context.Context, err error) error {
 	// A watch that the cluster fails is no contact, however long it took to do so.
 	lasted := time.Since(d.listening) >= kube.Settled || errors.Is(err, kube.ErrOver)
-	if !d.listening.IsZero() && lasted && !kubeclient.IsAnswer(err) {
+	if !d.listening.IsZero() && lasted && !kube.IsAnswer(err) {
 		d.outage.end()
 	}
 	d.close()
@@ -289,7 +288,7 @@ func (d *dedicatedFeed) handleFailure(ctx context.Context, err error) error {
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
-	case kubeclient.Code(err) == http.StatusGone:
+	case kube.Code(err) == http.StatusGone:
 		d.noteExpired(err)
 		return err
 	case !d.resumable() && (d.delivered || !d.request.WantsState()):

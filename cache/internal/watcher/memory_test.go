@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/watchproxy/watchproxy/internal/budget"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/kubetest"
 	"github.com/watchproxy/watchproxy/internal/source"
 )
@@ -54,14 +54,14 @@ func TestADedicatedWatchPassesItsStateOnAsItArrives(t *testing.T) {
 
 func TestTheBacklogOfADedicatedWatchIsCountedAndCanBeDropped(t *testing.T) {
 	inLab(t, "pods", func(t *testing.T, l *lab) {
-		l.Budget = budget.New(kubeclient.StreamWindow, 10).NewAccount()
+		l.Budget = budget.New(kube.StreamWindow, 10).NewAccount()
 		w := l.open("resourceVersion=11", source.Aggregated)
 		l.model.Put("x/b", "red")
 		batch, err := w.Next()
 		kubetest.Equal(t, "the error", err, nil)
 		l.model.Put("x/c", "red")
 		pass(backlogPatience)
-		kubetest.Equal(t, "the bytes of a slow consumer", l.Budget.Bytes(), kubeclient.StreamWindow)
+		kubetest.Equal(t, "the bytes of a slow consumer", l.Budget.Bytes(), kube.StreamWindow)
 		l.Budget.Charge(1)
 		l.Budget.Enforce()
 		kubetest.Equal(t, "the bytes once they are needed", l.Budget.Bytes(), 1)

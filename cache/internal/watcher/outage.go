@@ -14,7 +14,7 @@ import (
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/grace"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -56,11 +56,11 @@ func (o *outage) waitOut(ctx context.Context, err error) error {
 	}
 	o.refusals.Observe(err)
 	switch lasted := time.Since(o.began); {
-	case kubeclient.Code(err) == http.StatusUnauthorized, o.refusals.Expired():
+	case kube.Code(err) == http.StatusUnauthorized, o.refusals.Expired():
 		return io.EOF // the consumer comes back, with a fresh token if it has one, and gets the cluster's answer
 	case errors.Is(err, wire.ErrMalformed):
 		return apierrors.NewInternalError(diagnosis.Of(o.attempt, err))
-	case !kubeclient.IsTransient(err) && !kubeclient.IsRefusal(err):
+	case !kube.IsTransient(err) && !kube.IsRefusal(err):
 		return err
 	case o.maxStaleness > 0 && lasted > o.maxStaleness:
 		return stream.StaleError(lasted, diagnosis.Of(o.attempt, err))

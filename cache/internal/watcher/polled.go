@@ -12,7 +12,6 @@ import (
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/kube"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -72,7 +71,7 @@ func (f *pollFeed) list(ctx context.Context) (kube.Page, error) {
 
 func (f *pollFeed) open(ctx context.Context, r *registry.Request) (opening, error) {
 	page, err := f.list(ctx)
-	if err != nil && !kubeclient.IsTransient(err) {
+	if err != nil && !kube.IsTransient(err) {
 		return opening{}, source.Miss(source.Polled)
 	}
 	if err != nil {

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/proxy/internal/access/rbac"
 	"github.com/watchproxy/watchproxy/status"
 )
@@ -100,8 +100,8 @@ func (a *account) lapsedFor(s scope, failure error) *decision {
 
 // looksLikeOutage is true of a broken connection and of a gateway's error, but not of a cluster that is slow.
 func looksLikeOutage(err error) bool {
-	broken := err != nil && !kubeclient.IsAnswer(err) && !errors.Is(err, context.DeadlineExceeded)
-	return broken || kubeclient.Code(err) > http.StatusNotImplemented
+	broken := err != nil && !kube.IsAnswer(err) && !errors.Is(err, context.DeadlineExceeded)
+	return broken || kube.Code(err) > http.StatusNotImplemented
 }
 
 // decide returns a usable decision that covers the question, and asks the cluster if there is none.

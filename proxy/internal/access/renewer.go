@@ -13,7 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/watchproxy/watchproxy/internal/backoff"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 	"github.com/watchproxy/watchproxy/status"
 )
@@ -225,7 +225,7 @@ func (r *renewer) finish(d *decision, o outcome) {
 		d.end(apierrors.NewForbidden(d.scope.GroupResource(), "", lost))
 	default:
 		d.retryAt = now.Add(d.retry.Next(o.err))
-		if contact.down || kubeclient.Code(o.err) == http.StatusTooManyRequests {
+		if contact.down || kube.Code(o.err) == http.StatusTooManyRequests {
 			r.pausedUntil, r.queue = later(r.pausedUntil, now.Add(r.pause.Next(o.err))), nil
 		}
 	}

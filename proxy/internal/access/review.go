@@ -8,7 +8,7 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/proxy/internal/access/rbac"
 )
@@ -27,7 +27,7 @@ type answer struct {
 
 // failure is the answer that a failed request amounts to.
 func failure(err error) answer {
-	if kubeclient.Code(err) == http.StatusUnauthorized {
+	if kube.Code(err) == http.StatusUnauthorized {
 		return answer{verdict: Unauthenticated}
 	}
 	return answer{verdict: Unknown, err: err}
@@ -40,9 +40,9 @@ func sendReview(ctx context.Context, q Question) answer {
 		TypeMeta: metav1.TypeMeta{APIVersion: groupVersion, Kind: "SelfSubjectAccessReview"},
 		Spec:     authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: attributesOf(q)},
 	})
-	request := kubeclient.NewPost(ctx, q.Prefix+"/apis/"+groupVersion+"/selfsubjectaccessreviews", body)
-	client := kubeclient.Client{Transport: q.Consumer, MaxBytes: maxReviewBytes}
-	review, err := kubeclient.JSON[authorizationv1.SelfSubjectAccessReview](client, request)
+	request := kube.NewPost(ctx, q.Prefix+"/apis/"+groupVersion+"/selfsubjectaccessreviews", body)
+	client := kube.Client{Transport: q.Consumer, MaxBytes: maxReviewBytes}
+	review, err := kube.JSON[authorizationv1.SelfSubjectAccessReview](client, request)
 	switch {
 	case err != nil:
 		return failure(err)
@@ -98,8 +98,8 @@ func sendRequest(ctx context.Context, q Question) answer {
 		values.Set("limit", "1")
 		accept = wire.ListAccept(accept)
 	}
-	response, err := kubeclient.Client{Transport: q.Consumer}.Do(kubeclient.NewGet(ctx, path, values, accept))
-	code := kubeclient.Code(err)
+	response, err := kube.Client{Transport: q.Consumer}.Do(kube.NewGet(ctx, path, values, accept))
+	code := kube.Code(err)
 	if err == nil {
 		_ = response.Body.Close()
 		code = response.StatusCode

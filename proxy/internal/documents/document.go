@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/source"
 )
 
@@ -56,7 +56,7 @@ func (s *Store) read(response *http.Response) (*document, error) {
 		if !hold.Take(limit) {
 			break
 		}
-		body, err := kubeclient.Peek(response, limit)
+		body, err := kube.Peek(response, limit)
 		hold.Close()
 		if err == nil {
 			return newDocument(response.Header, body), nil

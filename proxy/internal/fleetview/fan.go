@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/watchproxy/watchproxy/internal/budget"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/status"
 )
 
@@ -78,9 +78,9 @@ func (f *fan) open(ctx context.Context, m Member, c call) (*http.Response, error
 	if c.body != nil {
 		r.Method = http.MethodPost
 		r.Header.Set("Content-Type", "application/json")
-		kubeclient.SetBody(r, c.body)
+		kube.SetBody(r, c.body)
 	}
-	return kubeclient.Client{Transport: inProcess{m.Handler, &f.tasks}}.Do(r.WithContext(ctx))
+	return kube.Client{Transport: inProcess{m.Handler, &f.tasks}}.Do(r.WithContext(ctx))
 }
 
 // read returns a member's whole answer.

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/watchproxy/watchproxy/internal/backoff"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -134,7 +134,7 @@ func (f *follower) run(attempt reply[connection], updates chan<- update) {
 			return
 		}
 		retry.Max = maxRetry
-		if kubeclient.IsRefusal(err) || errors.Is(err, errNoRoom) {
+		if kube.IsRefusal(err) || errors.Is(err, errNoRoom) {
 			retry.Max = maxRefusedRetry
 		}
 		if !backoff.Sleep(ctx, retry.Next(err)) {

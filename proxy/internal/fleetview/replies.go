@@ -11,7 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
 )
 
@@ -61,7 +61,7 @@ func (rs replies[T]) failure() error {
 	}
 	first := failed[0]
 	status := statusOf(first.err).ErrStatus
-	if slices.ContainsFunc(failed, func(r reply[T]) bool { return kubeclient.Code(r.err) != int(status.Code) }) {
+	if slices.ContainsFunc(failed, func(r reply[T]) bool { return kube.Code(r.err) != int(status.Code) }) {
 		status = answer.NewStatus(http.StatusServiceUnavailable, status.Message).ErrStatus
 	}
 	// With no Retry-After, since each try would wait for every member again.
@@ -140,4 +140,4 @@ func statusOf(err error) *apierrors.StatusError {
 	return answer.NewStatus(http.StatusServiceUnavailable, err.Error())
 }
 
-func isExpired(err error) bool { return kubeclient.Code(err) == http.StatusGone }
+func isExpired(err error) bool { return kube.Code(err) == http.StatusGone }

@@ -18,7 +18,7 @@ import (
 	"sync"
 
 	"github.com/watchproxy/watchproxy/internal/budget"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 )
 
 const (
@@ -89,7 +89,7 @@ func makeReplayable(r *http.Request) error {
 	if len(body) > maxReplayBytes {
 		r.Body = io.NopCloser(io.MultiReader(bytes.NewReader(body), r.Body))
 	} else {
-		kubeclient.SetBody(r, body)
+		kube.SetBody(r, body)
 	}
 	return err
 }
@@ -123,7 +123,7 @@ type endable struct {
 
 func (e endable) Read(p []byte) (int, error) {
 	n, err := e.ReadCloser.Read(p)
-	if err != nil && (errors.Is(context.Cause(e.ctx), ErrEnd) || errors.Is(err, kubeclient.ErrMoved)) {
+	if err != nil && (errors.Is(context.Cause(e.ctx), ErrEnd) || errors.Is(err, kube.ErrMoved)) {
 		err = io.EOF
 	}
 	return n, err

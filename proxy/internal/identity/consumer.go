@@ -12,7 +12,7 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/token"
 	"github.com/watchproxy/watchproxy/internal/traffic"
 	"github.com/watchproxy/watchproxy/internal/wire"
@@ -137,10 +137,10 @@ func (c *Consumer) Whoami(ctx context.Context, prefix string) (authenticationv1.
 
 // ActsAs asks the cluster whom it authorizes the consumer's requests as, after any impersonation.
 func (c *Consumer) ActsAs(ctx context.Context, prefix string) (authenticationv1.UserInfo, error) {
-	request := kubeclient.NewPost(ctx, prefix+"/apis/authentication.k8s.io/v1/selfsubjectreviews",
+	request := kube.NewPost(ctx, prefix+"/apis/authentication.k8s.io/v1/selfsubjectreviews",
 		[]byte(`{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}`))
-	client := kubeclient.Client{Transport: c, MaxBytes: maxReviewBytes}
-	review, err := kubeclient.JSON[authenticationv1.SelfSubjectReview](client, request)
+	client := kube.Client{Transport: c, MaxBytes: maxReviewBytes}
+	review, err := kube.JSON[authenticationv1.SelfSubjectReview](client, request)
 	if err == nil && review.Status.UserInfo.Username == "" {
 		err = fmt.Errorf("%w: a SelfSubjectReview names no user", wire.ErrMalformed)
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/golang-jwt/jwt/v5"
 	lru "github.com/hashicorp/golang-lru/v2"
 
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/task"
 )
 
@@ -123,7 +123,7 @@ func (n *Names) lookUp(c *Consumer, prefix string) {
 	user, err := c.Whoami(ctx, prefix)
 	n.counted(err)
 	known := knownName{name: user.Username, groups: user.Groups}
-	switch code := kubeclient.Code(err); {
+	switch code := kube.Code(err); {
 	case err == nil:
 	case code == http.StatusNotFound, code == http.StatusForbidden:
 		// Servers before 1.28 can't say. They have accepted the token, so what it says of itself will do.

@@ -10,7 +10,6 @@ import (
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/kube"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
 )
 
 const (
@@ -52,7 +51,7 @@ func (d *Discovery) Describe(ctx context.Context, as http.RoundTripper, c apipat
 	}
 	for _, client.Version = range versions {
 		listed, err := client.Lookup(ctx)
-		if kubeclient.Code(err) == http.StatusNotFound {
+		if kube.Code(err) == http.StatusNotFound {
 			continue
 		}
 		if err != nil {

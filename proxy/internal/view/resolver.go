@@ -14,7 +14,7 @@ import (
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/proxy/internal/access"
 	"github.com/watchproxy/watchproxy/proxy/internal/access/rbac"
@@ -130,7 +130,7 @@ func explainReach(err error) error {
 	switch {
 	case errors.Is(err, rbac.ErrNotFollowed):
 		return errNoBindings
-	case kubeclient.Code(err) == http.StatusNotFound:
+	case kube.Code(err) == http.StatusNotFound:
 		return errNoSelfReview
 	default:
 		return err

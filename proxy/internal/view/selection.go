@@ -36,8 +36,8 @@ type Selections struct {
 	maxBackoff time.Duration
 	tasks      *task.Group
 
-	mu        sync.Mutex
-	followers map[*Definition]*follower
+	mu       sync.Mutex
+	trackers map[*Definition]*tracker
 }
 
 // WatchNamespaces opens a streaming list of the Namespaces that a selector picks.
@@ -45,10 +45,10 @@ type WatchNamespaces func(context.Context, query.Selector) (*cache.Watcher, erro
 
 // NewSelections starts nothing. The watch is nil if the proxy has no credential.
 func NewSelections(watch WatchNamespaces, maxBackoff time.Duration, onPanic func(cause any)) *Selections {
-	return &Selections{watch: watch, maxBackoff: maxBackoff, tasks: task.NewGroup(onPanic), followers: map[*Definition]*follower{}}
+	return &Selections{watch: watch, maxBackoff: maxBackoff, tasks: task.NewGroup(onPanic), trackers: map[*Definition]*tracker{}}
 }
 
-// selection is what a follower knows at one moment: the namespaces, why it can't know them, or nothing yet.
+// selection is what a tracker knows at one moment: the namespaces, why it can't know them, or nothing yet.
 type selection struct {
 	namespaces *query.Namespaces
 	err        error
@@ -60,32 +60,32 @@ type selection struct {
 
 func (s *selection) outdated() (bool, <-chan struct{}) { return isClosed(s.over), s.over }
 
-// follower has the latest selection of one view.
-type follower struct{ latest atomic.Pointer[selection] }
+// tracker has the latest selection of one view.
+type tracker struct{ latest atomic.Pointer[selection] }
 
 // publish is for one goroutine at a time.
-func (f *follower) publish(next selection) {
-	last := f.latest.Load()
+func (t *tracker) publish(next selection) {
+	last := t.latest.Load()
 	next.serial, next.over = last.serial+1, make(chan struct{})
-	f.latest.Store(&next)
+	t.latest.Store(&next)
 	close(last.over)
 }
 
-// Run waits for ctx to end, and then stops the followers and waits for them.
+// Run waits for ctx to end, and then stops the trackers and waits for them.
 func (s *Selections) Run(ctx context.Context) {
 	<-ctx.Done()
 	s.tasks.Close()
 }
 
 func (s *Selections) await(ctx context.Context, d *Definition) (*selection, error) {
-	f, err := s.followerOf(d)
+	t, err := s.trackerOf(d)
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, selectionTimeout)
 	defer cancel()
 	for {
-		now := f.latest.Load()
+		now := t.latest.Load()
 		if now.namespaces != nil || now.err != nil {
 			return now, now.err
 		}
@@ -97,55 +97,55 @@ func (s *Selections) await(ctx context.Context, d *Definition) (*selection, erro
 	}
 }
 
-func (s *Selections) followerOf(d *Definition) (*follower, error) {
+func (s *Selections) trackerOf(d *Definition) (*tracker, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
 	case s.watch == nil:
 		return nil, errNoNamespaces("it has no credential for this cluster")
-	case s.followers[d] != nil:
-		return s.followers[d], nil
+	case s.trackers[d] != nil:
+		return s.trackers[d], nil
 	}
-	f := &follower{}
-	f.latest.Store(&selection{over: make(chan struct{})})
+	t := &tracker{}
+	t.latest.Store(&selection{over: make(chan struct{})})
 	started := s.tasks.TryGo(func() {
-		defer s.retire(d, f)
+		defer s.retire(d, t)
 		ctx, stop := context.WithCancel(s.tasks.Context())
 		defer stop()
 		defer context.AfterFunc(d.Replaced, stop)()
-		s.keepFollowing(ctx, d, f)
+		s.keepFollowing(ctx, d, t)
 	})
 	if !started {
 		return nil, ErrOvertaken
 	}
-	s.followers[d] = f
-	return f, nil
+	s.trackers[d] = t
+	return t, nil
 }
 
-func (s *Selections) retire(d *Definition, f *follower) {
-	f.publish(selection{err: ErrOvertaken})
+func (s *Selections) retire(d *Definition, t *tracker) {
+	t.publish(selection{err: ErrOvertaken})
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.followers, d)
+	delete(s.trackers, d)
 }
 
-func (s *Selections) keepFollowing(ctx context.Context, d *Definition, f *follower) {
+func (s *Selections) keepFollowing(ctx context.Context, d *Definition, t *tracker) {
 	selector, _ := query.ParseSelector(d.settings.NamespaceSelector, "") // the catalog has validated it
 	retry := backoff.Backoff{Max: s.maxBackoff}
 	for ctx.Err() == nil {
-		err := s.follow(ctx, selector, f)
-		if f.latest.Load().namespaces != nil {
+		err := s.follow(ctx, selector, t)
+		if t.latest.Load().namespaces != nil {
 			retry.Reset()
-			f.publish(selection{})
+			t.publish(selection{})
 		} else {
-			f.publish(selection{err: errNoNamespaces(err)})
+			t.publish(selection{err: errNoNamespaces(err)})
 		}
 		backoff.Sleep(ctx, retry.Next(nil))
 	}
 }
 
 // follow publishes each set of namespaces, until the watch ends.
-func (s *Selections) follow(ctx context.Context, selector query.Selector, f *follower) error {
+func (s *Selections) follow(ctx context.Context, selector query.Selector, t *tracker) error {
 	watcher, err := s.watch(ctx, selector)
 	if err != nil {
 		return err
@@ -174,7 +174,7 @@ func (s *Selections) follow(ctx context.Context, selector query.Selector, f *fol
 		batch.Reset()
 		if isWhole && changed != nil {
 			picked := query.NewNamespaces(slices.Collect(maps.Keys(names))...)
-			f.publish(selection{namespaces: picked, since: changed.Version})
+			t.publish(selection{namespaces: picked, since: changed.Version})
 		}
 	}
 }

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/version"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/shim/internal/upstream"
 )
 
@@ -74,11 +74,11 @@ func (r Reader) Groups(ctx context.Context) ([]metav1.APIGroup, error) {
 		return nil, err
 	}
 	// A consumer that is refused the CRD API may still use the CRDs' groups.
-	if code := kubeclient.Code(err); code != http.StatusNotFound {
+	if code := kube.Code(err); code != http.StatusNotFound {
 		custom, err := r.customGroups(ctx, names)
 		switch {
 		case errors.Is(err, ErrNoGroups) && len(r.Configured) > 0:
-		case code == http.StatusForbidden && kubeclient.Code(err) == http.StatusNotFound: // there is no CRD API
+		case code == http.StatusForbidden && kube.Code(err) == http.StatusNotFound: // there is no CRD API
 		case err != nil:
 			return nil, err
 		}
@@ -105,15 +105,15 @@ func (r Reader) group(ctx context.Context, name string) (metav1.APIGroup, error)
 func (r Reader) customGroups(ctx context.Context, tried []string) ([]metav1.APIGroup, error) {
 	lister := r.Consumer
 	crds, err := ListCRDs(ctx, lister, upstream.Metadata)
-	if kubeclient.Code(err) == http.StatusForbidden && r.Own.Transport != nil {
+	if kube.Code(err) == http.StatusForbidden && r.Own.Transport != nil {
 		lister = r.Own
 		crds, err = ListCRDs(ctx, lister, upstream.Metadata)
-		if kubeclient.Code(err) == http.StatusUnauthorized {
+		if kube.Code(err) == http.StatusUnauthorized {
 			// The consumer must not take this 401 for its own.
 			return nil, errors.New("the proxy's own credential is refused: " + err.Error())
 		}
 	}
-	if kubeclient.Code(err) == http.StatusForbidden {
+	if kube.Code(err) == http.StatusForbidden {
 		return nil, ErrNoGroups
 	}
 	if err != nil {
@@ -130,7 +130,7 @@ func (r Reader) customGroups(ctx context.Context, tried []string) ([]metav1.APIG
 	names = slices.Compact(names)
 	groups, err := upstream.Map(ctx, names, func(ctx context.Context, name string) (metav1.APIGroup, error) {
 		group, err := r.group(ctx, name)
-		switch kubeclient.Code(err) {
+		switch kube.Code(err) {
 		case http.StatusForbidden:
 			return metav1.APIGroup{}, nil
 		case http.StatusNotFound:

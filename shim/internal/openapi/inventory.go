@@ -13,7 +13,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/shim/internal/discovery"
 	"github.com/watchproxy/watchproxy/shim/internal/upstream"
 )
@@ -53,7 +53,7 @@ func takeInventory(ctx context.Context, r discovery.Reader, own []published, onl
 	}
 	if slices.ContainsFunc(resources, func(r discovery.Resource) bool { return r.GroupVersionResource == discovery.CRDResource }) {
 		inv.CRDs, err = discovery.ListCRDs(ctx, r.Consumer, upstream.Metadata)
-		if err != nil && kubeclient.Code(err) != http.StatusForbidden {
+		if err != nil && kube.Code(err) != http.StatusForbidden {
 			return inv, err
 		}
 	}
@@ -71,7 +71,7 @@ func takeInventory(ctx context.Context, r discovery.Reader, own []published, onl
 
 // isAbsent is true for a part that the API server would leave out too, such as an aggregated API that is down.
 func isAbsent(err error) bool {
-	return upstream.Missing(err) || kubeclient.Code(err) == http.StatusServiceUnavailable || errors.Is(err, context.DeadlineExceeded)
+	return upstream.Missing(err) || kube.Code(err) == http.StatusServiceUnavailable || errors.Is(err, context.DeadlineExceeded)
 }
 
 // readPublished returns the v3 documents that the cluster gives this consumer.

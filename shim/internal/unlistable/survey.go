@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/shim/internal/discovery"
 	"github.com/watchproxy/watchproxy/shim/internal/upstream"
 )
@@ -77,7 +77,7 @@ func try(ctx context.Context, c upstream.Client, r schema.GroupVersionResource, 
 
 func judge(r schema.GroupVersionResource, err error) finding {
 	f := finding{resource: r, err: err}
-	switch code := kubeclient.Code(err); {
+	switch code := kube.Code(err); {
 	case err == nil:
 		f.outcome = listed
 	case code == http.StatusForbidden:

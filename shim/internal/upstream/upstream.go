@@ -1,4 +1,4 @@
-// Package upstream sends the shim's own reads to a cluster, through kubeclient and under a kcp prefix.
+// Package upstream sends the shim's own reads to a cluster, through package kube and under a kcp prefix.
 package upstream
 
 import (
@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 )
 
 // The forms that can be asked for.
@@ -76,8 +76,8 @@ func (c Client) Serves(ctx context.Context, path string) (bool, error) {
 	return err == nil, err
 }
 
-func (c Client) api() kubeclient.Client {
-	return kubeclient.Client{Transport: keepUnauthorized{c.Transport}, MaxBytes: maxBodyBytes}
+func (c Client) api() kube.Client {
+	return kube.Client{Transport: keepUnauthorized{c.Transport}, MaxBytes: maxBodyBytes}
 }
 
 func (c Client) newRequest(ctx context.Context, path, accept string) (*http.Request, error) {
@@ -85,7 +85,7 @@ func (c Client) newRequest(ctx context.Context, path, accept string) (*http.Requ
 	if err != nil {
 		return nil, err
 	}
-	request := kubeclient.NewGet(ctx, "", nil, accept)
+	request := kube.NewGet(ctx, "", nil, accept)
 	request.URL = target // a prefix may have escapes
 	request.Header.Set("User-Agent", "watchproxy-shim")
 	return request, nil
@@ -93,7 +93,7 @@ func (c Client) newRequest(ctx context.Context, path, accept string) (*http.Requ
 
 // explain names the path, since one answer of the shim may rest on many reads.
 func explain(request *http.Request, err error) error {
-	if code := kubeclient.Code(err); code != 0 {
+	if code := kube.Code(err); code != 0 {
 		return fmt.Errorf("GET %s answered %d: %.300w", request.URL.Path, code, err)
 	}
 	if err != nil {
@@ -104,7 +104,7 @@ func explain(request *http.Request, err error) error {
 
 // Body returns the decompressed body, and leaves the response ready to be read again.
 func Body(resp *http.Response) ([]byte, error) {
-	bounded := kubeclient.Client{MaxBytes: maxBodyBytes}
+	bounded := kube.Client{MaxBytes: maxBodyBytes}
 	raw, err := bounded.ReadBody(nil, resp.Body)
 	_ = resp.Body.Close()
 	if err != nil {
@@ -125,7 +125,7 @@ type Unauthorized struct {
 func (u *Unauthorized) Error() string { return u.status.Error() }
 func (u *Unauthorized) Unwrap() error { return u.status }
 
-// keepUnauthorized turns a 401 into an *Unauthorized, before kubeclient reduces it to a Status.
+// keepUnauthorized turns a 401 into an *Unauthorized, before the client reduces it to a Status.
 type keepUnauthorized struct{ next http.RoundTripper }
 
 func (k keepUnauthorized) RoundTrip(request *http.Request) (*http.Response, error) {
@@ -134,7 +134,7 @@ func (k keepUnauthorized) RoundTrip(request *http.Request) (*http.Response, erro
 		return resp, err
 	}
 	// It is a 401 even if its body can't be read.
-	body, _ := kubeclient.Client{MaxBytes: maxSmallBytes}.ReadBody(resp.Header, resp.Body)
+	body, _ := kube.Client{MaxBytes: maxSmallBytes}.ReadBody(resp.Header, resp.Body)
 	_ = resp.Body.Close()
 	resp.Header.Del("Content-Encoding")
 	resp.Body = io.NopCloser(bytes.NewReader(body))
@@ -143,7 +143,7 @@ func (k keepUnauthorized) RoundTrip(request *http.Request) (*http.Response, erro
 
 // Missing reports whether err is a 404 or a 403.
 func Missing(err error) bool {
-	code := kubeclient.Code(err)
+	code := kube.Code(err)
 	return code == http.StatusNotFound || code == http.StatusForbidden
 }
 

@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/watchproxy/watchproxy/internal/clustersecret"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 )
 
 // concurrency keeps a few clusters that don't answer from holding up a fleet.
@@ -25,7 +25,7 @@ const concurrency = 8
 
 // Fleet is the cluster Secrets of one Argo CD.
 type Fleet struct {
-	Client    kubeclient.Client
+	Client    kube.Client
 	Namespace string
 	// Clusters chooses by name. Without any, all are chosen.
 	Clusters []string
@@ -175,14 +175,14 @@ func (f Fleet) patch(ctx context.Context, s *clustersecret.Secret, e edit) error
 	if err != nil {
 		return err
 	}
-	request := kubeclient.NewPost(ctx, clustersecret.Path(s.Namespace)+"/"+s.Name, body)
+	request := kube.NewPost(ctx, clustersecret.Path(s.Namespace)+"/"+s.Name, body)
 	request.Method = http.MethodPatch
 	request.Header.Set("Content-Type", "application/merge-patch+json")
 	_, _, err = f.Client.Read(request)
 	switch {
-	case kubeclient.Code(err) == http.StatusConflict:
+	case kube.Code(err) == http.StatusConflict:
 		return errors.New("it changed meanwhile; run the command again")
-	case err != nil && !kubeclient.IsAnswer(err):
+	case err != nil && !kube.IsAnswer(err):
 		return fmt.Errorf("its patch got no answer, and may have been applied; run the command again: %w", err)
 	}
 	return err

@@ -18,7 +18,7 @@ import (
 	"github.com/watchproxy/watchproxy/cluster"
 	"github.com/watchproxy/watchproxy/internal/clustersecret"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/source"
 )
 
@@ -104,7 +104,7 @@ func (a attacher) try(ctx context.Context, access *clustersecret.Access) error {
 	defer through.Close()
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	response, err := through.AsProxy().RoundTrip(kubeclient.NewGet(ctx, "/version", nil, "application/json"))
+	response, err := through.AsProxy().RoundTrip(kube.NewGet(ctx, "/version", nil, "application/json"))
 	if dial, ok := errors.AsType[*net.OpError](err); ok && dial.Op == "proxyconnect" {
 		return fmt.Errorf("the proxy can't be reached from here (%w); if Argo CD can reach it, add --skip-check", dial.Err)
 	}

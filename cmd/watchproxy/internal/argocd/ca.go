@@ -8,7 +8,7 @@ import (
 	"k8s.io/client-go/util/cert"
 
 	"github.com/watchproxy/watchproxy/internal/clustersecret"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 )
 
 // ErrServerName means that Argo CD would refuse the proxy's certificate.
@@ -19,9 +19,9 @@ var ErrServerName = errors.New("give --tls-server-name one of its names")
 //
 // If the Secret has the proxy's certificate too, serverName must be in it. Where the proxy can't be asked,
 // nothing else keeps a wrong name from cutting off every cluster.
-func ReadCA(ctx context.Context, client kubeclient.Client, namespace, name, serverName string) ([]byte, error) {
-	request := kubeclient.NewGet(ctx, clustersecret.Path(namespace)+"/"+name, nil, "application/json")
-	secret, err := kubeclient.JSON[clustersecret.Secret](client, request)
+func ReadCA(ctx context.Context, client kube.Client, namespace, name, serverName string) ([]byte, error) {
+	request := kube.NewGet(ctx, clustersecret.Path(namespace)+"/"+name, nil, "application/json")
+	secret, err := kube.JSON[clustersecret.Secret](client, request)
 	if err != nil {
 		return nil, fmt.Errorf("can't read the proxy's CA from Secret %s/%s: %w", namespace, name, err)
 	}

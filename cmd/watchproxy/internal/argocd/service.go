@@ -10,7 +10,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 )
 
 var serviceHost = regexp.MustCompile(`^([a-z0-9-]+)\.([a-z0-9-]+)\.svc(\.|$)`)
@@ -42,13 +42,13 @@ type service struct {
 
 // CheckChartPort fails if a URL names the chart's Service, but not its port for CONNECT. Where the proxy can't be
 // asked, nothing else keeps a wrong port from cutting off every cluster. A Service that can't be read passes.
-func CheckChartPort(ctx context.Context, client kubeclient.Client, proxyURL *url.URL) error {
+func CheckChartPort(ctx context.Context, client kube.Client, proxyURL *url.URL) error {
 	namespace, name, ok := serviceOf(proxyURL)
 	if !ok {
 		return nil
 	}
-	request := kubeclient.NewGet(ctx, "/api/v1/namespaces/"+namespace+"/services/"+name, nil, "application/json")
-	s, _ := kubeclient.JSON[service](client, request) // the user may have no right to it
+	request := kube.NewGet(ctx, "/api/v1/namespaces/"+namespace+"/services/"+name, nil, "application/json")
+	s, _ := kube.JSON[service](client, request) // the user may have no right to it
 	if s.Labels["app.kubernetes.io/name"] != "watchproxy" || s.Labels["app.kubernetes.io/instance"] == "" {
 		return nil
 	}

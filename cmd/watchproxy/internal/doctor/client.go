@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/transport"
 
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 )
 
 const (
@@ -73,13 +73,13 @@ func (c client) do(ctx context.Context, call call, result any) *failure {
 }
 
 func (c client) send(ctx context.Context, call call, result any) error {
-	request := kubeclient.NewGet(ctx, call.Path, nil, call.accept+"application/json")
+	request := kube.NewGet(ctx, call.Path, nil, call.accept+"application/json")
 	request.Method, request.URL.RawQuery = cmp.Or(call.method, http.MethodGet), call.query
 	if call.contentType != "" {
 		request.Header.Set("Content-Type", call.contentType)
-		kubeclient.SetBody(request, call.body)
+		kube.SetBody(request, call.body)
 	}
-	api := kubeclient.Client{Transport: c.transport, MaxBytes: maxAnswerBytes}
+	api := kube.Client{Transport: c.transport, MaxBytes: maxAnswerBytes}
 	if result == nil {
 		response, err := api.Do(request)
 		if err == nil {

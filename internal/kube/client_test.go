@@ -1,4 +1,4 @@
-package kubeclient
+package kube
 
 import (
 	"bytes"
@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/watchproxy/watchproxy/internal/grace"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -20,8 +21,8 @@ type transportFunc func(*http.Request) (*http.Response, error)
 
 func (f transportFunc) RoundTrip(request *http.Request) (*http.Response, error) { return f(request) }
 
-// answering compresses its body for a request that allows it.
-func answering(code int, body string) transportFunc {
+// respondWith compresses its body for a request that allows it.
+func respondWith(code int, body string) transportFunc {
 	return func(request *http.Request) (*http.Response, error) {
 		response := &http.Response{StatusCode: code, Header: http.Header{}, Body: io.NopCloser(strings.NewReader(body))}
 		if wire.AcceptsGzip(request.Header) {
@@ -48,12 +49,12 @@ func TestEachOutcomeIsClassified(t *testing.T) {
 		transport transportFunc
 		want      class
 	}{
-		"a redirect":   {answering(302, ""), class{302, false, true, false}},
-		"unauthorized": {answering(401, ""), class{401, true, true, false}},
-		"not found":    {answering(404, ""), class{404, true, true, false}},
-		"throttled":    {answering(429, ""), class{429, false, true, true}},
-		"unavailable":  {answering(503, ""), class{503, false, true, true}},
-		"a login page": {answering(200, "<html>"), class{0, false, true, false}},
+		"a redirect":   {respondWith(302, ""), class{302, false, true, false}},
+		"unauthorized": {respondWith(401, ""), class{401, true, true, false}},
+		"not found":    {respondWith(404, ""), class{404, true, true, false}},
+		"throttled":    {respondWith(429, ""), class{429, false, true, true}},
+		"unavailable":  {respondWith(503, ""), class{503, false, true, true}},
+		"a login page": {respondWith(200, "<html>"), class{0, false, true, false}},
 		"a cut":        {cut, class{0, false, false, true}},
 	} {
 		_, err := JSON[struct{}](Client{Transport: c.transport}, get(t))
@@ -66,7 +67,7 @@ func TestEachOutcomeIsClassified(t *testing.T) {
 
 func TestTheBoundHoldsAfterDecompression(t *testing.T) {
 	body := strings.Repeat("x", 1000)
-	client := Client{Transport: answering(200, body), MaxBytes: 1000}
+	client := Client{Transport: respondWith(200, body), MaxBytes: 1000}
 	document, header, err := client.Read(get(t))
 	if err != nil || string(document) != body || header.Get("Content-Encoding") != "gzip" {
 		t.Errorf("at the bound: got %d bytes, %v and %v", len(document), header, err)
@@ -91,13 +92,13 @@ func TestARequestIsRelativeAndItsBodyCanBeSentAgain(t *testing.T) {
 	}
 }
 
-// trickle gives one byte at once for each of its count, and then hangs until its request ends.
-type trickle struct {
+// slowBody gives one byte at once for each of its count, and then hangs until its request ends.
+type slowBody struct {
 	ctx   context.Context
 	count int
 }
 
-func (b *trickle) Read([]byte) (int, error) {
+func (b *slowBody) Read([]byte) (int, error) {
 	if b.count > 0 {
 		b.count--
 		return 1, nil
@@ -117,9 +118,9 @@ func TestASilentServerEndsARequestAndASlowReaderDoesNot(t *testing.T) {
 			t.Errorf("with no headers: got %v", err)
 		}
 
-		var body *trickle
+		var body *slowBody
 		client.Transport = transportFunc(func(request *http.Request) (*http.Response, error) {
-			body = &trickle{request.Context(), 3}
+			body = &slowBody{request.Context(), 3}
 			return &http.Response{StatusCode: 200, Body: io.NopCloser(body)}, nil
 		})
 		response, err := client.Do(get(t))
@@ -139,4 +140,20 @@ func TestASilentServerEndsARequestAndASlowReaderDoesNot(t *testing.T) {
 			t.Errorf("got %v after %v", err, time.Since(began))
 		}
 	})
+}
+
+func TestAServerThatWillNotTellIsReadyOnlyOutsideTheGracePeriod(t *testing.T) {
+	stopped, running := grace.Timer{Period: time.Hour}, grace.Timer{Period: time.Hour}
+	running.Start()
+	for code, want := range map[int][2]bool{
+		200: {true, true}, 404: {true, true}, 401: {true, false}, 403: {true, false},
+		429: {false, false}, 500: {false, false}, 503: {false, false},
+	} {
+		for i, timer := range []grace.Timer{stopped, running} {
+			err := Client{Transport: respondWith(code, "")}.CheckReady(t.Context(), "", timer)
+			if (err == nil) != want[i] {
+				t.Errorf("%d, with the timer running: %v, gave %v", code, timer.Running(), err)
+			}
+		}
+	}
 }

@@ -1,10 +1,14 @@
-// Package kubeclient is the HTTP client for the requests that watchproxy itself makes to a cluster.
+// Package kube makes the requests that watchproxy itself sends to a cluster.
 //
 // It works on any http.RoundTripper that takes relative URLs, and so acts as whichever identity the
-// transport carries. It never retries. A status other than 2xx or 304 is an *apierrors.StatusError.
-package kubeclient
+// transport carries. A status other than 2xx or 304 is an *apierrors.StatusError.
+//
+// A Client sends single requests. A CollectionClient lists, watches and looks up one collection: it holds no objects
+// and retries nothing, except that a list whose pages have expired begins again. A Reflector keeps a copy current.
+package kube
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,6 +19,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/grace"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -25,7 +30,7 @@ const StreamWindow = 1 << 20
 // ErrMoved ends a watch whose API server is no longer used. Another server of the cluster will resume it.
 var ErrMoved = errors.New("the cluster's requests have moved to another endpoint")
 
-// Client sends requests as one identity.
+// Client sends single requests as one identity. It never retries.
 type Client struct {
 	Transport http.RoundTripper
 	// SilenceTimeout is how long the server may send nothing. Zero leaves that to the request's context.
@@ -124,4 +129,22 @@ func IsAnswer(err error) bool { return Code(err) != 0 || errors.Is(err, wire.Err
 func IsTransient(err error) bool {
 	code := Code(err)
 	return !IsAnswer(err) || code == http.StatusTooManyRequests || code >= http.StatusInternalServerError
+}
+
+// CheckReady asks a server's /readyz, under a kcp prefix or none, and returns nil if the server is ready.
+//
+// A server with no such endpoint counts as ready. One that refuses to tell may not have read its
+// RBAC rules yet, so that refusal is like any other: it is an error only while the timer runs.
+func (c Client) CheckReady(ctx context.Context, prefix string, starting grace.Timer) error {
+	_, _, err := c.Read(NewGet(ctx, prefix+"/readyz", nil, "*/*"))
+	switch code := Code(err); {
+	case err == nil, code == http.StatusNotFound:
+		return nil
+	case code == http.StatusInternalServerError:
+		return apierrors.NewServiceUnavailable("its /readyz fails")
+	case IsTransient(err), starting.Running():
+		return err
+	default:
+		return nil
+	}
 }

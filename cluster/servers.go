@@ -10,7 +10,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 )
 
 // maxServers is above the number of certificates behind one balancer.
@@ -55,7 +55,7 @@ func newServerSet(c *Cluster) *serverSet {
 }
 
 func (set *serverSet) connect(ctx context.Context) (evidence, error) {
-	response, err := set.cluster.noCredential.RoundTrip(kubeclient.NewGet(ctx, probePath, nil, "*/*"))
+	response, err := set.cluster.noCredential.RoundTrip(kube.NewGet(ctx, probePath, nil, "*/*"))
 	if err == nil {
 		_ = response.Body.Close()
 	}
@@ -95,7 +95,7 @@ func (set *serverSet) await(ctx context.Context) (*server, error) {
 func (set *serverSet) doubt(of func(*server) *check) *evidence {
 	for _, s := range *set.current.Load() {
 		if last := of(s).last.Load(); last != nil && !last.holds {
-			return of(s).refresh(set.cluster.life.ctx)
+			return of(s).refresh(set.cluster.life.Context())
 		}
 	}
 	return nil
@@ -113,7 +113,7 @@ func (set *serverSet) meet(e *endpoint, certificate *x509.Certificate) error {
 		set.replace(old, s)
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(set.cluster.life.ctx, set.cluster.credentials.dialer.connectTime()/2)
+	ctx, cancel := context.WithTimeout(set.cluster.life.Context(), set.cluster.credentials.dialer.connectTime()/2)
 	defer cancel()
 	// A check that fails leaves its premise unshown.
 	_, _ = s.isAPIServer.require(ctx)

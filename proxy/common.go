@@ -1,9 +1,10 @@
 package proxy
 
 import (
-	"golang.org/x/sync/semaphore"
+	"fmt"
 
-	"github.com/watchproxy/watchproxy/cache"
+	"github.com/watchproxy/watchproxy/internal/budget"
+	"github.com/watchproxy/watchproxy/internal/metrics"
 	"github.com/watchproxy/watchproxy/proxy/internal/accesslog"
 	"github.com/watchproxy/watchproxy/proxy/internal/cors"
 	"github.com/watchproxy/watchproxy/proxy/internal/documents"
@@ -18,13 +19,14 @@ const dropShare = 4
 // common is all that the clusters of a proxy share: its options and its limits.
 type common struct {
 	Options
+	metrics *metrics.Metrics
 	origins cors.Origins
-	budget  *cache.Budget
+	budget  *budget.Budget
 	watches *openWatches
 	// seats are for the costly work that the proxy does itself.
 	seats *fair.Pool
 	// readAhead is the memory for bodies that are held so that they can be sent again.
-	readAhead *semaphore.Weighted
+	readAhead *budget.Pool
 	dropper   *forward.Dropper
 	views     view.Catalog
 	documents *documents.Store
@@ -44,22 +46,25 @@ func newCommon(opts Options, isServed func(name string) bool) (*common, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := opts.registerMetrics(); err != nil {
-		return nil, err
+	counters := metrics.New()
+	if opts.Registerer != nil {
+		if err := opts.Registerer.Register(counters); err != nil {
+			return nil, fmt.Errorf("registering watchproxy's metrics: %w", err)
+		}
 	}
-	budget := cache.NewBudget(opts.Settings.MaxCacheBytes, opts.Settings.MaxStreams)
+	memory := budget.New(opts.Settings.MaxCacheBytes, opts.Settings.MaxStreams)
 	accessLog := accesslog.Log{Audit: accesslog.NewAudit(opts.AuditLog)}
 	if opts.Settings.AccessLog {
 		accessLog.Lines = &opts.Log
 	}
 	return &common{
-		Options: opts, origins: origins, isServed: isServed, accessLog: accessLog,
-		budget:    budget,
+		Options: opts, metrics: counters, origins: origins, isServed: isServed, accessLog: accessLog,
+		budget:    memory,
 		watches:   newOpenWatches(opts.Settings),
 		seats:     fair.NewPool(),
-		readAhead: semaphore.NewWeighted(forward.MaxReadAheadBytes),
-		dropper:   forward.NewDropper(opts.Settings.MaxCacheBytes/dropShare, budget.Charge),
-		documents: documents.NewStore(opts.Settings.MaxCacheBytes, budget.Charge),
-		panics:    &panics{log: opts.Log, count: opts.Metrics.Panics},
+		readAhead: budget.NewSeparatePool(forward.MaxReadAheadBytes),
+		dropper:   &forward.Dropper{Lists: memory.NewPool(opts.Settings.MaxCacheBytes / dropShare), Charge: memory.Charge},
+		documents: documents.NewStore(memory),
+		panics:    &panics{log: opts.Log, count: counters.Panics},
 	}, nil
 }

@@ -18,18 +18,17 @@ import (
 
 	"github.com/watchproxy/watchproxy/cache/internal/round"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
-	"github.com/watchproxy/watchproxy/cache/internal/task"
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/apipath"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/task"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
 // Config describes one cluster.
 type Config struct {
 	*stream.Cluster
-	Server upstream.Server
+	Server kube.Server
 	// AsProxy carries the proxy's credential.
 	AsProxy http.RoundTripper
 }
@@ -54,8 +53,7 @@ func New(config Config) *Registry {
 
 // Close stops every stream, and waits for them.
 func (g *Registry) Close() {
-	g.tasks.Stop()
-	g.tasks.Wait()
+	g.tasks.Close()
 }
 
 // Hold returns the stream for a request, which it starts if need be, or a source.Miss.
@@ -248,9 +246,9 @@ func (g *Registry) describe(ctx context.Context, collection apipath.Collection) 
 // missFor turns a failure of discovery into the reason for which the request goes to the cluster.
 func missFor(err error) source.Miss {
 	switch {
-	case kubeclient.Code(err) == http.StatusNotFound:
+	case kube.Code(err) == http.StatusNotFound:
 		return source.Miss(source.UnknownResource)
-	case kubeclient.IsRefusal(err):
+	case kube.IsRefusal(err):
 		return source.Miss(source.ProxyNotAllowed)
 	default:
 		return source.Miss(source.StreamDown)

@@ -14,12 +14,11 @@ import (
 
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/watchproxy/watchproxy/cache/internal/budget"
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
-	"github.com/watchproxy/watchproxy/cache/internal/upstream"
 	"github.com/watchproxy/watchproxy/internal/backoff"
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/budget"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -30,7 +29,7 @@ const maxEmpties = 5
 // sharing is a dedicated watch's way to the shared streams.
 type sharing interface {
 	// join returns a feed that goes on from a position, or nil if no stream can.
-	join(context.Context, *wire.Type, *upstream.Position) feed
+	join(context.Context, *wire.Type, *kube.Position) feed
 	// noteExpired tells them that the cluster has refused to watch from a version.
 	noteExpired(version uint64, gone error)
 }
@@ -48,15 +47,15 @@ type opening struct {
 type dedicatedFeed struct {
 	cluster *stream.Cluster
 	request *registry.Request
-	client  *upstream.Client
+	client  *kube.CollectionClient
 	sharing sharing
 	outage  outage
 	// pace spreads the watches that many consumers would otherwise open at once.
 	pace *rate.Limiter
 
-	position *upstream.Position
+	position *kube.Position
 	// upstream is nil between two watches.
-	upstream *upstream.Lasting
+	upstream *kube.Watch
 	// backlog and hangUp belong to upstream. The budget may hang up on it, and the feed then resumes.
 	backlog  *backlog
 	hangUp   context.CancelFunc
@@ -74,7 +73,7 @@ type dedicatedFeed struct {
 	proven bool
 	// listening is when the open watch was first read, or zero.
 	listening time.Time
-	// empties counts the watches in a row that ended with upstream.ErrEmpty.
+	// empties counts the watches in a row that ended with kube.ErrEmpty.
 	empties int
 }
 
@@ -103,17 +102,17 @@ func (d *dedicatedFeed) open(ctx context.Context, why source.Miss) (opening, err
 		backoff.Sleep(ctx, d.pace.Reserve().Delay())
 	}
 	err := d.connect(ctx)
-	if errors.Is(err, upstream.ErrOver) { // the next one ends in time, and so gets its headers through
+	if errors.Is(err, kube.ErrOver) { // the next one ends in time, and so gets its headers through
 		err = d.connect(ctx)
 	}
 	if err != nil {
 		state.close()
 	}
-	switch code := kubeclient.Code(err); {
+	switch code := kube.Code(err); {
 	case code == http.StatusGone:
 		d.noteExpired(err)
 		return opening{feed: endedFeed{err}, encoding: r.Preference.Encoding}, nil
-	case err != nil && kubeclient.IsTransient(err) && code != http.StatusInternalServerError:
+	case err != nil && kube.IsTransient(err) && code != http.StatusInternalServerError:
 		return opening{}, err
 	case err != nil: // a malformed version gets 500
 		return opening{}, why
@@ -150,9 +149,9 @@ func (d *dedicatedFeed) findStart(ctx context.Context) (state *listedState, err 
 	case state != nil && listed != 0 && listed < asked:
 		err = cmp.Or(d.cluster.CheckLag(listed, asked), error(errAhead{aheadOfCluster(asked, listed)}))
 	case version != "" && version != "0":
-		d.position, d.proven = upstream.At(version), true
+		d.position, d.proven = kube.At(version), true
 		return state, nil
-	case err == nil || !kubeclient.IsTransient(err):
+	case err == nil || !kube.IsTransient(err):
 		d.initial, err = true, nil
 	}
 	state.close()
@@ -179,7 +178,7 @@ func (d *dedicatedFeed) stateFeed(state *listedState) feed {
 			d.typ = state.Type
 		}
 		if errors.Is(err, io.EOF) && d.upstream == nil {
-			d.position = upstream.At(state.ResourceVersion)
+			d.position = kube.At(state.ResourceVersion)
 		}
 		return objects, err
 	}
@@ -200,7 +199,7 @@ func (d *dedicatedFeed) connect(ctx context.Context) (err error) {
 	d.cluster.Metrics.UpstreamWatches.WithLabelValues(d.cluster.Name, "dedicated").Inc()
 	ctx, d.hangUp = context.WithCancel(ctx)
 	d.backlog = &backlog{loan: d.cluster.Budget.Lend(budget.Spare, d.hangUp)}
-	d.upstream, err = client.Follow(ctx, d.position, brief)
+	d.upstream, err = client.Watch(ctx, d.position, brief)
 	if err != nil {
 		d.hangUp()
 	}
@@ -217,7 +216,7 @@ func (d *dedicatedFeed) read(ctx context.Context, batch *wire.Batch) (feed, erro
 		}
 	}
 	event, err := d.next(ctx)
-	if errors.Is(err, upstream.ErrRenewed) {
+	if errors.Is(err, kube.ErrRenewed) {
 		d.cluster.Metrics.UpstreamWatches.WithLabelValues(d.cluster.Name, "dedicated").Inc()
 		d.outage.end()
 		return nil, nil
@@ -265,7 +264,7 @@ func (d *dedicatedFeed) prove(ctx context.Context) error {
 		if current := wire.ParseVersion(answer); current != 0 && current < version {
 			return cmp.Or(d.cluster.CheckLag(current, version), aheadOfCluster(version, current))
 		}
-		if err != nil && kubeclient.IsTransient(err) {
+		if err != nil && kube.IsTransient(err) {
 			return err
 		}
 	}
@@ -276,25 +275,25 @@ func (d *dedicatedFeed) prove(ctx context.Context) error {
 // handleFailure returns nil once it is time to reconnect, or the error that ends the consumer's watch.
 func (d *dedicatedFeed) handleFailure(ctx context.Context, err error) error {
 	// A watch that the cluster fails is no contact, however long it took to do so.
-	lasted := time.Since(d.listening) >= upstream.Settled || errors.Is(err, upstream.ErrOver)
-	if !d.listening.IsZero() && lasted && !kubeclient.IsAnswer(err) {
+	lasted := time.Since(d.listening) >= kube.Settled || errors.Is(err, kube.ErrOver)
+	if !d.listening.IsZero() && lasted && !kube.IsAnswer(err) {
 		d.outage.end()
 	}
 	d.close()
 	d.proven, d.listening = false, time.Time{}
 	d.empties++
-	if !errors.Is(err, upstream.ErrEmpty) {
+	if !errors.Is(err, kube.ErrEmpty) {
 		d.empties = 0
 	}
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
-	case kubeclient.Code(err) == http.StatusGone:
+	case kube.Code(err) == http.StatusGone:
 		d.noteExpired(err)
 		return err
 	case !d.resumable() && (d.delivered || !d.request.WantsState()):
 		return errPartialState
-	case errors.Is(err, upstream.ErrOver):
+	case errors.Is(err, kube.ErrOver):
 		return nil
 	case d.empties >= maxEmpties:
 		return expired("%d watches in a row ended at once with nothing, as behind a gateway "+

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/source"
 )
 
@@ -52,11 +52,12 @@ func (d *document) etag() string { return d.header.Get("Etag") }
 func (s *Store) read(response *http.Response) (*document, error) {
 	// Most documents are small, and come with no length. They must not each reserve room for the largest.
 	for limit := int64(64 << 10); limit <= maxDocumentBytes; limit *= 4 {
-		if !s.reading.TryAcquire(limit) {
+		hold := s.reading.NewHold()
+		if !hold.Take(limit) {
 			break
 		}
-		body, err := kubeclient.Peek(response, limit)
-		s.reading.Release(limit)
+		body, err := kube.Peek(response, limit)
+		hold.Close()
 		if err == nil {
 			return newDocument(response.Header, body), nil
 		}

@@ -10,7 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/budget"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/status"
 )
 
@@ -47,12 +48,12 @@ type fan struct {
 	ctx      context.Context
 	cancel   context.CancelFunc
 	tasks    sync.WaitGroup
-	memory   *account
+	memory   *budget.Hold
 	panicked func(cluster string, cause any)
 }
 
 func newFan(s *Server, r Request) *fan {
-	f := &fan{request: r, memory: &account{server: s}, panicked: s.opts.Panicked}
+	f := &fan{request: r, memory: s.opts.Memory.NewHold(), panicked: s.opts.Panicked}
 	f.ctx, f.cancel = context.WithCancel(r.Context())
 	return f
 }
@@ -60,7 +61,7 @@ func newFan(s *Server, r Request) *fan {
 func (f *fan) close() {
 	f.cancel()
 	f.tasks.Wait()
-	f.memory.close()
+	f.memory.Close()
 }
 
 // open returns a member's answer, whose body the caller must close. Any but a 2xx is an *apierrors.StatusError.
@@ -77,9 +78,9 @@ func (f *fan) open(ctx context.Context, m Member, c call) (*http.Response, error
 	if c.body != nil {
 		r.Method = http.MethodPost
 		r.Header.Set("Content-Type", "application/json")
-		kubeclient.SetBody(r, c.body)
+		kube.SetBody(r, c.body)
 	}
-	return kubeclient.Client{Transport: inProcess{m.Handler, &f.tasks}}.Do(r.WithContext(ctx))
+	return kube.Client{Transport: inProcess{m.Handler, &f.tasks}}.Do(r.WithContext(ctx))
 }
 
 // read returns a member's whole answer.

@@ -17,9 +17,8 @@ import (
 	"strings"
 	"sync"
 
-	"golang.org/x/sync/semaphore"
-
-	"github.com/watchproxy/watchproxy/internal/kubeclient"
+	"github.com/watchproxy/watchproxy/internal/budget"
+	"github.com/watchproxy/watchproxy/internal/kube"
 )
 
 const (
@@ -45,8 +44,8 @@ type Request struct {
 	Server string
 	// Duplex is set when the body may be one side of a conversation, and can't be read ahead.
 	Duplex bool
-	// ReadAhead is what is left of MaxReadAheadBytes. A body that doesn't fit is sent as it comes.
-	ReadAhead *semaphore.Weighted
+	// ReadAhead has MaxReadAheadBytes. A body that doesn't fit is sent as it comes.
+	ReadAhead *budget.Pool
 	// Inspect sees the answer first. It may change it, or return an error to have Fail answer instead.
 	Inspect func(*http.Response) error
 	Fail    func(error)
@@ -58,9 +57,9 @@ func (f *Request) Serve(w http.ResponseWriter, r *http.Request) {
 	if size < 0 {
 		size = maxReplayBytes
 	}
-	held := !f.Duplex && size > 0 && size <= maxReplayBytes && f.ReadAhead.TryAcquire(size)
-	if held {
-		defer f.ReadAhead.Release(size)
+	hold := f.ReadAhead.NewHold()
+	if !f.Duplex && size > 0 && size <= maxReplayBytes && hold.Take(size) {
+		defer hold.Close()
 		if err := makeReplayable(r); err != nil {
 			f.Fail(fmt.Errorf("%w: %w", ErrBody, err))
 			return
@@ -90,7 +89,7 @@ func makeReplayable(r *http.Request) error {
 	if len(body) > maxReplayBytes {
 		r.Body = io.NopCloser(io.MultiReader(bytes.NewReader(body), r.Body))
 	} else {
-		kubeclient.SetBody(r, body)
+		kube.SetBody(r, body)
 	}
 	return err
 }
@@ -124,7 +123,7 @@ type endable struct {
 
 func (e endable) Read(p []byte) (int, error) {
 	n, err := e.ReadCloser.Read(p)
-	if err != nil && (errors.Is(context.Cause(e.ctx), ErrEnd) || errors.Is(err, kubeclient.ErrMoved)) {
+	if err != nil && (errors.Is(context.Cause(e.ctx), ErrEnd) || errors.Is(err, kube.ErrMoved)) {
 		err = io.EOF
 	}
 	return n, err

@@ -15,11 +15,12 @@ import (
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/query"
+	"github.com/watchproxy/watchproxy/internal/task"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
-// selectionPatience is how long a request waits for the namespaces to be listed.
-const selectionPatience = 10 * time.Second
+// selectionTimeout is how long a request waits for the namespaces to be listed.
+const selectionTimeout = 10 * time.Second
 
 func errNoNamespaces(cause any) error {
 	return &diagnosis.Problem{
@@ -31,19 +32,23 @@ func errNoNamespaces(cause any) error {
 
 // Selections follows the namespaces that views pick by their labels, from a view's first use until it is replaced.
 type Selections struct {
-	// Watch opens a streaming list of the Namespaces that a selector picks. It is nil if the proxy has no credential.
-	Watch      func(context.Context, query.Selector) (*cache.Watcher, error)
-	MaxBackoff time.Duration
-	// Panicked is told of a follower that panics, on its goroutine.
-	Panicked func(cause any)
+	watch      WatchNamespaces
+	maxBackoff time.Duration
+	tasks      *task.Group
 
-	mu        sync.Mutex
-	followers map[*Definition]*follower
-	stopped   bool
-	running   sync.WaitGroup
+	mu       sync.Mutex
+	trackers map[*Definition]*tracker
 }
 
-// selection is what a follower knows at one moment: the namespaces, why it can't know them, or nothing yet.
+// WatchNamespaces opens a streaming list of the Namespaces that a selector picks.
+type WatchNamespaces func(context.Context, query.Selector) (*cache.Watcher, error)
+
+// NewSelections starts nothing. The watch is nil if the proxy has no credential.
+func NewSelections(watch WatchNamespaces, maxBackoff time.Duration, onPanic func(cause any)) *Selections {
+	return &Selections{watch: watch, maxBackoff: maxBackoff, tasks: task.NewGroup(onPanic), trackers: map[*Definition]*tracker{}}
+}
+
+// selection is what a tracker knows at one moment: the namespaces, why it can't know them, or nothing yet.
 type selection struct {
 	namespaces *query.Namespaces
 	err        error
@@ -55,40 +60,32 @@ type selection struct {
 
 func (s *selection) outdated() (bool, <-chan struct{}) { return isClosed(s.over), s.over }
 
-type follower struct {
-	latest atomic.Pointer[selection]
-	stop   context.CancelFunc
-}
+// tracker has the latest selection of one view.
+type tracker struct{ latest atomic.Pointer[selection] }
 
 // publish is for one goroutine at a time.
-func (f *follower) publish(next selection) {
-	last := f.latest.Load()
+func (t *tracker) publish(next selection) {
+	last := t.latest.Load()
 	next.serial, next.over = last.serial+1, make(chan struct{})
-	f.latest.Store(&next)
+	t.latest.Store(&next)
 	close(last.over)
 }
 
-// Run waits for ctx to end, and then stops the followers and waits for them.
+// Run waits for ctx to end, and then stops the trackers and waits for them.
 func (s *Selections) Run(ctx context.Context) {
 	<-ctx.Done()
-	s.mu.Lock()
-	s.stopped = true
-	for _, f := range s.followers {
-		f.stop()
-	}
-	s.mu.Unlock()
-	s.running.Wait()
+	s.tasks.Close()
 }
 
 func (s *Selections) await(ctx context.Context, d *Definition) (*selection, error) {
-	f, err := s.followerOf(d)
+	t, err := s.trackerOf(d)
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, selectionPatience)
+	ctx, cancel := context.WithTimeout(ctx, selectionTimeout)
 	defer cancel()
 	for {
-		now := f.latest.Load()
+		now := t.latest.Load()
 		if now.namespaces != nil || now.err != nil {
 			return now, now.err
 		}
@@ -100,60 +97,56 @@ func (s *Selections) await(ctx context.Context, d *Definition) (*selection, erro
 	}
 }
 
-func (s *Selections) followerOf(d *Definition) (*follower, error) {
+func (s *Selections) trackerOf(d *Definition) (*tracker, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
-	case s.Watch == nil:
+	case s.watch == nil:
 		return nil, errNoNamespaces("it has no credential for this cluster")
-	case s.stopped:
-		return nil, ErrOvertaken
-	case s.followers[d] != nil:
-		return s.followers[d], nil
-	case s.followers == nil:
-		s.followers = map[*Definition]*follower{}
+	case s.trackers[d] != nil:
+		return s.trackers[d], nil
 	}
-	ctx, stop := context.WithCancel(d.Replaced)
-	f := &follower{stop: stop}
-	f.latest.Store(&selection{over: make(chan struct{})})
-	s.followers[d] = f
-	s.running.Go(func() {
-		defer s.retire(d, f)
-		s.keepFollowing(ctx, d, f)
+	t := &tracker{}
+	t.latest.Store(&selection{over: make(chan struct{})})
+	started := s.tasks.TryGo(func() {
+		defer s.retire(d, t)
+		ctx, stop := context.WithCancel(s.tasks.Context())
+		defer stop()
+		defer context.AfterFunc(d.Replaced, stop)()
+		s.keepFollowing(ctx, d, t)
 	})
-	return f, nil
+	if !started {
+		return nil, ErrOvertaken
+	}
+	s.trackers[d] = t
+	return t, nil
 }
 
-// retire must be deferred.
-func (s *Selections) retire(d *Definition, f *follower) {
-	if cause := recover(); cause != nil {
-		s.Panicked(cause)
-	}
-	f.stop()
-	f.publish(selection{err: ErrOvertaken})
+func (s *Selections) retire(d *Definition, t *tracker) {
+	t.publish(selection{err: ErrOvertaken})
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.followers, d)
+	delete(s.trackers, d)
 }
 
-func (s *Selections) keepFollowing(ctx context.Context, d *Definition, f *follower) {
+func (s *Selections) keepFollowing(ctx context.Context, d *Definition, t *tracker) {
 	selector, _ := query.ParseSelector(d.settings.NamespaceSelector, "") // the catalog has validated it
-	retry := backoff.Backoff{Max: s.MaxBackoff}
+	retry := backoff.Backoff{Max: s.maxBackoff}
 	for ctx.Err() == nil {
-		err := s.follow(ctx, selector, f)
-		if f.latest.Load().namespaces != nil {
+		err := s.follow(ctx, selector, t)
+		if t.latest.Load().namespaces != nil {
 			retry.Reset()
-			f.publish(selection{})
+			t.publish(selection{})
 		} else {
-			f.publish(selection{err: errNoNamespaces(err)})
+			t.publish(selection{err: errNoNamespaces(err)})
 		}
 		backoff.Sleep(ctx, retry.Next(nil))
 	}
 }
 
 // follow publishes each set of namespaces, until the watch ends.
-func (s *Selections) follow(ctx context.Context, selector query.Selector, f *follower) error {
-	watcher, err := s.Watch(ctx, selector)
+func (s *Selections) follow(ctx context.Context, selector query.Selector, t *tracker) error {
+	watcher, err := s.watch(ctx, selector)
 	if err != nil {
 		return err
 	}
@@ -181,7 +174,7 @@ func (s *Selections) follow(ctx context.Context, selector query.Selector, f *fol
 		batch.Reset()
 		if isWhole && changed != nil {
 			picked := query.NewNamespaces(slices.Collect(maps.Keys(names))...)
-			f.publish(selection{namespaces: picked, since: changed.Version})
+			t.publish(selection{namespaces: picked, since: changed.Version})
 		}
 	}
 }

@@ -38,6 +38,9 @@ func (x *exchange) fillIn(code int) (*reply.Document, error) {
 			return nil, cmp.Or(err, errHasStarted)
 		}
 	}
+	if stands, err := x.refusalStands(code); stands || err != nil {
+		return nil, err
+	}
 	doc, err := x.fill(x)
 	if errors.Is(err, discovery.ErrNoGroups) || errors.Is(err, openapi.ErrNoVersion) {
 		return nil, nil

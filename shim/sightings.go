@@ -33,6 +33,12 @@ func (s *sightings) served(at place) {
 	s.timers.Add(at, grace.Timer{Period: s.period})
 }
 
+func (s *sightings) wasServed(at place) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.timers.Contains(at)
+}
+
 // notFound takes note of a 404, and returns errMayBeStarting if it is too early to believe it.
 func (s *sightings) notFound(at place) error {
 	s.mu.Lock()

@@ -17,6 +17,9 @@ const VirtualWorkspace = "/services/apiexport/root:provider/gadgets"
 
 var kcpPath = regexp.MustCompile(`^(` + VirtualWorkspace + `)?/clusters/([^/]+)(/.*)$`)
 
+// notVirtual matches the paths of the groups that a virtual workspace lacks.
+var notVirtual = regexp.MustCompile(`/(authorization|authentication|apiregistration)\.k8s\.io/`)
+
 // KCP is a relay with kcp's URL shapes. Each workspace is one namespace of the real cluster,
 // and all of them go by the same name, so that two workspaces can hold the same object name.
 type KCP struct {
@@ -57,7 +60,7 @@ func (k *KCP) route(next http.Handler) http.Handler {
 		case virtual && path == "/version":
 			relay.Status{Code: http.StatusForbidden}.ServeHTTP(w, r)
 			return
-		case virtual && (strings.HasPrefix(path, "/openapi") || strings.Contains(path, "/authorization.k8s.io/") || strings.Contains(path, "/authentication.k8s.io/")):
+		case virtual && (strings.HasPrefix(path, "/openapi") || notVirtual.MatchString(path)):
 			http.NotFound(w, r)
 			return
 		}

@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
@@ -23,6 +25,10 @@ var (
 	// A key has no spaces, so a PEM file's well-known first line is never taken for one.
 	keyPattern = regexp.MustCompile(`^[!-~]{32,}$`)
 	idPattern  = regexp.MustCompile(fmt.Sprintf(`^[0-9a-f]{%d}$`, 2*idBytes))
+	// rulerPattern is a line such as "-----", with which anybody could sign if it were taken for a key.
+	rulerPattern = regexp.MustCompile(`^[[:punct:]]+$`)
+	// lineEnd is whatever an editor may show as one. A comment would hide the lines after any that we missed.
+	lineEnd = regexp.MustCompile(`\r\n|[\n\r\v\f\x{85}\x{2028}\x{2029}]`)
 )
 
 // NewKey returns the content of a key file with one random key.
@@ -66,6 +72,7 @@ func Open(files Files) (*Keyring, error) {
 }
 
 // Reload reads the files again. One that is broken keeps its last good content, and the others still count.
+// An ID that was once denied stays so: nothing tells a shorter list from one that is being written.
 func (k *Keyring) Reload() (changed bool, err error) {
 	k.reloading.Lock()
 	defer k.reloading.Unlock()
@@ -80,11 +87,7 @@ func (k *Keyring) Reload() (changed bool, err error) {
 	}
 	old := k.current.Load()
 	denied, err := readDenyList(k.files.DenyList)
-	if err != nil {
-		// A typo in one line must neither revive a token nor spare the ones on other lines.
-		denied = denied.Union(old.denied)
-		errs = append(errs, err)
-	}
+	denied, errs = denied.Union(old.denied), append(errs, err)
 	keys := slices.Concat(k.lastGood...)
 	if changed = !slices.EqualFunc(keys, old.keys, bytes.Equal) || !denied.Equal(old.denied); changed {
 		verified, _ := lru.New[string, Grant](rememberedTokens) // fails only for a size below 1
@@ -95,7 +98,7 @@ func (k *Keyring) Reload() (changed bool, err error) {
 
 func readKeys(path string) ([][]byte, error) {
 	const cure = "make one with `openssl rand -hex 32`"
-	content, err := os.ReadFile(path)
+	content, err := readText(path)
 	if err != nil {
 		return nil, fmt.Errorf("token signing key: %w", err)
 	}
@@ -103,6 +106,10 @@ func readKeys(path string) ([][]byte, error) {
 	for number, key := range entries(content) {
 		if !keyPattern.MatchString(key) {
 			return nil, fmt.Errorf("token signing key %s, line %d: a key is 32 or more printable characters with no space; %s", path, number, cure)
+		}
+		if rulerPattern.MatchString(key) {
+			return nil, fmt.Errorf("token signing key %s, line %d: a key has letters or digits; "+
+				"begin a comment with #", path, number)
 		}
 		keys = append(keys, []byte(key))
 	}
@@ -112,13 +119,13 @@ func readKeys(path string) ([][]byte, error) {
 	return keys, nil
 }
 
-// readDenyList returns the IDs that it could read, even with an error.
+// readDenyList returns the IDs that it could read, even with an error: a typo must not spare the other lines.
 func readDenyList(path string) (sets.Set[string], error) {
 	denied := sets.New[string]()
 	if path == "" {
 		return denied, nil
 	}
-	content, err := os.ReadFile(path)
+	content, err := readText(path)
 	if err != nil {
 		return denied, fmt.Errorf("token deny list: %w", err)
 	}
@@ -133,10 +140,20 @@ func readDenyList(path string) (sets.Set[string], error) {
 	return denied, err
 }
 
+// readText reads UTF-8, or what a byte order mark names: Windows PowerShell's ">" writes UTF-16.
+func readText(path string) (string, error) {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return "", err
+	}
+	text, _, err := transform.String(unicode.BOMOverride(unicode.UTF8.NewDecoder()), string(content))
+	return text, err
+}
+
 // entries yields the lines that hold something, with their numbers and without comments.
-func entries(content []byte) iter.Seq2[int, string] {
+func entries(content string) iter.Seq2[int, string] {
 	return func(yield func(int, string) bool) {
-		for i, line := range strings.Split(strings.TrimPrefix(string(content), "\ufeff"), "\n") {
+		for i, line := range lineEnd.Split(content, -1) {
 			entry, _, _ := strings.Cut(" "+strings.ReplaceAll(line, "\t", " "), " #")
 			if entry = strings.TrimSpace(entry); entry != "" && !yield(i+1, entry) {
 				return

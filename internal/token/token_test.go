@@ -150,5 +150,5 @@ func TestATypoInTheDenyListRevivesNoTokenAndSparesNone(t *testing.T) {
 	if err := r.rewrite(r.files.DenyList, secondID); err != nil {
 		t.Fatal(err)
 	}
-	r.expect(first, "")
+	r.expect(first, "deny list")
 }

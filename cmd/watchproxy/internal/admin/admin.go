@@ -39,9 +39,11 @@ type Options struct {
 	// Registry holds the proxy's counters. New adds the gauges to it.
 	Registry  *prometheus.Registry
 	Profiling bool
-	// LoopbackOnly refuses requests for other hosts' names. A web site could otherwise
-	// point its own name at 127.0.0.1, and read the status through a visitor's browser.
+	// LoopbackOnly has All refuse requests for other hosts' names, but for /livez and /readyz. A web site could
+	// otherwise point its own name at 127.0.0.1, and read the status or the metrics through a visitor's browser.
 	LoopbackOnly bool
+	// ProbesLoopbackOnly is the same for Probes.
+	ProbesLoopbackOnly bool
 }
 
 // Handlers are the endpoints, for two audiences.
@@ -59,12 +61,12 @@ func New(o Options) Handlers {
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		gauges{report: o.Report, certificateExpiry: o.CertificateExpiry},
 	)
-	all := probes(o)
-	all.Handle("/", details(o))
-	return Handlers{Probes: probes(o), All: all}
+	all := probes(o, o.LoopbackOnly)
+	all.Handle("/", withHostCheck(o.LoopbackOnly, details(o)))
+	return Handlers{Probes: probes(o, o.ProbesLoopbackOnly), All: all}
 }
 
-func probes(o Options) *http.ServeMux {
+func probes(o Options, loopbackOnly bool) *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
@@ -74,10 +76,8 @@ func probes(o Options) *http.ServeMux {
 		}
 		_, _ = io.WriteString(w, "ok")
 	})
-	mux.Handle(
-		"GET /metrics",
-		promhttp.HandlerFor(o.Registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}),
-	)
+	metrics := promhttp.HandlerFor(o.Registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})
+	mux.Handle("GET /metrics", withHostCheck(loopbackOnly, metrics))
 	return mux
 }
 
@@ -96,19 +96,23 @@ func details(o Options) http.Handler {
 		w.Header().Set("Content-Security-Policy", contentSecurityPolicy)
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
-		switch {
-		case o.LoopbackOnly && !isLoopbackName(r.Host):
-			http.Error(
-				w,
-				"the admin address is on loopback, and answers only as localhost or a loopback IP address",
-				http.StatusForbidden,
-			)
-		case r.Method != http.MethodGet && r.Method != http.MethodHead && r.URL.Path != "/debug/pprof/symbol":
+		if r.Method != http.MethodGet && r.Method != http.MethodHead && r.URL.Path != "/debug/pprof/symbol" {
 			w.Header().Set("Allow", "GET, HEAD")
 			http.Error(w, "the admin endpoints are read-only", http.StatusMethodNotAllowed)
-		default:
-			mux.ServeHTTP(w, r)
+			return
 		}
+		mux.ServeHTTP(w, r)
+	})
+}
+
+func withHostCheck(loopbackOnly bool, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if loopbackOnly && !isLoopbackName(r.Host) {
+			const message = "this address is on loopback, and answers only as localhost or a loopback IP address"
+			http.Error(w, message, http.StatusForbidden)
+			return
+		}
+		next.ServeHTTP(w, r)
 	})
 }
 

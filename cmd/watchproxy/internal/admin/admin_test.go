@@ -113,7 +113,7 @@ func TestTheManualHasEveryMetric(t *testing.T) {
 
 func TestWhoGetsWhichEndpoint(t *testing.T) {
 	local := handlers(Options{LoopbackOnly: true, Profiling: true})
-	open := handlers(Options{})
+	open, localProbes := handlers(Options{}), handlers(Options{ProbesLoopbackOnly: true})
 	for _, c := range []struct {
 		handler http.Handler
 		url     string
@@ -130,6 +130,13 @@ func TestWhoGetsWhichEndpoint(t *testing.T) {
 		{local.Probes, "http://localhost/status", http.StatusNotFound},
 		{local.Probes, "http://localhost/", http.StatusNotFound},
 		{local.Probes, "http://localhost/debug/pprof/heap", http.StatusNotFound},
+		{local.All, "http://example.com/metrics", http.StatusForbidden},
+		{local.All, "http://localhost/metrics", http.StatusOK},
+		{local.Probes, "http://example.com/metrics", http.StatusOK},
+		{localProbes.Probes, "http://example.com/metrics", http.StatusForbidden},
+		{localProbes.Probes, "http://127.0.0.1:1/metrics", http.StatusOK},
+		{localProbes.Probes, "http://example.com/livez", http.StatusOK},
+		{localProbes.All, "http://example.com/metrics", http.StatusOK},
 		{open.All, "http://example.com/status", http.StatusOK},
 		{open.All, "http://example.com/debug/pprof/heap", http.StatusNotFound},
 	} {

@@ -174,6 +174,8 @@ func (s *server) adminHandlers() map[*listener]http.Handler {
 		Registry:          s.registry,
 		Profiling:         s.Options.Profiling,
 		LoopbackOnly:      s.listeners.admin.onLoopback(),
+
+		ProbesLoopbackOnly: s.listeners.probe != nil && s.listeners.probe.onLoopback(),
 	})
 	byListener := map[*listener]http.Handler{s.listeners.admin: handlers.All}
 	if s.listeners.probe != nil {

@@ -8,6 +8,8 @@ package settings
 import (
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"github.com/watchproxy/watchproxy/status"
 )
 
@@ -75,8 +77,10 @@ type Cluster struct {
 	Mode Mode
 	// Assume names premises that are taken as true unchecked; see Assumable.
 	Assume []string
-	// NoCache names resources that are never held in memory.
+	// NoCache names resources that are never held in memory, beside Secrets.
 	NoCache Resources
+	// CacheSecrets lets Secrets be held in memory, unless NoCache names them.
+	CacheSecrets bool
 	// Poll names resources that are watched by listing them every PollInterval.
 	Poll         Resources
 	PollInterval time.Duration
@@ -101,6 +105,11 @@ type Cluster struct {
 
 	Streams Streams
 	Shim    Shim
+}
+
+// NeverCaches reports whether a resource is kept out of memory: by NoCache, or as Secrets are by default.
+func (c Cluster) NeverCaches(gr schema.GroupResource) bool {
+	return gr.Resource == "secrets" && !c.CacheSecrets || c.NoCache.Match(gr)
 }
 
 // Assumable returns the names that Cluster.Assume accepts.
@@ -158,7 +167,6 @@ func ShimEndpoints() []string { return []string{"version", "health", "discovery"
 func DefaultCluster() Cluster {
 	return Cluster{
 		Mode:                   ModeCache,
-		NoCache:                Resources{"secrets"},
 		PollInterval:           15 * time.Second,
 		AuthorizationTTL:       time.Minute,
 		ReadTTL:                10 * time.Second, // as long as the API server remembers a token

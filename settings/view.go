@@ -4,13 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/watchproxy/watchproxy/settings/internal/spelling"
 )
 
 const builtInView, droppable = "mine", "metadata.managedFields"
@@ -47,10 +48,14 @@ func (v View) Validate(name string) error {
 			return fmt.Errorf("drop: %q can't be dropped; only %s can", target, droppable)
 		}
 	}
-	if _, err := labels.Parse(v.NamespaceSelector); err != nil {
+	picks, err := labels.Parse(v.NamespaceSelector)
+	if err != nil {
 		return fmt.Errorf("namespace-selector: %w", err)
 	}
-	err := validateSelectors(v.LabelSelectors, func(s string) (selector, error) { return labels.Parse(s) })
+	if v.NamespaceSelector != "" && picks.Empty() {
+		return errors.New("namespace-selector: the selector is empty")
+	}
+	err = validateSelectors(v.LabelSelectors, func(s string) (selector, error) { return labels.Parse(s) })
 	if err != nil {
 		return fmt.Errorf("label-selectors: %w", err)
 	}
@@ -64,13 +69,9 @@ func (v View) Validate(name string) error {
 type selector interface{ Empty() bool }
 
 func validateSelectors(byGlob map[string]string, parse func(string) (selector, error)) error {
-	globs := slices.Sorted(maps.Keys(byGlob))
-	if err := Resources(globs).Validate(); err != nil {
-		return err
-	}
-	for _, glob := range globs {
-		if err := checkSpelling(glob); err != nil {
-			return fmt.Errorf("%q: %w", glob, err)
+	for _, glob := range slices.Sorted(maps.Keys(byGlob)) {
+		if err := validateKey(glob); err != nil {
+			return err
 		}
 		parsed, err := parse(byGlob[glob])
 		if err != nil {
@@ -83,18 +84,20 @@ func validateSelectors(byGlob map[string]string, parse func(string) (selector, e
 	return nil
 }
 
-var startsWithVersion = regexp.MustCompile(`^v\d+((alpha|beta)\d+)?(\.|$)`)
-
-// checkSpelling refuses what kubectl would take for a resource. As a glob it matches none, so it would widen the view.
-func checkSpelling(glob string) error {
-	resource, group, _ := strings.Cut(strings.ToLower(glob), ".")
-	switch {
-	case strings.Contains(glob, ","):
-		return errors.New("give each resource a key of its own")
-	case startsWithVersion.MatchString(group):
-		return errors.New("leave the version out, as in deployments.apps")
-	case !strings.HasSuffix(resource, "s") && !strings.ContainsAny(resource, "*?["):
-		return errors.New("want the plural that the API's paths have, such as secrets; put * after one that ends in no s")
+// validateKey is stricter than Resources about a custom group: a key that matches nothing widens the view.
+func validateKey(glob string) error {
+	if strings.Contains(glob, ",") {
+		return fmt.Errorf("%q: give each resource a key of its own", glob)
+	}
+	if err := (Resources{glob}).Validate(); err != nil {
+		return err
+	}
+	if spelling.HasVersion(glob) {
+		return fmt.Errorf("%q: %w", glob, spelling.ErrVersion)
+	}
+	resource, _, _ := strings.Cut(strings.ToLower(glob), ".")
+	if !strings.HasSuffix(resource, "s") && !spelling.IsPattern(resource) {
+		return fmt.Errorf("%q: want the plural that the API's paths have; put * after one that ends in no s", glob)
 	}
 	return nil
 }

@@ -64,7 +64,7 @@ func TestOpenWatchesOutlastEditsAndComeUnderTheNewSettings(t *testing.T) {
 	}
 
 	for _, edit := range []struct{ config, want string }{
-		{"no-cache: [configmaps]", `["a stream of secrets" "configmaps no-cache" "secrets shared"]`},
+		{"no-cache: [configmaps]\ncache-secrets: true", `["a stream of secrets" "configmaps no-cache" "secrets shared"]`},
 		{"mode: forward", `["configmaps forward-mode" "secrets forward-mode"]`},
 		{"authorization-ttl: 30s", `["a stream of configmaps" "configmaps shared" "secrets no-cache"]`},
 	} {

@@ -127,5 +127,6 @@ func TestACredentialThatReadsSomethingIsNoFault(t *testing.T) {
 	narrow := doctor(t, config)["leaf"]
 	narrow.isHealthy(t)
 	narrow.has(t, "note", "rbac", "--resource")
-	doctor(t, config, "--resource=pod")["leaf"].has(t, "fault", "not-found", `"pod"`, "plural")
+	doctor(t, config, "--resource=gizmos")["leaf"].has(t, "fault", "not-found", `"gizmos"`, "plural")
+	says(t, "doctor", doctorText(t, config, "--resource=pod").Stderr, `"pod"`, "plural", `"pods"`)
 }

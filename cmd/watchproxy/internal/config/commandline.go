@@ -3,7 +3,6 @@ package config
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/spf13/pflag"
@@ -39,9 +38,6 @@ func (c *CommandLine) Pick(names ...string) *pflag.FlagSet {
 	}
 	return set
 }
-
-// layer is what one source sets: each flag's values, as text.
-type layer map[string][]string
 
 // Resolve reads the config file, if there is one. The command line wins over a cluster's
 // entry in the file, which wins over the file's top level.
@@ -109,26 +105,6 @@ func (c *CommandLine) layer() layer {
 		}
 	})
 	return given
-}
-
-// apply sets each flag of the set from the last layer that has it.
-func apply(set *pflag.FlagSet, layers ...layer) error {
-	merged := layer{}
-	for _, l := range layers {
-		maps.Copy(merged, l)
-	}
-	// Whoever has tightened the one bound, perhaps before the other existed, means it for open watches too.
-	if merged["rbac-decision-ttl"] == nil {
-		merged["rbac-decision-ttl"] = merged["authorization-ttl"]
-	}
-	for _, name := range names(set) {
-		for _, value := range merged[name] {
-			if err := set.Set(name, value); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }
 
 // values returns what would set another flag to the same.

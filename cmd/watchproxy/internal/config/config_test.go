@@ -60,11 +60,11 @@ clusters:
 	equal(t, "prod's own", prod.Streams.MaxStaleness, 2*time.Minute)
 	equal(t, "prod's from the command line", prod.Streams.MaxBackoff, 3*time.Second)
 	equal(t, "prod's from the top level", prod.Streams.HistoryAge, time.Hour)
-	equal(t, "prod's list", prod.Shim.Hide, settings.Resources{"nodes"})
-	equal(t, "prod's emptied list", prod.NoCache, nil)
+	equal(t, "prod's list", prod.Shim.Hide, settings.Resources{"pods", "events", "nodes"})
+	equal(t, "prod's emptied list", neverCached(prod), "")
 	equal(t, "another's", other.Streams.MaxStaleness, time.Minute)
 	equal(t, "another's list", other.Shim.Hide, settings.Resources{"pods", "events"})
-	equal(t, "another's default", other.NoCache, settings.Resources{"secrets"})
+	equal(t, "another's default", neverCached(other), "secrets")
 	equal(t, "an empty entry", o.Cluster("bare"), other)
 }
 
@@ -83,7 +83,7 @@ func TestAFlagAtItsDefaultStillWins(t *testing.T) {
 	equal(t, "access-log", o.Proxy.AccessLog, false)
 	equal(t, "all-contexts", o.AllContexts, false)
 	equal(t, "context", o.Contexts, []string{"a,b"})
-	equal(t, "no-cache", o.Cluster("a").NoCache, nil)
+	equal(t, "no-cache", neverCached(o.Cluster("a")), "")
 }
 
 func TestEveryDefaultCanBeGivenAsAKey(t *testing.T) {
@@ -102,7 +102,7 @@ func TestYAMLAsPeopleWriteIt(t *testing.T) {
 		"clusters:\r\n  a: &bare {server-version: v1.30.0}\r\n  2024: {<<: *bare, mode: forward}\r\n---\r\n")
 	equal(t, "off", o.Cluster("a").WriteLoop, settings.WriteLoopOff)
 	equal(t, "yes", o.Profiling, true)
-	equal(t, "a list with no items", o.Cluster("a").NoCache, settings.Resources{"secrets"})
+	equal(t, "a list with no items", neverCached(o.Cluster("a")), "secrets")
 	equal(t, "a quantity", o.Proxy.MaxCacheBytes, 3<<29)
 	equal(t, "a relative path", o.Kubeconfig, filepath.Join(filepath.Dir(o.ConfigFile), "kube", "config"))
 	equal(t, "a merge", o.Cluster("2024").Shim.ServerVersion, "v1.30.0")
@@ -117,6 +117,8 @@ func TestABadFileGetsOneLineThatNamesTheFault(t *testing.T) {
 		"clusters: {a: {listen: ':1'}}":      `cluster "a": line 1: key "listen" holds for all clusters`,
 		"clusters: [a]":                      "clusters: line 1: want KEY: VALUE",
 		"clusters: {a: {hide: 'a[b'}}":       `cluster "a": line 1: hide: invalid value "a[b"`,
+		"no-cache: !pods":                    "put the value in quotes",
+		"no-cahce: pods":                     `did you mean "no-cache"`,
 		"config: other.yaml":                 "only be given on the command line",
 		"listen: [a, b]":                     "listen: want a single value",
 		"listen: 7443":                       "HOST:PORT",

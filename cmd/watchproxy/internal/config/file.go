@@ -25,6 +25,8 @@ const (
 	nullTag     = "!!null"
 )
 
+var errTagged = errors.New(`YAML reads a leading "!" as a tag; put the value in quotes`)
+
 // file is a config file whose keys and values have all been checked.
 type file struct {
 	top      layer
@@ -149,6 +151,9 @@ func readValues(node *yaml.Node, flag *pflag.Flag, dir string) ([]string, error)
 		if item = target(item); item.Kind != yaml.ScalarNode || item.Tag == nullTag {
 			return nil, errors.New("want a single value here")
 		}
+		if isTagged(item) {
+			return nil, errTagged
+		}
 		text := item.Value
 		switch flag.Value.Type() {
 		case kindBool:
@@ -171,6 +176,11 @@ func readValues(node *yaml.Node, flag *pflag.Flag, dir string) ([]string, error)
 	return texts, nil
 }
 
+// isTagged finds a value such as !secrets, which YAML reads as a tag on an empty text.
+func isTagged(node *yaml.Node) bool {
+	return strings.HasPrefix(node.Tag, "!") && !strings.HasPrefix(node.Tag, "!!")
+}
+
 func isList(flag *pflag.Flag) bool {
 	_, is := flag.Value.(*list)
 	return is
@@ -188,7 +198,7 @@ func whyUnknown(name string) string {
 		return strings.TrimSuffix(strings.NewReplacer("-", "", "_", "").Replace(strings.ToLower(s)), "s")
 	}
 	for _, key := range append(known, clustersKey, viewsKey) {
-		if key != name && bare(key) == bare(name) {
+		if key != name && isSlip(bare(key), bare(name)) {
 			return fmt.Sprintf("unknown key %q; did you mean %q?", name, key)
 		}
 	}

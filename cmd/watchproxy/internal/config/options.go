@@ -4,11 +4,8 @@ package config
 
 import (
 	"errors"
-	"fmt"
-	"maps"
 	"math"
 	"runtime/debug"
-	"slices"
 	"time"
 
 	"github.com/watchproxy/watchproxy/cluster"
@@ -99,28 +96,6 @@ func defaults() *Options {
 		o.Proxy.MaxCacheBytes = max(limit/100*cachePercent, 1)
 	}
 	return o
-}
-
-// Cluster returns the settings of one cluster.
-func (o *Options) Cluster(name string) settings.Cluster {
-	if own, ok := o.clusters[name]; ok {
-		return own
-	}
-	return o.everyCluster
-}
-
-// CheckServed returns an error if the options name a cluster that is not served.
-func (o *Options) CheckServed(served []string) error {
-	if o.DefaultCluster != "" && !slices.Contains(served, o.DefaultCluster) {
-		return fmt.Errorf("default-cluster %q is not served; the served clusters are %q", o.DefaultCluster, served)
-	}
-	for _, name := range slices.Sorted(maps.Keys(o.clusters)) {
-		if !slices.Contains(served, name) {
-			return fmt.Errorf("config file %s has settings for cluster %q, which is not served; "+
-				"the served clusters are %q", o.ConfigFile, name, served)
-		}
-	}
-	return nil
 }
 
 // checkTogether finds settings that are each valid, but not side by side.

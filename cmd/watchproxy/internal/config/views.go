@@ -73,8 +73,8 @@ func readText(node *yaml.Node) (string, error) {
 	switch {
 	case node.Kind != yaml.ScalarNode:
 		return "", errors.New("want a single value here")
-	case strings.HasPrefix(node.Tag, "!") && !strings.HasPrefix(node.Tag, "!!"):
-		return "", errors.New(`YAML reads a leading "!" as a tag; put the value in quotes`)
+	case isTagged(node):
+		return "", errTagged
 	case node.Tag == nullTag || text == "":
 		return "", errEmpty
 	}

@@ -11,7 +11,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
@@ -70,10 +69,6 @@ func startBackend(c *common, member Member, predecessor *backend) *backend {
 		b.Err = cmp.Or(b.Err, errLoading)
 		b.faults.Fail(diagnosis.Of(diagnosis.Attempt{Cluster: b.Name}, b.Err))
 		return b
-	}
-	if b.Settings.Mode == settings.ModeCache && !b.Settings.NoCache.Match(schema.GroupResource{Resource: "secrets"}) {
-		log.Warn().Msg("Secrets will be held in memory: --no-cache replaces its default, " +
-			"so name secrets there too to keep them out")
 	}
 
 	if predecessor != nil && predecessor.Cluster == b.Cluster {

@@ -35,7 +35,7 @@ func (c Cluster) WhyNotShared(resource schema.GroupResource) source.Reason {
 		return source.ForwardMode
 	case c.Settings.Poll.Match(resource):
 		return source.Polled
-	case c.Settings.NoCache.Match(resource):
+	case c.Settings.NeverCaches(resource):
 		return source.NoCache
 	case !c.HasCredential:
 		return source.NoCredential

@@ -13,7 +13,7 @@ import (
 func (p *Plan) planGet(r *http.Request, queryErr error, cluster Cluster) (Handler, source.Reason) {
 	s, resource := cluster.Settings, p.Target.GroupResource()
 	shared := s.Mode != settings.ModeForward && cluster.HasCredential &&
-		!s.NoCache.Match(resource) && !s.Poll.Match(resource)
+		!s.NeverCaches(resource) && !s.Poll.Match(resource)
 	if !shared || queryErr != nil || p.hasUnusualPath() || p.Target.Subresource != "" {
 		return Forward, source.SingleObject
 	}

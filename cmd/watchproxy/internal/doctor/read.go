@@ -29,7 +29,7 @@ func (e *exam) checkUse(ctx context.Context, c client, offered []resource) {
 		e.ok("read", "The mode is forward, so the proxy reads nothing for itself.")
 	default:
 		e.checkRead(ctx, c, slices.DeleteFunc(e.choose(offered, "watch"), func(r resource) bool {
-			return e.settings.NoCache.Match(r.GroupResource())
+			return e.settings.NeverCaches(r.GroupResource())
 		}))
 	}
 	if e.For != "" {

@@ -14,6 +14,7 @@ import (
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
 	"github.com/watchproxy/watchproxy/fleet"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/settings"
 )
 
 // clusters is the fleet as the options describe it. One goroutine uses it at a time.
@@ -99,7 +100,8 @@ func (c *clusters) configure(o *config.Options) {
 	c.options = o
 	c.kubeconfigs.SetOptions(o.Kubeconfigs())
 	options := c.fixed
-	options.DefaultCluster, options.Settings = o.DefaultCluster, o.Cluster
+	options.DefaultCluster = o.DefaultCluster
+	options.Settings = func(name string) settings.Cluster { return o.ClusterAmong(name, c.names()) }
 	options.Endpoints = func(name string) []string { return o.Endpoints(name, c.sole) }
 	c.SetOptions(options)
 }

@@ -1,8 +1,9 @@
 // Package shim fills in and filters the non-resource endpoints of a cluster.
 //
 // Every request goes to the cluster first, as its consumer. An endpoint is filled in only if the
-// cluster answers it 404 or 403 and yet gives that consumer some discovery, and only with what
-// that consumer can read. No failure is turned into a shorter answer, and no 404 is remembered.
+// cluster lacks it and yet gives that consumer some discovery, and only with what that consumer
+// can read. A 403 shows a lack only on a server that is shown to be no complete cluster.
+// No failure is turned into a shorter answer, and no 404 is remembered.
 package shim
 
 import (
@@ -10,6 +11,8 @@ import (
 	"context"
 	"net/http"
 	"slices"
+	"sync"
+	"sync/atomic"
 
 	"github.com/rs/zerolog"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -44,6 +47,8 @@ type Shim struct {
 	openapi    *openapi.Builder
 	// unlistable is nil unless such resources are hidden.
 	unlistable *unlistable.Tracker
+	// unknownNames is nil until the names have been checked.
+	unknownNames atomic.Pointer[[]status.Shim]
 }
 
 // New starts nothing. The settings must be valid.
@@ -74,8 +79,12 @@ func New(opts Options) *Shim {
 	return s
 }
 
-// Run looks for unlistable resources, if they are to be hidden, and blocks until ctx ends.
+// Run checks the names of custom resources in the settings, and looks for unlistable resources
+// if they are to be hidden. It blocks until ctx ends.
 func (s *Shim) Run(ctx context.Context) {
+	var checking sync.WaitGroup
+	defer checking.Wait()
+	checking.Go(func() { s.followNames(ctx) })
 	switch {
 	case s.unlistable != nil:
 		s.unlistable.Run(ctx)
@@ -92,13 +101,16 @@ func (s *Shim) Wrap(consumer http.RoundTripper) http.RoundTripper {
 	return transport{shim: s, consumer: consumer}
 }
 
-// Report lists what is filled in, filtered or hidden.
+// Report lists what is filled in, filtered or hidden, and the names in the settings that match nothing.
 func (s *Shim) Report() []status.Shim {
 	report := s.ledger.report()
 	if s.unlistable != nil {
 		report = append(report, s.unlistable.Report()...)
 	}
-	slices.SortFunc(report, func(a, b status.Shim) int {
+	if unknown := s.unknownNames.Load(); unknown != nil {
+		report = append(report, *unknown...)
+	}
+	slices.SortStableFunc(report, func(a, b status.Shim) int {
 		return cmp.Or(cmp.Compare(a.Prefix, b.Prefix), cmp.Compare(a.Endpoint, b.Endpoint))
 	})
 	return report

@@ -60,7 +60,7 @@ It needs no running proxy and changes nothing. The exit code is 1 if there is a 
 	set.StringVarP(&checks.Namespace, "namespace", "n", "", "check rights in this `NAMESPACE`, not cluster-wide")
 	set.DurationVar(&checks.Timeout, "timeout", 30*time.Second, "how long all the checks may take")
 	set.VarP(config.Choice(&output, "text", "json"), "output", "o", "the form of the report")
-	set.AddFlagSet(flags.Pick("mode", "no-cache", "hide", "hide-unlistable", "disable-shim", "server-version", "api-group", "exec-timeout"))
+	set.AddFlagSet(flags.Pick("mode", "no-cache", "cache-secrets", "hide", "hide-unlistable", "disable-shim", "server-version", "api-group", "exec-timeout"))
 	set.AddFlagSet(flags.Pick("endpoint"))
 	return cmd
 }
@@ -76,6 +76,7 @@ func runDoctor(cmd *cobra.Command, flags *config.CommandLine, checks doctor.Opti
 		return doctor.Report{}, err
 	}
 	checks.Cluster, checks.Settings = options.ClusterOptions(release()), options.Cluster
+	checks.Views = options.Views
 	var names []string
 	for _, entry := range entries {
 		names = append(names, entry.Name)

@@ -41,6 +41,7 @@ type Options struct {
 
 	Cluster  cluster.Options
 	Settings func(cluster string) settings.Cluster
+	Views    map[string]settings.View
 	// Endpoints may be nil.
 	Endpoints func(cluster string) []string
 	NewShim   func(*cluster.Cluster, settings.Cluster) Shim
@@ -50,6 +51,7 @@ type Options struct {
 type Shim interface {
 	Wrap(consumer http.RoundTripper) http.RoundTripper
 	Report() []status.Shim
+	CheckNames(context.Context, map[string]settings.View) (byGlob map[string]error, err error)
 }
 
 // Validate names the first flag whose value makes no sense.
@@ -69,21 +71,23 @@ func (o Options) Validate() error {
 func Run(ctx context.Context, entries []fleet.Entry, options Options) Report {
 	ctx, cancel := context.WithTimeout(ctx, options.Timeout)
 	defer cancel()
-	report := Report{Clusters: make([]Cluster, len(entries))}
+	exams := make([]*exam, len(entries))
 	var all sync.WaitGroup
 	for i, entry := range entries {
-		all.Go(func() {
-			e := &exam{
-				Options:  options,
-				entry:    entry,
-				settings: options.Settings(entry.Name),
-				result:   Cluster{Name: entry.Name, OK: true},
-			}
-			e.run(ctx)
-			report.Clusters[i] = e.result
-		})
+		exams[i] = &exam{
+			Options:  options,
+			entry:    entry,
+			settings: options.Settings(entry.Name),
+			result:   Cluster{Name: entry.Name, OK: true},
+		}
+		all.Go(func() { exams[i].run(ctx) })
 	}
 	all.Wait()
+	report := Report{Clusters: make([]Cluster, len(entries))}
+	for i, e := range exams {
+		e.reportNames(exams)
+		report.Clusters[i] = e.result
+	}
 	report.OK = report.Faulty() == 0
 	return report
 }
@@ -94,7 +98,9 @@ type exam struct {
 	entry    fleet.Entry
 	settings settings.Cluster
 	// user is the proxy's name in the cluster, if the cluster tells it.
-	user   string
+	user string
+	// names has the verdict on each glob that only a cluster can judge.
+	names  map[string]error
 	result Cluster
 }
 
@@ -159,6 +165,7 @@ func (e *exam) run(ctx context.Context) {
 	for _, used := range filler.Report() {
 		e.note("shim", "The proxy steps in at "+used.Endpoint+": "+used.Detail)
 	}
+	e.checkNames(ctx, filler)
 	e.checkUse(ctx, subject, resources)
 }
 

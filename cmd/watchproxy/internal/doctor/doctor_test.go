@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -64,4 +65,8 @@ func TestAFaultOfTheWholeClusterIsReportedOnce(t *testing.T) {
 	if report.OK || strings.Count(text, "FAULT") != 1 || !strings.Contains(text, "the same goes for 2 more") || strings.Contains(text, "--hide") {
 		t.Errorf("got:\n%s", text)
 	}
+}
+
+func (noShim) CheckNames(context.Context, map[string]settings.View) (map[string]error, error) {
+	return nil, nil
 }

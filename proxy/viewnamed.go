@@ -19,8 +19,13 @@ func (h *viewHandler) serveNamed(w *answer.Writer, r *request, d *view.Definitio
 	if d.DropsManagedFields() && r.plan.ShowsObjects() {
 		r.plan.Drop = wire.Drop{JSON: true, Protobuf: true}
 	}
-	if !r.plan.IsRead() || r.plan.Handler == classify.RefuseSelectors {
+	deletes := r.plan.Verb == "deletecollection"
+	if !r.plan.IsRead() && !deletes || r.plan.Handler == classify.RefuseSelectors {
 		h.pass(w, r)
+		return
+	}
+	if deletes && !r.plan.Target.Plain { // the cluster might read another resource or namespace from it
+		refuseNotUnderstood(w, r, source.UnusualPath)
 		return
 	}
 	var resource view.Resource
@@ -28,6 +33,9 @@ func (h *viewHandler) serveNamed(w *answer.Writer, r *request, d *view.Definitio
 		var err error
 		resource, err = h.core.scopes.Describe(r.Context(), r.consumer, r.plan.Target.Collection)
 		if apierrors.IsNotFound(err) {
+			if deletes { // the resource may have come since
+				r.selectNothing()
+			}
 			h.forwardForRefusal(w, r, source.UnknownResource)
 			return
 		}
@@ -45,6 +53,10 @@ func (h *viewHandler) serveNamed(w *answer.Writer, r *request, d *view.Definitio
 	if d.AddSelectors(values, r.plan.Target.GroupResource()) {
 		r.setQuery(values)
 	}
+	if deletes {
+		h.deleteShown(w, r, d, resource)
+		return
+	}
 	switch why := r.plan.Narrow(r.Request, h.rules); {
 	case why == "":
 		q := r.question(r.reviewedVerb())
@@ -57,6 +69,29 @@ func (h *viewHandler) serveNamed(w *answer.Writer, r *request, d *view.Definitio
 	default:
 		refuseNotUnderstood(w, r, why)
 	}
+}
+
+// deleteShown forwards the deletion of a collection, whose query has the view's selectors. Where the view hides
+// a namespace the cluster is asked to delete nothing, so that it still judges the request and words the answer.
+func (h *viewHandler) deleteShown(w *answer.Writer, r *request, d *view.Definition, resource view.Resource) {
+	if resource.HasNamespaces {
+		shown, err := h.core.scopes.ShowsAll(r.Context(), d, r.plan.Target.Collection)
+		if err != nil {
+			h.fail(w, r, err)
+			return
+		}
+		if !shown {
+			r.selectNothing()
+		}
+	}
+	h.pass(w, r)
+}
+
+// selectNothing asks for the objects that both have and lack one label.
+func (r *request) selectNothing() {
+	values := r.URL.Query()
+	values.Set("labelSelector", "watchproxy,!watchproxy")
+	r.setQuery(values)
 }
 
 // forwardForRefusal has the cluster refuse a read in its own words. If it no longer does, the consumer must ask again.

@@ -86,7 +86,7 @@ func soleDocument(content []byte) (map[string]yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return mapping(root)
 		case err != nil:
-			return nil, err
+			return nil, withLikelyCause(err, content)
 		case document.Content[0].Tag == nullTag:
 		case !root.IsZero():
 			return nil, fmt.Errorf("line %d: a second YAML document; put all keys in one", document.Line)
@@ -94,6 +94,21 @@ func soleDocument(content []byte) (map[string]yaml.Node, error) {
 			root = document.Content[0]
 		}
 	}
+}
+
+// withLikelyCause names what pasting leaves in a file, which the parser's own message does not.
+func withLikelyCause(err error, content []byte) error {
+	for i, line := range strings.Split(string(content), "\n") {
+		switch indented := strings.TrimLeft(line, " "); {
+		case strings.HasPrefix(indented, "\t"):
+			return fmt.Errorf("%w; line %d is indented with a tab, and YAML wants spaces", err, i+1)
+		case strings.HasPrefix(indented, "```"):
+			return fmt.Errorf("%w; line %d is a Markdown fence", err, i+1)
+		case strings.Contains(line, "\u00a0"):
+			return fmt.Errorf("%w; line %d has a no-break space", err, i+1)
+		}
+	}
+	return err
 }
 
 // mapping returns the keys of a node, with aliases and merges followed. Null has no keys.

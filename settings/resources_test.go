@@ -9,7 +9,7 @@ import (
 
 func TestAMisspeltResourceIsAnErrorThatSuggestsTheRightOne(t *testing.T) {
 	for glob, want := range map[string]string{
-		"secerts": `"secrets"`, "Secret": `"secrets"`, "configmap": `"configmaps"`, "secret.*": `"secrets"`,
+		"sercets": `"secrets"`, "Secret": `"secrets"`, "configmap": `"configmaps"`, "secret.*": `"secrets"`,
 		"ingress": `"ingresses"`, "networkpolicy": `"networkpolicies"`, "clusterrolebindgs": `"clusterrolebindings"`,
 		"cm": `"configmaps"`, "sts": `"statefulsets"`, "pvcs": `"persistentvolumeclaims"`,
 		"certificate": `"certificates"`, "rules": "rules.example.com",

@@ -53,8 +53,8 @@ func TestAClusterAddsToTheRestrictionsAndReplacesOtherLists(t *testing.T) {
 
 func TestEveryListOfResourcesRefusesAMisspelling(t *testing.T) {
 	for _, file := range []string{
-		"no-cache: [pods, secerts]", "session-reads: secerts", "poll: secerts", "clusters: {a: {hide: secerts}}",
-		"views: {a: {label-selectors: {secerts: b}}}", "views: {a: {field-selectors: {secerts: b=c}}}",
+		"no-cache: [pods, sercets]", "session-reads: sercets", "poll: sercets", "clusters: {a: {hide: sercets}}",
+		"views: {a: {label-selectors: {sercets: b}}}", "views: {a: {field-selectors: {sercets: b=c}}}",
 	} {
 		if _, _, err := parse(t, file); err == nil || !strings.Contains(err.Error(), `did you mean "secrets"?`) {
 			t.Errorf("%s: got %v", file, err)

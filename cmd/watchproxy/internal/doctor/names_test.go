@@ -7,7 +7,7 @@ import (
 
 func TestANameIsAFaultOnlyIfNoClusterHasIt(t *testing.T) {
 	lacking := errors.New("it matches nothing")
-	without := &exam{names: map[string]error{"gadgets": lacking, "wigdets": lacking}}
+	without := &exam{names: map[string]error{"gadgets": lacking, "gizmos": lacking}}
 	with := &exam{names: map[string]error{"gadgets": nil}}
 	without.reportNames([]*exam{without, with})
 	with.reportNames([]*exam{without, with})

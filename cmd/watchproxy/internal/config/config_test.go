@@ -60,11 +60,11 @@ clusters:
 	equal(t, "prod's own", prod.Streams.MaxStaleness, 2*time.Minute)
 	equal(t, "prod's from the command line", prod.Streams.MaxBackoff, 3*time.Second)
 	equal(t, "prod's from the top level", prod.Streams.HistoryAge, time.Hour)
-	equal(t, "prod's list", prod.Shim.Hide, settings.Resources{"nodes"})
-	equal(t, "prod's emptied list", prod.NoCache, nil)
+	equal(t, "prod's list", prod.Shim.Hide, settings.Resources{"pods", "events", "nodes"})
+	equal(t, "prod's emptied list", neverCached(prod), "")
 	equal(t, "another's", other.Streams.MaxStaleness, time.Minute)
 	equal(t, "another's list", other.Shim.Hide, settings.Resources{"pods", "events"})
-	equal(t, "another's default", other.NoCache, settings.Resources{"secrets"})
+	equal(t, "another's default", neverCached(other), "secrets")
 	equal(t, "an empty entry", o.Cluster("bare"), other)
 }
 
@@ -83,7 +83,7 @@ func TestAFlagAtItsDefaultStillWins(t *testing.T) {
 	equal(t, "access-log", o.Proxy.AccessLog, false)
 	equal(t, "all-contexts", o.AllContexts, false)
 	equal(t, "context", o.Contexts, []string{"a,b"})
-	equal(t, "no-cache", o.Cluster("a").NoCache, nil)
+	equal(t, "no-cache", neverCached(o.Cluster("a")), "")
 }
 
 func TestEveryDefaultCanBeGivenAsAKey(t *testing.T) {
@@ -102,7 +102,7 @@ func TestYAMLAsPeopleWriteIt(t *testing.T) {
 		"clusters:\r\n  a: &bare {server-version: v1.30.0}\r\n  2024: {<<: *bare, mode: forward}\r\n---\r\n")
 	equal(t, "off", o.Cluster("a").WriteLoop, settings.WriteLoopOff)
 	equal(t, "yes", o.Profiling, true)
-	equal(t, "a list with no items", o.Cluster("a").NoCache, settings.Resources{"secrets"})
+	equal(t, "a list with no items", neverCached(o.Cluster("a")), "secrets")
 	equal(t, "a quantity", o.Proxy.MaxCacheBytes, 3<<29)
 	equal(t, "a relative path", o.Kubeconfig, filepath.Join(filepath.Dir(o.ConfigFile), "kube", "config"))
 	equal(t, "a merge", o.Cluster("2024").Shim.ServerVersion, "v1.30.0")
@@ -110,39 +110,44 @@ func TestYAMLAsPeopleWriteIt(t *testing.T) {
 
 func TestABadFileGetsOneLineThatNamesTheFault(t *testing.T) {
 	for content, want := range map[string]string{
-		"listen: :1\nlisten-on: x":           `line 2: unknown key "listen-on"`,
-		"maxStaleness: 1m":                   `did you mean "max-staleness"`,
-		"hide: a\nhide: b":                   `"hide" already defined`,
-		"clusters: {a: {}, a: {}}":           `"a" already defined`,
-		"clusters: {a: {listen: ':1'}}":      `cluster "a": line 1: key "listen" holds for all clusters`,
-		"clusters: [a]":                      "clusters: line 1: want KEY: VALUE",
-		"clusters: {a: {hide: 'a[b'}}":       `cluster "a": line 1: hide: invalid value "a[b"`,
-		"config: other.yaml":                 "only be given on the command line",
-		"listen: [a, b]":                     "listen: want a single value",
-		"listen: 7443":                       "HOST:PORT",
-		"max-staleness: 300":                 "a duration with a unit",
-		"max-staleness: -1s":                 "0 or more",
-		"max-watches: many":                  "a whole number",
-		"max-watches: -1":                    "more than 0",
-		"max-cache-bytes: 512m":              "a size in bytes",
-		"max-cache-bytes: 2GB":               "a size in bytes",
-		"max-cache-bytes: 100E":              "a size in bytes",
-		"authorization-ttl: 61s":             "at most 1m",
-		"server-version: 1.30":               "a semantic version",
-		"api-group: example.com":             "GROUP/VERSION",
-		"disable-shim: metrics":              "one of version, health",
-		"profiling: maybe":                   "true or false",
-		"tls-san: proxy:443":                 "a DNS name",
-		"cors-allowed-origins: '('":          "a regular expression",
-		"mode: cache\n---\nmode: forward":    "second YAML document",
-		"write-loop:":                        "write-loop: want a single value",
-		"\n":                                 "it is empty",
-		"```yaml\nmode: cache\n```":          "cannot start any token",
-		"mode:\u00a0cache":                   "line 1: want KEY: VALUE",
-		"- listen":                           "want KEY: VALUE",
-		"mode: cache\n\tlisten: x":           "line 2: found a tab character",
-		"{context: a, all-contexts: true}":   "exclude each other",
-		"{tls-cert-file: a, tls-san: b.com}": "can't go with tls-cert-file",
+		"listen: :1\nlisten-on: x":                 `line 2: unknown key "listen-on"`,
+		"maxStaleness: 1m":                         `did you mean "max-staleness"`,
+		"hide: a\nhide: b":                         `"hide" already defined`,
+		"clusters: {a: {}, a: {}}":                 `"a" already defined`,
+		"clusters: {a: {listen: ':1'}}":            `cluster "a": line 1: key "listen" holds for all clusters`,
+		"clusters: [a]":                            "clusters: line 1: want KEY: VALUE",
+		"clusters: {a: {hide: 'a[b'}}":             `cluster "a": line 1: hide: invalid value "a[b"`,
+		"no-cache: !pods":                          "put the value in quotes",
+		"no-cahce: pods":                           `did you mean "no-cache"`,
+		"clusters:\n\ta: {}":                       "line 2 is indented with a tab",
+		"```\nmode: cache":                         "line 1 is a Markdown fence",
+		"hide: pods\nmode:\u00a0cache\npoll: pods": "line 2 has a no-break space",
+		"config: other.yaml":                       "only be given on the command line",
+		"listen: [a, b]":                           "listen: want a single value",
+		"listen: 7443":                             "HOST:PORT",
+		"max-staleness: 300":                       "a duration with a unit",
+		"max-staleness: -1s":                       "0 or more",
+		"max-watches: many":                        "a whole number",
+		"max-watches: -1":                          "more than 0",
+		"max-cache-bytes: 512m":                    "a size in bytes",
+		"max-cache-bytes: 2GB":                     "a size in bytes",
+		"max-cache-bytes: 100E":                    "a size in bytes",
+		"authorization-ttl: 61s":                   "at most 1m",
+		"server-version: 1.30":                     "a semantic version",
+		"api-group: example.com":                   "GROUP/VERSION",
+		"disable-shim: metrics":                    "one of version, health",
+		"profiling: maybe":                         "true or false",
+		"tls-san: proxy:443":                       "a DNS name",
+		"cors-allowed-origins: '('":                "a regular expression",
+		"mode: cache\n---\nmode: forward":          "second YAML document",
+		"write-loop:":                              "write-loop: want a single value",
+		"\n":                                       "it is empty",
+		"```yaml\nmode: cache\n```":                "cannot start any token",
+		"mode:\u00a0cache":                         "line 1: want KEY: VALUE",
+		"- listen":                                 "want KEY: VALUE",
+		"mode: cache\n\tlisten: x":                 "line 2: found a tab character",
+		"{context: a, all-contexts: true}":         "exclude each other",
+		"{tls-cert-file: a, tls-san: b.com}":       "can't go with tls-cert-file",
 	} {
 		_, _, err := parse(t, content, "--max-watches=1")
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n") {

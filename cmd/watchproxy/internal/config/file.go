@@ -25,6 +25,8 @@ const (
 	nullTag     = "!!null"
 )
 
+var errTagged = errors.New(`YAML reads a leading "!" as a tag; put the value in quotes`)
+
 // file is a config file whose keys and values have all been checked.
 type file struct {
 	top      layer
@@ -84,7 +86,7 @@ func soleDocument(content []byte) (map[string]yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return mapping(root)
 		case err != nil:
-			return nil, err
+			return nil, withLikelyCause(err, content)
 		case document.Content[0].Tag == nullTag:
 		case !root.IsZero():
 			return nil, fmt.Errorf("line %d: a second YAML document; put all keys in one", document.Line)
@@ -92,6 +94,21 @@ func soleDocument(content []byte) (map[string]yaml.Node, error) {
 			root = document.Content[0]
 		}
 	}
+}
+
+// withLikelyCause names what pasting leaves in a file, which the parser's own message does not.
+func withLikelyCause(err error, content []byte) error {
+	for i, line := range strings.Split(string(content), "\n") {
+		switch indented := strings.TrimLeft(line, " "); {
+		case strings.HasPrefix(indented, "\t"):
+			return fmt.Errorf("%w; line %d is indented with a tab, and YAML wants spaces", err, i+1)
+		case strings.HasPrefix(indented, "```"):
+			return fmt.Errorf("%w; line %d is a Markdown fence", err, i+1)
+		case strings.Contains(line, "\u00a0"):
+			return fmt.Errorf("%w; line %d has a no-break space", err, i+1)
+		}
+	}
+	return err
 }
 
 // mapping returns the keys of a node, with aliases and merges followed. Null has no keys.
@@ -149,6 +166,9 @@ func readValues(node *yaml.Node, flag *pflag.Flag, dir string) ([]string, error)
 		if item = target(item); item.Kind != yaml.ScalarNode || item.Tag == nullTag {
 			return nil, errors.New("want a single value here")
 		}
+		if isTagged(item) {
+			return nil, errTagged
+		}
 		text := item.Value
 		switch flag.Value.Type() {
 		case kindBool:
@@ -171,6 +191,11 @@ func readValues(node *yaml.Node, flag *pflag.Flag, dir string) ([]string, error)
 	return texts, nil
 }
 
+// isTagged finds a value such as !secrets, which YAML reads as a tag on an empty text.
+func isTagged(node *yaml.Node) bool {
+	return strings.HasPrefix(node.Tag, "!") && !strings.HasPrefix(node.Tag, "!!")
+}
+
 func isList(flag *pflag.Flag) bool {
 	_, is := flag.Value.(*list)
 	return is
@@ -188,7 +213,7 @@ func whyUnknown(name string) string {
 		return strings.TrimSuffix(strings.NewReplacer("-", "", "_", "").Replace(strings.ToLower(s)), "s")
 	}
 	for _, key := range append(known, clustersKey, viewsKey) {
-		if key != name && bare(key) == bare(name) {
+		if key != name && isSlip(bare(key), bare(name)) {
 			return fmt.Sprintf("unknown key %q; did you mean %q?", name, key)
 		}
 	}

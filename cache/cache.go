@@ -2,8 +2,8 @@
 // and keeps open those that can't be shared.
 //
 // A watcher converges on the cluster's state, or ends with an error. A list is complete, and as
-// recent as it was asked to be. Whatever can't be answered with that certainty is a Miss, for the
-// caller to forward. The cache checks no rights: the caller does, before it asks.
+// recent as it was asked to be. A Cache is a read.Reader, and what it can't answer with that certainty
+// is a source.Miss. The cache checks no rights: the caller does, before it asks.
 //
 // Package proxy runs a Cache for each cluster. Other programs can't rely on this package: it changes with any release.
 package cache
@@ -32,25 +32,13 @@ import (
 	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/metrics"
+	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/source"
-	"github.com/watchproxy/watchproxy/settings"
 	"github.com/watchproxy/watchproxy/status"
 )
 
 // sweepInterval is how late an idle stream or an abandoned list may be dropped.
 const sweepInterval = time.Second
-
-type (
-	// Request is a consumer's list or watch.
-	Request = registry.Request
-	// Page is a list from the cache, or one page of it.
-	Page = lister.Page
-	// Watcher is one consumer's watch. It moves between a shared stream and
-	// a watch of its own as it must, and its consumer notices nothing.
-	Watcher = watcher.Watcher
-	// Miss is the error for a request that the cluster should answer itself.
-	Miss = source.Miss
-)
 
 // Options describe one cluster. Only Server, Log, Moved and Successor may be left out.
 type Options struct {
@@ -58,12 +46,13 @@ type Options struct {
 	// Server is the cluster's URL, which may hold a kcp prefix.
 	Server string
 	// Own carries the proxy's credential, and Identity names it.
-	Own      http.RoundTripper
+	Own      read.Own
 	Identity func() string
-	Settings settings.Cluster
-	Budget   *budget.Budget
-	Log      zerolog.Logger
-	Metrics  *metrics.Metrics
+	// Rules may change from one request to the next, but not their Settings.
+	Rules   func() read.Rules
+	Budget  *budget.Budget
+	Log     zerolog.Logger
+	Metrics *metrics.Metrics
 	// Moved, if set, is when Own last moved to another of the cluster's servers. For Streams.NotFoundTimeout
 	// from then, a version that goes backwards is that server's lag, and not a restore of etcd.
 	Moved func() time.Time
@@ -82,31 +71,36 @@ type Cache struct {
 	lists    *lister.Lister
 	session  *session.Session
 	watchers *watcher.Config
+	// reader has all resources but the polled ones.
+	reader read.Reader
 }
 
 // New makes an empty cache. Streams start on demand, and stop when Run returns.
 func New(opts Options) *Cache {
-	tuning, account := opts.Settings.Streams, opts.Budget.NewAccount()
+	settings := opts.Rules().Settings
+	tuning, account := settings.Streams, opts.Budget.NewAccount()
 	server := kube.Server{URL: opts.Server, SilenceTimeout: tuning.SilenceTimeout, Charge: account.Charge}
 	cluster := &stream.Cluster{
 		Name: opts.Cluster, Identity: opts.Identity, Tuning: tuning, Budget: account,
 		Slots: stream.NewListSlots(tuning.MaxConcurrentLists), Received: new(atomic.Uint64),
 		Log: opts.Log, Metrics: opts.Metrics, OnPanic: opts.notePanic, Moved: opts.Moved,
 	}
-	streams := registry.New(registry.Config{Cluster: cluster, Server: server, AsProxy: opts.Own})
+	streams := registry.New(registry.Config{Cluster: cluster, Server: server, AsProxy: opts.Own.Transport})
 	lists := lister.New(streams, account)
-	reads := session.New(opts.Settings.SessionReads, streams, lists)
+	reads := session.New(settings.SessionReads, streams, lists)
 	if opts.Successor {
 		reads.ExpectUnseenWrites()
 	}
-	return &Cache{
+	c := &Cache{
 		streams: streams, lists: lists, session: reads,
 		watchers: &watcher.Config{
 			Cluster: cluster, Server: server, Streams: streams,
-			Baselines: poll.NewBaselines(account), PollInterval: opts.Settings.PollInterval, Pace: watcher.NewPace(),
-			Blocks: newBlocks(account),
+			Baselines: poll.NewBaselines(account), PollInterval: settings.PollInterval, Pace: watcher.NewPace(),
+			Blocks: newBlocks(account), Rules: opts.Rules,
 		},
 	}
+	c.reader = read.Fallback(shared{c.watchers, reads}, watcher.Dedicated{Config: c.watchers})
+	return c
 }
 
 // Run drops what is no longer used until ctx ends, and then stops the streams.
@@ -128,40 +122,59 @@ func (c *Cache) Run(ctx context.Context) {
 	}
 }
 
-// List answers a list. Every error is a Miss.
-func (c *Cache) List(ctx context.Context, r *Request) (*Page, error) {
-	page, err := c.session.List(ctx, r)
-	if err == nil {
-		page.Blocks = c.watchers.Blocks
-	}
-	return page, err
+// List implements read.Reader. Every error is a source.Miss, and so is a GET of an object that the cache doesn't hold.
+func (c *Cache) List(ctx context.Context, r read.Request) (*read.Page, error) {
+	return c.readerOf(r.Collection).List(ctx, r)
 }
 
-// Get answers a GET of the object that the request's field selector names, with a page of one item.
-// Every error is a Miss, and so is an object that the cache doesn't hold.
-func (c *Cache) Get(ctx context.Context, r *Request) (*Page, error) { return c.session.Get(ctx, r) }
+// Watch implements read.Reader.
+func (c *Cache) Watch(ctx context.Context, r read.Request) (read.Watch, error) {
+	return c.readerOf(r.Collection).Watch(ctx, r)
+}
 
-// MayGet reports whether Get is worth an access check. It does not depend on whether the object exists.
-func (c *Cache) MayGet(r *Request) bool { return c.session.MayGet(r) }
+// WatchDirect opens a watch on the caller's own credential, which never joins a stream.
+func (c *Cache) WatchDirect(ctx context.Context, r read.Request, why source.Miss) (read.Watch, error) {
+	return watcher.Dedicated{Config: c.watchers}.Open(ctx, &r, read.Position{}, why)
+}
+
+func (c *Cache) readerOf(collection apipath.Collection) read.Reader {
+	if c.watchers.Rules().Polls(collection.GroupResource()) {
+		return watcher.Polled{Config: c.watchers}
+	}
+	return c.reader
+}
+
+// shared is the streams, as a read.Shared.
+type shared struct {
+	*watcher.Config
+	session *session.Session
+}
+
+func (s shared) List(ctx context.Context, r read.Request) (*read.Page, error) {
+	if why := s.Rules().WhyNot(r.GroupResource(), &r.Options, r.Preference.Shape); why != "" {
+		return nil, source.Miss(why)
+	}
+	list := s.session.List
+	if r.Name != "" {
+		list = s.session.Get
+	}
+	page, err := list(ctx, &r)
+	if err != nil {
+		return nil, err
+	}
+	page.Blocks = s.Blocks
+	return &page.Page, nil
+}
+
+// MayGet reports whether a GET is worth an access check. It does not depend on whether the object exists.
+func (c *Cache) MayGet(r read.Request) bool { return c.session.MayGet(&r) }
 
 // Observe wraps the transport of a forwarded request. Session reads are no older than the answers that pass through it.
 func (c *Cache) Observe(next http.RoundTripper) http.RoundTripper { return c.session.Observe(next) }
 
-// Watch opens a watch, which lasts until ctx ends. The error is a Miss, or what kept the cluster from answering.
-func (c *Cache) Watch(ctx context.Context, r *Request) (*Watcher, error) {
-	return watcher.Open(ctx, c.watchers, r)
-}
-
 // HandOver has the open watches go on in another cache of the same cluster, unseen by their consumers.
-// Call it before Run ends. unshared says why a collection is not to be shared there, or "".
-func (c *Cache) HandOver(next *Cache, unshared func(apipath.Collection) source.Reason) {
-	c.watchers.HandOver(next.watchers, unshared)
-}
-
-// Remember returns the transport for the list of a polled resource. It keeps the answer for the watch that follows.
-func (c *Cache) Remember(r *Request) http.RoundTripper {
-	return c.watchers.Baselines.Recorder(watcher.PollQuestion(r), registry.ConsumerClient(c.watchers.Server, r))
-}
+// Call it before Run ends.
+func (c *Cache) HandOver(next *Cache) { c.watchers.HandOver(next.watchers) }
 
 // Doubts returns a fault if the cluster's 401, 403 or 404 for a list or watch
 // may be that of a server which is still starting, and so should not be passed on.

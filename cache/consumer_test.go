@@ -16,13 +16,15 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/watchproxy/watchproxy/cache/internal/registry"
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/kubetest"
 	"github.com/watchproxy/watchproxy/internal/query"
+	"github.com/watchproxy/watchproxy/internal/read"
+	"github.com/watchproxy/watchproxy/internal/read/readtest"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
+	"github.com/watchproxy/watchproxy/settings"
 )
 
 // consumer applies its events and checks them. It reads slowly, drops at any event,
@@ -110,7 +112,7 @@ func (c *consumer) run(ctx context.Context) {
 	}
 }
 
-func (c *consumer) request(values url.Values) *Request {
+func (c *consumer) request(values url.Values) read.Request {
 	if c.selection.Colour != "" && c.byField {
 		values.Set("fieldSelector", "spec.nodeName="+c.selection.Colour)
 	} else if c.selection.Colour != "" {
@@ -121,7 +123,7 @@ func (c *consumer) request(values url.Values) *Request {
 		c.fail("%v", err)
 	}
 	options.Bookmarks = c.bookmarks
-	r := &Request{Options: options, Accept: string(c.encoding), Consumer: c.direct}
+	r := read.Request{Options: options, Accept: string(c.encoding), Caller: readtest.Caller{RoundTripper: c.direct}}
 	r.Version, r.Resource, r.Namespace = "v1", c.model.Resource, c.selection.Namespace
 	r.Preference.Encoding = c.encoding
 	return r
@@ -134,7 +136,7 @@ func (c *consumer) list(ctx context.Context, resourceVersion string) {
 	var list *wire.List
 	for list == nil || list.Continue != "" {
 		r, from := c.request(values), pick(c.rand, c.replicas...).cache
-		direct := registry.ConsumerClient(from.watchers.Server, r)
+		direct := r.Client(from.watchers.Server, r.Caller)
 		if page, err := from.List(ctx, r); err == nil {
 			list = &page.List
 		} else if page, err := direct.List(ctx, url.Values{"continue": {r.Continue}}, keepAll); err == nil {
@@ -163,11 +165,12 @@ func (c *consumer) list(ctx context.Context, resourceVersion string) {
 
 func (c *consumer) watch(ctx context.Context, index int, values url.Values) {
 	r := c.request(values)
+	var reader read.Watcher = c.replicas[index].cache
 	if c.pinned < 0 && c.rand.IntN(5) == 0 {
-		r.Unshared = source.NoCache
+		reader = direct{c.replicas[index].cache}
 	}
 	c.evictions = c.replicas[index].evictions.Load()
-	watcher, err := c.replicas[index].cache.Watch(ctx, r)
+	watcher, err := readtest.Open(ctx, reader, r)
 	if err != nil {
 		return
 	}
@@ -226,9 +229,9 @@ func (c *consumer) eventsOf(batch *wire.Batch) iter.Seq[wire.Event] {
 }
 
 // timeOut has the proxy end the watch. Its last bookmark must pass over nothing.
-func (c *consumer) timeOut(watcher *Watcher) {
+func (c *consumer) timeOut(watcher *readtest.Watcher) {
 	c.note("  consumer %d's time is up", c.id)
-	for event := range c.eventsOf(watcher.Last(context.DeadlineExceeded)) {
+	for event := range c.eventsOf(watcher.Last(context.DeadlineExceeded, c.bookmarks)) {
 		if event.Type == watch.Error {
 			c.startAgain()
 		} else if c.apply(event, false); c.isTorn() {
@@ -244,7 +247,7 @@ func (c *consumer) isTorn() bool {
 }
 
 // drop reports whether the consumer drops here.
-func (c *consumer) drop(watcher *Watcher, index int, unordered bool) bool {
+func (c *consumer) drop(watcher *readtest.Watcher, index int, unordered bool) bool {
 	for _, it := range c.holding() {
 		// No difference shows that an object left and came back, so another replica's might never take it away.
 		if !unordered && c.model.IsAway(it, c.version, c.selection) {
@@ -313,3 +316,14 @@ func (c *consumer) checkDeletionsCameLocked() {
 }
 
 func keepAll(_ bool, o *wire.Object) (*wire.Object, error) { return o, nil }
+
+// direct is a cache whose watches are never shared.
+type direct struct{ *Cache }
+
+func (d direct) Watch(ctx context.Context, r read.Request) (read.Watch, error) {
+	return d.WatchDirect(ctx, r, source.Miss(source.NoCache))
+}
+
+func sharingAll(s settings.Cluster) func() read.Rules {
+	return func() read.Rules { return read.Rules{Settings: &s, HasCredential: true, SameAnswers: true} }
+}

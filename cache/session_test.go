@@ -15,6 +15,8 @@ import (
 	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/kubetest"
 	"github.com/watchproxy/watchproxy/internal/metrics"
+	"github.com/watchproxy/watchproxy/internal/read"
+	"github.com/watchproxy/watchproxy/internal/read/readtest"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/settings"
@@ -44,7 +46,8 @@ func inSessionLab(t *testing.T, seed uint64, test func(*sessionLab)) {
 		config.SessionReads = settings.Resources{"pods"}
 		config.Streams.MergeSelectors, config.Streams.MergeNamespaces = pick(l.rand, 0, 2, 5), pick(l.rand, 0, 2)
 		l.Cache = New(Options{
-			Own: l.link, Identity: unnamed, Settings: config, Budget: budget.New(1<<30, 100), Metrics: metrics.New(),
+			Own: read.Own{Transport: l.link}, Identity: unnamed, Rules: sharingAll(config),
+			Budget: budget.New(1<<30, 100), Metrics: metrics.New(),
 		})
 		ctx, stop := context.WithCancel(t.Context())
 		var running sync.WaitGroup
@@ -55,9 +58,9 @@ func inSessionLab(t *testing.T, seed uint64, test func(*sessionLab)) {
 	})
 }
 
-func (l *sessionLab) request(namespace, query string) *Request {
-	r := &Request{Collection: l.model.Collection(namespace), Options: kubetest.Options(l.t, query)}
-	r.Accept, r.Consumer, r.Preference.Encoding = string(wire.JSON), l.model.NewLink(), wire.JSON
+func (l *sessionLab) request(namespace, query string) read.Request {
+	r := read.Request{Collection: l.model.Collection(namespace), Options: kubetest.Options(l.t, query)}
+	r.Accept, r.Caller, r.Preference.Encoding = string(wire.JSON), readtest.Caller{RoundTripper: l.model.NewLink()}, wire.JSON
 	return r
 }
 
@@ -116,7 +119,9 @@ func (l *sessionLab) write(key string, own bool) {
 func (l *sessionLab) get(key string) {
 	namespace, name, _ := strings.Cut(key, "/")
 	shown := l.at(l.model.Version(), key)
-	page, err := l.Get(l.t.Context(), l.request(namespace, "fieldSelector=metadata.name="+name))
+	r := l.request(namespace, "fieldSelector=metadata.name="+name)
+	r.Name = name
+	page, err := l.List(l.t.Context(), r)
 	if err == nil {
 		l.hits++
 		shown = kubetest.ItemOf(page.Items[0])
@@ -195,19 +200,20 @@ func TestAStreamThatBeginsInThePastAnswersNoGetUntilItHasCaughtUp(t *testing.T) 
 		now := l.model.Put("x/a", "red")
 		l.link.Set(kubetest.Faults{Deaf: true})
 		resuming := l.request("x", fmt.Sprint("watch=1&labelSelector=colour=red&resourceVersion=", past))
-		watcher, err := l.Watch(l.t.Context(), resuming)
+		watcher, err := readtest.Open(l.t.Context(), l, resuming)
 		if err != nil {
 			l.t.Fatal(err)
 		}
 		defer watcher.Close()
 		get := l.request("x", "resourceVersion=0&fieldSelector=metadata.name=a")
-		if page, err := l.Get(l.t.Context(), get); err == nil {
+		get.Name = "a"
+		if page, err := l.List(l.t.Context(), get); err == nil {
 			l.t.Fatalf("it answered with version %d, from before it began", page.Items[0].Version)
 		}
 
 		l.link.Set(kubetest.Faults{})
 		kubetest.Pass(time.Second)
-		page, err := l.Get(l.t.Context(), get)
+		page, err := l.List(l.t.Context(), get)
 		if err != nil {
 			l.t.Fatal(err)
 		}

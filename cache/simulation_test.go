@@ -19,6 +19,7 @@ import (
 	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/kubetest"
 	"github.com/watchproxy/watchproxy/internal/metrics"
+	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/settings"
 )
@@ -128,7 +129,7 @@ func simulate(t *testing.T, seed uint64, counters *metrics.Metrics) {
 	for range 2 {
 		r := replica{link: s.model.NewLink(), evictions: new(atomic.Int64)}
 		r.cache = New(Options{
-			Own: &metered{simulation: s, link: r.link}, Settings: s.settings,
+			Own: read.Own{Transport: &metered{simulation: s, link: r.link}}, Rules: sharingAll(s.settings),
 			Identity: unnamed, Budget: budget.New(s.maxBytes, 10), Metrics: counters,
 		})
 		s.replicas = append(s.replicas, r)

@@ -19,15 +19,15 @@ func withMonitor(t *testing.T, first mood, test func(*testing.T, *Monitor, *fake
 	synctest.Test(t, func(t *testing.T) {
 		spec, servers := startPlane(t, first)
 		spec.Endpoints = nil
-		m := NewMonitor(openSpec(t, spec), settings.Streams{})
+		m := NewMonitor(openSpec(t, spec), func() settings.Streams { return settings.DefaultCluster().Streams })
 		var fault atomic.Pointer[status.Fault]
 		var running sync.WaitGroup
 		ctx, cancel := context.WithCancel(t.Context())
 		defer running.Wait()
 		defer cancel()
-		running.Go(func() { m.Run(ctx, func(_ status.ClusterState, f *status.Fault) { fault.Store(f) }) })
+		running.Go(func() { m.Run(ctx, func(_ *Health, f *status.Fault) { fault.Store(f) }) })
 		time.Sleep(time.Millisecond)
-		test(t, m, servers[0], func() string { return fmt.Sprintf("%s %v %v", m.State(), m.FailedChecks(), fault.Load()) })
+		test(t, m, servers[0], func() string { return fmt.Sprintf("%s %v %v", m.Health().State, m.FailedChecks(), fault.Load()) })
 	})
 }
 
@@ -48,7 +48,7 @@ func TestAClusterThatCantServeSaysSoWithin30Seconds(t *testing.T) {
 				expectStart(t, "after 30 s", health(), want)
 				for range 100 {
 					time.Sleep(time.Second)
-					if m.State() == status.ClusterReady {
+					if m.Health().State == status.ClusterReady {
 						t.Fatal("it shows as ready while the fault lasts")
 					}
 				}
@@ -65,8 +65,8 @@ func TestProbesOfAHealthyClusterStayFew(t *testing.T) {
 		withMonitor(t, mood{readyz: readyz}, func(t *testing.T, m *Monitor, s *fakeServer, _ func() string) {
 			before := s.count("")
 			time.Sleep(time.Minute)
-			if got := s.count("") - before; got != want || m.State() != status.ClusterReady {
-				t.Errorf("where /readyz gives %d: %s after %d requests a minute, want %d", readyz, m.State(), got, want)
+			if got := s.count("") - before; got != want || m.Health().State != status.ClusterReady {
+				t.Errorf("where /readyz gives %d: %s after %d requests a minute, want %d", readyz, m.Health().State, got, want)
 			}
 		})
 	}

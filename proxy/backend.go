@@ -5,180 +5,124 @@ import (
 	"context"
 	"crypto/x509"
 	"errors"
-	"fmt"
-	"net/http"
-	"reflect"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 
+	"github.com/watchproxy/watchproxy/cluster"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/task"
-	"github.com/watchproxy/watchproxy/proxy/internal/answer"
-	"github.com/watchproxy/watchproxy/proxy/internal/classify"
-	"github.com/watchproxy/watchproxy/proxy/internal/deliver"
-	"github.com/watchproxy/watchproxy/proxy/internal/documents"
+	"github.com/watchproxy/watchproxy/proxy/internal/access"
 	"github.com/watchproxy/watchproxy/proxy/internal/fair"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 	"github.com/watchproxy/watchproxy/proxy/internal/usage"
-	"github.com/watchproxy/watchproxy/proxy/internal/writeloop"
+	"github.com/watchproxy/watchproxy/proxy/internal/view"
 	"github.com/watchproxy/watchproxy/settings"
-	"github.com/watchproxy/watchproxy/shim"
+	"github.com/watchproxy/watchproxy/status"
 )
 
-// backend is all that the proxy runs for one cluster. It owns that cluster's goroutines.
-// A backend is replaced, never changed, when its member changes. The open watches outlast that if the Cluster does.
+// backend is all that the proxy runs for one Cluster, for as long as that is served. It owns that cluster's goroutines.
+// What depends on the settings is in a setup, which is replaced under the open watches.
 type backend struct {
-	Member
+	Name string
+	// Cluster is nil if it can't be used. Err then says why, and only the fields down to identifier are set.
+	Cluster *cluster.Cluster
+	Err     error
+
+	*common
+	log zerolog.Logger
 	// faults are those of the cluster as a whole.
 	faults     *diagnosis.Latch
 	accepted   *acceptedCredentials
+	setup      atomic.Pointer[setup]
 	identifier identity.Identifier
 
-	// The rest is set only if there is a Cluster.
-	*core
-	*lineage
-	forwarder *forwarder
-	shim      *shim.Shim
-	documents *documents.Keeper
-	writes    *writeloop.Tracker
-	handlers  map[classify.Handler]handler
-	views     *viewHandler
-	// stopOwn ends the work that is not the core's, and waits for it.
-	stopOwn func()
-}
-
-// lineage is what all the backends of one Cluster share.
-type lineage struct {
-	// serving ends when the Cluster is no longer served, and its watches with it.
-	serving    context.Context
-	endServing context.CancelFunc
-	eventsSent atomic.Uint64
-	usage      *usage.Table
-	tokens     identity.TokensInUse
+	// tasks end when the Cluster is no longer served, and its watches with them.
+	tasks      *task.Group
+	own        read.Own
+	health     *cluster.Monitor
+	access     *access.Checker
+	names      *identity.Names
 	scheduler  *fair.Scheduler
+	usage      *usage.Table
+	unshared   *unshared
+	tokens     identity.TokensInUse
+	eventsSent atomic.Uint64
+	// reader has the cluster's own lists and watches, and resolver those of its views.
+	reader   read.Reader
+	resolver *view.Resolver
 }
 
 var errLoading = errors.New("it is still loading")
 
 // startBackend starts a member. Its predecessor, which may be nil, is for the caller to stop.
 func startBackend(c *common, member Member, predecessor *backend) *backend {
-	log := c.Log.With().Str("cluster", member.Name).Logger()
-	b := &backend{Member: member, faults: diagnosis.NewLatch(log), accepted: newAcceptedCredentials()}
+	b := &backend{Name: member.Name, Cluster: member.Cluster, common: c}
+	b.log = c.Log.With().Str("cluster", b.Name).Logger()
+	b.faults, b.accepted = diagnosis.NewLatch(b.log), newAcceptedCredentials()
 	if predecessor != nil {
 		b.faults = predecessor.faults // so that a lasting fault is logged once, and its end too
 		b.accepted = predecessor.accepted
 	}
 	if b.Cluster == nil {
+		b.setup.Store(&setup{settings: member.Settings})
 		b.identifier = identity.Identifier{
 			Cluster: b.Name, Tokens: c.Tokens, ProxyImpersonates: func() bool { return false },
 			Certificates: identity.Certificates{Own: func() *x509.Certificate { return nil }},
 		}
-		b.Err = cmp.Or(b.Err, errLoading)
+		b.Err = cmp.Or(member.Err, errLoading)
 		b.faults.Fail(diagnosis.Of(diagnosis.Attempt{Cluster: b.Name}, b.Err))
 		return b
 	}
-
-	if predecessor != nil && predecessor.Cluster == b.Cluster {
-		b.lineage, b.core = predecessor.lineage, predecessor.core
-	} else {
-		b.lineage = &lineage{scheduler: fair.NewScheduler(c.seats)}
-		b.usage = usage.NewTable(b.Cluster.Traffic())
-		b.serving, b.endServing = context.WithCancel(context.Background())
-	}
-	needsCore := b.core == nil || !b.suits(member)
-	if needsCore {
-		b.core = newCore(c, member, log, predecessor != nil && predecessor.core != nil)
-	}
-	b.build(c, log)
-	b.keeper.Store(b.documents)
-	if needsCore {
-		b.start(b.faults, c.refresh)
-	}
-	b.handlers, b.views = b.newHandlers(b.serving, c)
-	b.stopOwn = task.Start(b.shim.Run, b.writes.Run, b.usage.Run).Close
+	b.build()
+	b.setup.Store(b.startSetup(member.Settings, nil, predecessor != nil && predecessor.Cluster != nil))
+	monitor := func(ctx context.Context) { b.health.Run(ctx, b.noteProbe) }
+	b.tasks = task.Start(monitor, b.access.Run, b.names.Run, b.resolver.Run, b.usage.Run)
 	return b
 }
 
-// build makes the backend's own parts, and starts none of them.
-func (b *backend) build(c *common, log zerolog.Logger) {
-	label := prometheus.Labels{"cluster": b.Name}
+// build makes the parts that last, and starts none of them.
+func (b *backend) build() {
+	panicked := func(cause any) { b.panics.note(b.Name, cause) }
+	b.health = cluster.NewMonitor(b.Cluster, func() settings.Streams { return b.rules().Settings.Streams })
+	b.own.Transport = &ownWarningFilter{next: b.health.AsProxy(), found: func(warning string) {
+		b.log.Warn().Str("warning", warning).Msg("the cluster warns about the proxy's own credential")
+	}}
 	b.identifier = identity.Identifier{
-		Cluster: b.Name, NoCredential: b.health.NoCredential(), AsProxy: b.asProxy,
+		Cluster: b.Name, NoCredential: b.health.NoCredential(), AsProxy: b.own.Transport,
 		IsOwn:             b.Cluster.IsOwnCredential,
-		ProxyImpersonates: b.Cluster.Impersonates, Tokens: c.Tokens, AllowAnonymous: c.Settings.AnonymousAuth,
+		ProxyImpersonates: b.Cluster.Impersonates, Tokens: b.Tokens, AllowAnonymous: b.Settings.AnonymousAuth,
 		Certificates: identity.Certificates{
-			Own: b.Cluster.ClientCertificate, Everywhere: c.Settings.AcceptClusterCertificates,
+			Own: b.Cluster.ClientCertificate, Everywhere: b.Settings.AcceptClusterCertificates,
 		},
 	}
-	b.writes = writeloop.NewTracker(&b.Settings, log,
-		c.metrics.WriteLoops.MustCurryWith(label), c.metrics.WritesBraked.MustCurryWith(label))
-	b.shim = shim.New(shim.Options{
-		Cluster: b.Name, Own: b.credential(), Identity: b.Cluster.Identity(),
-		Settings: b.Settings, Log: log, Metrics: c.metrics,
+	b.access = access.NewChecker(access.Options{
+		Rules: b.rules, Own: b.own, Premises: current{b}, Log: b.log, Panicked: panicked,
+		Reviews: b.metrics.AccessReviews.MustCurryWith(prometheus.Labels{"cluster": b.Name}),
 	})
-	b.documents = documents.NewKeeper(documents.Options{
-		Store: c.documents, Starting: b.health.Starting, MaxStaleness: b.Settings.Streams.MaxStaleness,
+	b.names, b.scheduler = identity.NewNames(b.access.CountNameLookup), fair.NewScheduler(b.seats)
+	b.usage, b.unshared = usage.NewTable(b.Cluster.Traffic()), newUnshared()
+
+	cached := read.InTurn(current{b})
+	b.reader = b.access.Reader(cached)
+	b.resolver = view.NewResolver(view.Options{
+		Cache: cached, Access: b.access, Rules: b.rules, Own: b.own, Observe: current{b}.Observe,
+		Memory: b.gathered, Starting: b.health.Starting, Panicked: panicked,
 	})
 }
 
-// newHandlers returns a handler for each name that a plan can give, and the one that stands before them
-// under /views. Their watches end when ctx does.
-func (b *backend) newHandlers(ctx context.Context, c *common) (map[classify.Handler]handler, *viewHandler) {
-	forwarder := &forwarder{
-		explainer: explainer{cluster: b.Name, proxyIdentity: b.Cluster.Identity, names: b.names, accepted: b.accepted},
-		server:    b.Cluster.Server(), origins: c.origins, readAhead: c.readAhead, tokens: &b.tokens,
-		dropper: c.dropper, starting: b.health.Starting, unbelieved: b.cache.Doubts, observe: b.cache.Observe,
-	}
-	b.forwarder = forwarder
-	authorizer := &authorizer{core: b.core, forwarder: forwarder}
-	documents := &documentHandler{shim: b.shim, forwarder: forwarder}
-	if b.Settings.Mode != settings.ModeForward {
-		documents.keeper = b.documents
-	}
-	writes := &writeHandler{tracker: b.writes, names: b.names, forwarder: forwarder}
-	turns := turns{scheduler: b.scheduler, names: b.names}
-	lists := &listHandler{cache: b.cache, authorizer: authorizer, forwarder: forwarder, turns: turns}
-	watches := &watchHandler{
-		cache: b.cache, authorizer: authorizer, forwarder: forwarder, turns: turns, names: b.names, sent: &b.eventsSent,
-		socket: deliver.Socket{
-			PingInterval: c.Settings.WebSocketPingInterval, StallTimeout: c.Settings.StalledConsumerTimeout,
-		},
-		ended: func(cause string) {
-			if c.isServed(b.Name) { // a cluster that was removed has no series
-				c.metrics.WatchesEnded.WithLabelValues(b.Name, cause).Inc()
-			}
-		},
-	}
-	watch := c.watches.track(ctx, b.Name, watches.serve)
-	forwardWatch := func(w *answer.Writer, r *request, _ *openWatch) { forwarder.serve(w, r) }
+func (b *backend) rules() read.Rules { return b.setup.Load().rules() }
 
-	handlers := map[classify.Handler]handler{
-		classify.Forward:         forwarder.serve,
-		classify.Document:        documents.serve,
-		classify.Write:           writes.serve,
-		classify.SharedGet:       lists.serveGet,
-		classify.SharedList:      lists.serveShared,
-		classify.PolledList:      lists.servePolled,
-		classify.SharedWatch:     watch,
-		classify.DedicatedWatch:  watch,
-		classify.PolledWatch:     watch,
-		classify.ForwardedWatch:  c.watches.track(ctx, b.Name, forwardWatch),
-		classify.RefuseSelectors: refuseSelectors(c.Settings.MaxSelectorBytes),
+func (b *backend) noteProbe(health *cluster.Health, fault *status.Fault) {
+	if fault == nil {
+		b.faults.Heal()
+		b.setup.Load().examine()
+	} else {
+		b.faults.Fail(fault)
 	}
-	return handlers, &viewHandler{
-		core: b.core, forwarder: forwarder, lists: lists, watches: watches, ordinary: handlers,
-		catalog: &c.views,
-		track:   func(next watchServer) handler { return c.watches.track(ctx, b.Name, next) },
-	}
-}
-
-func refuseSelectors(limit int64) handler {
-	message := fmt.Sprintf("the selectors are longer than watchproxy's --max-selector-bytes, which is %d", limit)
-	return func(w *answer.Writer, r *request) {
-		w.Refuse(r.plan.Reason, answer.NewStatus(http.StatusRequestURITooLong, message))
-	}
+	b.access.NoteHealth(health)
 }
 
 // name is "" for the nil backend of a request that names no cluster.
@@ -189,24 +133,16 @@ func (b *backend) name() string {
 	return b.Name
 }
 
-// serves reports whether the backend, which may be nil, can go on serving the member.
+// serves reports whether the backend, which may be nil, is that of the member's Cluster.
 func (b *backend) serves(member Member) bool {
-	return b != nil && member.Cluster != nil && b.Cluster == member.Cluster && b.suits(member) &&
-		reflect.DeepEqual(b.Settings, member.Settings)
+	return b != nil && b.Cluster != nil && b.Cluster == member.Cluster
 }
 
-// stop ends what the successor, which may be nil, has not kept, and waits for that work.
-func (b *backend) stop(successor *backend) {
-	if b.Cluster == nil {
-		return
-	}
-	b.stopOwn()
-	switch {
-	case successor == nil || successor.lineage != b.lineage:
-		b.endServing()
-		b.stopCore()
-	case successor.core != b.core:
-		b.handOver(successor.core)
-		b.stopCore()
+// stop ends the cluster's watches and its work, and waits for that work.
+func (b *backend) stop() {
+	if b.Cluster != nil {
+		b.tasks.Stop()
+		b.setup.Load().stop(nil)
+		b.tasks.Wait()
 	}
 }

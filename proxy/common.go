@@ -13,8 +13,9 @@ import (
 	"github.com/watchproxy/watchproxy/proxy/internal/view"
 )
 
-// dropShare is the part of --max-cache-bytes that forwarded lists may hold while their managedFields are dropped.
-const dropShare = 4
+// poolShare is the part of --max-cache-bytes that each kind of list may hold while it is worked on:
+// to drop its managedFields, to put it together for a view, or for the fleet.
+const poolShare = 4
 
 // common is all that the clusters of a proxy share: its options and its limits.
 type common struct {
@@ -28,13 +29,14 @@ type common struct {
 	// readAhead is the memory for bodies that are held so that they can be sent again.
 	readAhead *budget.Pool
 	dropper   *forward.Dropper
+	gathered  *budget.Pool
 	views     view.Catalog
 	documents *documents.Store
 	panics    *panics
 	accessLog accesslog.Log
 	// isServed reports whether a cluster of that name is served at present.
 	isServed func(name string) bool
-	// refresh replaces each backend that no longer suits its cluster.
+	// refresh brings each backend up to date with its cluster.
 	refresh func()
 }
 
@@ -63,7 +65,8 @@ func newCommon(opts Options, isServed func(name string) bool) (*common, error) {
 		watches:   newOpenWatches(opts.Settings),
 		seats:     fair.NewPool(),
 		readAhead: budget.NewSeparatePool(forward.MaxReadAheadBytes),
-		dropper:   &forward.Dropper{Lists: memory.NewPool(opts.Settings.MaxCacheBytes / dropShare), Charge: memory.Charge},
+		dropper:   &forward.Dropper{Lists: memory.NewPool(opts.Settings.MaxCacheBytes / poolShare), Charge: memory.Charge},
+		gathered:  memory.NewPool(opts.Settings.MaxCacheBytes / poolShare),
 		documents: documents.NewStore(memory),
 		panics:    &panics{log: opts.Log, count: counters.Panics},
 	}, nil

@@ -4,25 +4,17 @@ import (
 	"net/http"
 
 	"github.com/watchproxy/watchproxy/internal/source"
-	"github.com/watchproxy/watchproxy/proxy/internal/answer"
-	"github.com/watchproxy/watchproxy/proxy/internal/documents"
-	"github.com/watchproxy/watchproxy/shim"
+	"github.com/watchproxy/watchproxy/settings"
 )
 
-// documentHandler forwards non-resource requests, such as discovery, through the shim, and keeps the documents.
-type documentHandler struct {
-	shim      *shim.Shim
-	forwarder *forwarder
-	// keeper is nil for a cluster whose mode is forward.
-	keeper *documents.Keeper
-}
-
-func (h *documentHandler) serve(w *answer.Writer, r *request) {
-	transport := h.shim.Wrap(withoutLabels{r.consumer})
-	if h.keeper != nil {
-		transport = h.keeper.Wrap(r.consumer.Key, transport)
+// serveDocument forwards a non-resource request, such as discovery, through the shim, and keeps the document.
+func (r *request) serveDocument() {
+	now := r.backend.setup.Load()
+	transport := now.shim.Wrap(withoutLabels{r.consumer})
+	if now.settings.Mode != settings.ModeForward {
+		transport = now.documents.Wrap(r.consumer.Key, transport)
 	}
-	h.forwarder.forwardWith(w, r, forwarding{
+	r.forward(forwarding{
 		reason:    r.plan.Reason,
 		transport: transport,
 		inspect: func(response *http.Response, label *labels) {

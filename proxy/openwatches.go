@@ -62,29 +62,23 @@ func newOpenWatches(limits settings.Proxy) *openWatches {
 	}
 }
 
-// watchServer answers a watch that is within the limits.
-type watchServer func(*answer.Writer, *request, *openWatch)
-
-// track returns a handler that refuses a watch past the limits, and otherwise holds it while next serves it.
-// The watch ends cleanly when the context of its cluster does.
-func (ws *openWatches) track(ctx context.Context, cluster string, next watchServer) handler {
-	return func(w *answer.Writer, r *request) {
-		open := &openWatch{cluster: cluster, identity: r.consumer.Key, end: r.cancelable()}
-		defer open.end(nil)
-		stop := context.AfterFunc(ctx, func() { open.end(errDraining) })
-		defer stop()
-		if err := ws.add(open); err != nil {
-			w.Refuse(source.OverLimit, err)
-			return
-		}
-		defer ws.remove(open)
-		defer func() {
-			if r.endCause == "" { // it was forwarded
-				r.endCause = nameOfEnd(cmp.Or(context.Cause(r.Context()), io.EOF), w.Stalled())
-			}
-		}()
-		next(w, r, open)
+// track counts a watch as open until its request is closed, and ends it cleanly when its cluster goes.
+// Past the limits it refuses the request, and reports false.
+func (ws *openWatches) track(r *request) bool {
+	r.open = &openWatch{cluster: r.backend.Name, identity: r.consumer.Key, end: r.end}
+	if err := ws.add(r.open); err != nil {
+		r.w.Refuse(source.OverLimit, err)
+		return false
 	}
+	stop := context.AfterFunc(r.backend.tasks.Context(), func() { r.end(errDraining) })
+	r.atClose(func() {
+		stop()
+		ws.remove(r.open)
+		if r.endCause == "" { // it was forwarded
+			r.endCause = nameOfEnd(cmp.Or(context.Cause(r.Context()), io.EOF), r.w.Stalled())
+		}
+	})
+	return true
 }
 
 func (ws *openWatches) add(o *openWatch) *apierrors.StatusError {

@@ -64,7 +64,7 @@ func TestAnUnusableMemberAnswers503AndKeepsTheCauseFromStrangers(t *testing.T) {
 
 func TestNothingIsServedOrStartedOnceRunHasReturned(t *testing.T) {
 	r := newRig(t, nil)
-	member := r.table.Load().AtRoot.Member
+	member := r.members[0]
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	r.Run(ctx)

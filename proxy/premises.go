@@ -82,6 +82,14 @@ func refuseIfUnmet(w *answer.Writer, err error) bool {
 	return false
 }
 
+func refuseIdentity(w *answer.Writer, refusal *apierrors.StatusError) {
+	reason := source.Forbidden
+	if apierrors.IsUnauthorized(refusal) {
+		reason = source.Unauthenticated
+	}
+	w.Refuse(reason, refusal)
+}
+
 var errGateway = &diagnosis.Problem{
 	Kind: diagnosis.Other, Cause: "a gateway has taken the API server's place, so nothing is shared",
 	Cure: "See `watchproxy status premises`.",

@@ -92,9 +92,13 @@ func (p *Proxy) refresh() {
 func (p *Proxy) replaceLocked(members []Member, atRoot string) {
 	p.members, p.atRoot = slices.Clone(members), atRoot
 	old, next := p.table.Load().ByName, map[string]*backend{}
+	var stopping sync.WaitGroup
+	defer stopping.Wait()
 	for name, member := range byName(members) {
 		b := old[name]
-		if !b.serves(member) {
+		if b.serves(member) {
+			stopping.Go(b.configure(member.Settings))
+		} else {
 			b = startBackend(p.common, member, b)
 		}
 		next[name] = b
@@ -102,19 +106,17 @@ func (p *Proxy) replaceLocked(members []Member, atRoot string) {
 	p.table.Store(p.table.Load().Next(next, atRoot))
 	p.urls.Store(new(p.urls.Load().next(next)))
 
-	var stopping sync.WaitGroup
 	for name, b := range old {
 		if next[name] == b {
 			continue
 		}
 		stopping.Go(func() {
-			b.stop(next[name])
+			b.stop()
 			if next[name] == nil {
 				p.common.metrics.Forget(name)
 			}
 		})
 	}
-	stopping.Wait()
 }
 
 // SetViews replaces the named views, which every cluster serves at /views/NAME. The open watches of a view

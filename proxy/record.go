@@ -13,9 +13,9 @@ import (
 	"github.com/watchproxy/watchproxy/proxy/internal/usage"
 )
 
-// record counts an answer as its headers go out, and begins its trail in the access log. The backend may be nil.
-func record(c *common, b *backend, r *request, outcome answer.Outcome, header http.Header) {
-	took := time.Since(r.began)
+// record counts an answer as its headers go out, and begins its trail in the access log.
+func (r *request) record(outcome answer.Outcome) {
+	c, b, took := r.common, r.backend, time.Since(r.began)
 	name, verb := b.name(), cmp.Or(r.plan.Verb, "other")
 	from, reason := string(outcome.Source), string(outcome.Reason)
 	c.metrics.Requests.WithLabelValues(name, verb, from, reason, strconv.Itoa(outcome.Code)).Inc()
@@ -26,8 +26,8 @@ func record(c *common, b *backend, r *request, outcome answer.Outcome, header ht
 	if r.tokenID != "" && outcome.Code != http.StatusForbidden && isAccepted(outcome) && r.consumer.Impersonates {
 		b.tokens.NoteImpersonation(r.tokenID, nil)
 	}
-	if r.consumer != nil {
-		b.accepted.note(r, outcome)
+	if r.plan.IsResource && outcome.Code < http.StatusMultipleChoices {
+		b.accepted.add(r.consumer)
 	}
 	log := c.accessLog
 	if c.Settings.LogCachedReads && isUnseen(r, outcome) {
@@ -36,7 +36,7 @@ func record(c *common, b *backend, r *request, outcome answer.Outcome, header ht
 	if log.IsOn() {
 		r.trail = log.Begin(&accesslog.Request{
 			HTTP: r.Request, Cluster: name, Path: r.path, Plan: &r.plan, TokenID: r.tokenID, Outcome: outcome,
-			UpstreamAuditID: header.Get("Audit-Id"), Began: r.began, Answered: r.began.Add(took),
+			UpstreamAuditID: r.w.Header().Get("Audit-Id"), Began: r.began, Answered: r.began.Add(took),
 		})
 	}
 	attribute(b, r, outcome)
@@ -83,7 +83,7 @@ func attribute(b *backend, r *request, outcome answer.Outcome) {
 }
 
 // recordEnd must be called once, when the request is over.
-func recordEnd(r *request) {
+func (r *request) recordEnd() {
 	r.meter.Close()
 	if r.trail != nil {
 		bytes, events := r.meter.Sent()

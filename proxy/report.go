@@ -13,8 +13,9 @@ func reportBackend(b *backend, consumers []status.Consumer) status.Cluster {
 	slices.SortFunc(consumers, func(a, b status.Consumer) int {
 		return cmp.Or(cmp.Compare(a.User, b.User), cmp.Compare(a.Resource, b.Resource), a.Since.Compare(b.Since))
 	})
+	now := b.setup.Load()
 	report := status.Cluster{
-		Name: b.Name, Mode: string(b.Settings.Mode), State: status.ClusterDown,
+		Name: b.Name, Mode: string(now.settings.Mode), State: status.ClusterDown,
 		Consumers: append([]status.Consumer{}, consumers...), Streams: []status.Stream{},
 		Unshared: []status.Unshared{}, Shims: []status.Shim{}, WriteLoops: []status.WriteLoop{},
 		Reviews: []status.Reviews{}, Queues: []status.Queue{}, Top: []status.Usage{}, Tokens: []status.Token{},
@@ -24,14 +25,14 @@ func reportBackend(b *backend, consumers []status.Consumer) status.Cluster {
 	if b.Cluster == nil {
 		return report
 	}
-	report.Server, report.State, report.EventsSent = b.Cluster.Server(), b.health.State(), b.eventsSent.Load()
-	report.Streams, report.EventsReceived = b.cache.Report()
-	report.Unshared, report.WriteLoops = b.unshared.report(), b.writes.Report()
+	report.Server, report.State, report.EventsSent = b.Cluster.Server(), b.health.Health().State, b.eventsSent.Load()
+	report.Streams, report.EventsReceived = now.cache.Report()
+	report.Unshared, report.WriteLoops = b.unshared.report(), now.writes.Report()
 	report.RBACFollowed, report.Reviews = b.access.Report()
 	report.Queues = b.scheduler.Report()
 	report.Top, report.Balance = b.usage.Report()
-	report.Tokens, report.Premises = b.tokens.Report(), b.premises.Report()
-	report.Shims = append(report.Shims, b.shim.Report()...)
+	report.Tokens, report.Premises = b.tokens.Report(), now.premises.Report()
+	report.Shims = append(report.Shims, now.shim.Report()...)
 	report.FailedChecks, report.Endpoints = b.health.FailedChecks(), b.Cluster.Endpoints()
 	for _, endpoint := range report.Endpoints {
 		if report.State == status.ClusterReady && endpoint.State == status.EndpointRefused {

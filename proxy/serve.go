@@ -2,101 +2,142 @@ package proxy
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"net/http"
+	"strings"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/watchproxy/watchproxy/cluster"
 	"github.com/watchproxy/watchproxy/internal/apipath"
+	"github.com/watchproxy/watchproxy/internal/mark"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
 	"github.com/watchproxy/watchproxy/proxy/internal/classify"
-	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 	"github.com/watchproxy/watchproxy/proxy/internal/route"
+	"github.com/watchproxy/watchproxy/proxy/internal/usage"
 	"github.com/watchproxy/watchproxy/status"
 )
 
 // frontend takes every request from its route to its handler.
 type frontend struct{ *common }
 
-// serve is the way of a request: admit, identify, classify, check the premises, and answer by the handler that the plan names.
-func (f frontend) serve(writer http.ResponseWriter, in *http.Request, to route.Route[backend]) {
-	b := to.Cluster
-	r := newRequest(in, to.Root, to.Path)
-	defer recordEnd(r)
-	var waiting *patience
-	w := answer.NewWriter(writer, answer.Options{
+// serve is the way of a request.
+func (f frontend) serve(w http.ResponseWriter, in *http.Request, to route.Route[backend]) {
+	r := f.begin(w, in, to)
+	defer r.close()
+	defer f.panics.recoverRequest(r.w, to.Cluster.name())
+	if f.prepare(r, to.Mark) {
+		r.answer()
+	}
+}
+
+// begin returns a request that the caller must close.
+func (f frontend) begin(w http.ResponseWriter, in *http.Request, to route.Route[backend]) *request {
+	r := &request{
+		backend: to.Cluster, common: f.common, began: time.Now(), root: to.Root, meter: &usage.Meter{},
+		cleanups: make([]func(), 0, 4),
+	}
+	ctx, end := context.WithCancelCause(in.Context())
+	r.Request, r.end = in.WithContext(ctx), end
+	if r.view, r.path, r.isInView = apipath.SplitView(to.Path); r.isInView {
+		r.root += apipath.ViewsRoot + r.view
+	}
+	r.w = answer.NewWriter(w, answer.Options{
 		Path: r.path, StallTimeout: f.Settings.StalledConsumerTimeout, OnWrite: r.meter.AddBytes,
 		OnHeader: func(outcome answer.Outcome) {
-			waiting.stop()
-			record(f.common, b, r, outcome, writer.Header())
+			r.timeout.stop()
+			r.record(outcome)
 		},
 	})
-	defer w.Close()
-	defer f.panics.recoverRequest(w, b.name())
+	r.atClose(func() {
+		r.timeout.stop()
+		end(nil)
+		r.w.Close()
+		r.recordEnd()
+	})
+	return r
+}
 
-	if !f.admit(w, r, b) {
-		return
+// prepare finds who asks for what, and which handler and Reader are to answer.
+// It reports false if it has answered the request itself.
+func (f frontend) prepare(r *request, printed mark.Mark) bool {
+	if !f.screen(r) || !f.admit(r) || !f.identify(r) {
+		return false
 	}
-	r.consumer = f.identify(w, r, &b.identifier)
-	if r.consumer == nil {
-		return
-	}
-	r.consumer.OnSend = r.meter.AddUpstream
-	waiting = awaitAnswer(b.health, r)
-	defer waiting.stop()
-
-	sameAnswers, err := b.premises.Check(r.Context(), status.SameAnswers)
-	r.rules = b.rules(f.Settings.MaxSelectorBytes, sameAnswers)
-	r.plan = classify.Request(in, r.path, r.rules)
+	b := r.backend
+	r.timeout = awaitAnswer(b.health, r.Request, r.end)
+	now := b.setup.Load()
+	_, err := now.premises.Check(r.Context(), status.SameAnswers) // which the rules go by
+	r.plan = classify.Request(r.Request, r.path, classify.Cluster{
+		Rules: now.rules(), MaxSelectorBytes: f.Settings.MaxSelectorBytes,
+	})
 	if r.consumer.Token != nil {
-		defer b.tokens.Use(r.consumer.Token)()
+		r.atClose(b.tokens.Use(r.consumer.Token))
 	}
 	if err == nil {
-		err = guard{b.Name, b.premises}.admit(r, to.Mark)
+		err = guard{b.Name, now.premises}.admit(r, printed)
 	}
 	if err != nil {
-		b.forwarder.fail(w, r, err)
-		return
+		r.failToForward(err)
+		return false
 	}
-	stop := endWithToken(r)
-	defer stop()
+	r.endWithToken()
 
-	if r.isInView {
-		b.views.serve(w, r)
-	} else {
-		b.handlers[r.plan.Handler](w, r)
+	if r.reader = b.reader; r.plan.Handler == classify.PolledList {
+		r.reader = now.cache
+	}
+	if r.isInView && !r.enterView() || r.plan.Verb == "watch" && !f.watches.track(r) {
+		return false
+	}
+	r.read = r.plan.Read(r.Request, caller{r})
+	return true
+}
+
+func (r *request) answer() {
+	switch r.plan.Handler {
+	case classify.Get, classify.List, classify.PolledList:
+		r.serveList()
+	case classify.Watch:
+		r.serveWatch()
+	case classify.Document:
+		r.serveDocument()
+	case classify.Write:
+		r.serveWrite()
+	case classify.RefuseSelectors:
+		const format = "the selectors are longer than watchproxy's --max-selector-bytes, which is %d"
+		message := fmt.Sprintf(format, r.common.Settings.MaxSelectorBytes)
+		r.w.Refuse(r.plan.Reason, answer.NewStatus(http.StatusRequestURITooLong, message))
+	default:
+		r.forward(forwarding{reason: r.plan.Reason})
 	}
 }
 
 // screen answers a request that has looped, and a preflight. It reports true for the others.
-func (f frontend) screen(w *answer.Writer, r *request) bool {
+func (f frontend) screen(r *request) bool {
 	if cluster.IsLoop(r.Header) {
 		const message = "this request came from this same watchproxy: a cluster's server is the proxy itself"
-		w.Refuse(source.Loop, answer.NewStatus(http.StatusLoopDetected, message))
+		r.w.Refuse(source.Loop, answer.NewStatus(http.StatusLoopDetected, message))
 		return false
 	}
-	preflight := f.origins.Apply(w.Header(), r.Request)
+	preflight := f.origins.Apply(r.w.Header(), r.Request)
 	if preflight {
-		w.Label(source.Proxy, source.Preflight)
-		w.WriteHeader(http.StatusNoContent)
+		r.w.Label(source.Proxy, source.Preflight)
+		r.w.WriteHeader(http.StatusNoContent)
 	}
 	return !preflight
 }
 
 // admit answers the requests that reach no cluster, and reports true for the others.
-func (f frontend) admit(w *answer.Writer, r *request, b *backend) bool {
-	if !f.screen(w, r) {
-		return false
-	}
-	switch {
+func (frontend) admit(r *request) bool {
+	switch b := r.backend; {
 	case b == nil:
-		refuseUnknownCluster(w, r.clusterRoot())
+		refuseUnknownCluster(r.w, strings.TrimSuffix(r.root, apipath.ViewsRoot+r.view))
 	case b.Cluster == nil:
 		consumer, refusal := b.identifier.Identify(r.Request)
-		isKnown := refusal == nil && b.accepted.has(consumer)
-		explainer{cluster: b.Name}.unavailableTo(w, r, b.Err, isKnown)
+		r.unavailableTo(b.Err, refusal == nil && b.accepted.has(consumer))
 	default:
 		return true
 	}
@@ -112,30 +153,27 @@ func refuseUnknownCluster(w *answer.Writer, root string) {
 	w.Refuse(source.UnknownCluster, answer.NewStatus(http.StatusServiceUnavailable, message))
 }
 
-// identify returns who sent the request, or nil once it has refused it.
-func (f frontend) identify(w *answer.Writer, r *request, identifier *identity.Identifier) *identity.Consumer {
-	consumer, refusal := identifier.Identify(r.Request)
+// identify finds who sent the request, and reports false once it has refused it.
+func (f frontend) identify(r *request) bool {
+	consumer, refusal := r.backend.identifier.Identify(r.Request)
 	r.tokenID = consumer.TokenID()
+	if !f.accept(r, refusal, refusal == nil && consumer.Anonymous) {
+		return false
+	}
+	r.consumer, consumer.OnSend = consumer, r.meter.AddUpstream
+	return true
+}
+
+// accept answers with the refusal of a credential, if there is one, or refuses an upgrade from a foreign origin.
+func (f frontend) accept(r *request, refusal *apierrors.StatusError, isAnonymous bool) bool {
 	switch {
 	case refusal != nil:
-		refuseIdentity(w, refusal)
-	case r.Header.Get("Upgrade") != "" && !f.origins.AllowUpgrade(r.Request, consumer.Anonymous):
-		refuseOrigin(w, r)
+		refuseIdentity(r.w, refusal)
+	case r.Header.Get("Upgrade") != "" && !f.origins.AllowUpgrade(r.Request, isAnonymous):
+		message := fmt.Sprintf("the origin %q is not among watchproxy's --cors-allowed-origins", r.Header.Get("Origin"))
+		r.w.Refuse(source.Forbidden, answer.NewStatus(http.StatusForbidden, message))
 	default:
-		return consumer
+		return true
 	}
-	return nil
-}
-
-func refuseIdentity(w *answer.Writer, refusal *apierrors.StatusError) {
-	reason := source.Forbidden
-	if apierrors.IsUnauthorized(refusal) {
-		reason = source.Unauthenticated
-	}
-	w.Refuse(reason, refusal)
-}
-
-func refuseOrigin(w *answer.Writer, r *request) {
-	message := fmt.Sprintf("the origin %q is not among watchproxy's --cors-allowed-origins", r.Header.Get("Origin"))
-	w.Refuse(source.Forbidden, answer.NewStatus(http.StatusForbidden, message))
+	return false
 }

@@ -17,16 +17,15 @@ var errTokenRevoked = errors.New("the issued token has expired or been revoked")
 // endWithToken ends a request when its issued token ends. The cluster sees only the proxy's credential,
 // so nothing else would stop a forwarded watch, a followed log or an exec. A write is left to finish:
 // one that is cut off might or might not be applied.
-func endWithToken(r *request) (stop func()) {
+func (r *request) endWithToken() {
 	if !r.consumer.Issued || r.plan.Handler == classify.Write {
-		return func() {}
+		return
 	}
 	cause := errTokenRevoked
 	if r.plan.Verb == "watch" {
 		cause = fmt.Errorf("%w: %w", cause, forward.ErrEnd)
 	}
-	end := r.cancelable()
-	ctx, consumer := r.Context(), r.consumer
+	ctx, consumer, end := r.Context(), r.consumer, r.end
 	var check func()
 	check = func() {
 		if consumer.Revoked() != nil {
@@ -36,8 +35,5 @@ func endWithToken(r *request) (stop func()) {
 		}
 	}
 	first := time.AfterFunc(tokenCheckInterval, check)
-	return func() {
-		first.Stop()
-		end(nil)
-	}
+	r.atClose(func() { first.Stop() })
 }

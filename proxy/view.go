@@ -1,174 +1,167 @@
 package proxy
 
 import (
-	"context"
-	"errors"
+	"bytes"
+	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
+	"net/url"
 
+	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/proxy/internal/access"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
 	"github.com/watchproxy/watchproxy/proxy/internal/classify"
 	"github.com/watchproxy/watchproxy/proxy/internal/view"
 )
 
-// viewHandler answers the requests under /views/NAME. It narrows lists and watches, answers self reviews to match,
-// and leaves all else to the ordinary handlers.
-type viewHandler struct {
-	core      *core
-	catalog   *view.Catalog
-	forwarder *forwarder
-	lists     *listHandler
-	watches   *watchHandler
-	ordinary  map[classify.Handler]handler
-	track     func(watchServer) handler
-}
-
-// viewRead is a list or a watch of a view, and what it covers.
-type viewRead struct {
-	*request
-	core  *core
-	scope *view.Scope
-	entry view.Entry
-	// find returns the scope as it is by then.
-	find func(context.Context) (*view.Scope, error)
-	// edited ends when the view itself is changed.
-	edited context.Context
-}
-
-// resolve finds the scope, and enters it in the ledger.
-func (r *viewRead) resolve(ctx context.Context) (*view.Scope, view.Entry, error) {
-	scope, err := r.find(ctx)
-	if err != nil {
-		return nil, view.Entry{}, err
-	}
-	t := &r.plan.Target
-	return scope, r.core.scopes.Enter(scope, t.Prefix+t.GroupResource().String()), nil
-}
-
-func (h *viewHandler) serve(w *answer.Writer, r *request) {
-	switch named := h.catalog.Get(r.view); {
+// enterView fits a request to its view: it gives a list or a watch the view's Reader, and leaves most else as it is.
+// It reports false if it has answered the request itself.
+func (r *request) enterView() bool {
+	switch named := r.common.views.Get(r.view); {
+	case named == nil && r.view != apipath.MineView:
+		message := fmt.Sprintf("watchproxy has no view %q: its views are %q", r.view, r.common.views.Names())
+		r.w.Refuse(source.UnknownView, answer.NewStatus(http.StatusNotFound, message))
+		return false
+	case r.plan.Handler == classify.RefuseSelectors:
+		return true
 	case named != nil:
-		h.serveNamed(w, r, named)
-	case r.view != apipath.MineView:
-		message := fmt.Sprintf("watchproxy has no view %q: its views are %q", r.view, h.catalog.Names())
-		w.Refuse(source.UnknownView, answer.NewStatus(http.StatusNotFound, message))
+		return r.enterNamed(named)
 	case isSelfReview(&r.plan):
-		h.serveReview(w, r)
-	case r.plan.IsRead() && r.plan.Handler != classify.RefuseSelectors && r.plan.Target.Namespace == "":
-		h.serveMine(w, r)
+		return !r.answerReview()
+	case r.plan.IsRead() && r.plan.Target.Namespace == "":
+		return r.enterMine()
 	default:
-		h.pass(w, r)
+		return true
 	}
 }
 
-func (h *viewHandler) pass(w *answer.Writer, r *request) { h.ordinary[r.plan.Handler](w, r) }
-
-func (h *viewHandler) serveMine(w *answer.Writer, r *request) {
-	resource, err := h.core.scopes.Describe(r.Context(), r.consumer, r.plan.Target.Collection)
+func (r *request) enterMine() bool {
+	b := r.backend
+	resource, err := b.resolver.Describe(r.Context(), r.consumer, r.plan.Target.Collection)
 	switch {
 	case kube.IsRefusal(err), err == nil && !resource.HasNamespaces:
-		h.pass(w, r)
-		return
+		return true
 	case err != nil:
-		h.fail(w, r, err)
-		return
+		r.fail(err)
+		return false
 	}
-	if notUnderstood := r.plan.Narrow(r.Request, r.rules); notUnderstood != "" {
-		h.serveNotUnderstood(w, r, notUnderstood)
-		return
+	why := r.plan.Narrow(r.Request)
+	if why == "" {
+		r.reader = b.resolver.Mine()
+		return true
 	}
-
-	q := r.question(r.reviewedVerb())
-	find := func(ctx context.Context) (*view.Scope, error) { return h.core.scopes.Mine(ctx, q) }
-	h.serveScoped(w, &viewRead{request: r, core: h.core, find: find, edited: context.Background()})
-}
-
-// serveScoped finds what a read covers, and answers with that.
-func (h *viewHandler) serveScoped(w *answer.Writer, read *viewRead) {
-	r := read.request
-	var err error
-	read.scope, read.entry, err = read.resolve(r.Context())
-	switch {
-	case errors.Is(err, view.ErrRefused):
-		h.forwardForRefusal(w, r, source.NotAllowed)
-	case err != nil:
-		h.fail(w, r, err)
-	case r.plan.Verb == "list":
-		h.serveList(w, read)
-	default:
-		h.track(func(w *answer.Writer, _ *request, open *openWatch) { h.serveWatch(w, read, open) })(w, r)
-	}
-}
-
-// serveNotUnderstood answers a read that the proxy can't narrow. It needn't, for a consumer that may read everything.
-func (h *viewHandler) serveNotUnderstood(w *answer.Writer, r *request, why source.Reason) {
+	// A read that the proxy can't narrow needn't be, for a consumer that may read everything.
 	whole := access.Question{Consumer: r.consumer, Verb: r.plan.Verb, Collection: r.plan.Target.Collection}
-	if _, verdict := h.core.access.Check(r.Context(), whole); verdict == access.Allowed {
-		h.pass(w, r)
-		return
-	}
-	refuseNotUnderstood(w, r, why)
+	_, verdict := b.access.Check(r.Context(), whole)
+	return verdict == access.Allowed || r.refuseToNarrow(why)
 }
 
-func refuseNotUnderstood(w *answer.Writer, r *request, why source.Reason) {
+func (r *request) enterNamed(d *view.Definition) bool {
+	if d.DropsManagedFields() && r.plan.ShowsObjects() {
+		r.plan.Drop = wire.Drop{JSON: true, Protobuf: true}
+	}
+	deletes := r.plan.Verb == "deletecollection"
+	values, err := url.ParseQuery(r.URL.RawQuery)
+	switch {
+	case !r.plan.IsRead() && !deletes:
+		return true
+	case deletes && !r.plan.Target.Plain: // the cluster might read another resource or namespace from it
+		return r.refuseToNarrow(source.UnusualPath)
+	case err != nil:
+		return r.refuseToNarrow(source.InvalidQuery)
+	}
+	if d.AddSelectors(values, r.plan.Target.GroupResource()) {
+		r.setQuery(values)
+	}
+
+	var resource view.Resource
+	if d.PicksNamespaces() {
+		resource, err = r.backend.resolver.Describe(r.Context(), r.consumer, r.plan.Target.Collection)
+	}
+	if deletes && (err != nil || resource.HasNamespaces) {
+		err = r.deleteOnlyShown(d, err)
+	}
+	if apierrors.IsNotFound(err) {
+		err = view.Refusal(source.UnknownResource, r.consumer)
+	}
+	if err != nil {
+		r.fail(err)
+	}
+	if err != nil || deletes {
+		return err == nil
+	}
+
+	switch why := r.plan.Narrow(r.Request); {
+	case why == "":
+		r.reader = r.backend.resolver.Named(d, resource)
+	case r.plan.Verb == "list" && !resource.HasNamespaces: // the selectors are all there is to it
+		r.plan.Handler, r.plan.Reason = classify.Forward, why
+	default:
+		return r.refuseToNarrow(why)
+	}
+	return true
+}
+
+// deleteOnlyShown has the cluster delete nothing where the view may hide a namespace, so that it still judges the
+// request and words the answer. It is given the error of looking the resource up, and returns that or its own.
+func (r *request) deleteOnlyShown(d *view.Definition, err error) error {
+	showsAll := false
+	if err == nil {
+		showsAll, err = r.backend.resolver.ShowsAll(r.Context(), d, r.plan.Target.Collection)
+	}
+	if !showsAll {
+		values := r.URL.Query()
+		values.Set("labelSelector", "watchproxy,!watchproxy")
+		r.setQuery(values)
+	}
+	return err
+}
+
+// refuseToNarrow always reports false.
+func (r *request) refuseToNarrow(why source.Reason) bool {
 	code := http.StatusBadRequest
 	if why == source.UnknownFormat {
 		code = http.StatusNotAcceptable
 	}
 	message := fmt.Sprintf("the view %q can't narrow this %s: %s", r.view, r.plan.Verb, why.Detail())
-	w.Refuse(source.BadRequest, answer.NewStatus(code, message))
+	r.w.Refuse(source.BadRequest, answer.NewStatus(code, message))
+	return false
 }
 
-// fail passes on what the cluster has said of the consumer's request. Any other failure is a 503.
-func (h *viewHandler) fail(w *answer.Writer, r *request, err error) {
-	if refuseIfBusy(w, err) || refuseIfUnmet(w, err) {
-		return
-	}
-	status, _ := errors.AsType[*apierrors.StatusError](err)
-	code := kube.Code(err)
-	switch {
-	case errors.Is(err, view.ErrChanged):
-		w.Refuse(source.ViewChanged, view.ErrChanged)
-	case code < http.StatusBadRequest || code >= http.StatusInternalServerError,
-		code == http.StatusUnauthorized && r.consumer.Issued,
-		kube.IsRefusal(err) && h.core.health.Starting(r.Context()) != nil:
-		h.forwarder.unavailable(w, r, err)
-	default:
-		w.Label(source.Forward, source.NotAllowed)
-		w.WriteStatus(status.ErrStatus)
-	}
+// maxSelfReviewBytes is far above a real review. A larger one is left to the cluster.
+const maxSelfReviewBytes = 16 << 10
+
+var selfReviews = authorizationv1.SchemeGroupVersion.WithResource("selfsubjectaccessreviews")
+
+func isSelfReview(p *classify.Plan) bool {
+	t := &p.Target
+	return p.Verb == "create" && t.Plain && t.Name == "" && t.Collection == apipath.Collection{GroupVersionResource: selfReviews}
 }
 
-// ownNamespace is the narrowest part of the collection that the consumer is known to have a right to.
-func (r *viewRead) ownNamespace() string {
-	if part := r.scope.Part(); part != nil && len(part.Sorted()) > 0 {
-		return part.Sorted()[0]
+// answerReview reports false if it has left the review, with its body, to the cluster.
+func (r *request) answerReview() bool {
+	body, err := io.ReadAll(io.LimitReader(r.Body, maxSelfReviewBytes))
+	r.Body = io.NopCloser(io.MultiReader(bytes.NewReader(body), r.Body))
+	var review authorizationv1.SelfSubjectAccessReview
+	if err != nil || len(body) == maxSelfReviewBytes || wire.Unmarshal(body, &review) != nil {
+		return false
 	}
-	return r.plan.Target.Namespace
-}
-
-// currentVersion asks the cluster for its version: as the consumer, where that may read, and else as the proxy.
-func (r *viewRead) currentVersion() (version uint64, err error) {
-	collection := r.plan.Target.Collection
-	collection.Namespace = r.ownNamespace()
-	version, err = view.CurrentVersion(r.Context(), r.consumer, collection)
-	if apierrors.IsForbidden(err) && r.core.hasCredential {
-		if version, asProxy := view.CurrentVersion(r.Context(), r.core.asProxy, collection); asProxy == nil {
-			return version, nil
-		}
+	answered, err := r.backend.resolver.Review(r.Context(), r.consumer, &review)
+	if err != nil {
+		r.fail(err)
+	} else if answered {
+		review.SetGroupVersionKind(selfReviews.GroupVersion().WithKind("SelfSubjectAccessReview"))
+		r.w.Label(source.Proxy, source.ViewReview)
+		r.w.Header().Set("Content-Type", string(wire.JSON))
+		r.w.WriteHeader(http.StatusCreated)
+		_ = json.NewEncoder(r.w).Encode(&review) // a consumer that has gone needs no answer
 	}
-	return version, err
-}
-
-// refusal is for a read that can't be answered from what is shared, by a consumer that may not read the whole.
-func (r *viewRead) refusal(why source.Reason) *apierrors.StatusError {
-	return apierrors.NewForbidden(r.plan.Target.GroupResource(), "", fmt.Errorf(
-		"the cluster refuses this consumer the %s across all namespaces, and the view %q has no shared stream "+
-			"to narrow, because %s: ask for one namespace at a time", r.plan.Verb, r.view, why.Detail()))
+	return answered || err != nil
 }

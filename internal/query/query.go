@@ -151,3 +151,26 @@ func (o *Options) WantsState() bool {
 	}
 	return !o.HasVersion()
 }
+
+// Values is the reverse of Parse.
+func (o *Options) Values() url.Values {
+	values := o.Selector.Values()
+	set := func(name, value string, isSet bool) {
+		if isSet {
+			values.Set(name, value)
+		}
+	}
+	set("watch", "true", o.Watch)
+	set("resourceVersion", o.ResourceVersion, o.ResourceVersion != "")
+	set("resourceVersionMatch", string(o.Match), o.Match != "")
+	set("limit", strconv.FormatInt(o.Limit, 10), o.Limit > 0)
+	set("continue", o.Continue, o.Continue != "")
+	set("allowWatchBookmarks", "true", o.Bookmarks)
+	set("timeoutSeconds", strconv.Itoa(int(o.Timeout/time.Second)), o.Timeout > 0)
+	set("timeout", o.RequestTimeout.String(), o.RequestTimeout > 0)
+	set("includeObject", string(o.IncludeObject), o.IncludeObject != "")
+	if o.SendInitialEvents != nil {
+		values.Set("sendInitialEvents", strconv.FormatBool(*o.SendInitialEvents))
+	}
+	return values
+}

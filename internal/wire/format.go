@@ -3,8 +3,10 @@
 package wire
 
 import (
+	"cmp"
 	"fmt"
 	"mime"
+	"slices"
 	"strings"
 
 	"github.com/munnerz/goautoneg"
@@ -92,6 +94,15 @@ var toListAccept = strings.NewReplacer(";stream=watch", "",
 
 // ListAccept turns a watch's Accept header into that of the matching list. A list's stays as it is.
 func ListAccept(watchAccept string) string { return toListAccept.Replace(watchAccept) }
+
+// JSONAccept keeps the clauses of an Accept header that ask for JSON, with their parameters. It may keep none.
+func JSONAccept(accept string) string {
+	clauses := slices.DeleteFunc(strings.Split(cmp.Or(accept, string(JSON)), ","), func(clause string) bool {
+		mediaType, _, _ := mime.ParseMediaType(strings.Split(clause, ";")[0])
+		return mediaType != string(JSON) && mediaType != "*/*"
+	})
+	return strings.Join(clauses, ",")
+}
 
 // Preference is what an Accept header asks for.
 type Preference struct {

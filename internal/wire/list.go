@@ -1,7 +1,10 @@
 package wire
 
 import (
+	"cmp"
+	"errors"
 	"io"
+	"iter"
 	"runtime"
 	"sync"
 )
@@ -14,6 +17,8 @@ type List struct {
 	// Remaining is written as remainingItemCount, unless it is zero.
 	Remaining int64
 	Items     []*Object
+	// More is set for a list in JSON that is too long to be held. It returns the next items, the last with io.EOF.
+	More func() ([]*Object, error)
 	// DropsManagedFields has them cut from each item as it is written, so that no copy of the list is held.
 	DropsManagedFields bool
 	// Blocks, which may be nil, is where the items are kept once they have been compressed.
@@ -42,8 +47,16 @@ func (l *List) WriteTo(w io.Writer) (written int64, err error) {
 	buffer := listBuffers.Get().(*listBuffer)
 	defer listBuffers.Put(buffer)
 	out := gatherer{to: w, buffer: append(buffer[:0], before...), limit: listChunk}
-	for i := 0; i < len(l.Items) && out.err == nil; i++ {
-		l.addItem(&out, i)
+	index := 0
+	for item, err := range l.All() {
+		if err = cmp.Or(err, out.err); err != nil {
+			return out.written, err
+		}
+		l.addObject(&out, item, index)
+		index++
+	}
+	if l.More != nil {
+		_, after = l.envelope() // a list of custom resources tells its version last
 	}
 	out.buffer = append(out.buffer, after...)
 	out.flush()
@@ -57,8 +70,30 @@ func (l *List) envelope() (before, after []byte) {
 	return jsonEnvelope(l)
 }
 
-func (l *List) addItem(out *gatherer, index int) {
-	item := l.Items[index]
+// All yields the Items, and then what More gives. It can be used once.
+func (l *List) All() iter.Seq2[*Object, error] {
+	return func(yield func(*Object, error) bool) {
+		var err error
+		for items := l.Items; ; items, err = l.More() {
+			if err != nil && !errors.Is(err, io.EOF) {
+				yield(nil, err)
+				return
+			}
+			for _, item := range items {
+				if !yield(item, nil) {
+					return
+				}
+			}
+			if l.More == nil || err != nil {
+				return
+			}
+		}
+	}
+}
+
+func (l *List) addItem(out *gatherer, index int) { l.addObject(out, l.Items[index], index) }
+
+func (l *List) addObject(out *gatherer, item *Object, index int) {
 	if l.DropsManagedFields {
 		item = item.WithoutManagedFields()
 	}

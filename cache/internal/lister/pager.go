@@ -3,7 +3,6 @@ package lister
 import (
 	"sort"
 	"strings"
-	"time"
 	"unsafe"
 
 	"github.com/watchproxy/watchproxy/cache/internal/recent"
@@ -14,18 +13,14 @@ import (
 	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/query"
+	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
 // Page is a list from the cache, or one page of it.
 type Page struct {
-	wire.List
-	Reason   source.Reason
-	Warnings []string
-	// Arrived is when the newest of its facts reached the proxy.
-	Arrived time.Time
-
+	read.Page
 	snapshot *store.Snapshot
 }
 
@@ -39,7 +34,8 @@ type listing struct {
 }
 
 func (l listing) page(snapshot *store.Snapshot, items []*wire.Object) *Page {
-	page := &Page{Reason: source.Shared, Warnings: l.view.Warnings(), Arrived: snapshot.Arrived, snapshot: snapshot}
+	page := &Page{snapshot: snapshot}
+	page.Source, page.Reason, page.Warnings, page.Arrived = source.Cache, source.Shared, l.view.Warnings(), snapshot.Arrived
 	page.List = wire.List{Type: snapshot.Type, ResourceVersion: wire.FormatVersion(snapshot.Version), Items: items}
 	if !l.view.Live() {
 		page.Reason = source.OldData

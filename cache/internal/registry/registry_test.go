@@ -17,6 +17,7 @@ import (
 	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/kubetest"
 	"github.com/watchproxy/watchproxy/internal/metrics"
+	"github.com/watchproxy/watchproxy/internal/read/readtest"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/settings"
@@ -53,7 +54,7 @@ func inLab(t *testing.T, test func(*testing.T, *lab)) {
 
 func (l *lab) request(namespace, query string) *Request {
 	r := &Request{Collection: l.model.Collection(namespace), Options: kubetest.Options(l.t, query)}
-	r.Preference.Encoding = wire.JSON
+	r.Caller, r.Preference.Encoding = readtest.Caller{}, wire.JSON
 	return r
 }
 

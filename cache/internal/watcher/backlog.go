@@ -7,8 +7,8 @@ import (
 	"github.com/watchproxy/watchproxy/internal/kube"
 )
 
-// backlogPatience is how long a consumer may take over one batch before its backlog is counted.
-const backlogPatience = time.Second
+// backlogDelay is how long a consumer may take over one batch before its backlog is counted.
+const backlogDelay = time.Second
 
 // backlog counts what upstream goes on sending into the transport's buffer while a consumer doesn't read.
 type backlog struct {
@@ -22,9 +22,9 @@ type backlog struct {
 func (b *backlog) wait() {
 	b.waiting = true
 	if b.timer == nil {
-		b.timer = time.AfterFunc(backlogPatience, func() { b.loan.Resize(kube.StreamWindow) })
+		b.timer = time.AfterFunc(backlogDelay, func() { b.loan.Resize(kube.StreamWindow) })
 	} else {
-		b.timer.Reset(backlogPatience)
+		b.timer.Reset(backlogDelay)
 	}
 }
 

@@ -10,6 +10,8 @@ import (
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
 	"github.com/watchproxy/watchproxy/internal/kube"
+	"github.com/watchproxy/watchproxy/internal/read"
+	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -21,10 +23,15 @@ type Config struct {
 	Baselines    *poll.Baselines
 	Blocks       *wire.Blocks
 	PollInterval time.Duration
+	Rules        func() read.Rules
 	// Pace spreads the dedicated watches that resume together, as after a restart or an eviction.
 	Pace *rate.Limiter
 
-	successor atomic.Pointer[succession]
+	successor atomic.Pointer[Config]
+}
+
+func (c *Config) whyNotShared(r *registry.Request) source.Reason {
+	return c.Rules().WhyNot(r.GroupResource(), &r.Options, r.Preference.Shape)
 }
 
 // NewPace lets a few watches resume at once, and 2,000 in ten seconds.

@@ -9,6 +9,7 @@ import (
 	"github.com/watchproxy/watchproxy/cache/internal/store"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
 	"github.com/watchproxy/watchproxy/internal/kube"
+	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -34,8 +35,8 @@ type cursorFeed struct {
 	askInterval time.Duration
 	// resume returns the feed that goes on from a position.
 	resume func(context.Context, *wire.Type, *kube.Position) feed
-	// dedicate is resume on a watch of the consumer's own.
-	dedicate func(*wire.Type, *kube.Position, source.Miss) feed
+	// miss returns the feed that leaves the streams at a position.
+	miss func(*wire.Type, *kube.Position, source.Miss) feed
 }
 
 var errAskAgain = errors.New("it is time to ask for the cluster's version again")
@@ -69,8 +70,8 @@ func (f *cursorFeed) read(ctx context.Context, batch *wire.Batch) (feed, error) 
 	case errors.Is(err, errAskAgain):
 		return nil, nil
 	case stranded:
-		return f.dedicate(f.typ(), f.position(), why), nil
-	case errors.Is(err, stream.ErrMoved), errors.Is(err, store.ErrNotCovered), errors.Is(err, errUnshared):
+		return f.miss(f.typ(), f.position(), why), nil
+	case errors.Is(err, stream.ErrMoved), errors.Is(err, store.ErrNotCovered), errors.Is(err, read.ErrUnshared):
 		return f.resume(ctx, f.typ(), f.position()), nil
 	case errors.Is(err, stream.ErrGone):
 		return nil, io.EOF

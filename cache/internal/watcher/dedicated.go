@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
-
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
@@ -19,28 +18,43 @@ import (
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/kube"
+	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
+	"github.com/watchproxy/watchproxy/status"
 )
 
 // maxEmpties is how many watches in a row may end at once with nothing before the version is taken to have expired.
 const maxEmpties = 5
 
-// sharing is a dedicated watch's way to the shared streams.
-type sharing interface {
-	// join returns a feed that goes on from a position, or nil if no stream can.
-	join(context.Context, *wire.Type, *kube.Position) feed
-	// noteExpired tells them that the cluster has refused to watch from a version.
-	noteExpired(version uint64, gone error)
-}
+// Dedicated is the read.Direct of a cluster.
+type Dedicated struct{ *Config }
 
-// opening is how a watch begins: its first feed, and what goes into its headers.
-type opening struct {
-	feed     feed
-	encoding wire.Encoding
-	warnings []string
-	// listedAt is the version of the list that gave the initial state, if one did.
-	listedAt uint64
+// Open has a watch that goes on from a position connect at its first Next.
+func (d Dedicated) Open(ctx context.Context, r *registry.Request, from read.Position, why source.Miss) (read.Part, error) {
+	c := d.latest()
+	feed := &dedicatedFeed{
+		cluster: c.Cluster, request: r, client: r.Client(c.Server, r.Caller), pace: c.Pace,
+		outage: newOutage(c.Cluster, r.Collection), position: kube.At(r.ResourceVersion),
+	}
+	feed.bridging = why == errBeforeHistory
+	feed.proven = feed.bridging
+	if from.At != nil {
+		feed.position, feed.encoding, feed.typ = from.At, from.Encoding, from.Type
+		return opening{feed: feed, encoding: from.Encoding}.chain(), nil
+	}
+	release, err := r.Caller.AwaitTurn(ctx, status.WorkDedicatedWatch, 0, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	opened, err := feed.open(ctx, why)
+	if err != nil {
+		return nil, err
+	}
+	watch := opened.chain()
+	watch.reason = source.Reason(why)
+	return watch, nil
 }
 
 // dedicatedFeed is an upstream watch on the consumer's own credential, with reconnect and resume.
@@ -48,7 +62,6 @@ type dedicatedFeed struct {
 	cluster *stream.Cluster
 	request *registry.Request
 	client  *kube.CollectionClient
-	sharing sharing
 	outage  outage
 	// pace spreads the watches that many consumers would otherwise open at once.
 	pace *rate.Limiter
@@ -62,6 +75,8 @@ type dedicatedFeed struct {
 	encoding wire.Encoding
 	// typ is that of the last object, or nil.
 	typ *wire.Type
+	// listedAt is the version of the list that gave the initial state, if one did.
+	listedAt uint64
 	// initial is set while upstream's own initial events may still be coming. They are in key
 	// order, so no version among them is one to resume from.
 	initial bool
@@ -81,7 +96,7 @@ type dedicatedFeed struct {
 // the Miss, so that the consumer is forwarded and gets the cluster's own answer.
 func (d *dedicatedFeed) open(ctx context.Context, why source.Miss) (opening, error) {
 	r := d.request
-	var state *listedState
+	var state *kube.Runs
 	if r.WantsState() || !r.HasVersion() {
 		var err error
 		state, err = d.findStart(ctx)
@@ -93,7 +108,7 @@ func (d *dedicatedFeed) open(ctx context.Context, why source.Miss) (opening, err
 		}
 	}
 
-	if state != nil && state.versionComesLast() {
+	if state != nil && state.VersionComesLast() {
 		// The watch is opened once the list has said where it begins.
 		d.encoding = state.Type.Encoding
 		return opening{feed: d.stateFeed(state), encoding: d.encoding, warnings: state.Warnings}, nil
@@ -106,12 +121,11 @@ func (d *dedicatedFeed) open(ctx context.Context, why source.Miss) (opening, err
 		err = d.connect(ctx)
 	}
 	if err != nil {
-		state.close()
+		state.Close()
 	}
 	switch code := kube.Code(err); {
 	case code == http.StatusGone:
-		d.noteExpired(err)
-		return opening{feed: endedFeed{err}, encoding: r.Preference.Encoding}, nil
+		return opening{feed: endedFeed{d.expired(err)}, encoding: r.Preference.Encoding}, nil
 	case err != nil && kube.IsTransient(err) && code != http.StatusInternalServerError:
 		return opening{}, err
 	case err != nil: // a malformed version gets 500
@@ -124,23 +138,23 @@ func (d *dedicatedFeed) open(ctx context.Context, why source.Miss) (opening, err
 	}
 	if state.Type.Encoding != d.encoding {
 		d.close()
-		state.close()
+		state.Close()
 		return opening{}, source.Miss(source.UnknownFormat)
 	}
-	opened.feed, opened.listedAt = d.stateFeed(state), wire.ParseVersion(state.ResourceVersion)
+	opened.feed, d.listedAt = d.stateFeed(state), wire.ParseVersion(state.ResourceVersion)
 	return opened, nil
 }
 
 // findStart gets the state, if it is wanted, and the version to watch from. A list gives both for certain,
 // from any server. If the consumer may not list, or lists have no version, the watch itself has to.
-func (d *dedicatedFeed) findStart(ctx context.Context) (state *listedState, err error) {
+func (d *dedicatedFeed) findStart(ctx context.Context) (state *kube.Runs, err error) {
 	var version string
 	if d.request.WantsState() {
-		state, err = openState(ctx, d.client)
+		state, err = d.client.OpenRuns(ctx, nil)
 	}
 	switch {
 	case err != nil:
-	case state == nil || state.versionComesLast():
+	case state == nil || state.VersionComesLast():
 		version, err = d.client.CurrentVersion(ctx)
 	default:
 		version = state.ResourceVersion
@@ -154,7 +168,7 @@ func (d *dedicatedFeed) findStart(ctx context.Context) (state *listedState, err 
 	case err == nil || !kube.IsTransient(err):
 		d.initial, err = true, nil
 	}
-	state.close()
+	state.Close()
 	return nil, err
 }
 
@@ -162,18 +176,18 @@ func (d *dedicatedFeed) findStart(ctx context.Context) (state *listedState, err 
 type errAhead struct{ error }
 
 // stateFeed returns a feed that sends a list as it arrives, and then goes on with d.
-func (d *dedicatedFeed) stateFeed(state *listedState) feed {
+func (d *dedicatedFeed) stateFeed(state *kube.Runs) feed {
 	unread := &backlog{loan: registry.Borrow(d.cluster.Budget, d.request)}
 	f := newStateFeed(state.List, d.request.Bookmarks, d)
 	f.inKeyOrder = true
 	f.release = func() {
 		unread.close()
-		state.close()
+		state.Close()
 	}
 	f.more = func() ([]*wire.Object, error) {
 		unread.resume()
 		defer unread.wait()
-		objects, err := state.next()
+		objects, err := state.Next()
 		if errors.Is(err, io.EOF) {
 			d.typ = state.Type
 		}
@@ -208,13 +222,15 @@ func (d *dedicatedFeed) connect(ctx context.Context) (err error) {
 
 func (d *dedicatedFeed) resumable() bool { return !d.initial && d.position.ResourceVersion() != "" }
 
+func (d *dedicatedFeed) handOff() read.Position {
+	if !d.resumable() || !d.proven {
+		return read.Position{}
+	}
+	return read.Position{At: d.position, Type: d.typ, Encoding: d.encoding, ListedAt: d.listedAt}
+}
+
 func (d *dedicatedFeed) read(ctx context.Context, batch *wire.Batch) (feed, error) {
 	d.backlog.resume()
-	if d.resumable() && d.proven {
-		if joined := d.sharing.join(ctx, d.typ, d.position); joined != nil {
-			return joined, nil
-		}
-	}
 	event, err := d.next(ctx)
 	if errors.Is(err, kube.ErrRenewed) {
 		d.cluster.Metrics.UpstreamWatches.WithLabelValues(d.cluster.Name, "dedicated").Inc()
@@ -289,8 +305,7 @@ func (d *dedicatedFeed) handleFailure(ctx context.Context, err error) error {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	case kube.Code(err) == http.StatusGone:
-		d.noteExpired(err)
-		return err
+		return d.expired(err)
 	case !d.resumable() && (d.delivered || !d.request.WantsState()):
 		return errPartialState
 	case errors.Is(err, kube.ErrOver):
@@ -303,10 +318,12 @@ func (d *dedicatedFeed) handleFailure(ctx context.Context, err error) error {
 	}
 }
 
-func (d *dedicatedFeed) noteExpired(gone error) {
-	if !d.delivered {
-		d.sharing.noteExpired(wire.ParseVersion(d.position.ResourceVersion()), gone)
+// expired marks a 410 that says something of the version which the watch began at.
+func (d *dedicatedFeed) expired(gone error) error {
+	if d.delivered {
+		return gone
 	}
+	return read.Expired{Version: wire.ParseVersion(d.position.ResourceVersion()), Err: gone}
 }
 
 func (d *dedicatedFeed) finalBookmark() (*wire.Object, error) {

@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/watchproxy/watchproxy/internal/kube"
+	"github.com/watchproxy/watchproxy/internal/read"
+	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -57,6 +59,19 @@ type endedFeed struct{ err error }
 func (f endedFeed) read(context.Context, *wire.Batch) (feed, error) { return nil, f.err }
 func (endedFeed) finalBookmark() (*wire.Object, error)              { return nil, nil }
 func (endedFeed) close()                                            {}
+
+var errBeforeHistory = source.Miss(source.BeforeHistory)
+
+// missedFeed is where a watch leaves the streams.
+type missedFeed struct {
+	at  read.Position
+	why source.Miss
+}
+
+func (f missedFeed) read(context.Context, *wire.Batch) (feed, error) { return nil, f.why }
+func (f missedFeed) handOff() read.Position                          { return f.at }
+func (f missedFeed) finalBookmark() (*wire.Object, error)            { return bookmarkAt(f.at.Type, f.at.At), nil }
+func (missedFeed) close()                                            {}
 
 // stateFeed sends the objects that exist, and then hands over to the feed of their changes.
 type stateFeed struct {

@@ -8,6 +8,7 @@ import (
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
 	"github.com/watchproxy/watchproxy/cache/internal/store"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
+	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/source"
 )
 
@@ -47,8 +48,7 @@ func (h *holder) replace(s *stream.Stream, err error) error {
 }
 
 func (h *holder) noteMiss(err error) {
-	switch miss, _ := errors.AsType[source.Miss](err); source.Reason(miss) {
-	case source.Aggregated, source.Unwatchable, source.FieldSelector, source.UnknownFormat:
+	if miss, _ := errors.AsType[source.Miss](err); miss.IsPermanent() {
 		h.unshareable = source.Reason(miss)
 	}
 }
@@ -57,13 +57,13 @@ func (h *holder) noteMiss(err error) {
 func (h *holder) filter(ctx context.Context, v stream.View, r *registry.Request) (*store.Filter, error) {
 	f, err := h.stream.Filter(ctx, v, registry.ReadOf(r))
 	h.noteMiss(err)
-	f.Connection, f.ListedAt = r.Connection, h.listedAt
+	f.Connection, f.ListedAt = r.Caller.Connection(), h.listedAt
 	return f, err
 }
 
-func (h *holder) noteExpired(version uint64, gone error) {
+func (h *holder) NoteExpired(expired read.Expired) {
 	if h.stream != nil {
-		h.stream.NoteExpired(version, gone)
+		h.stream.NoteExpired(expired.Version, expired.Err)
 	}
 }
 

@@ -17,7 +17,7 @@ import (
 )
 
 func TestADedicatedWatchPassesItsStateOnAsItArrives(t *testing.T) {
-	const count = 40
+	const count, readAhead = 40, 256 << 10
 	item := `{"apiVersion":"v1","kind":"Pod","metadata":{"name":"%d","resourceVersion":"3"},"x":"` +
 		strings.Repeat("x", readAhead/4) + `"}`
 	var items []string
@@ -37,7 +37,7 @@ func TestADedicatedWatchPassesItsStateOnAsItArrives(t *testing.T) {
 				}
 				return response
 			}})
-			w := l.open("allowWatchBookmarks=1&resourceVersionMatch=NotOlderThan&sendInitialEvents=true", source.Aggregated)
+			w := l.open("allowWatchBookmarks=1&resourceVersionMatch=NotOlderThan&sendInitialEvents=true", source.Gateway)
 			if read := int(document.Size()) - document.Len(); read > 2*readAhead {
 				t.Errorf("%s: %d bytes were read before the consumer took any", name, read)
 			}
@@ -47,7 +47,7 @@ func TestADedicatedWatchPassesItsStateOnAsItArrives(t *testing.T) {
 			for range count {
 				kubetest.Equal(t, name, (<-c.events).Type, watch.Added)
 			}
-			c.expect("BOOKMARK 11, ADDED x/b 12", source.Aggregated)
+			c.expect("BOOKMARK 11, ADDED x/b 12", source.Gateway)
 		})
 	}
 }
@@ -55,12 +55,12 @@ func TestADedicatedWatchPassesItsStateOnAsItArrives(t *testing.T) {
 func TestTheBacklogOfADedicatedWatchIsCountedAndCanBeDropped(t *testing.T) {
 	inLab(t, "pods", func(t *testing.T, l *lab) {
 		l.Budget = budget.New(kube.StreamWindow, 10).NewAccount()
-		w := l.open("resourceVersion=11", source.Aggregated)
+		w := l.open("resourceVersion=11", source.Gateway)
 		l.model.Put("x/b", "red")
 		batch, err := w.Next()
 		kubetest.Equal(t, "the error", err, nil)
 		l.model.Put("x/c", "red")
-		pass(backlogPatience)
+		pass(backlogDelay)
 		kubetest.Equal(t, "the bytes of a slow consumer", l.Budget.Bytes(), kube.StreamWindow)
 		l.Budget.Charge(1)
 		l.Budget.Enforce()
@@ -68,7 +68,7 @@ func TestTheBacklogOfADedicatedWatchIsCountedAndCanBeDropped(t *testing.T) {
 		batch.Reset()
 		c := l.read(w)
 		pass(5 * time.Second)
-		c.expect("ADDED x/c 13", source.Aggregated)
+		c.expect("ADDED x/c 13", source.Gateway)
 		kubetest.Equal(t, "watches", l.own.Count("watch"), 2)
 	})
 }

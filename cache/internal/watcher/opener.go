@@ -13,47 +13,14 @@ import (
 	"github.com/watchproxy/watchproxy/status"
 )
 
-// opener picks a watcher's first feed, from what its request asks for.
+// opener picks a shared watch's first feed, from what its request asks for.
 type opener struct {
-	*router
+	*place
 	read stream.Read
 }
 
-// open prefers a shared stream, and falls back on the consumer's own credential.
-func (o opener) open(ctx context.Context) (opened opening, err error) {
-	err = source.Miss(o.unshareable)
-	if o.unshareable == "" {
-		opened, err = o.openShared(ctx)
-	}
-	if miss, ok := errors.AsType[source.Miss](err); ok {
-		opened, err = o.openOwn(ctx, miss)
-		o.listedAt = opened.listedAt
-	}
-	o.encoding = opened.encoding
-	return opened, err
-}
-
-func (o opener) openOwn(ctx context.Context, why source.Miss) (opening, error) {
-	r := o.request
-	release, err := registry.AwaitTurn(ctx, r, status.WorkDedicatedWatch, 0)
-	if err != nil {
-		return opening{}, err
-	}
-	defer release()
-	if r.Unshared != source.Polled {
-		return o.newDedicatedFeed(kube.At(r.ResourceVersion), why).open(ctx, why)
-	}
-	o.standing.Store(&standing{reason: source.Polled})
-	polled := &pollFeed{
-		client: registry.ConsumerClient(o.Server, r), config: o.Config,
-		baselines: o.Baselines, question: PollQuestion(r), outage: newOutage(o.Cluster, r.Collection),
-		account: o.Budget, loan: registry.Borrow(o.Budget, r),
-	}
-	return polled.open(ctx, r)
-}
-
-// openShared starts on a stream, or returns the source.Miss that says why the watcher needs a watch of its own.
-func (o opener) openShared(ctx context.Context) (opening, error) {
+// open starts on a stream, or returns the source.Miss that says why the consumer needs a watch of its own.
+func (o opener) open(ctx context.Context) (opening, error) {
 	r := o.request
 	if err := o.chooseLoaded(ctx, r); err != nil {
 		return opening{}, err
@@ -127,7 +94,7 @@ func (o opener) openWithState(ctx context.Context, v stream.View, filter *store.
 	state := newStateFeed(list, r.Bookmarks, changes)
 	state.arrived, state.shared, state.metadataOnly = snapshot.Arrived, true, metadataOnly
 	letGo := snapshot.Hold(registry.Borrow(o.Budget, r))
-	endTurn, err := registry.AwaitTurn(ctx, r, status.WorkInitialState, list.Size())
+	endTurn, err := r.Caller.AwaitTurn(ctx, status.WorkInitialState, list.Size(), nil)
 	if err != nil {
 		letGo()
 		changes.close()
@@ -155,7 +122,7 @@ func (o opener) beginFromStore(v stream.View, filter *store.Filter) (*store.Snap
 }
 
 func (o opener) beginFromList(ctx context.Context) (*store.Snapshot, feed, error) {
-	release, err := registry.AwaitTurn(ctx, o.request, status.WorkUpstreamList, 0)
+	release, err := o.request.Caller.AwaitTurn(ctx, status.WorkUpstreamList, 0, nil)
 	if err != nil {
 		return nil, nil, err
 	}

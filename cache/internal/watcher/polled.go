@@ -12,8 +12,10 @@ import (
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/kube"
+	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
+	"github.com/watchproxy/watchproxy/status"
 )
 
 var (
@@ -22,10 +24,41 @@ var (
 		"watchproxy has no room for the list that a watch by polling must hold: raise --max-cache-bytes")
 )
 
-// PollQuestion is what a list of a polled resource and the watch after it have in common.
-func PollQuestion(r *registry.Request) poll.Question {
+// Polled is the read.Reader of resources that can only be listed.
+type Polled struct{ *Config }
+
+// List has the list forwarded, and keeps the answer for the watch that follows.
+func (p Polled) List(_ context.Context, r registry.Request) (*read.Page, error) {
+	recorder := p.Baselines.Recorder(pollQuestion(&r), r.Client(p.Server, r.Caller))
+	return nil, read.Detour{Miss: source.Miss(source.Polled), Transport: recorder}
+}
+
+// Watch lists at intervals, on the caller's own credential.
+func (p Polled) Watch(ctx context.Context, r registry.Request) (read.Watch, error) {
+	release, err := r.Caller.AwaitTurn(ctx, status.WorkDedicatedWatch, 0, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	feed := &pollFeed{
+		client: r.Client(p.Server, r.Caller), config: p.Config,
+		baselines: p.Baselines, question: pollQuestion(&r), outage: newOutage(p.Cluster, r.Collection),
+		account: p.Budget, loan: registry.Borrow(p.Budget, &r),
+	}
+	opened, err := feed.open(ctx, &r)
+	if err != nil {
+		feed.close()
+		return nil, err
+	}
+	watch := opened.chain()
+	watch.reason = source.Polled
+	return watch, nil
+}
+
+// pollQuestion is what a list of a polled resource and the watch after it have in common.
+func pollQuestion(r *registry.Request) poll.Question {
 	return poll.Question{
-		Consumer: r.ConsumerKey, Collection: r.Collection, Format: r.Preference.Format,
+		Consumer: r.Caller.Key(), Collection: r.Collection, Format: r.Preference.Format,
 		Labels: r.Selector.Labels, Fields: r.Selector.Fields,
 	}
 }
@@ -129,9 +162,7 @@ func (f *pollFeed) read(ctx context.Context, batch *wire.Batch) (feed, error) {
 
 // poll waits for its turn, and then lists until that succeeds.
 func (f *pollFeed) poll(ctx context.Context) error {
-	if next := f.config.latest(); next != nil {
-		f.config = next.config
-	}
+	f.config = f.config.latest()
 	if !backoff.Sleep(ctx, f.config.PollInterval) {
 		return context.Cause(ctx)
 	}

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
-	"github.com/watchproxy/watchproxy/internal/apipath"
+	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/source"
 )
 
@@ -17,8 +17,9 @@ func (l *lab) handOver(pollInterval time.Duration, unshared source.Reason) {
 	l.Config = &Config{
 		Cluster: old.Cluster, Server: old.Server, Streams: streams,
 		Baselines: old.Baselines, PollInterval: pollInterval, Pace: old.Pace,
+		Rules: func() read.Rules { return rulesFor(unshared) },
 	}
-	old.HandOver(l.Config, func(apipath.Collection) source.Reason { return unshared })
+	old.HandOver(l.Config)
 	old.Streams.Close()
 }
 

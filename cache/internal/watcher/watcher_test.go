@@ -20,6 +20,8 @@ import (
 	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/kubetest"
 	"github.com/watchproxy/watchproxy/internal/metrics"
+	"github.com/watchproxy/watchproxy/internal/read"
+	"github.com/watchproxy/watchproxy/internal/read/readtest"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/settings"
@@ -35,6 +37,8 @@ type lab struct {
 	t           *testing.T
 	model       *kubetest.Cluster
 	shared, own *kubetest.Link
+	// unshared is what the rules say of the next watch that is opened.
+	unshared atomic.Value
 }
 
 func inLab(t *testing.T, resource string, test func(*testing.T, *lab)) {
@@ -51,29 +55,59 @@ func inLab(t *testing.T, resource string, test func(*testing.T, *lab)) {
 		streams := registry.New(registry.Config{AsProxy: l.shared, Cluster: cluster, Server: server})
 		defer streams.Close()
 		l.Config = &Config{Cluster: cluster, Streams: streams, Baselines: poll.NewBaselines(cluster.Budget), PollInterval: time.Minute}
-		l.Pace, l.Server = NewPace(), server
+		l.Pace, l.Server, l.Rules = NewPace(), server, func() read.Rules { return rulesFor(l.unshared.Load().(source.Reason)) }
 		test(t, l)
 	})
 }
 
 // consumer reads a watcher on a goroutine, as the proxy does.
 type consumer struct {
-	*Watcher
+	*readtest.Watcher
 	t      *testing.T
 	events chan wire.Event
 	ended  chan error
 }
 
-func (l *lab) try(query string, unshared source.Reason) (*Watcher, error) {
-	r := &registry.Request{
-		Collection: l.model.Collection(""), Options: kubetest.Options(l.t, "watch=1&"+query),
-		Accept: string(wire.JSON), Consumer: l.own, Unshared: unshared,
+// rulesFor returns rules under which no resource is shared, for that reason, or every one.
+func rulesFor(unshared source.Reason) read.Rules {
+	s := settings.DefaultCluster()
+	switch unshared {
+	case source.NoCache:
+		s.NoCache = settings.Resources{"*"}
+	case source.ForwardMode:
+		s.Mode = settings.ModeForward
 	}
-	r.Preference.Encoding = wire.JSON
-	return Open(l.t.Context(), l.Config, r)
+	return read.Rules{Settings: &s, HasCredential: unshared != source.NoCredential, SameAnswers: unshared != source.Gateway}
 }
 
-func (l *lab) open(query string, unshared source.Reason) *Watcher {
+// streams is a read.Shared that has only watches.
+type streams struct {
+	*Config
+	read.Reader
+}
+
+func (l *lab) request(query string) read.Request {
+	r := read.Request{
+		Collection: l.model.Collection(""), Options: kubetest.Options(l.t, "watch=1&"+query),
+		Accept: string(wire.JSON), Caller: readtest.Caller{RoundTripper: l.own},
+	}
+	r.Preference.Encoding = wire.JSON
+	return r
+}
+
+func (l *lab) reader() read.Reader {
+	return read.Fallback(streams{Config: l.Config}, Dedicated{l.Config})
+}
+
+func (l *lab) try(query string, unshared source.Reason) (*readtest.Watcher, error) {
+	if unshared == source.Polled {
+		return readtest.Open(l.t.Context(), Polled{l.Config}, l.request(query))
+	}
+	l.unshared.Store(unshared)
+	return readtest.Open(l.t.Context(), l.reader(), l.request(query))
+}
+
+func (l *lab) open(query string, unshared source.Reason) *readtest.Watcher {
 	l.t.Helper()
 	w, err := l.try(query, unshared)
 	if err != nil {
@@ -82,7 +116,7 @@ func (l *lab) open(query string, unshared source.Reason) *Watcher {
 	return w
 }
 
-func (l *lab) read(w *Watcher) *consumer {
+func (l *lab) read(w *readtest.Watcher) *consumer {
 	c := &consumer{Watcher: w, t: l.t, events: make(chan wire.Event, 1000), ended: make(chan error, 1)}
 	go func() {
 		defer w.Close()
@@ -202,15 +236,15 @@ func TestAnUnsharedWatcherGetsWhatItHeldBackOnItsOwnCredential(t *testing.T) {
 		if err != nil || !batch.Shared {
 			t.Fatalf("got %v, %v", batch, err)
 		}
-		w.Unshare(source.AccessUnknown)
+		w.Watch.(read.Sharing).Unshare(source.AccessUnknown)
 		c := l.read(w)
 		c.expect("ADDED x/c 13", source.AccessUnknown)
 		kubetest.Equal(t, "its own watches", l.own.Count("watch"), 1)
 
-		w.Share()
+		w.Watch.(read.Sharing).Share()
 		l.model.Put("x/d", "red")
 		c.expect("ADDED x/d 14", source.Shared)
-		w.Unshare(source.AccessUnknown)
+		w.Watch.(read.Sharing).Unshare(source.AccessUnknown)
 		l.model.Put("x/e", "red")
 		c.expect("ADDED x/e 15", source.AccessUnknown)
 	})
@@ -272,7 +306,7 @@ func TestTheFinalBookmarkPassesOverNothing(t *testing.T) {
 			if sent {
 				batch.Reset()
 			}
-			kubetest.Equal(t, "the last events", kubetest.Outline(w.Last(context.DeadlineExceeded).Events()), want)
+			kubetest.Equal(t, "the last events", kubetest.Outline(w.Last(context.DeadlineExceeded, true).Events()), want)
 		})
 	}
 }

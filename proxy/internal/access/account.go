@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/watchproxy/watchproxy/cluster"
 	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/proxy/internal/access/rbac"
 	"github.com/watchproxy/watchproxy/status"
@@ -22,7 +23,7 @@ type account struct {
 	terms    terms
 	reviewer reviewer
 	premises Premises
-	contact  func() *contact
+	health   func() *cluster.Health
 	// spawn runs a task that the Checker waits for, and reports false if the Checker has stopped.
 	spawn func(task func(context.Context)) bool
 	// changed gets a value when a decision may need renewing sooner than was planned.
@@ -51,7 +52,7 @@ type outcome struct {
 // check decides on a new read.
 func (a *account) check(ctx context.Context, q Question) outcome {
 	patience := askTimeout
-	if a.contact().down && a.lapsedFor(q.scope(), nil) != nil {
+	if a.health().IsDown() && a.lapsedFor(q.scope(), nil) != nil {
 		patience = outagePatience
 	}
 	o := a.decide(ctx, q, causeRead, a.isFreshLocked, patience)
@@ -78,7 +79,7 @@ func (a *account) lapsedFor(s scope, failure error) *decision {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	var best *decision
-	now, inOutage := time.Now(), !a.contact().isSettled()
+	now, inOutage := time.Now(), !a.health().IsSettled()
 	for _, covering := range s.coveringIf(a.premises.Holds(status.RBACOnly)) {
 		d := a.decisions[covering]
 		if d == nil {
@@ -90,7 +91,7 @@ func (a *account) lapsedFor(s scope, failure error) *decision {
 		}
 		// A review can meet an outage just before the probe does.
 		outageBegins := looksLikeOutage(failure) && !standing.isInDoubt(now) &&
-			now.Sub(until) < a.terms.settings.Streams.NotFoundTimeout
+			now.Sub(until) < a.terms.settings().Streams.NotFoundTimeout
 		if (inOutage || outageBegins) && (best == nil || !best.covers(until)) {
 			best = d
 		}
@@ -203,14 +204,14 @@ func (a *account) record(s scope, began time.Time, got answer) outcome {
 	defer a.mu.Unlock()
 	defer signal(a.changed)
 	delete(a.asking, s)
-	now, contact := time.Now(), a.contact()
+	now, health := time.Now(), a.health()
 	switch got.verdict {
 	case Allowed:
 		d := a.decisionLocked(s, now)
 		a.terms.allow(d, got.grant, began)
 		a.accepted = later(a.accepted, began)
-		if began.Before(contact.downSince) {
-			d.lapseAt(contact.downSince) // an answer from before an outage lapses with the others
+		if began.Before(health.DownSince) {
+			d.lapseAt(health.DownSince) // an answer from before an outage lapses with the others
 		}
 		return outcome{got, d}
 	case Unauthenticated:
@@ -220,7 +221,7 @@ func (a *account) record(s scope, began time.Time, got answer) outcome {
 	}
 
 	memory := failureMemory
-	if got.verdict == Denied && contact.isSettled() {
+	if got.verdict == Denied && health.IsSettled() {
 		memory = refusalMemory
 	}
 	a.widener.postpone(s, now.Add(memory))
@@ -232,7 +233,7 @@ func (a *account) decisionLocked(s scope, now time.Time) *decision {
 	d := a.decisions[s]
 	if d == nil {
 		d = &decision{scope: s.clone()}
-		d.retry.Max = a.terms.settings.Streams.MaxBackoff
+		d.retry.Max = a.terms.settings().Streams.MaxBackoff
 		d.revoke(now)
 		a.decisions[d.scope] = d
 	}

@@ -22,11 +22,11 @@ func TestEqualQuestionsShareOneReviewUntilItLapses(t *testing.T) {
 		}
 		checks.Wait()
 		r.revoke("a", 0)
-		pass(9 * time.Second)
+		elapse(9 * time.Second)
 		r.expect(Allowed, "alice", "list", "web")
 		r.expectRequests(1, "within ten seconds")
 
-		pass(time.Second / 2)
+		elapse(time.Second / 2)
 		r.expect(Denied, "alice", "list", "web")
 		r.grant(right{name: "a", user: "alice"})
 		r.expect(Allowed, "alice", "list", "web")
@@ -116,7 +116,7 @@ func TestANodeAgentCostsOneReviewForEachQuestionEvenOnANewProxy(t *testing.T) {
 			q.Verb = "watch"
 			r.hold(q)
 		}
-		pass(25 * time.Second)
+		elapse(25 * time.Second)
 		r.expectRequests(6, "at the start")
 	})
 }
@@ -144,9 +144,9 @@ func TestARightToGetTheEmptyNameIsNoRightToGetEveryName(t *testing.T) {
 		r.grant(right{name: "a", user: "alice"})
 		r.expect(Allowed, "alice", "get", "web/a")
 		r.expect(Allowed, "alice", "get", "web/b")
-		pass(2 * time.Second)
+		elapse(2 * time.Second)
 		r.grant(right{name: "a", user: "alice", noName: true}) // the role is narrowed
-		pass(time.Second)
+		elapse(time.Second)
 		r.expect(Denied, "alice", "get", "web/c")
 	})
 }
@@ -250,16 +250,16 @@ func TestALapsedDecisionIsNotHonouredWhileTheClusterIsUp(t *testing.T) {
 			r.grant(right{name: "b", user: "bob"})
 			r.expect(Allowed, "alice", "list", "")
 			r.expect(Allowed, "bob", "list", "")
-			pass(time.Second)
+			elapse(time.Second)
 			r.fail(fault, "", accessReview, realRequest)
 
 			r.revoke("b", 0)
-			pass(time.Millisecond)
+			elapse(time.Millisecond)
 			r.expect(Unknown, "bob", "list", "")
-			pass(time.Minute)
+			elapse(time.Minute)
 			if fault == http.StatusServiceUnavailable {
 				r.expect(Allowed, "alice", "list", "") // the probe may be about to find the cluster down
-				pass(r.settings.Streams.NotFoundTimeout)
+				elapse(r.settings.Streams.NotFoundTimeout)
 			}
 			r.expect(Unknown, "alice", "list", "")
 		})
@@ -270,7 +270,7 @@ func TestAnAnswerFromBeforeAnOutageCoversNothingAfterIt(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.grant(right{name: "a", user: "alice"})
 		r.with(func() { r.latency = time.Second / 2 })
-		time.AfterFunc(time.Second/4, func() { r.checker.NoteReachable(false) })
+		time.AfterFunc(time.Second/4, func() { r.noteReachable(false) })
 		permit, _ := r.check("alice", "list", "")
 		if permit.Covers(time.Now()) {
 			t.Error("the permit reaches into the outage")
@@ -281,7 +281,7 @@ func TestAnAnswerFromBeforeAnOutageCoversNothingAfterIt(t *testing.T) {
 func TestRefusalsAndOldDecisionsLeaveNothing(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		remembered := func() (consumers int) {
-			pass(0)
+			elapse(0)
 			r.checker.each(func(*renewer) { consumers++ })
 			return consumers
 		}
@@ -294,7 +294,7 @@ func TestRefusalsAndOldDecisionsLeaveNothing(t *testing.T) {
 		atFirst := remembered()
 		r.take()
 
-		pass(7 * time.Minute)
+		elapse(7 * time.Minute)
 		if atFirst != 1 || remembered() != 0 {
 			t.Errorf("%d consumers were remembered, and later %d", atFirst, remembered())
 		}

@@ -15,7 +15,6 @@ import (
 	"context"
 	"maps"
 	"math/rand/v2"
-	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -25,7 +24,8 @@ import (
 	"github.com/rs/zerolog"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
 
-	"github.com/watchproxy/watchproxy/internal/grace"
+	"github.com/watchproxy/watchproxy/cluster"
+	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/task"
 	"github.com/watchproxy/watchproxy/proxy/internal/access/rbac"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
@@ -43,9 +43,10 @@ const (
 
 // Options describe one cluster.
 type Options struct {
-	Settings *settings.Cluster
-	// AsProxy is for following RBAC. It is nil if the proxy has no credential.
-	AsProxy  http.RoundTripper
+	// Rules may change while the checker runs. Call Reset when they have.
+	Rules func() read.Rules
+	// Own is for following RBAC.
+	Own      read.Own
 	Premises Premises
 	// Log is told of malformed answers for RBAC's objects.
 	Log zerolog.Logger
@@ -68,8 +69,8 @@ type Checker struct {
 	meter  *meter
 	turns  *turns
 	// users has the UserInfo that each consumer acts as.
-	users   *utilcache.LRUExpireCache
-	contact atomic.Pointer[contact]
+	users  *utilcache.LRUExpireCache
+	health atomic.Pointer[cluster.Health]
 	// follow starts following RBAC, the first time that it is called.
 	follow func()
 
@@ -95,14 +96,14 @@ func NewChecker(opts Options) *Checker {
 		opts: opts, policy: rbac.NewPolicy(), meter: newMeter(opts.Reviews), turns: newTurns(),
 		consumers: map[string]*consumer{}, tasks: task.NewGroup(nil), users: utilcache.NewLRUExpireCache(maxUsers),
 	}
-	c.contact.Store(&contact{})
+	c.health.Store(&cluster.Health{})
 	c.follow = sync.OnceFunc(func() {
-		if opts.AsProxy != nil {
-			c.tasks.TryGo(func() { c.policy.Follow(c.tasks.Context(), opts.AsProxy, opts.Settings.Streams, opts.Log) })
-		}
+		c.tasks.TryGo(func() { c.policy.Follow(c.tasks.Context(), opts.Own.Transport, c.settings().Streams, opts.Log) })
 	})
 	return c
 }
+
+func (c *Checker) settings() *settings.Cluster { return c.opts.Rules().Settings }
 
 // Run forgets old decisions until ctx ends. It then stops all reviews and renewals, and waits for them.
 func (c *Checker) Run(ctx context.Context) {
@@ -140,7 +141,9 @@ func (c *Checker) Check(ctx context.Context, q Question) (*Permit, Verdict) {
 	if o.verdict != Allowed {
 		return nil, o.verdict
 	}
-	c.follow() // a cluster that the cache never serves is spared the watches
+	if c.opts.Rules().HasCredential {
+		c.follow() // a cluster that the cache never serves is spared the watches
+	}
 	return &Permit{o.decision, q}, Allowed
 }
 
@@ -150,30 +153,24 @@ func (c *Checker) IsRBACOnly(ctx context.Context) bool {
 	return holds
 }
 
-// Hold keeps a permit current for an open watch, until the lease is released. It ends the watch if the right is lost.
-func (c *Checker) Hold(p *Permit, watch Watch) *Lease {
+// hold keeps a permit current for an open watch, until the lease is released. It ends the watch if the right is lost.
+func (c *Checker) hold(p *Permit, watch control) *pass {
 	entry := c.acquire(p.question.Consumer)
-	l := &Lease{renewer: entry.renewer, done: func() { c.release(entry) }}
+	l := &pass{renewer: entry.renewer, done: func() { c.release(entry) }}
 	l.question, l.watch, l.extended = p.question, watch, make(chan struct{}, 1)
 	entry.hold(&l.lease, p.decision.scope)
 	return l
 }
 
-// NoteReachable is told whether the cluster answers, by one goroutine. Every decision lapses as an outage begins.
-func (c *Checker) NoteReachable(reachable bool) {
-	next := *c.contact.Load()
-	if next.down != reachable {
-		return
+// NoteHealth is told the outcome of each probe, by one goroutine. Every decision lapses as an outage begins.
+func (c *Checker) NoteHealth(health *cluster.Health) {
+	if c.health.Swap(health).IsDown() != health.IsDown() {
+		c.each(func(r *renewer) { r.noteHealth(health) })
 	}
-	next.down, next.starting = !reachable, grace.Timer{Period: c.opts.Settings.Streams.NotFoundTimeout}
-	if next.down {
-		next.downSince = time.Now()
-	} else {
-		next.starting.Start()
-	}
-	c.contact.Store(&next)
-	c.each(func(r *renewer) { r.noteContact(&next) })
 }
+
+// Reset has every decision reviewed again, since it was made under other settings or of another server.
+func (c *Checker) Reset() { c.each((*renewer).revokeAll) }
 
 // CountNameLookup counts a request for a consumer's name among the reviews. The error is that request's.
 func (c *Checker) CountNameLookup(err error) {
@@ -206,16 +203,16 @@ func (c *Checker) newConsumer(who *identity.Consumer) *consumer {
 	entry := &consumer{key: who.Key}
 	entry.renewer = &renewer{account: &account{
 		terms: terms{
-			settings: c.opts.Settings, policy: c.policy, impersonates: who.Impersonates, phase: rand.Float64(),
+			settings: c.settings, policy: c.policy, impersonates: who.Impersonates, phase: rand.Float64(),
 		},
 		reviewer: reviewer{meter: c.meter, turns: c.turns, panicked: c.opts.Panicked, premises: c.opts.Premises},
 		premises: c.opts.Premises,
-		contact:  c.contact.Load,
+		health:   c.health.Load,
 		spawn:    func(work func(context.Context)) bool { return c.spawn(entry, work) },
 		changed:  make(chan struct{}, 1),
 		widener:  newWidener(), decisions: map[scope]*decision{}, asking: map[scope]*inquiry{},
 	}}
-	entry.pause.Max = c.opts.Settings.Streams.MaxBackoff
+	entry.pause.Max = c.settings().Streams.MaxBackoff
 	return entry
 }
 

@@ -94,8 +94,8 @@ func (d *decision) question() (q Question, held bool) {
 	return q, false
 }
 
-// Watch is an open watch, as its decision needs to control it. None of the functions may block.
-type Watch struct {
+// control is what a decision needs of an open watch. None of the functions may block.
+type control struct {
 	// End is given what the consumer is to be told when the right is lost: a Status, or io.EOF for a clean end.
 	End func(error)
 	// Unshare moves the watch to the consumer's own credential, where the cluster checks it. Share lets it come back.
@@ -105,7 +105,7 @@ type Watch struct {
 // lease is one open watch's hold on a decision, which may be a wider one than its own question needs.
 type lease struct {
 	question Question
-	watch    Watch
+	watch    control
 	decision atomic.Pointer[decision]
 	// extended gets a value when the lease may cover more than it did.
 	extended chan struct{}

@@ -34,7 +34,7 @@ var causes = []struct {
 	{causeExpiry, "an open watch's decision was about to lapse"},
 	{causeRBAC, "a change to RBAC may have taken the right away"},
 	{causeOutage, "the cluster had been out of contact"},
-	{causeRevoked, "the credential's user or groups changed, or a related question was refused"},
+	{causeRevoked, "the credential's user or groups changed, or the settings did, or a related question was refused"},
 	{causeName, "a consumer's name was looked up, for the status, the log or a view"},
 }
 

@@ -16,13 +16,13 @@ func TestOneAcceptedRequestKeepsACredentialsOtherDecisionsThatRBACMade(t *testin
 			}
 		}
 		readAll()
-		pass(11 * time.Second)
+		elapse(11 * time.Second)
 		r.take()
 		readAll()
 		r.expectRequests(1, "after ten seconds")
 
 		r.failed.Store(status.RBACOnly)
-		pass(11 * time.Second)
+		elapse(11 * time.Second)
 		readAll()
 		r.expectRequests(3, "with another authorizer")
 	})
@@ -54,7 +54,7 @@ func TestAWatchLeavesAWideDecisionOnceAnotherAuthorizerHasCome(t *testing.T) {
 			t.Fatal("the watches don't share a decision")
 		}
 		r.failed.Store(status.RBACOnly)
-		pass(r.settings.RBACDecisionTTL)
+		elapse(r.settings.RBACDecisionTTL)
 		if got := part.decision.Load().scope.Namespace; got != "web" {
 			t.Errorf("the watch of one namespace rests on a decision about %q", got)
 		}

@@ -14,8 +14,8 @@ import (
 const (
 	// maxUsers bounds the consumers whose user is remembered. Forgetting one costs a request.
 	maxUsers = 10_000
-	// rbacPatience is how long a request waits for the roles and bindings to be listed.
-	rbacPatience = 10 * time.Second
+	// rbacTimeout is how long a request waits for the roles and bindings to be listed.
+	rbacTimeout = 10 * time.Second
 )
 
 // Reach is where RoleBindings name a consumer. It allows nothing: it says where a Check is worth making.
@@ -31,11 +31,11 @@ func (r Reach) Settled() time.Time { return r.At.Add(authorizerLag) }
 // Reach finds the bindings of whom the cluster takes the consumer for. Call it only for a credential that a Check
 // has just shown to be valid. The error is rbac.ErrNotFollowed, or that of the question for the user.
 func (c *Checker) Reach(ctx context.Context, q Question) (Reach, error) {
-	if c.opts.AsProxy == nil || q.Prefix != "" { // a kcp workspace has bindings of its own
+	if !c.opts.Rules().HasCredential || q.Prefix != "" { // a kcp workspace has bindings of its own
 		return Reach{}, rbac.ErrNotFollowed
 	}
 	c.follow()
-	ctx, cancel := context.WithTimeout(ctx, rbacPatience)
+	ctx, cancel := context.WithTimeout(ctx, rbacTimeout)
 	defer cancel()
 	user, err := c.userOf(ctx, q.Consumer)
 	if err != nil {
@@ -54,7 +54,7 @@ func (c *Checker) userOf(ctx context.Context, who *identity.Consumer) (authentic
 	user, err := who.ActsAs(ctx, "")
 	c.CountNameLookup(err)
 	if err == nil {
-		c.users.Add(who.Key, user, c.opts.Settings.AuthorizationTTL-time.Since(asked))
+		c.users.Add(who.Key, user, c.settings().AuthorizationTTL-time.Since(asked))
 	}
 	return user, err
 }

@@ -23,7 +23,7 @@ func (r *rig) watchMany(user string, n int) (watches []*openWatch) {
 
 func (r *rig) expectForbidden(w *openWatch, within time.Duration) {
 	r.t.Helper()
-	pass(within)
+	elapse(within)
 	if !apierrors.IsForbidden(w.end()) || w.Covers(time.Now().Add(-time.Hour)) {
 		r.t.Errorf("after %v the watch's end is %v", within, w.end())
 	}
@@ -145,7 +145,7 @@ func TestAnRBACChangeCostsOnlyTheDecisionsThatItCanTakeAway(t *testing.T) {
 		r.grant(right{name: "b", user: "bob"})
 		r.grant(right{name: "spare", user: "bob"})
 		alice, bob := r.watchMany("alice", 20), r.watchMany("bob", 3)
-		pass(time.Second)
+		elapse(time.Second)
 		r.take()
 		for range 5 {
 			r.grant(right{name: "other", user: "carol"})
@@ -166,7 +166,7 @@ func TestAnAuthorizerThatLagsFarBehindIsAskedUntilItHasCaughtUp(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.grant(right{name: "a", user: "alice"})
 		w := r.watch("alice", "web")
-		pass(time.Second)
+		elapse(time.Second)
 		r.take()
 		r.revoke("a", 8*time.Second)
 		r.expectForbidden(w, 20*time.Second)
@@ -181,7 +181,7 @@ func TestADecisionWithNoKnownReasonIsReviewedAfterAnyLossInItsReach(t *testing.T
 		r.reason = "RBAC: allowed by something new"
 		r.grant(right{name: "a", user: "alice", namespace: "web"})
 		w := r.watch("alice", "web")
-		pass(2 * time.Second)
+		elapse(2 * time.Second)
 		r.take()
 		r.grant(right{name: "elsewhere", user: "bob", namespace: "db"})
 		r.revoke("elsewhere", 0)
@@ -195,7 +195,7 @@ func TestADecisionWithNoKnownReasonIsReviewedAfterAnyLossInItsReach(t *testing.T
 			if i == 10 {
 				r.revoke("a", 0)
 			}
-			pass(100 * time.Millisecond)
+			elapse(100 * time.Millisecond)
 		}
 		r.expectForbidden(w, 0)
 	})
@@ -208,7 +208,7 @@ func TestALostRightToImpersonateIsFoundOnceTheServersCacheHasLapsed(t *testing.T
 			r.grant(right{name: "read", user: "alice", namespace: "web", verb: "watch"})
 			r.grant(right{name: "other", user: "bob", verb: "list"})
 			w := r.watch("deputy as alice", "web")
-			pass(2 * time.Second)
+			elapse(2 * time.Second)
 			r.take()
 			r.revoke("other", 0)
 			r.flowFor(22*time.Second, w)
@@ -241,7 +241,7 @@ func TestAConsumerThatTheClusterKeepsWaitingDelaysNobodyElse(t *testing.T) {
 		}
 		r.watchMany("bob", 300)
 		alice, carol := r.watch("alice", ""), r.watch("carol", "")
-		pass(2 * time.Second)
+		elapse(2 * time.Second)
 		r.fail(hang, "bob", accessReview, selfReview, realRequest)
 		r.grant(right{name: "other", user: "dave"})
 		r.revoke("other", 0)
@@ -261,7 +261,7 @@ func TestOfOneConsumersDecisionsTheOneThatLapsesFirstIsRenewedFirst(t *testing.T
 		r.with(func() { r.latency = 900 * time.Millisecond })
 		r.take()
 		for total := 0; total == 0; {
-			pass(100 * time.Millisecond)
+			elapse(100 * time.Millisecond)
 			_, total = r.take()
 		}
 		// The others now queue for 18 s, with at least 3 s left to run. This one's doubt gives it less.
@@ -289,7 +289,7 @@ func TestAWatchThatCannotBeRenewedIsUnsharedAndLaterComesBack(t *testing.T) {
 			r.grant(right{name: "a", user: "alice"})
 			w := r.watchMany("alice", 100)[0]
 			r.fail(fault, "", accessReview, selfReview, realRequest)
-			pass(2 * time.Minute)
+			elapse(2 * time.Minute)
 			r.take()
 			began := time.Now()
 			covered, err := w.Await(w.ctx, began)
@@ -297,12 +297,12 @@ func TestAWatchThatCannotBeRenewedIsUnsharedAndLaterComesBack(t *testing.T) {
 				t.Errorf("after %v it is covered: %v, with the error %v", time.Since(began), covered, err)
 			}
 
-			pass(10 * time.Minute)
+			elapse(10 * time.Minute)
 			if _, total := r.take(); w.end() != nil || total > 10*60*maxRenewals {
 				t.Errorf("after %d requests the watch's end is %v", total, w.end())
 			}
 			r.heal()
-			pass(20 * time.Second)
+			elapse(20 * time.Second)
 			if w.unshared.Load() || !w.Covers(time.Now()) {
 				t.Errorf("after the fault %d it has not come back", fault)
 			}
@@ -314,10 +314,10 @@ func TestADecisionInDoubtLapsesInSecondsIfItCannotBeReviewed(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.grant(right{name: "a", user: "alice"})
 		w := r.watch("alice", "")
-		pass(time.Second)
+		elapse(time.Second)
 		r.fail(http.StatusTooManyRequests, "", accessReview, realRequest)
 		r.revoke("a", 0)
-		pass(doubtLimit + planSpacing + time.Millisecond)
+		elapse(doubtLimit + planSpacing + time.Millisecond)
 		if w.Covers(time.Now()) {
 			t.Error("events still pass")
 		}
@@ -329,8 +329,8 @@ func TestInAnOutageADecisionCoversOlderDataUntilMaxStaleness(t *testing.T) {
 		r.grant(right{name: "a", user: "alice"})
 		w, before := r.watch("alice", ""), time.Now()
 		r.fail(http.StatusServiceUnavailable, "", accessReview, selfReview, realRequest)
-		r.checker.NoteReachable(false)
-		pass(4 * time.Minute)
+		r.noteReachable(false)
+		elapse(4 * time.Minute)
 		permit, _ := r.check("alice", "watch", "web")
 		if !permit.Covers(before) || permit.Covers(before.Add(time.Second)) || w.end() != nil {
 			t.Errorf("the permit doesn't end where the outage begins, or the watch has ended: %v", w.end())
@@ -349,9 +349,9 @@ func TestAStartingServersRefusalHoldsEventsAndEndsNoWatch(t *testing.T) {
 		r.grant(right{name: "a", user: "alice"})
 		w := r.watch("alice", "")
 		r.revoke("a", 0)
-		r.checker.NoteReachable(false)
-		pass(time.Second)
-		r.checker.NoteReachable(true)
+		r.noteReachable(false)
+		elapse(time.Second)
+		r.noteReachable(true)
 		began := time.Now()
 		time.AfterFunc(5*time.Second, func() { r.grant(right{name: "a", user: "alice"}) })
 		covered, err := w.Await(w.ctx, began)

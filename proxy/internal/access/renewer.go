@@ -12,6 +12,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/watchproxy/watchproxy/cluster"
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
@@ -71,17 +72,25 @@ func (r *renewer) release(l *lease) {
 	}
 }
 
-// noteContact is told when the cluster goes and when it comes back.
-func (r *renewer) noteContact(c *contact) {
+// noteHealth is told when the cluster goes and when it comes back.
+func (r *renewer) noteHealth(health *cluster.Health) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.pausedUntil = time.Time{}
 	for _, d := range r.decisions {
 		d.retryAt = time.Time{}
-		if c.down {
-			d.lapseAt(c.downSince)
+		if health.IsDown() {
+			d.lapseAt(health.DownSince)
 		}
 	}
+	signal(r.changed)
+}
+
+// revokeAll has every decision reviewed before any further use.
+func (r *renewer) revokeAll() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.revokeLocked(slices.Collect(maps.Keys(r.decisions)), time.Now())
 	signal(r.changed)
 }
 
@@ -108,7 +117,7 @@ func (r *renewer) run(ctx context.Context) {
 func (r *renewer) plan(now time.Time) (next time.Time, held bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	next, r.queue = now.Add(r.terms.settings.AuthorizationTTL), nil
+	next, r.queue = now.Add(r.terms.settings().AuthorizationTTL), nil
 	for _, d := range r.decisions {
 		r.endIfStaleLocked(d, now)
 		q, isHeld := d.question()
@@ -144,7 +153,7 @@ func (r *renewer) plan(now time.Time) (next time.Time, held bool) {
 
 // endIfStaleLocked ends the watches of a decision that an outage has kept from being renewed for too long.
 func (r *renewer) endIfStaleLocked(d *decision, now time.Time) {
-	if len(d.leases) > 0 && d.void != "" && !r.contact().isSettled() && r.terms.isStale(d.voided, now) {
+	if len(d.leases) > 0 && d.void != "" && !r.health().IsSettled() && r.terms.isStale(d.voided, now) {
 		d.end(apierrors.NewServiceUnavailable(fmt.Sprintf(
 			"watchproxy has been out of contact for longer than --max-staleness, and can't confirm the right to %s %s",
 			d.scope.verb, d.scope.GroupResource())))
@@ -206,7 +215,7 @@ func (r *renewer) finish(d *decision, o outcome) {
 	defer r.mu.Unlock()
 	defer signal(r.changed)
 	d.renewing = false
-	now, contact := time.Now(), r.contact()
+	now, health := time.Now(), r.health()
 	switch {
 	case o.verdict == Allowed:
 		d.retry.Reset()
@@ -214,18 +223,18 @@ func (r *renewer) finish(d *decision, o outcome) {
 		if o.decision != d {
 			r.moveLocked(d, func(*lease) scope { return o.decision.scope }, now)
 		}
-	case o.verdict == Unauthenticated && contact.isSettled():
+	case o.verdict == Unauthenticated && health.IsSettled():
 		for _, each := range r.decisions {
 			each.end(io.EOF) // the consumer comes back with a fresh token, if it has one
 		}
-	case o.verdict == Denied && contact.isSettled():
+	case o.verdict == Denied && health.IsSettled():
 		// A watch that asks for less than this decision gave may still have the right to that.
 		r.moveLocked(d, func(l *lease) scope { return l.question.scope() }, now)
 		lost := fmt.Errorf("the right to %s it has been taken away", d.scope.verb)
 		d.end(apierrors.NewForbidden(d.scope.GroupResource(), "", lost))
 	default:
 		d.retryAt = now.Add(d.retry.Next(o.err))
-		if contact.down || kube.Code(o.err) == http.StatusTooManyRequests {
+		if health.IsDown() || kube.Code(o.err) == http.StatusTooManyRequests {
 			r.pausedUntil, r.queue = later(r.pausedUntil, now.Add(r.pause.Next(o.err))), nil
 		}
 	}
@@ -249,7 +258,7 @@ func (r *renewer) confirm(ctx context.Context, c *identity.Consumer) {
 	r.confirming = false
 	now := time.Now()
 	if verdict != Allowed {
-		r.confirmAt = now.Add(2 * r.terms.settings.AuthorizationTTL) // until then, each decision is reviewed
+		r.confirmAt = now.Add(2 * r.terms.settings().AuthorizationTTL) // until then, each decision is reviewed
 	}
 	if verdict == Unknown {
 		return

@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/watchproxy/watchproxy/internal/query"
+	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 	"github.com/watchproxy/watchproxy/settings"
 	"github.com/watchproxy/watchproxy/status"
@@ -43,7 +44,8 @@ func withRig(t *testing.T, test func(*testing.T, *rig)) {
 		r := &rig{t: t, fake: newFake(), settings: new(settings.DefaultCluster())}
 		r.settings.Streams.SilenceTimeout = 24 * time.Hour // the fake sends no bookmarks
 		r.checker = NewChecker(Options{
-			Settings: r.settings, AsProxy: r.fake, Premises: r, Panicked: func(cause any) { t.Error(cause) },
+			Rules: func() read.Rules { return read.Rules{Settings: r.settings, HasCredential: true} },
+			Own:   read.Own{Transport: r.fake}, Premises: r, Panicked: func(cause any) { t.Error(cause) },
 			Reviews: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "reviews"}, []string{"result", "cause"}),
 		})
 		ctx, stop := context.WithCancel(t.Context())
@@ -99,7 +101,7 @@ func (r *rig) expectRequests(want int, when string) {
 
 // openWatch is a watch, as the checker sees it.
 type openWatch struct {
-	*Lease
+	*pass
 	ctx      context.Context
 	unshared atomic.Bool
 }
@@ -117,7 +119,7 @@ func (r *rig) hold(q Question) *openWatch {
 	}
 	ctx, end := context.WithCancelCause(r.t.Context())
 	w := &openWatch{ctx: ctx}
-	w.Lease = r.checker.Hold(permit, Watch{
+	w.pass = r.checker.hold(permit, control{
 		End: end, Unshare: func() { w.unshared.Store(true) }, Share: func() { w.unshared.Store(false) },
 	})
 	return w
@@ -130,7 +132,7 @@ func (r *rig) flowFor(d time.Duration, watches ...*openWatch) {
 	r.t.Helper()
 	const step = 250 * time.Millisecond
 	for passed := step; passed <= d; passed += step {
-		pass(step)
+		elapse(step)
 		for _, w := range watches {
 			if w.end() != nil || !w.Covers(time.Now()) {
 				r.t.Fatalf("after %v the watch of %s is not covered; its end is %v", passed, w.question.Path(), w.end())
@@ -139,7 +141,15 @@ func (r *rig) flowFor(d time.Duration, watches ...*openWatch) {
 	}
 }
 
-func pass(d time.Duration) {
+func elapse(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
+}
+
+func (r *rig) noteReachable(reachable bool) {
+	state := status.ClusterDown
+	if reachable {
+		state = status.ClusterReady
+	}
+	r.checker.NoteHealth(r.checker.health.Load().Next(state, r.settings.Streams.NotFoundTimeout))
 }

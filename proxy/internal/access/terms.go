@@ -24,7 +24,7 @@ const (
 
 // terms are the rules for how long one consumer's decisions last. They make no request, and take no lock of ours.
 type terms struct {
-	settings     *settings.Cluster
+	settings     func() *settings.Cluster
 	policy       *rbac.Policy
 	impersonates bool
 	// phase, from 0 to 1, brings the consumer's first renewal forward, so that a crowd's renewals are spread out.
@@ -54,13 +54,13 @@ func (t *terms) allow(d *decision, grant rbac.Grant, began time.Time) {
 	d.renewed = !d.reviewed.IsZero()
 	d.grant, d.reviewed, d.confirmed, d.void = grant, began, began, ""
 
-	life := t.settings.AuthorizationTTL
+	life := t.settings().AuthorizationTTL
 	if !grant.IsZero() {
-		life = t.settings.RBACDecisionTTL
+		life = t.settings().RBACDecisionTTL
 	}
-	if !d.renewed && life > t.settings.AuthorizationTTL {
+	if !d.renewed && life > t.settings().AuthorizationTTL {
 		// Decisions that were made together must not all expire together.
-		life = max(life-rand.N(life*2/3+1), t.settings.AuthorizationTTL)
+		life = max(life-rand.N(life*2/3+1), t.settings().AuthorizationTTL)
 	}
 	d.expires = began.Add(life)
 	d.setUntil(t.deadline(d))
@@ -75,7 +75,7 @@ func (t *terms) confirm(d *decision, began time.Time) {
 }
 
 func (t *terms) deadline(d *decision) time.Time {
-	return earlier(d.confirmed.Add(t.settings.AuthorizationTTL), d.expires)
+	return earlier(d.confirmed.Add(t.settings().AuthorizationTTL), d.expires)
 }
 
 // isFresh reports whether a new read may use the decision. If its binding and role are seen to stand, it is enough
@@ -85,7 +85,7 @@ func (t *terms) isFresh(d *decision, accepted, now time.Time) bool {
 	if s.support == rbac.Supported {
 		checked = later(checked, accepted)
 	}
-	until := earlier(checked.Add(t.settings.ReadTTL), earlier(d.reviewed.Add(t.settings.AuthorizationTTL), d.expires))
+	until := earlier(checked.Add(t.settings().ReadTTL), earlier(d.reviewed.Add(t.settings().AuthorizationTTL), d.expires))
 	return d.void == "" && now.Before(until) && !s.isInDoubt(now)
 }
 
@@ -97,7 +97,7 @@ func (t *terms) isCurrent(d *decision, now time.Time) bool {
 
 // isStale reports whether a decision that lapsed at that time covers nothing any more, even in an outage.
 func (t *terms) isStale(lapsed, now time.Time) bool {
-	limit := t.settings.Streams.MaxStaleness
+	limit := t.settings().Streams.MaxStaleness
 	return lapsed.IsZero() || limit > 0 && now.Sub(lapsed) > limit
 }
 
@@ -110,7 +110,7 @@ func (t *terms) assess(d *decision, now time.Time) standing {
 	}
 
 	s.until, s.why = t.deadline(d), causeExpiry
-	life := min(t.settings.AuthorizationTTL, d.expires.Sub(d.reviewed))
+	life := min(t.settings().AuthorizationTTL, d.expires.Sub(d.reviewed))
 	s.due = s.until.Add(-min(maxRenewalLead, life/4))
 	if !d.renewed {
 		s.due = s.due.Add(-time.Duration(t.phase * float64(life) / 2))

@@ -10,6 +10,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
 	"github.com/watchproxy/watchproxy/proxy/internal/classify"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
@@ -33,7 +34,7 @@ func TestRecordsComeInOrderWhenTheNameComesLastAndHaveNoQuery(t *testing.T) {
 		var out strings.Builder
 		request := httptest.NewRequest(http.MethodGet, c.uri, nil)
 		plan := classify.Request(request, request.URL.Path,
-			classify.Cluster{Settings: new(settings.DefaultCluster()), MaxSelectorBytes: 1000})
+			classify.Cluster{Rules: read.Rules{Settings: new(settings.DefaultCluster())}, MaxSelectorBytes: 1000})
 		trail := Log{Lines: new(zerolog.New(&out)), Audit: NewAudit(&out)}.Begin(
 			&Request{HTTP: request, Path: request.URL.Path, Plan: &plan, Outcome: answer.Outcome{Code: c.code}})
 		trail.End(End{Cause: c.cause})

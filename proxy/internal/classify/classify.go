@@ -5,17 +5,18 @@
 package classify
 
 import (
+	"cmp"
 	"errors"
 	"net/http"
 	"net/url"
 	"strings"
 
 	"github.com/gorilla/websocket"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/query"
+	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/settings"
@@ -23,29 +24,8 @@ import (
 
 // Cluster is what classification needs to know of a cluster.
 type Cluster struct {
-	Settings      *settings.Cluster
-	HasCredential bool
-	// SameAnswers is set if all who may list a collection are known to get the same list.
-	SameAnswers      bool
+	read.Rules
 	MaxSelectorBytes int64
-}
-
-// WhyNotShared returns "" for a resource whose reads may be shared.
-func (c Cluster) WhyNotShared(resource schema.GroupResource) source.Reason {
-	switch {
-	case c.Settings.Mode == settings.ModeForward:
-		return source.ForwardMode
-	case c.Settings.Poll.Match(resource):
-		return source.Polled
-	case c.Settings.NeverCaches(resource):
-		return source.NoCache
-	case !c.HasCredential:
-		return source.NoCredential
-	case !c.SameAnswers:
-		return source.Gateway
-	default:
-		return ""
-	}
 }
 
 // Request classifies a request, whose escaped path within the cluster is given.
@@ -67,7 +47,7 @@ func Request(r *http.Request, path string, cluster Cluster) Plan {
 	case int64(len(p.Values.Get("labelSelector"))+len(p.Values.Get("fieldSelector"))) > cluster.MaxSelectorBytes:
 		p.Handler, p.Reason = RefuseSelectors, source.OverLimit
 	case upgrades:
-		p.Handler, p.Reason = p.forwarded(), source.Upgrade
+		p.Handler, p.Reason = Forward, source.Upgrade
 	case !p.IsResource:
 		p.Handler, p.Reason = Document, source.NonResource
 	case p.Verb == "get":
@@ -110,36 +90,27 @@ func (p *Plan) verb(method string) string {
 func (p *Plan) planRead(r *http.Request, queryErr error, cluster Cluster) (Handler, source.Reason) {
 	// A forwarded WebSocket is a tunnel, in which nothing can be dropped.
 	if cluster.Settings.Mode == settings.ModeForward && (!p.WebSocket || p.Drop == wire.Drop{}) {
-		return p.forwarded(), source.ForwardMode
+		return Forward, source.ForwardMode
 	}
 	if p.hasUnusualPath() {
-		return p.forwarded(), source.UnusualPath
+		return Forward, source.UnusualPath
 	}
 	notUnderstood := p.parseOptions(r, queryErr)
 	if notUnderstood != "" {
-		return p.forwarded(), notUnderstood
+		return Forward, notUnderstood
 	}
-	return p.planUnderstood(cluster)
-}
-
-// planUnderstood is planRead for a read whose options have been parsed.
-func (p *Plan) planUnderstood(cluster Cluster) (Handler, source.Reason) {
-	if cluster.WhyNotShared(p.Target.GroupResource()) == source.Polled {
-		return p.byVerb(PolledList, PolledWatch), source.Polled
+	resource := p.Target.GroupResource()
+	why := cluster.WhyNot(resource, &p.Options, p.Preference.Shape)
+	switch {
+	case p.Verb == "watch":
+		return Watch, cmp.Or(why, source.Shared)
+	case cluster.Polls(resource):
+		return PolledList, why
+	case why != "": // an access check would only add to its cost
+		return Forward, why
+	default:
+		return List, source.Shared
 	}
-	if notShared := p.whyNotShared(cluster); notShared != "" {
-		return p.byVerb(Forward, DedicatedWatch), notShared
-	}
-	return p.byVerb(SharedList, SharedWatch), source.Shared
-}
-
-func (p *Plan) forwarded() Handler { return p.byVerb(Forward, ForwardedWatch) }
-
-func (p *Plan) byVerb(other, watch Handler) Handler {
-	if p.Verb == "watch" {
-		return watch
-	}
-	return other
 }
 
 func (p *Plan) hasUnusualPath() bool {
@@ -171,21 +142,4 @@ func (p *Plan) parseOptions(r *http.Request, err error) source.Reason {
 
 func (p *Plan) hasOpaqueVersion() bool {
 	return p.Options.HasVersion() && wire.ParseVersion(p.Options.ResourceVersion) == 0
-}
-
-// whyNotShared returns "" for a read that a shared stream can answer.
-func (p *Plan) whyNotShared(cluster Cluster) source.Reason {
-	o, bySettings := &p.Options, cluster.WhyNotShared(p.Target.GroupResource())
-	switch {
-	case bySettings != "":
-		return bySettings
-	case p.hasOpaqueVersion():
-		return source.OpaqueVersion
-	case !o.Watch && o.Exact():
-		return source.ExactVersion
-	case !o.Watch && p.Preference.Shape == wire.Table:
-		return source.TableList
-	default:
-		return ""
-	}
 }

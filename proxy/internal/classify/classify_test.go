@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/watchproxy/watchproxy/internal/read"
+	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/proxy/internal/classify"
 	"github.com/watchproxy/watchproxy/settings"
 )
@@ -16,34 +18,34 @@ const (
 )
 
 var requests = []struct{ method, target, accept, upgrade, want string }{
-	{"GET", pods, "", "", "list shared-list shared"},
-	{"GET", "/clusters/%2A/apis/apps/v1/deployments?watch=", "", "", "watch shared-watch shared"},
-	{"GET", pods + "?watch=1", asTable, "websocket", "watch shared-watch shared"},
+	{"GET", pods, "", "", "list list shared"},
+	{"GET", "/clusters/%2A/apis/apps/v1/deployments?watch=", "", "", "watch watch shared"},
+	{"GET", pods + "?watch=1", asTable, "websocket", "watch watch shared"},
 	{"GET", pods, asTable, "", "list forward table-list"},
 	{"GET", pods, "application/yaml", "", "list forward unknown-format"},
-	{"GET", pods + "?watch=1", "", "SPDY/3.1", "watch forwarded-watch upgrade"},
+	{"GET", pods + "?watch=1", "", "SPDY/3.1", "watch forward upgrade"},
 	{"GET", pods + "/a?watch=1", "", "", "get forward single-object"},
 	{"GET", "/api/v1/namespaces/n/status", "", "", "get forward single-object"},
 	{"GET", "/apis/apps/v1", "", "", "get document non-resource"},
 	{"POST", pods, "", "", "create write write"},
 	{"DELETE", pods + "?watch=1", "", "", "deletecollection write write"},
-	{"GET", "/api/v1/watch/pods", "", "", "watch shared-watch shared"},
-	{"GET", "/api/v1/watch/namespaces/a/pods/b/log", "", "", "watch forwarded-watch unusual-path"},
+	{"GET", "/api/v1/watch/pods", "", "", "watch watch shared"},
+	{"GET", "/api/v1/watch/namespaces/a/pods/b/log", "", "", "watch forward unusual-path"},
 	{"GET", "/api/v1/namespaces/../pods", "", "", "list forward unusual-path"},
 	{"GET", "/api/v1/namespaces/a%2Fb/pods", "", "", "list forward unusual-path"},
 	{"GET", pods + "?pretty=1", "", "", "list forward unknown-parameter"},
 	{"GET", pods + "?limit=%zz", "", "", "list forward invalid-query"},
 	{"GET", pods + "?limit=1&resourceVersion=7", "", "", "list forward exact-version"},
-	{"GET", pods + "?fieldSelector=spec.nodeName=a", "", "", "list shared-list shared"},
-	{"GET", pods + "?fieldSelector=spec.nodeName=a&watch=1", "", "", "watch shared-watch shared"},
-	{"GET", pods + "?watch=1&resourceVersion=12/34", "", "", "watch dedicated-watch opaque-version"},
-	{"GET", "/api/v1/secrets?watch=1", "", "", "watch dedicated-watch no-cache"},
+	{"GET", pods + "?fieldSelector=spec.nodeName=a", "", "", "list list shared"},
+	{"GET", pods + "?fieldSelector=spec.nodeName=a&watch=1", "", "", "watch watch shared"},
+	{"GET", pods + "?watch=1&resourceVersion=12/34", "", "", "watch watch opaque-version"},
+	{"GET", "/api/v1/secrets?watch=1", "", "", "watch watch no-cache"},
 	{
 		"GET", "/api/v1/secrets?watch=1&resourceVersion=x&sendInitialEvents=1&resourceVersionMatch=NotOlderThan",
-		"", "", "watch forwarded-watch opaque-version",
+		"", "", "watch forward opaque-version",
 	},
 	{"GET", "/apis/example.com/v1/gauges", "", "", "list polled-list polled"},
-	{"GET", "/apis/example.com/v1/gauges?watch=1", "", "", "watch polled-watch polled"},
+	{"GET", "/apis/example.com/v1/gauges?watch=1", "", "", "watch watch polled"},
 	{"GET", pods + "?labelSelector=" + strings.Repeat("a", 101), "", "", "list refuse-selectors over-limit"},
 }
 
@@ -53,7 +55,7 @@ func plan(method, target, accept, upgrade string) classify.Plan {
 	r := &http.Request{Method: method, URL: &url.URL{RawQuery: query}, Header: header}
 	cluster := settings.DefaultCluster()
 	cluster.Poll = settings.Resources{"gauges"}
-	return classify.Request(r, path, classify.Cluster{Settings: &cluster, HasCredential: true, SameAnswers: true, MaxSelectorBytes: 100})
+	return classify.Request(r, path, classify.Cluster{Rules: read.Rules{Settings: &cluster, HasCredential: true, SameAnswers: true}, MaxSelectorBytes: 100})
 }
 
 func TestEachRequestGetsItsVerbHandlerAndReason(t *testing.T) {
@@ -74,8 +76,8 @@ func FuzzRequest(f *testing.F) {
 		if p.Reason == "" {
 			t.Fatalf("no reason: %+v", p)
 		}
-		shared := p.Handler == classify.SharedList || p.Handler == classify.SharedWatch
-		if !shared && p.Handler != classify.DedicatedWatch && p.Handler != classify.PolledWatch {
+		shared := p.Reason == source.Shared
+		if p.Handler != classify.List && p.Handler != classify.Watch {
 			return
 		}
 		// What the proxy asks the cluster in the consumer's place must be what the consumer asked.

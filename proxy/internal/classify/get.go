@@ -25,6 +25,10 @@ func (p *Plan) planGet(r *http.Request, queryErr error, cluster Cluster) (Handle
 	if err != nil || !acceptsOldData || !known || preference.Shape == wire.Table {
 		return Forward, source.SingleObject
 	}
+	// The path is plain, so the name has nothing that a selector would take for its syntax.
+	if options.Selector, err = query.ParseSelector("", query.NameField+"="+p.Target.Name); err != nil {
+		return Forward, source.SingleObject
+	}
 	p.Options, p.Preference = options, preference
-	return SharedGet, source.Shared
+	return Get, source.Shared
 }

@@ -33,10 +33,12 @@ func (p *Plan) modernValues() url.Values {
 	return values
 }
 
-// ReviewedSelector is the selector that the cluster's authorizers would see. Of a legacy watch, they see only
+// authorizedSelector is the selector that the cluster's authorizers would see. Of a legacy watch, they see only
 // the name in its path.
-func (p *Plan) ReviewedSelector() query.Selector {
+func (p *Plan) authorizedSelector() query.Selector {
 	switch {
+	case p.Verb == "get":
+		return query.Selector{}
 	case !p.Target.LegacyWatch:
 		return p.Options.Selector
 	case p.Target.Name == "":

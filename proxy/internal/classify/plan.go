@@ -1,10 +1,13 @@
 package classify
 
 import (
+	"cmp"
+	"net/http"
 	"net/url"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/query"
+	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -20,20 +23,14 @@ const (
 	Document Handler = "document"
 	// Write forwards a write, and looks out for a loop of them.
 	Write Handler = "write"
-	// SharedGet answers a GET of one object from a shared stream.
-	SharedGet Handler = "shared-get"
-	// SharedList answers from a shared stream.
-	SharedList Handler = "shared-list"
-	// PolledList forwards a list, and keeps the answer for a PolledWatch to start from.
+	// Get answers a GET of one object from a Reader.
+	Get Handler = "get"
+	// List answers from a Reader.
+	List Handler = "list"
+	// PolledList is a List that needs no access check: it is forwarded, and kept for a watch to start from.
 	PolledList Handler = "polled-list"
-	// SharedWatch follows a shared stream.
-	SharedWatch Handler = "shared-watch"
-	// DedicatedWatch keeps a watch of its own open upstream, on the consumer's credential.
-	DedicatedWatch Handler = "dedicated-watch"
-	// PolledWatch makes its events by listing at intervals.
-	PolledWatch Handler = "polled-watch"
-	// ForwardedWatch is Forward within the limits on open watches.
-	ForwardedWatch Handler = "forwarded-watch"
+	// Watch follows a Reader's watch.
+	Watch Handler = "watch"
 	// RefuseSelectors refuses selectors that are too long.
 	RefuseSelectors Handler = "refuse-selectors"
 )
@@ -69,3 +66,15 @@ func (p *Plan) ShowsObjects() bool {
 
 // IsRead reports whether the request is a list or a watch.
 func (p *Plan) IsRead() bool { return p.Verb == "list" || p.Verb == "watch" }
+
+// Read returns what the request asks of a Reader.
+func (p *Plan) Read(r *http.Request, caller read.Caller) read.Request {
+	q := read.Request{
+		Collection: p.Target.Collection, Options: p.Options, AuthorizedSelector: p.authorizedSelector(),
+		Accept: cmp.Or(r.Header.Get("Accept"), p.Preference.Accept()), Preference: p.Preference, Caller: caller,
+	}
+	if p.Verb == "get" {
+		q.Name = p.Target.Name
+	}
+	return q
+}

@@ -8,9 +8,9 @@ import (
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
-// Narrow plans a list or a watch anew, for a view. The proxy must read the answer, so it settles for a later choice
+// Narrow plans a list or a watch anew, for a view or the fleet. The proxy must read the answer, so it settles for a later choice
 // in the Accept header, which it then changes, and for no pretty-printing. It returns why that is not enough, or "".
-func (p *Plan) Narrow(r *http.Request, cluster Cluster) source.Reason {
+func (p *Plan) Narrow(r *http.Request) source.Reason {
 	switch {
 	case p.Duplex:
 		return source.Upgrade
@@ -27,6 +27,8 @@ func (p *Plan) Narrow(r *http.Request, cluster Cluster) source.Reason {
 	if notUnderstood := p.parseOptions(r, err); notUnderstood != "" {
 		return notUnderstood
 	}
-	p.Handler, p.Reason = p.planUnderstood(cluster)
+	if p.Handler = List; watch {
+		p.Handler = Watch
+	}
 	return ""
 }

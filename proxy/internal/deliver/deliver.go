@@ -31,10 +31,10 @@ func offerGzip(w http.ResponseWriter, r *http.Request) *wire.GzipWriter {
 	return wire.NewGzipWriter(w)
 }
 
-// List writes a list, gzipped if it is large and the consumer takes that.
+// List writes a list, gzipped if it is large, all at hand, and the consumer takes that.
 func List(w http.ResponseWriter, r *http.Request, list *wire.List, warnings []string) error {
 	setHeaders(w.Header(), string(list.Type.Encoding), warnings)
-	if list.Size() > gzipThreshold {
+	if list.Size() > gzipThreshold && list.More == nil {
 		if gzipped := offerGzip(w, r); gzipped != nil {
 			return cmp.Or(gzipped.WriteList(list), gzipped.Close())
 		}
@@ -105,5 +105,12 @@ func (e *httpEvents) Send(batch *wire.Batch) (err error) {
 func (e *httpEvents) Close() {
 	if e.gzipped != nil {
 		_ = e.gzipped.Close() // the watch is over either way
+	}
+}
+
+// MustBeWhole cuts off an answer that could not be written, so that it doesn't look whole.
+func MustBeWhole(err error) {
+	if err != nil {
+		panic(http.ErrAbortHandler)
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"crypto/rand"
 	"fmt"
 	"net/http"
-	"sync/atomic"
 	"time"
 
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
@@ -19,16 +18,16 @@ import (
 	"github.com/watchproxy/watchproxy/proxy/internal/forward"
 )
 
-// outagePatience is how long a consumer waits for a cluster that is known to be down, if its document is kept.
-const outagePatience = 2 * time.Second
+// outageTimeout is how long a consumer waits for a cluster that is known to be down, if its document is kept.
+const outageTimeout = 2 * time.Second
 
 // Options describe one cluster.
 type Options struct {
 	Store *Store
 	// Starting returns an error from the start of an outage until the cluster is ready.
 	Starting func(context.Context) error
-	// MaxStaleness is how long into an outage documents are served. Zero is for ever.
-	MaxStaleness time.Duration
+	// IsStale reports whether an outage has lasted too long for documents to be served.
+	IsStale func() bool
 }
 
 // Keeper keeps the documents of one cluster. It is safe for concurrent use.
@@ -36,26 +35,10 @@ type Keeper struct {
 	Options
 	// id keeps the documents of a cluster from its successor, which may be another server under the same name.
 	id string
-	// downSince is nil while the cluster answers.
-	downSince atomic.Pointer[time.Time]
 }
 
 // NewKeeper starts nothing.
 func NewKeeper(opts Options) *Keeper { return &Keeper{Options: opts, id: rand.Text()} }
-
-// NoteReachable is told whether the cluster answers.
-func (k *Keeper) NoteReachable(reachable bool) {
-	if reachable {
-		k.downSince.Store(nil)
-	} else {
-		k.downSince.CompareAndSwap(nil, new(time.Now()))
-	}
-}
-
-func (k *Keeper) isPastMaxStaleness() bool {
-	since := k.downSince.Load()
-	return since != nil && k.MaxStaleness > 0 && time.Since(*since) > k.MaxStaleness
-}
 
 // Wrap returns the transport for one consumer's non-resource requests. next must send them as that consumer.
 func (k *Keeper) Wrap(consumerKey string, next http.RoundTripper) http.RoundTripper {
@@ -91,7 +74,7 @@ func (x exchange) run() (*http.Response, error) {
 	if starting && x.fallback() != nil {
 		var giveUp context.CancelFunc
 		ctx, giveUp = context.WithCancel(ctx) // it ends with the request's
-		stopTimer = time.AfterFunc(outagePatience, giveUp).Stop
+		stopTimer = time.AfterFunc(outageTimeout, giveUp).Stop
 	}
 	response, err := x.revalidate(ctx)
 	stopTimer()
@@ -165,7 +148,7 @@ func (x exchange) noteRefusal(code int) {
 // fallback returns the answer for an outage, or nil if there is none.
 func (x exchange) fallback() *http.Response {
 	old, at := x.Store.given(x.consumer, x.variant)
-	if old == nil || x.isPastMaxStaleness() {
+	if old == nil || x.IsStale() {
 		return nil
 	}
 	warning := fmt.Sprintf("watchproxy is out of contact with the cluster: this document is %s old",

@@ -39,12 +39,14 @@ type lab struct {
 	*Keeper
 	t        *testing.T
 	starting error
+	isStale  bool
 }
 
 func newLab(t *testing.T) *lab {
 	l := &lab{t: t}
 	l.Keeper = NewKeeper(Options{
-		Store: NewStore(budget.New(1<<30, 0)), MaxStaleness: time.Minute, Starting: func(context.Context) error { return l.starting },
+		Store: NewStore(budget.New(1<<30, 0)), IsStale: func() bool { return l.isStale },
+		Starting: func(context.Context) error { return l.starting },
 	})
 	return l
 }
@@ -81,7 +83,6 @@ func TestInAnOutageEachConsumerGetsItsOwnLastDocumentOfThatClusterUntilMaxStalen
 		l.ask("bob", "/apis", serve("for bob"))
 		l.ask("alice", "/metrics", serve("no document"))
 		l.expect("bob, behind a gateway", l.ask("bob", "/apis", reply(502, http.NoBody)), "for bob")
-		l.NoteReachable(false)
 		l.expect("alice", l.ask("alice", "/apis", fail), "for alice")
 		l.expect("a stranger", l.ask("eve", "/apis", fail), "error")
 		l.expect("another path", l.ask("alice", "/metrics", fail), "error")
@@ -89,7 +90,7 @@ func TestInAnOutageEachConsumerGetsItsOwnLastDocumentOfThatClusterUntilMaxStalen
 		other := newLab(t)
 		other.Store = l.Store
 		l.expect("another cluster", other.ask("alice", "/apis", fail), "error")
-		time.Sleep(l.MaxStaleness + time.Second)
+		l.isStale = true
 		l.expect("past the limit", l.ask("alice", "/apis", fail), "error")
 	})
 }
@@ -117,7 +118,7 @@ func TestAClusterThatHangsOrIsStartingCostsAKeptDocumentNothingButAMoment(t *tes
 			<-r.Context().Done()
 			return nil, errDown
 		}), "old")
-		l.expect("its wait", time.Since(start).String(), outagePatience.String())
+		l.expect("its wait", time.Since(start).String(), outageTimeout.String())
 		l.expect("a refusal", l.ask("alice", "/apis", refuse(403)), "old")
 		cut := io.MultiReader(strings.NewReader("ne"), iotest.ErrReader(errDown))
 		l.expect("a cut", l.ask("alice", "/apis", reply(http.StatusOK, cut)), "old")

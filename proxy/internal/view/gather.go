@@ -1,56 +1,64 @@
 package view
 
 import (
+	"cmp"
 	"context"
-	"fmt"
+	"errors"
+	"io"
+	"math"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/watchproxy/watchproxy/internal/apipath"
+	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/query"
+	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
-// maxGatherBytes bounds one answer that a view puts together, since it is held in memory.
-const maxGatherBytes = 256 << 20
+// maxHeldBytes is how much of an answer is held if it could also be passed on as it arrives.
+const maxHeldBytes = 4 << 20
 
-var errTooLarge = apierrors.NewRequestEntityTooLargeError(fmt.Sprintf(
-	"a view gathers at most %d MiB for one answer: ask for pages, with a limit", maxGatherBytes>>20))
+var errTooLarge = apierrors.NewRequestEntityTooLargeError("watchproxy has no room to put this list of a view " +
+	"together (see --max-cache-bytes): ask for pages, with a limit, or accept JSON")
 
-// Gatherer makes one list of a view from lists of the cluster's.
-type Gatherer struct {
-	Transport http.RoundTripper
-	apipath.Collection
-	// Options and Accept are those of the consumer's list.
-	query.Options
-	Accept string
+// gatherer makes one list of a view from lists of the cluster's.
+type gatherer struct {
+	read.Request
+	transport http.RoundTripper
+	memory    *budget.Hold
+	// room is what may still be held, whatever the memory has.
+	room atomic.Int64
 }
 
-// PageSize is the limit that a view's list keeps to, or zero.
-func PageSize(o *query.Options) int {
+// pageSize is the limit that a view's list keeps to, or zero.
+func pageSize(o *query.Options) int {
 	// The server ignores a limit at version 0, and writes other keys into the tokens of such selectors.
 	if o.ResourceVersion == "0" || o.Selector.Uses(query.NamespaceField) || o.Selector.Uses(query.NameField) {
 		return 0
 	}
-	return int(min(o.Limit, maxGatherBytes))
+	return int(min(o.Limit, math.MaxInt32))
 }
 
-// Cut ends a page after its first items. The token names the last of those, and so nothing that the consumer can't see.
-func Cut(list *wire.List, size int) {
+// cut ends a page after its first items. The token names the last of those, and so nothing that the consumer can't see.
+func cut(list *wire.List, size int) {
 	list.Items = list.Items[:size]
 	list.Continue = query.EncodeContinue(wire.ParseVersion(list.ResourceVersion), list.Items[size-1].Key)
 }
 
-// Gather lists each namespace at one version, so that the result is a state which the cluster had.
+// gather lists each namespace at one version, so that the result is a state which the cluster had.
 // That is the most recent, unless the options name an exact one or continue a list. There must be a namespace.
-func (g *Gatherer) Gather(ctx context.Context, namespaces []string) (*wire.List, error) {
-	size, first := PageSize(&g.Options), g.firstQuery()
+//
+// A long list is passed on as it arrives. That takes JSON, since protobuf begins with the length of the whole.
+func (g *gatherer) gather(ctx context.Context, namespaces []string) (*wire.List, error) {
+	first := g.firstQuery()
 	if version, lastKey, continues := query.DecodeContinue(g.Continue); continues {
 		namespace, name, _ := strings.Cut(lastKey, "/")
 		at := slices.Index(namespaces, namespace)
@@ -59,6 +67,22 @@ func (g *Gatherer) Gather(ctx context.Context, namespaces []string) (*wire.List,
 		}
 		namespaces, first = namespaces[at:], url.Values{"continue": {query.EncodeContinue(version, name)}}
 	}
+	json := wire.JSONAccept(g.Accept)
+	if g.room.Store(maxHeldBytes); json == "" {
+		g.room.Store(math.MaxInt64)
+	}
+	list, err := g.page(ctx, namespaces, first)
+	if !errors.Is(err, errTooLarge) || json == "" {
+		return list, err
+	}
+	g.memory.Close()
+	g.Accept = json
+	return g.stream(ctx, namespaces, first)
+}
+
+// page holds as much as the request's limit asks for.
+func (g *gatherer) page(ctx context.Context, namespaces []string, first url.Values) (*wire.List, error) {
+	size := pageSize(&g.Options)
 	list, err := g.list(ctx, namespaces[0], first, size)
 	if err == nil && size > 0 && wire.ParseVersion(list.ResourceVersion) == 0 {
 		size = 0 // an API without versions can't be paged
@@ -78,13 +102,61 @@ func (g *Gatherer) Gather(ctx context.Context, namespaces []string) (*wire.List,
 		}
 	}
 	if isFull() && (len(list.Items) > size || list.Continue != "" || len(rest) > 0) {
-		Cut(list, size)
+		cut(list, size)
 	}
 	return list, nil
 }
 
-// Whole lists the collection as it is. With a size, it may stop once it has that many items.
-func (g *Gatherer) Whole(ctx context.Context, size int) (*wire.List, error) {
+// stream returns a list whose More reads one namespace after another. Like an API server's cache, it ignores a limit.
+func (g *gatherer) stream(ctx context.Context, namespaces []string, at url.Values) (*wire.List, error) {
+	list := &wire.List{}
+	var open *kube.Runs
+	var mu sync.Mutex // a list that is given up is closed on another goroutine
+	context.AfterFunc(ctx, func() {
+		mu.Lock()
+		defer mu.Unlock()
+		open.Close()
+	})
+	list.More = func() (items []*wire.Object, err error) {
+		mu.Lock()
+		defer mu.Unlock()
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+		if open == nil {
+			at["limit"] = nil
+			if open, err = g.client(namespaces[0]).OpenRuns(ctx, at); err != nil {
+				return nil, err
+			}
+		}
+		items, err = open.Next()
+		list.ResourceVersion = cmp.Or(list.ResourceVersion, open.ResourceVersion)
+		if len(list.Items) == 0 {
+			list.Type = open.Type // only items show whether they carry their kind
+		}
+		if err != nil {
+			open.Close()
+			open, namespaces, at = nil, namespaces[1:], versionOf(list)
+		}
+		if errors.Is(err, io.EOF) && len(namespaces) > 0 {
+			err = nil
+		}
+		return items, err
+	}
+	for len(list.Items) == 0 && list.More != nil {
+		items, err := list.More()
+		if list.Items = items; errors.Is(err, io.EOF) {
+			list.More = nil
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	return list, nil
+}
+
+// whole lists the collection as it is. With a size, it may stop once it has that many items.
+func (g *gatherer) whole(ctx context.Context, size int) (*wire.List, error) {
+	g.room.Store(math.MaxInt64)
 	list, err := g.list(ctx, g.Namespace, g.firstQuery(), size)
 	if err == nil {
 		list.Continue = ""
@@ -92,24 +164,28 @@ func (g *Gatherer) Whole(ctx context.Context, size int) (*wire.List, error) {
 	return list, err
 }
 
-func (g *Gatherer) firstQuery() url.Values {
+func (g *gatherer) firstQuery() url.Values {
 	if g.Exact() {
 		return kube.Exactly(g.ResourceVersion)
 	}
 	return url.Values{}
 }
 
+// versionOf is the query for another namespace's part of a list.
+func versionOf(list *wire.List) url.Values {
+	if wire.ParseVersion(list.ResourceVersion) == 0 {
+		return url.Values{}
+	}
+	return kube.Exactly(list.ResourceVersion)
+}
+
 // extend adds the objects of more namespaces to a list. It leaves a Continue there if one of them has more.
-func (g *Gatherer) extend(ctx context.Context, list *wire.List, namespaces []string, size int) error {
+func (g *gatherer) extend(ctx context.Context, list *wire.List, namespaces []string, size int) error {
 	parts := make([]*wire.List, len(namespaces))
 	lists, ctx := errgroup.WithContext(ctx)
 	for i, namespace := range namespaces {
 		lists.Go(func() (err error) {
-			version := url.Values{}
-			if wire.ParseVersion(list.ResourceVersion) != 0 {
-				version = kube.Exactly(list.ResourceVersion)
-			}
-			parts[i], err = g.list(ctx, namespace, version, size)
+			parts[i], err = g.list(ctx, namespace, versionOf(list), size)
 			return err
 		})
 	}
@@ -117,42 +193,28 @@ func (g *Gatherer) extend(ctx context.Context, list *wire.List, namespaces []str
 		return err
 	}
 	for _, part := range parts {
-		if err := join(list, part); err != nil || list.Continue != "" {
-			return err
+		if len(list.Items) == 0 {
+			list.Type = part.Type
+		}
+		if list.Items, list.Continue = append(list.Items, part.Items...), part.Continue; list.Continue != "" {
+			break
 		}
 	}
 	return nil
 }
 
-func join(list, next *wire.List) error {
-	if len(list.Items) == 0 {
-		list.Type = next.Type // only items show whether they carry their kind
-	}
-	list.Items, list.Continue = append(list.Items, next.Items...), next.Continue
-	if list.Size() > maxGatherBytes {
-		return errTooLarge
-	}
-	return nil
-}
-
 // list returns all of one namespace or, given a size, at least that many items if there are.
-func (g *Gatherer) list(ctx context.Context, namespace string, at url.Values, size int) (*wire.List, error) {
-	client := kube.Server{}.Client(g.Transport, g.Collection, g.Accept)
-	client.Namespace, client.Selector = namespace, g.Selector
-	if g.IncludeObject != "" {
-		client.Query = url.Values{"includeObject": {string(g.IncludeObject)}}
-	}
-	bytes := 0
-	return client.ListUpTo(ctx, at, size, func(o *wire.Object) error {
-		if bytes += o.Len(); bytes > maxGatherBytes {
+func (g *gatherer) list(ctx context.Context, namespace string, at url.Values, size int) (*wire.List, error) {
+	return g.client(namespace).ListUpTo(ctx, at, size, func(o *wire.Object) error {
+		if size := int64(o.Len()); g.room.Add(-size) < 0 || !g.memory.Take(size) {
 			return errTooLarge
 		}
 		return nil
 	})
 }
 
-// CurrentVersion asks for the cluster's version, by the cheapest list of a collection. It is zero if that is no number.
-func CurrentVersion(ctx context.Context, as http.RoundTripper, c apipath.Collection) (uint64, error) {
-	version, err := kube.Server{}.Client(as, c, "").CurrentVersion(ctx)
-	return wire.ParseVersion(version), err
+func (g *gatherer) client(namespace string) *kube.CollectionClient {
+	client := g.Client(kube.Server{}, g.transport)
+	client.Namespace = namespace
+	return client
 }

@@ -75,7 +75,7 @@ func (l *Ledger) Enter(s *Scope, resource string) Entry {
 	}
 	e.contents[o.verb] = o.content
 	l.epochs.Add(o.reader, e)
-	l.epochs.Add(o.heir, e)
+	l.epochs.Add(o.user, e)
 	return Entry{l, e, digestOf(resource)}
 }
 
@@ -83,7 +83,7 @@ func (l *Ledger) epochLocked(o *origin) *epoch {
 	if own, ok := l.epochs.Get(o.reader); ok {
 		return own
 	}
-	if inherited, ok := l.epochs.Get(o.heir); ok {
+	if inherited, ok := l.epochs.Get(o.user); ok {
 		own := *inherited
 		own.contents, own.over = maps.Clone(own.contents), make(chan struct{})
 		return &own

@@ -3,6 +3,7 @@ package view
 import (
 	"context"
 	"io"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,14 +22,12 @@ const (
 // ErrChanged ends a watch whose consumer must list again.
 var ErrChanged = apierrors.NewResourceExpired("what this view covers has changed, or may have: list again")
 
-// Monitor follows the scope of one open watch.
-type Monitor struct {
-	// Resolve finds the scope anew, and enters it in the ledger.
-	Resolve func(context.Context) (*Scope, error)
-	// Interval is how often that is done unprompted, for changes that the proxy can't see, such as to a user's groups.
-	Interval time.Duration
-
+// monitor follows the scope of one open watch.
+type monitor struct {
+	*scoped
 	last atomic.Pointer[confirmation]
+	// stop ends its work, and waits for that.
+	stop func()
 }
 
 // confirmation is the latest scope that was found to be the same as the first.
@@ -37,19 +36,34 @@ type confirmation struct {
 	renewed chan struct{}
 }
 
-// Start calls end when the scope changes, until ctx ends. The result waits for that work to be over.
-func (m *Monitor) Start(ctx context.Context, first *Scope, entry Entry, end func(error)) (wait func()) {
-	m.last.Store(&confirmation{first, make(chan struct{})})
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		end(m.run(ctx, entry))
-	}()
-	return func() { <-done }
+// start ends the watch's request when the scope changes.
+func (m *monitor) start(ctx context.Context, s *scoped) {
+	m.scoped = s
+	m.last.Store(&confirmation{s.scope, make(chan struct{})})
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() {
+		if err := m.run(ctx); ctx.Err() == nil {
+			s.request.Caller.End(err)
+		}
+	})
+	m.stop = func() {
+		cancel()
+		running.Wait()
+	}
 }
 
-func (m *Monitor) run(ctx context.Context, entry Entry) error {
-	ticks := time.Tick(m.Interval)
+// interval is how often the scope is found unprompted, for changes that the proxy can't see, such as to a user's groups.
+func (m *monitor) interval() time.Duration {
+	settings := m.Rules().Settings
+	if m.scope.IsBeyondRBAC {
+		return settings.AuthorizationTTL
+	}
+	return max(settings.AuthorizationTTL, settings.RBACDecisionTTL)
+}
+
+func (m *monitor) run(ctx context.Context) error {
+	ticks := time.Tick(m.interval())
 	for {
 		last := m.last.Load()
 		outdated, next := last.outdated()
@@ -58,7 +72,7 @@ func (m *Monitor) run(ctx context.Context, entry Entry) error {
 			case <-next:
 				continue
 			case <-ticks:
-			case <-entry.epoch.over:
+			case <-m.entry.epoch.over:
 				return ErrChanged
 			case <-ctx.Done():
 				return context.Cause(ctx)
@@ -68,7 +82,7 @@ func (m *Monitor) run(ctx context.Context, entry Entry) error {
 		switch {
 		case apierrors.IsUnauthorized(err):
 			return io.EOF // the consumer comes back with a fresh token, if it has one
-		case err != nil && !outdated: // nothing suggests a change, and the leases guard the rights
+		case err != nil && !outdated: // nothing suggests a change, and the gate guards the rights
 		case err != nil, now.origin.content != last.origin.content:
 			return ErrChanged
 		default:
@@ -78,22 +92,22 @@ func (m *Monitor) run(ctx context.Context, entry Entry) error {
 	}
 }
 
-func (m *Monitor) recheck(ctx context.Context) (*Scope, error) {
+func (m *monitor) recheck(ctx context.Context) (*Scope, error) {
 	ctx, cancel := context.WithTimeout(ctx, recheckLimit)
 	defer cancel()
 	for {
-		now, err := m.Resolve(ctx)
+		now, _, err := m.resolve(ctx)
 		if err == nil || apierrors.IsUnauthorized(err) || !backoff.Sleep(ctx, recheckPause) {
 			return now, err
 		}
 	}
 }
 
-// InDoubt reports whether there has been a change whose effect on the scope is not known yet.
-func (m *Monitor) InDoubt() bool { return m.last.Load().InDoubt() }
+// inDoubt reports whether there has been a change whose effect on the scope is not known yet.
+func (m *monitor) inDoubt() bool { return m.last.Load().InDoubt() }
 
-// Await waits while the scope is in doubt. A version sent meanwhile could pass for one of the next scope.
-func (m *Monitor) Await(ctx context.Context) error {
+// await waits while the scope is in doubt. A version sent meanwhile could pass for one of the next scope.
+func (m *monitor) await(ctx context.Context) error {
 	last := m.last.Load()
 	if !last.InDoubt() {
 		return nil

@@ -7,23 +7,24 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/proxy/internal/access"
 )
 
-// ErrRefused is a read that the cluster refuses the consumer. A named view grants nothing, so that refusal stands.
-var ErrRefused = errors.New("the cluster refuses the consumer this read")
+// errRefused is a read that the cluster refuses the consumer. A named view grants nothing, so that refusal stands.
+var errRefused = errors.New("the cluster refuses the consumer this read")
 
 var errWorkspace = apierrors.NewBadRequest("a view that picks namespaces can't be used under a kcp workspace's prefix")
 
-// Named returns what a named view leaves of a read, whose resource may be one that has no namespaces.
-func (r *Resolver) Named(ctx context.Context, d *Definition, q access.Question, hasNamespaces bool) (*Scope, error) {
+// named returns what a named view leaves of a read, whose resource may be one that has no namespaces.
+func (r *Resolver) named(ctx context.Context, d *Definition, q access.Question, hasNamespaces bool) (*Scope, error) {
 	whole, err := r.check(ctx, q)
 	switch {
 	case err != nil:
 		return nil, err
 	case whole == nil:
-		return nil, ErrRefused
+		return nil, errRefused
 	}
 	s := &Scope{Whole: whole, OfNamespaces: q.GroupResource() == namespacesResource}
 	if hasNamespaces && d.PicksNamespaces() {
@@ -32,8 +33,8 @@ func (r *Resolver) Named(ctx context.Context, d *Definition, q access.Question, 
 		}
 	}
 	// The scope is the same for every consumer, verb and selector. No version says when the view was edited.
-	s.origin.heir = digestOf(d.Name, q.Prefix, q.GroupResource().String(), q.Namespace)
-	s.origin.reader = digestOf(string(s.origin.heir[:]), q.Consumer.Key)
+	s.origin.user = digestOf(d.Name, q.Prefix, q.GroupResource().String(), q.Namespace)
+	s.origin.reader = digestOf(string(s.origin.user[:]), q.Consumer.Key)
 	s.origin.content = digestOf(fmt.Sprint(d.generation), describe(s.Namespaces))
 	return s, nil
 }
@@ -44,7 +45,7 @@ func (r *Resolver) pickNamespaces(ctx context.Context, d *Definition, q access.Q
 	}
 	s.Namespaces = d.listed
 	if d.listed == nil {
-		picked, err := r.Selections.await(ctx, d)
+		picked, err := r.selections.await(ctx, d)
 		if err != nil {
 			return err
 		}
@@ -59,4 +60,11 @@ func (r *Resolver) pickNamespaces(ctx context.Context, d *Definition, q access.Q
 		s.Namespaces = query.NewNamespaces()
 	}
 	return nil
+}
+
+// ShowsAll reports whether a view that picks namespaces leaves none out of a collection whose objects have one.
+func (r *Resolver) ShowsAll(ctx context.Context, d *Definition, c apipath.Collection) (bool, error) {
+	var s Scope
+	err := r.pickNamespaces(ctx, d, access.Question{Collection: c}, &s)
+	return err == nil && s.Namespaces == nil, err
 }

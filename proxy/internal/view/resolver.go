@@ -13,9 +13,12 @@ import (
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/backoff"
+	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/query"
+	"github.com/watchproxy/watchproxy/internal/read"
+	"github.com/watchproxy/watchproxy/internal/task"
 	"github.com/watchproxy/watchproxy/proxy/internal/access"
 	"github.com/watchproxy/watchproxy/proxy/internal/access/rbac"
 )
@@ -26,12 +29,12 @@ const parallelRequests = 8
 // maxUnbound bounds the reviews that one request costs for namespaces that no binding names.
 const maxUnbound = 100
 
-// datePatience is how long a consumer that needs no bindings waits for them.
-const datePatience = 2 * time.Second
+// dateTimeout is how long a consumer that needs no bindings waits for them.
+const dateTimeout = 2 * time.Second
 
 var (
-	// ErrOvertaken fails a read whose scope did not last until it could be answered.
-	ErrOvertaken = &diagnosis.Problem{
+	// errOvertaken fails a read whose scope did not last until it could be answered.
+	errOvertaken = &diagnosis.Problem{
 		Kind: diagnosis.Other, Cause: "the consumer's rights or the view changed during the request",
 		Cure: "Ask again.",
 	}
@@ -53,24 +56,46 @@ var (
 	}
 )
 
+// Options describe one cluster.
+type Options struct {
+	// Cache is what views narrow. It checks no rights.
+	Cache  read.Reader
+	Access *access.Checker
+	Rules  func() read.Rules
+	Own    read.Own
+	// Observe wraps the transport of a list that goes to the cluster.
+	Observe func(http.RoundTripper) http.RoundTripper
+	// Memory is for the lists that are put together from the cluster's.
+	Memory *budget.Pool
+	// Starting returns an error while the server may be starting, and so may refuse what it will allow.
+	Starting func(context.Context) error
+	Panicked func(cause any)
+}
+
 // Resolver finds the scopes of one cluster. It is safe for concurrent use.
 type Resolver struct {
+	Options
 	*Discovery
 	*Ledger
-	Selections *Selections
-	access     *access.Checker
-	// starting returns an error while the server may be starting, and so may refuse what it will allow.
-	starting func(context.Context) error
+	selections *selections
 }
 
 // NewResolver starts nothing.
-func NewResolver(checker *access.Checker, selections *Selections, starting func(context.Context) error) *Resolver {
-	return &Resolver{NewDiscovery(), NewLedger(), selections, checker, starting}
+func NewResolver(opts Options) *Resolver {
+	r := &Resolver{Options: opts, Discovery: NewDiscovery(), Ledger: NewLedger()}
+	r.selections = &selections{Options: &r.Options, tasks: task.NewGroup(opts.Panicked), trackers: map[*Definition]*tracker{}}
+	return r
 }
 
-// Mine returns the namespaces in which the cluster allows what a cluster-wide question asks.
+// Run waits for ctx to end, and then stops following namespaces.
+func (r *Resolver) Run(ctx context.Context) {
+	<-ctx.Done()
+	r.selections.tasks.Close()
+}
+
+// mine returns the namespaces in which the cluster allows what a cluster-wide question asks.
 // For the Namespaces themselves, it returns those in which a RoleBinding names the consumer.
-func (r *Resolver) Mine(ctx context.Context, q access.Question) (*Scope, error) {
+func (r *Resolver) mine(ctx context.Context, q access.Question) (*Scope, error) {
 	began := time.Now()
 	whole, err := r.check(ctx, q)
 	if err != nil {
@@ -100,9 +125,9 @@ func (r *Resolver) Mine(ctx context.Context, q access.Question) (*Scope, error) 
 		reader: digestOf(apipath.MineView, "key", q.Consumer.Key, read), verb: q.Verb,
 		content: digestOf(describe(s.Namespaces), describe(s.readable)),
 	}
-	s.origin.heir = s.origin.reader
+	s.origin.user = s.origin.reader
 	if reach.Reach != nil {
-		s.origin.heir = digestOf(apipath.MineView, "user", reach.User, read)
+		s.origin.user = digestOf(apipath.MineView, "user", reach.User, read)
 		s.origin.serial, s.origin.since, s.origin.isDated = reach.Serial, reach.Version, !s.IsBeyondRBAC
 		s.origin.outdated = reach.Outdated
 	}
@@ -112,10 +137,10 @@ func (r *Resolver) Mine(ctx context.Context, q access.Question) (*Scope, error) 
 func (r *Resolver) reach(ctx context.Context, q access.Question, isOptional bool) (access.Reach, error) {
 	if isOptional {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, datePatience)
+		ctx, cancel = context.WithTimeout(ctx, dateTimeout)
 		defer cancel()
 	}
-	return r.access.Reach(ctx, q)
+	return r.Access.Reach(ctx, q)
 }
 
 func inNamespace(q access.Question) func(string) access.Question {
@@ -143,7 +168,7 @@ func (r *Resolver) findParts(ctx context.Context, s *Scope, q access.Question, r
 	if s.OfNamespaces {
 		candidates = reach.Bound
 	}
-	if s.IsBeyondRBAC = !r.access.IsRBACOnly(ctx); s.IsBeyondRBAC {
+	if s.IsBeyondRBAC = !r.Access.IsRBACOnly(ctx); s.IsBeyondRBAC {
 		if candidates, err = r.withUnbound(ctx, candidates); err != nil {
 			return err
 		}
@@ -165,7 +190,7 @@ func (r *Resolver) withUnbound(ctx context.Context, bound []string) ([]string, e
 		Cause: "an authorizer other than RBAC may grant any namespace, and ",
 		Cure:  "If only RBAC decides who may read, set --assume rbac-only.",
 	}
-	all, err := r.Selections.await(ctx, everyNamespace)
+	all, err := r.selections.await(ctx, everyNamespace)
 	if err != nil {
 		problem.Cause += "watchproxy can't list them"
 		problem.Cure += " Otherwise let watchproxy's own credential list and watch namespaces."
@@ -195,8 +220,8 @@ func (r *Resolver) findNamespaces(ctx context.Context, s *Scope, q access.Questi
 
 // check returns nil for a question that the cluster refuses.
 func (r *Resolver) check(ctx context.Context, q access.Question) (*access.Permit, error) {
-	starting := r.starting(ctx)
-	permit, verdict := r.access.Check(ctx, q)
+	starting := r.Starting(ctx)
+	permit, verdict := r.Access.Check(ctx, q)
 	switch {
 	case verdict == access.Allowed:
 		return permit, nil

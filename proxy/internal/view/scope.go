@@ -1,9 +1,9 @@
 // Package view works out what a consumer sees under /views/NAME.
 //
-// A Resolver turns a list or a watch into a Scope: the namespaces that it covers, and the permits for them. A scope is
+// A view is a read.Reader that narrows the cache. A Resolver turns each list or watch into a Scope: the namespaces that it covers, and the permits for them. A scope is
 // whole or it is an error; no failure makes it smaller. Versions stay the cluster's own, so a version does not say
 // under which scope it was given. The Ledger knows from which version on it can only have been the present one, and a
-// Monitor tells an open watch when its scope has changed.
+// monitor tells an open watch when its scope has changed.
 package view
 
 import (
@@ -39,9 +39,9 @@ type Scope struct {
 
 // origin is what a scope was made from.
 type origin struct {
-	// reader is the same for the reads that must agree on their scope. heir is wider, and the same for a reader
+	// reader is the same for the reads that must agree on their scope. user is wider, and the same for a reader
 	// whose token has been renewed.
-	reader, heir digest
+	reader, user digest
 	// verb is "" if the scope is the same for a list and a watch.
 	verb string
 	// content differs if the scopes do.

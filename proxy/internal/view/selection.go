@@ -9,12 +9,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/watchproxy/watchproxy/cache"
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/query"
+	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/task"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -30,22 +31,13 @@ func errNoNamespaces(cause any) error {
 	}
 }
 
-// Selections follows the namespaces that views pick by their labels, from a view's first use until it is replaced.
-type Selections struct {
-	watch      WatchNamespaces
-	maxBackoff time.Duration
-	tasks      *task.Group
+// selections follows the namespaces that views pick by their labels, from a view's first use until it is replaced.
+type selections struct {
+	*Options
+	tasks *task.Group
 
 	mu       sync.Mutex
 	trackers map[*Definition]*tracker
-}
-
-// WatchNamespaces opens a streaming list of the Namespaces that a selector picks.
-type WatchNamespaces func(context.Context, query.Selector) (*cache.Watcher, error)
-
-// NewSelections starts nothing. The watch is nil if the proxy has no credential.
-func NewSelections(watch WatchNamespaces, maxBackoff time.Duration, onPanic func(cause any)) *Selections {
-	return &Selections{watch: watch, maxBackoff: maxBackoff, tasks: task.NewGroup(onPanic), trackers: map[*Definition]*tracker{}}
 }
 
 // selection is what a tracker knows at one moment: the namespaces, why it can't know them, or nothing yet.
@@ -71,13 +63,7 @@ func (t *tracker) publish(next selection) {
 	close(last.over)
 }
 
-// Run waits for ctx to end, and then stops the trackers and waits for them.
-func (s *Selections) Run(ctx context.Context) {
-	<-ctx.Done()
-	s.tasks.Close()
-}
-
-func (s *Selections) await(ctx context.Context, d *Definition) (*selection, error) {
+func (s *selections) await(ctx context.Context, d *Definition) (*selection, error) {
 	t, err := s.trackerOf(d)
 	if err != nil {
 		return nil, err
@@ -97,11 +83,11 @@ func (s *Selections) await(ctx context.Context, d *Definition) (*selection, erro
 	}
 }
 
-func (s *Selections) trackerOf(d *Definition) (*tracker, error) {
+func (s *selections) trackerOf(d *Definition) (*tracker, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
-	case s.watch == nil:
+	case !s.Rules().HasCredential:
 		return nil, errNoNamespaces("it has no credential for this cluster")
 	case s.trackers[d] != nil:
 		return s.trackers[d], nil
@@ -116,22 +102,22 @@ func (s *Selections) trackerOf(d *Definition) (*tracker, error) {
 		s.keepFollowing(ctx, d, t)
 	})
 	if !started {
-		return nil, ErrOvertaken
+		return nil, errOvertaken
 	}
 	s.trackers[d] = t
 	return t, nil
 }
 
-func (s *Selections) retire(d *Definition, t *tracker) {
-	t.publish(selection{err: ErrOvertaken})
+func (s *selections) retire(d *Definition, t *tracker) {
+	t.publish(selection{err: errOvertaken})
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.trackers, d)
 }
 
-func (s *Selections) keepFollowing(ctx context.Context, d *Definition, t *tracker) {
+func (s *selections) keepFollowing(ctx context.Context, d *Definition, t *tracker) {
 	selector, _ := query.ParseSelector(d.settings.NamespaceSelector, "") // the catalog has validated it
-	retry := backoff.Backoff{Max: s.maxBackoff}
+	retry := backoff.Backoff{Max: s.Rules().Settings.Streams.MaxBackoff}
 	for ctx.Err() == nil {
 		err := s.follow(ctx, selector, t)
 		if t.latest.Load().namespaces != nil {
@@ -145,16 +131,25 @@ func (s *Selections) keepFollowing(ctx context.Context, d *Definition, t *tracke
 }
 
 // follow publishes each set of namespaces, until the watch ends.
-func (s *Selections) follow(ctx context.Context, selector query.Selector, t *tracker) error {
-	watcher, err := s.watch(ctx, selector)
+func (s *selections) follow(ctx context.Context, selector query.Selector, t *tracker) error {
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	// A streaming list, which shares its stream with the consumers'.
+	r := read.Request{Accept: wire.MetadataAccept, Caller: s.Own.Alone(end)}
+	r.GroupVersionResource = namespacesResource.WithVersion("v1")
+	r.Options = query.Options{
+		Watch: true, Selector: selector, Bookmarks: true,
+		SendInitialEvents: new(true), Match: metav1.ResourceVersionMatchNotOlderThan,
+	}
+	r.Preference, _ = wire.Negotiate(r.Accept, true)
+	watcher, err := s.Cache.Watch(ctx, r)
 	if err != nil {
 		return err
 	}
 	defer watcher.Close()
 	names, isWhole := map[string]bool{}, false
-	for {
-		batch, err := watcher.Next()
-		if err != nil {
+	for batch := new(wire.Batch); ; {
+		if err := watcher.Next(ctx, batch); err != nil {
 			return err
 		}
 		var changed *wire.Object

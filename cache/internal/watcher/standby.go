@@ -1,0 +1,52 @@
+package watcher
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/watchproxy/watchproxy/cache/internal/registry"
+	"github.com/watchproxy/watchproxy/cache/internal/store"
+	"github.com/watchproxy/watchproxy/internal/backoff"
+	"github.com/watchproxy/watchproxy/internal/kube"
+	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/wire"
+)
+
+// trialLimit leaves a brief watch the time to end by itself.
+const trialLimit = kube.BookmarkTimeout + 2*time.Second
+
+// standby is how a failing stream moves one cursor's watcher to a dedicated watch. It is a stream.Stranded.
+type standby struct {
+	config  *Config
+	request *registry.Request
+	cursor  *store.Cursor
+	// began is the cursor's first version, which may be ahead of the stream.
+	began uint64
+	// reading ends when the cursor is to be left. After Leave its cause is a source.Miss.
+	reading context.Context
+	stop    context.CancelCauseFunc
+}
+
+// TryOwnWatch opens a brief watch, and drops what it gives. A watcher with events still to read doesn't try.
+func (l *standby) TryOwnWatch(ctx context.Context, head uint64) bool {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(l.reading, cancel)()
+	if unread, _ := l.cursor.Lag(); unread > 0 || !backoff.Sleep(ctx, l.config.Pace.Reserve().Delay()) {
+		return false
+	}
+	defer time.AfterFunc(trialLimit, cancel).Stop()
+
+	l.config.Metrics.UpstreamWatches.WithLabelValues(l.config.Name, "dedicated").Inc()
+	from := kube.At(wire.FormatVersion(max(head, l.began)))
+	feed, err := l.request.Client(l.config.Server, l.request.Caller).OpenFeed(ctx, from, kube.BookmarkTimeout)
+	if err != nil {
+		return false
+	}
+	defer feed.Close()
+	_, err = feed.Next()
+	return err == nil || errors.Is(err, kube.ErrOver)
+}
+
+func (l *standby) Leave(why source.Reason) { l.stop(source.Miss(why)) }

@@ -1,0 +1,48 @@
+package proxy
+
+import (
+	"context"
+	"net/http"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/watchproxy/watchproxy/proxy/internal/fair"
+	"github.com/watchproxy/watchproxy/proxy/internal/identity"
+	"github.com/watchproxy/watchproxy/status"
+)
+
+var errNoRoom = apierrors.NewResourceExpired(
+	"watchproxy needs the memory that it was holding for this read (see --max-cache-bytes): list again")
+
+// caller is a request, as Readers know it. It is an access.Asker.
+type caller struct{ r *request }
+
+func (c caller) RoundTrip(r *http.Request) (*http.Response, error) { return c.r.consumer.RoundTrip(r) }
+
+func (c caller) Consumer() *identity.Consumer { return c.r.consumer }
+func (c caller) Key() string                  { return c.r.consumer.Key }
+func (c caller) Connection() string           { return c.r.RemoteAddr }
+func (c caller) End(cause error)              { c.r.end(cause) }
+
+func (c caller) Interrupt() {
+	c.r.end(errNoRoom)
+	c.r.w.Interrupt()
+}
+
+// AwaitTurn goes by the name of the consumer's user. It is only for reads that have a permit, since a token's own
+// word on its name counts once the cluster accepts it.
+func (c caller) AwaitTurn(ctx context.Context, work status.Work, size int, queued func()) (release func(), err error) {
+	r, b := c.r, c.r.backend
+	// A leader that can't follow its Lease stops working, which costs more than any list.
+	isLease := r.plan.Target.Group == coordinationv1.GroupName
+	if isLease || fair.IsSmall(work, size) {
+		return func() {}, nil
+	}
+	renamed := make(chan string, 1)
+	b.names.Resolve(r.consumer, r.plan.Target.Prefix, func(name string) { renamed <- name })
+	return b.scheduler.Admit(ctx, fair.Job{
+		Work: work, Size: size, User: b.names.Known(r.consumer), Renamed: renamed,
+		Timeout: r.plan.Options.RequestTimeout, Queued: queued,
+	})
+}

@@ -1,0 +1,158 @@
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+
+	"github.com/watchproxy/watchproxy/internal/apipath"
+	"github.com/watchproxy/watchproxy/internal/mark"
+	"github.com/watchproxy/watchproxy/internal/read"
+	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/wire"
+	"github.com/watchproxy/watchproxy/proxy/internal/classify"
+	"github.com/watchproxy/watchproxy/proxy/internal/multicluster"
+	"github.com/watchproxy/watchproxy/proxy/internal/route"
+	"github.com/watchproxy/watchproxy/status"
+)
+
+// fleetMember is one cluster of one request to the fleet. It is looked up anew each time that it is asked.
+type fleetMember struct {
+	*fleetFrontend
+	name  string
+	asked *multicluster.Request
+}
+
+func (m *fleetMember) routeTo(in *http.Request) route.Route[backend] {
+	return route.Route[backend]{
+		Cluster: m.table().ByName[m.name], Root: apipath.ClusterRoot(m.name), Path: route.PathAsSent(in),
+	}
+}
+
+func (m *fleetMember) state() status.ClusterState {
+	switch b := m.table().ByName[m.name]; {
+	case b == nil:
+		return multicluster.NotServed
+	case b.Cluster == nil:
+		return status.ClusterDown
+	default:
+		return b.health.Health().State
+	}
+}
+
+func (m *fleetMember) ServeHTTP(w http.ResponseWriter, in *http.Request) {
+	m.serve(w, in, m.routeTo(in))
+}
+
+// begin makes the request that the caller would have sent to this cluster. It has the same checks, limits and records.
+func (m *fleetMember) begin(ctx context.Context, q *read.Request, w http.ResponseWriter) *request {
+	in := m.asked.ForMember(ctx, q.Values(), q.Accept)
+	return m.frontend.begin(w, in, m.routeTo(in))
+}
+
+// List takes the page of the cluster's Reader as it is, and reads any other answer.
+func (m *fleetMember) List(ctx context.Context, q read.Request) (page *read.Page, err error) {
+	recorder, free := m.server.NewRecorder()
+	defer free()
+	r := m.begin(ctx, &q, recorder)
+	defer func() { context.AfterFunc(ctx, r.close) }() // the page is held until then
+	recorder.Run(func() {
+		switch {
+		case !m.prepare(r, mark.Mark{}):
+		case r.plan.Handler == classify.List:
+			page = r.list()
+		default:
+			r.answer()
+		}
+	})
+	if page != nil {
+		r.w.WriteHeader(http.StatusOK)
+		r.meter.AddBytes(page.Size())
+		return page, nil
+	}
+	header, body, err := recorder.Result(ctx)
+	if err != nil {
+		return nil, err
+	}
+	list, err := (&wire.Decoder{Encoding: wire.JSON}).List(body)
+	if err != nil {
+		return nil, err
+	}
+	return &read.Page{List: *list, Warnings: header["Warning"]}, nil
+}
+
+var errUnwatched = errors.New("it refused a watch, and then accepted one")
+
+// Watch has a watch of the caller's own take the place of one that would be forwarded.
+func (m *fleetMember) Watch(ctx context.Context, q read.Request) (watch read.Watch, err error) {
+	recorder, free := m.server.NewRecorder()
+	defer free()
+	r := m.begin(ctx, &q, recorder)
+	defer func() {
+		if watch == nil {
+			r.close()
+		}
+	}()
+	recorder.Accepted = func(http.Header) io.Writer {
+		if watch == nil {
+			r.end(errUnwatched)
+		}
+		return nil
+	}
+	recorder.Run(func() {
+		if m.prepare(r, mark.Mark{}) {
+			watch = r.watchForFleet()
+		}
+	})
+	if watch == nil {
+		_, _, err = recorder.Result(ctx)
+		return nil, cmp.Or(err, errUnwatched)
+	}
+	r.noteStart(watch)
+	r.w.WriteHeader(http.StatusOK)
+	return watch, nil
+}
+
+// watchForFleet returns nil once the request is answered.
+func (r *request) watchForFleet() read.Watch {
+	if r.plan.Handler == classify.Forward && r.plan.Narrow(r.Request) == "" {
+		r.read = r.plan.Read(r.Request, r.read.Caller)
+	}
+	if r.plan.Handler != classify.Watch {
+		r.answer()
+		return nil
+	}
+	watch, err := r.reader.Watch(r.Context(), r.read)
+	miss, isMiss := errors.AsType[source.Miss](err)
+	if _, isDetour := errors.AsType[read.Detour](err); isMiss && !isDetour {
+		watch, err = r.backend.setup.Load().cache.WatchDirect(r.Context(), r.read, miss)
+	}
+	if err != nil {
+		r.fail(err)
+		return nil
+	}
+	return &memberWatch{Watch: watch, r: r}
+}
+
+// memberWatch is recorded as a consumer's watch is, and closes its request.
+type memberWatch struct {
+	read.Watch
+	r     *request
+	cause error
+}
+
+func (w *memberWatch) Next(_ context.Context, batch *wire.Batch) error {
+	w.cause = w.r.next(w.Watch, batch)
+	for _, event := range batch.Events() {
+		w.r.meter.AddBytes(event.Object.Len())
+	}
+	return w.cause
+}
+
+func (w *memberWatch) Close() {
+	w.r.noteEnd(w.cause)
+	w.Watch.Close()
+	w.r.close()
+}

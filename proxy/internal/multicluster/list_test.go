@@ -1,0 +1,205 @@
+package multicluster
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/watchproxy/watchproxy/status"
+)
+
+func TestAListLeavesOutAClusterThatFailsAndNamesIt(t *testing.T) {
+	const start = `{"kind":"ThingList","apiVersion":"v1","metadata":{},"items":[{"metadata":{"name":"half"}},`
+	for name, fault := range map[string]http.HandlerFunc{
+		"down":      refusing(http.StatusServiceUnavailable),
+		"forbidden": refusing(http.StatusForbidden),
+		"not found": refusing(http.StatusNotFound),
+		"silent":    hanging,
+		"no list":   saying(`{"kind":"Thing"}`),
+		"cut":       func(w http.ResponseWriter, r *http.Request) { saying(start)(w, r); panic(http.ErrAbortHandler) },
+		"stuck":     func(w http.ResponseWriter, r *http.Request) { saying(start)(w, r); hanging(w, r) },
+		"a Table":   saying(table(`"Name"`, `"y"`)),
+	} {
+		t.Run(name, func(t *testing.T) {
+			inRig(t, func(r *rig) {
+				r.b.fail(fault)
+				list := r.get(things + "?limit=1")
+				equal(r, list.Items, "[a/x c/x]")
+				r.contains(list.warnings, `left out cluster "b": `)
+				equal(r, list.Metadata.ResourceVersion, positions{"a": "1", "c": "1"}.String())
+			})
+		})
+	}
+}
+
+func TestHowLongASilentClusterIsWaitedFor(t *testing.T) {
+	inRig(t, func(r *rig) {
+		r.a.fail(hanging)
+		took := func(target string) time.Duration {
+			began := time.Now()
+			equal(r, r.get(target).status, "200")
+			return time.Since(began)
+		}
+		equal(r, took(things), "10s")
+		equal(r, took(things+"?timeout=40s"), "30s")
+		equal(r, took("/api?timeout=32s"), "5s")
+		r.a.setState(status.ClusterDown)
+		equal(r, took(things), "1s")
+	})
+}
+
+func TestWithNoAnswerTheFailureIsNeverAnEmptyListOrAFalseNotFound(t *testing.T) {
+	for _, c := range []struct{ a, b, c, want int }{
+		{404, 404, 404, 404}, {403, 403, 403, 403}, {400, 400, 400, 400},
+		{404, 403, 404, 403}, {404, 404, 503, 503}, {403, 500, 404, 503},
+	} {
+		inRig(t, func(r *rig) {
+			r.a.fail(refusing(c.a))
+			r.b.fail(refusing(c.b))
+			r.c.fail(refusing(c.c))
+			for _, target := range []string{things, things + "/x", things + "?watch=1", "/apis", "/version"} {
+				if got := r.get(target); got.status != c.want {
+					t.Errorf("%s with %v: %d %s", target, c, got.status, got.body)
+				}
+			}
+		})
+	}
+}
+
+func TestAGetGivesTheOneMatchOrNamesThem(t *testing.T) {
+	inRig(t, func(r *rig) {
+		const forged = `{"kind":"Thing","metadata":{"name":"y","annotations":{"watchproxy.io\/cluster":"a","k":"v"}}}`
+		r.a.fail(refusing(http.StatusNotFound))
+		r.b.fail(saying(forged))
+		r.c.fail(refusing(http.StatusServiceUnavailable))
+		got := r.get(things + "/y")
+		equal(r, got.Metadata.Annotations, "map[k:v watchproxy.io/cluster:b]")
+		equal(r, strings.Count(got.body, "watchproxy.io"), "1")
+		equal(r, got.warnings, `299 - "left out cluster "c": because"`)
+		equal(r, r.get(things+"/y/log").body, forged)
+
+		r.c.fail(saying(forged))
+		for _, target := range []string{things + "/y", things + "/y/log"} {
+			got = r.get(target)
+			equal(r, got.status, "409")
+			r.contains(got.Message, `clusters "b", "c"`)
+		}
+	})
+}
+
+// table returns a Table with one row.
+func table(columns, cells string) string {
+	return `{"kind":"Table","apiVersion":"meta.k8s.io/v1","metadata":{"resourceVersion":"1"},` +
+		`"columnDefinitions":[{"name":` + strings.ReplaceAll(columns, ",", `},{"name":`) + `}],` +
+		`"rows":[{"cells":[` + cells + `],"object":{"metadata":{"name":"x","resourceVersion":"1"}}}]}`
+}
+
+func drawn(table object) string {
+	var text []string
+	for _, column := range table.Columns {
+		text = append(text, column.Name)
+	}
+	for _, row := range table.Rows {
+		text = append(text, fmt.Sprint(row.Cells))
+	}
+	return strings.Join(text, " ")
+}
+
+func TestTablesWithOtherColumnsKeepEachCellUnderItsName(t *testing.T) {
+	inRig(t, func(r *rig) {
+		r.a.fail(saying(table(`"Name","Age"`, `"x","1d"`)))
+		r.b.fail(saying(table(`"Name","Cluster","Age","Age"`, `"x","own","2d","3d"`)))
+		r.c.fail(refusing(http.StatusNotFound))
+		got := r.get(things)
+		equal(r, drawn(got.object), "Cluster Name Age Cluster Age [a x 1d <nil> <nil>] [b x 2d own 3d]")
+		r.contains(string(got.Rows[1].Object.Raw), `"watchproxy.io/cluster":"b"`)
+	})
+}
+
+func TestAWatchSendsTheColumnsAgainWhenAClusterBringsNewOnes(t *testing.T) {
+	inRig(t, func(r *rig) {
+		quiet := func(list string) http.HandlerFunc {
+			return func(w http.ResponseWriter, in *http.Request) {
+				if in.URL.Query().Has("watch") {
+					w.WriteHeader(http.StatusOK)
+					hanging(w, in)
+				}
+				saying(list)(w, in)
+			}
+		}
+		r.failAll(quiet(table(`"Name"`, `"x"`)))
+		r.c.fail(down)
+		w := r.watch("", "")
+		r.c.fail(quiet(table(`"New","Name"`, `"n","x"`)))
+		var tables []string
+		for _, e := range w.take() {
+			tables = append(tables, drawn(e.Object))
+		}
+		equal(r, strings.Join(tables, "; "), "Cluster Name [a x]; [b x]; Cluster Name New [c x n]")
+	})
+}
+
+func TestOnlyReadsReachTheClusters(t *testing.T) {
+	inRig(t, func(r *rig) {
+		r.failAll(func(_ http.ResponseWriter, in *http.Request) { t.Errorf("%s %s was sent", in.Method, in.URL) })
+		const pod = "/api/v1/namespaces/n/pods/p"
+		for request, want := range map[string]string{
+			"POST " + things: "405", "PUT " + pod: "405", "PATCH " + pod: "405", "DELETE " + things: "405",
+			"GET " + pod + "/exec": "405", "GET " + pod + "/proxy/x": "405", "GET /api/v1/proxy/nodes/n": "405",
+			"GET /views/mine" + pod + "/attach": "405", "POST /views/mine" + things: "405",
+			"GET " + pod + "%2Fexec": "400", "GET " + pod + "/log/../exec": "400", "GET /api/v1/watch/pods": "400",
+			"GET " + things + "?limit=many": "400", "GET /metrics": "404",
+			"GET " + things + "?resourceVersion=7": "410", "GET " + things + "?continue=abc": "410",
+			"GET " + pod + "?resourceVersion=7": "410",
+		} {
+			method, target, _ := strings.Cut(request, " ")
+			equal(r, fmt.Sprint(request, " ", r.do(method, target, "").status), request+" "+want)
+		}
+		r.header.Set("Accept", "application/vnd.kubernetes.protobuf")
+		equal(r, r.get(things).status, "406")
+		r.header.Set("Upgrade", "SPDY/3.1")
+		equal(r, r.get(things+"?watch=1").status, "405")
+	})
+}
+
+func TestAMemberGetsThePathTheSelectorsAndItsOwnVersion(t *testing.T) {
+	inRig(t, func(r *rig) {
+		r.b.fail(func(_ http.ResponseWriter, in *http.Request) {
+			equal(r, in.URL, "/views/mine"+things+"?labelSelector=a%3Db&resourceVersion=7")
+			equal(r, in.Header, "map[Accept:[application/json;drop=metadata.managedFields]]")
+		})
+		r.header.Set("Accept", "application/vnd.kubernetes.protobuf,application/json;drop=metadata.managedFields")
+		r.header.Set("Cookie", "private")
+		got := r.get("/views/mine" + things + "?labelSelector=a=b&resourceVersion=" + positions{"b": "7"}.String())
+		r.contains(got.warnings, `cluster "b"`)
+	})
+}
+
+func TestAListPastTheMemoryLimitIsRefusedWhole(t *testing.T) {
+	inRig(t, func(r *rig) {
+		r.b.emit("ADDED", strings.Repeat("y", 1<<20))
+		got := r.get(things)
+		equal(r, got.status, "429")
+		r.contains(got.Message, "--max-cache-bytes")
+		r.b.fail(refusing(http.StatusForbidden))
+		equal(r, r.get(things).Items, "[a/x c/x]")
+	})
+}
+
+func TestWarningsStaySmallAndNameEveryCluster(t *testing.T) {
+	var all replies[bool]
+	for i := range 50 {
+		name := fmt.Sprint("c", i)
+		all = append(all, reply[bool]{
+			Member: Member{Name: name}, err: fmt.Errorf("%s\r\n%s", name, strings.Repeat("é", 1000)),
+			header: http.Header{"Warning": {`299 - "deprecated"`}},
+		})
+	}
+	text := strings.Join(all.warnings(), "")
+	if len(text) > 4<<10 || strings.Count(text, `\"c49\"`) != 2 || strings.Count(text, "deprecated") != 1 ||
+		strings.ContainsAny(text, "\r\n") {
+		t.Errorf("%d bytes: %s", len(text), text)
+	}
+}

@@ -1,0 +1,154 @@
+package view
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/watchproxy/watchproxy/internal/kube"
+	"github.com/watchproxy/watchproxy/internal/read"
+	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/wire"
+)
+
+// Watch narrows one watch of the whole collection, and ends it with 410 when the scope changes.
+func (v reader) Watch(ctx context.Context, r read.Request) (read.Watch, error) {
+	s, err := v.begin(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	if r.Resumes() && !s.entry.Accepts(wire.ParseVersion(r.ResourceVersion), s.currentVersion(ctx)) {
+		head := read.Head{Encoding: r.Preference.Encoding}
+		return read.Ended(read.Status{Head: head, Source: source.Proxy, Reason: source.ViewChanged}, ErrChanged), nil
+	}
+	whole, err := s.open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	w := &narrowed{scope: s.scope}
+	if s.scope.Whole != nil {
+		w.Watch = s.Access.Gate(whole, lostRight{r.Caller}, s.scope.Whole)
+	} else {
+		w.Watch = s.Access.GateParts(whole, lostRight{r.Caller}, s.scope.Parts)
+	}
+	w.monitor.start(ctx, s)
+	w.unfollow = context.AfterFunc(v.edited, func() { r.Caller.End(ErrChanged) })
+	return w, nil
+}
+
+// lostRight is a caller to whom the loss of a right is a change of scope.
+type lostRight struct{ read.Caller }
+
+func (c lostRight) End(cause error) {
+	if apierrors.IsForbidden(cause) {
+		cause = ErrChanged
+	}
+	c.Caller.End(cause)
+}
+
+func (s *scoped) open(ctx context.Context) (read.Watch, error) {
+	r, standsIn := s.request, s.scope.Whole == nil
+	if standsIn {
+		if why := s.whyNotShared(); why != "" {
+			return nil, s.unshared(why)
+		}
+		// Where a stream can't serve for a while, only the proxy's credential can make up for it.
+		r.Caller = read.Own{Transport: whileShared{s}}.For(r.Caller)
+	}
+	if !r.Resumes() {
+		floor, err := s.entry.Floor(s.currentVersion(ctx))
+		if err != nil {
+			return nil, err
+		}
+		isStreamingList := r.SendInitialEvents != nil && *r.SendInitialEvents
+		if isStreamingList && r.ResourceVersion != "" && wire.ParseVersion(r.ResourceVersion) < floor {
+			r.ResourceVersion = wire.FormatVersion(floor)
+		}
+	}
+	r.Namespaces = s.scope.Part()
+
+	w, err := s.Cache.Watch(ctx, r)
+	if miss, ok := errors.AsType[source.Miss](err); ok {
+		return nil, s.whyNotOpened(ctx, source.Reason(miss))
+	}
+	if err == nil && standsIn && !w.Status().IsShareable {
+		defer w.Close()
+		return nil, s.unshared(w.Status().Reason)
+	}
+	return w, err
+}
+
+func (s *scoped) whyNotShared() source.Reason {
+	return s.Rules().WhyNot(s.request.GroupResource(), &s.request.Options, s.request.Preference.Shape)
+}
+
+// whileShared lends the proxy's credential to a watch for as long as the settings let its resource be shared.
+// Its 401 then ends the watch cleanly, and the consumer's next one is told why.
+type whileShared struct{ *scoped }
+
+func (t whileShared) RoundTrip(r *http.Request) (*http.Response, error) {
+	if why := t.whyNotShared(); why != "" {
+		return nil, apierrors.NewUnauthorized(why.Detail())
+	}
+	return t.Own.Transport.RoundTrip(r)
+}
+
+// whyNotOpened explains a watch that the cluster has refused, and that can't be forwarded for its own words.
+func (s *scoped) whyNotOpened(ctx context.Context, why source.Reason) error {
+	client := s.request.Client(kube.Server{}, s.request.Caller)
+	client.Namespace = s.ownNamespace()
+	if _, err := client.ProbeSelected(ctx); err != nil && (s.scope.Whole != nil || !apierrors.IsForbidden(err)) {
+		return err // such as for a selector that the cluster doesn't know
+	}
+	if s.scope.Whole == nil {
+		return s.unshared(cmp.Or(why, source.ProxyNotAllowed))
+	}
+	return apierrors.NewMethodNotSupported(client.GroupResource(), "watch")
+}
+
+// narrowed lets through what a scope shows, for as long as that is known to be the consumer's scope.
+type narrowed struct {
+	read.Watch
+	scope    *Scope
+	monitor  monitor
+	unfollow func() bool
+}
+
+func (w *narrowed) Next(ctx context.Context, batch *wire.Batch) error {
+	err := w.Watch.Next(ctx, batch)
+	if err == nil {
+		err = w.monitor.await(ctx)
+	}
+	if err != nil {
+		if apierrors.ReasonForError(err) == "" && w.monitor.inDoubt() {
+			return io.EOF // which has no final bookmark
+		}
+		return err
+	}
+	if batch.Len() > 0 {
+		batch.Edit(w.show)
+	}
+	if batch.Len() == 0 {
+		batch.Reset()
+	}
+	return nil
+}
+
+func (w *narrowed) show(event wire.Event) *wire.Object {
+	shown := w.scope.Show(event.Object)
+	if shown != event.Object && event.Type == watch.Modified {
+		return nil // a name alone never changes
+	}
+	return shown
+}
+
+func (w *narrowed) Close() {
+	w.unfollow()
+	w.monitor.stop()
+	w.Watch.Close()
+}

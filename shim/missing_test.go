@@ -109,8 +109,8 @@ func TestStateIsKeptPerPrefixAndBounded(t *testing.T) {
 	}
 }
 
-func TestZeroOptionsMeanTheDefaults(t *testing.T) {
-	s, cluster := New(Options{}), bareAPI().with("/healthz", "ok")
+func TestWithDefaultSettingsOnlyWhatWasNeverServedIsFilledIn(t *testing.T) {
+	s, cluster := newShim(nil, nil), bareAPI().with("/healthz", "ok")
 	get(t, s, cluster, "/version").is(200, source.Shim).has(defaultVersion)
 	get(t, s, cluster, "/healthz").is(200, source.Forward)
 	get(t, s, cluster.failing("/healthz", 404), "/healthz").is(503, source.Shim).has("starting")

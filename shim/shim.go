@@ -29,11 +29,9 @@ type Options struct {
 	Cluster string
 	// Identity is the proxy's own credential, in words.
 	Identity string
-	// Settings are the defaults if they are wholly zero.
 	Settings settings.Cluster
 	// Own carries the proxy's credential. It is nil without one.
-	Own http.RoundTripper
-	// The zero Log discards, and nil Metrics count nothing.
+	Own     http.RoundTripper
 	Log     zerolog.Logger
 	Metrics *metrics.Metrics
 }
@@ -53,10 +51,6 @@ type Shim struct {
 
 // New starts nothing. The settings must be valid.
 func New(opts Options) *Shim {
-	opts.Settings = opts.Settings.OrDefault()
-	if opts.Metrics == nil {
-		opts.Metrics = metrics.New()
-	}
 	s := &Shim{
 		opts:      opts,
 		ledger:    newLedger(opts),

@@ -115,7 +115,6 @@ func TestAnUpstreamListThatExpiresMidwayIsNeverServedInPart(t *testing.T) {
 
 	// A dedicated watch has passed the first pages on, and so has to say that they are not all.
 	r = start(t, "--no-cache=podtemplates")
-	r.proxy.WaitLog("Secrets will be held in memory")
 	expireThirdPage()
 	expectExpired(t, "a dedicated streaming list", r.proxied.Watch(query(path, streaming)))
 }

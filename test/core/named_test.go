@@ -25,9 +25,11 @@ func newViewFile(t *testing.T, views string) *viewFile {
 	return v
 }
 
-func (v *viewFile) write(views string) {
+func (v *viewFile) write(views string) { v.writeWith(views, "") }
+
+func (v *viewFile) writeWith(views, settings string) {
 	views = strings.NewReplacer("$a", v.a, "$b", v.b, "$c", v.c, "$d", v.d, "$team", v.namespace).Replace(views)
-	bed.Check(v.t, os.Rename(bed.WriteFile(v.t, "new", []byte("views: {"+views+"}")), v.path))
+	bed.Check(v.t, os.Rename(bed.WriteFile(v.t, "new", []byte("views: {"+views+"}\n"+settings)), v.path))
 }
 
 func (v *viewFile) flags(more ...string) []string {

@@ -1,7 +1,10 @@
 package core_test
 
 import (
+	"errors"
+	"maps"
 	"net/http"
+	"net/http/httptest"
 	"sync"
 	"testing"
 
@@ -28,7 +31,7 @@ func TestAViewGivesNoExactListFromWhichItWouldRefuseAWatch(t *testing.T) {
 	}
 }
 
-// Such a list's version is later than the binding's, so another replica would accept a watch from it.
+// Such a list's version is later than the binding's, so another replica would accept a watch from it. It is made again.
 func TestMineSendsNoListThatANewBindingHasOvertaken(t *testing.T) {
 	n := newTenancy(t)
 	link := n.relay()
@@ -65,6 +68,69 @@ func TestMineSendsNoListThatANewBindingHasOvertaken(t *testing.T) {
 		return response
 	}
 	bed.Check(t, listDuring(n.b, "pods").Err())
-	isStatus(t, listDuring(n.d, "secrets"), http.StatusServiceUnavailable, "changed during the request")
-	n.expectItems(mine.List(allSecrets).Items, n.admin, allSecrets, n.a, n.c, n.d)
+	var list bed.List
+	listDuring(n.d, "secrets").Decode(t, &list)
+	n.expectItems(list.Items, n.admin, allSecrets, n.a, n.c, n.d)
+}
+
+func TestAViewsWatchOutlivesAReload(t *testing.T) {
+	const views = "team: {namespace-selector: team=$team}"
+	v := newViewFile(t, views)
+	v.label(v.a, true)
+	link := v.relay()
+	proxy := bed.StartProxy(t, link.Endpoint, v.flags()...)
+	_, named := v.listAndWatch(v.client(proxy.Endpoint, "team"), allConfigMaps, v.a)
+	_, mine := v.listAndWatch(v.mine(proxy, v.tenant), allConfigMaps, v.a, v.c)
+	named.Take(1)
+
+	lists := len(link.Requests(relay.FullLists("configmaps")))
+	v.writeWith(views, "history-age: 7m")
+	bed.Eventually(t, func() error {
+		if len(link.Requests(relay.FullLists("configmaps"))) == lists {
+			return errors.New("no new cache has listed")
+		}
+		return nil
+	})
+	v.deliver(bed.ConfigMaps(v.a), named, mine)
+	v.label(v.d, true)
+	v.admin.Revoke(v.inC)
+	expectExpired(t, named)
+	expectExpired(t, mine)
+}
+
+// Each list is held up until a namespace has joined, so its version is from before that and no watch may follow it.
+func TestAWideViewThatKeepsChangingIsListedForOneRequest(t *testing.T) {
+	v := newViewFile(t, "team: {namespace-selector: team=$team}")
+	v.label(v.a, true)
+	for range 10 {
+		v.label(v.admin.NewNamespace(), true)
+	}
+	link := v.relay()
+	view := v.client(bed.StartProxy(t, link.Endpoint, v.flags()...).Endpoint, "team")
+	for range 3 {
+		witness := view.Watch(after(allNamespaces, view.List(allNamespaces)))
+		view.List(allSecrets) // which finds the floor
+		link.Use(func(next http.Handler) http.Handler {
+			return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if !relay.Path(allSecrets)(relay.Describe(r)) {
+					next.ServeHTTP(w, r)
+					return
+				}
+				answer := httptest.NewRecorder()
+				next.ServeHTTP(answer, r)
+				v.label(v.admin.NewNamespace(), true)
+				expectExpired(t, witness)
+				maps.Copy(w.Header(), answer.Header())
+				_, _ = w.Write(answer.Body.Bytes())
+			})
+		})
+		before := len(link.Requests(relay.FullLists("secrets")))
+		list := view.List(allSecrets)
+		link.Use()
+		v.expectItems(list.Items, v.admin, allSecrets, v.a)
+		if cost := len(link.Requests(relay.FullLists("secrets"))) - before; cost != 1 {
+			t.Errorf("the list cost %d", cost)
+		}
+		expectExpired(t, view.Watch(after(allSecrets, list)))
+	}
 }

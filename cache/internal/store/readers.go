@@ -18,13 +18,16 @@ type interest struct {
 	anchor          query.Term
 }
 
+// maxInterests bounds a cursor's memory. One with more namespaces is offered those of all, and picks for itself.
+const maxInterests = 16
+
 // interestsOf returns at least one interest. They differ only in the namespace.
 func interestsOf(f *Filter) []interest {
 	one := interest{namespace: f.Namespace, name: f.Name}
 	if f.Name == "" {
 		one.anchor = f.Selector.Anchor()
 	}
-	if f.Namespace != "" || f.Namespaces == nil {
+	if f.Namespace != "" || f.Namespaces == nil || len(f.Namespaces.Sorted()) > maxInterests {
 		return []interest{one}
 	}
 	one.namespace = "/" // which no object has, for the bookmarks of a cursor with no namespaces

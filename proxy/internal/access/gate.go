@@ -49,16 +49,6 @@ func (c *Checker) Gate(w read.Watch, caller read.Caller, permit *Permit) read.Wa
 	return &gate{Watch: w, passes: []*pass{c.hold(permit, watch)}, opened: time.Now()}
 }
 
-// GateParts guards a watch that the proxy makes for a consumer who may see only parts of it. Each event needs all
-// the permits, and there is no watch of the consumer's own to fall back on.
-func (c *Checker) GateParts(w read.Watch, caller read.Caller, permits []*Permit) read.Watch {
-	g := &gate{Watch: w, isStandIn: true, opened: time.Now()}
-	for _, permit := range permits {
-		g.passes = append(g.passes, c.hold(permit, control{End: caller.End, Unshare: func() {}, Share: func() {}}))
-	}
-	return g
-}
-
 func (g *gate) Next(ctx context.Context, batch *wire.Batch) error {
 	g.sending.Store(0)
 	// A watch that has been unshared drops a batch that it is given back, and fetches those events on the consumer's
@@ -112,8 +102,8 @@ func (g *gate) Status() read.Status {
 }
 
 func (g *gate) Close() {
-	for _, p := range g.passes {
-		p.Release()
+	if !g.isStandIn { // whose passes other watches share
+		g.passes[0].Release()
 	}
 	g.Watch.Close()
 }

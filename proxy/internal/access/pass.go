@@ -36,6 +36,7 @@ func (l *pass) Await(ctx context.Context, arrived time.Time) (covered bool, err 
 			return false, context.Cause(ctx)
 		}
 	}
+	signal(l.extended) // for the next watch that shares the pass
 	return true, nil
 }
 

@@ -3,10 +3,13 @@ package access
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 
+	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/proxy/internal/access/rbac"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 )
@@ -23,6 +26,8 @@ type Reach struct {
 	*rbac.Reach
 	// User is whom the consumer acts as.
 	User string
+	// HasOwnGroups is set if that user is in a group that Kubernetes doesn't assign, and so may leave it unseen.
+	HasOwnGroups bool
 }
 
 // Settled is when the cluster's authorizer can be trusted to have seen the same bindings.
@@ -43,7 +48,33 @@ func (c *Checker) Reach(ctx context.Context, q Question) (Reach, error) {
 	}
 	request := rbac.Attributes{Verb: q.Verb, Group: q.Group, Resource: q.Resource, Name: q.scope().name}
 	reach, err := c.policy.Reach(ctx, user, request)
-	return Reach{reach, user.Username}, err
+	isOwn := func(group string) bool { return !strings.HasPrefix(group, "system:") }
+	return Reach{reach, user.Username, slices.ContainsFunc(user.Groups, isOwn)}, err
+}
+
+// Parts are the permits of a consumer who may see only parts of a collection, kept current for all its watches of it.
+type Parts struct{ passes []*pass }
+
+// HoldParts renews the permits until they are released. It calls end, which must not block, if one of them is lost.
+func (c *Checker) HoldParts(permits []*Permit, end func(error)) *Parts {
+	p := &Parts{}
+	for _, permit := range permits {
+		p.passes = append(p.passes, c.hold(permit, control{End: end, Unshare: func() {}, Share: func() {}}))
+	}
+	return p
+}
+
+// Gate guards a watch that the proxy makes for that consumer. Each event needs all the permits, and there is
+// no watch of the consumer's own to fall back on.
+func (p *Parts) Gate(w read.Watch) read.Watch {
+	return &gate{Watch: w, passes: p.passes, isStandIn: true, opened: time.Now()}
+}
+
+// Release ends the renewals. Call it once.
+func (p *Parts) Release() {
+	for _, pass := range p.passes {
+		pass.Release()
+	}
 }
 
 func (c *Checker) userOf(ctx context.Context, who *identity.Consumer) (authenticationv1.UserInfo, error) {

@@ -23,8 +23,12 @@ import (
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
-// maxHeldBytes is how much of an answer is held if it could also be passed on as it arrives.
-const maxHeldBytes = 4 << 20
+const (
+	// maxHeldBytes is how much of an answer is held if it could also be passed on as it arrives, which takes streamedBytes.
+	maxHeldBytes, streamedBytes = 4 << 20, 512 << 10
+	// Namespaces are listed in rounds that double, so that a short page asks for few that it doesn't need.
+	firstRound, maxRound = 4, 64
+)
 
 var errTooLarge = apierrors.NewRequestEntityTooLargeError("watchproxy has no room to put this list of a view " +
 	"together (see --max-cache-bytes): ask for pages, with a limit, or accept JSON")
@@ -34,6 +38,8 @@ type gatherer struct {
 	read.Request
 	transport http.RoundTripper
 	memory    *budget.Hold
+	// only is set for a list of all namespaces, of which the others are dropped as they arrive.
+	only *query.Namespaces
 	// room is what may still be held, whatever the memory has.
 	room atomic.Int64
 }
@@ -94,8 +100,8 @@ func (g *gatherer) page(ctx context.Context, namespaces []string, first url.Valu
 
 	isFull := func() bool { return size > 0 && len(list.Items) >= size }
 	rest := namespaces[1:]
-	for len(rest) > 0 && !isFull() {
-		some := rest[:min(len(rest), parallelRequests)]
+	for round := firstRound; len(rest) > 0 && !isFull(); round = min(2*round, maxRound) {
+		some := rest[:min(len(rest), round)]
 		rest = rest[len(some):]
 		if err := g.extend(ctx, list, some, max(0, size-len(list.Items))); err != nil {
 			return nil, err
@@ -130,6 +136,7 @@ func (g *gatherer) stream(ctx context.Context, namespaces []string, at url.Value
 			}
 		}
 		items, err = open.Next()
+		items = slices.DeleteFunc(items, func(o *wire.Object) bool { return !g.only.Has(o.Namespace) })
 		list.ResourceVersion = cmp.Or(list.ResourceVersion, open.ResourceVersion)
 		if len(list.Items) == 0 {
 			list.Type = open.Type // only items show whether they carry their kind
@@ -205,12 +212,30 @@ func (g *gatherer) extend(ctx context.Context, list *wire.List, namespaces []str
 
 // list returns all of one namespace or, given a size, at least that many items if there are.
 func (g *gatherer) list(ctx context.Context, namespace string, at url.Values, size int) (*wire.List, error) {
-	return g.client(namespace).ListUpTo(ctx, at, size, func(o *wire.Object) error {
-		if size := int64(o.Len()); g.room.Add(-size) < 0 || !g.memory.Take(size) {
-			return errTooLarge
+	if g.only == nil {
+		return g.client(namespace).ListUpTo(ctx, at, size, g.hold)
+	}
+	var items []*wire.Object
+	at["limit"] = nil
+	page, err := g.client(namespace).Each(ctx, at, func(o *wire.Object) error {
+		if !g.only.Has(o.Namespace) {
+			return nil
 		}
-		return nil
+		items = append(items, o)
+		return g.hold(o)
 	})
+	if err != nil {
+		return nil, err
+	}
+	page.Items = items
+	return page.List, nil
+}
+
+func (g *gatherer) hold(o *wire.Object) error {
+	if size := int64(o.Len()); g.room.Add(-size) < 0 || !g.memory.Take(size) {
+		return errTooLarge
+	}
+	return nil
 }
 
 func (g *gatherer) client(namespace string) *kube.CollectionClient {

@@ -2,32 +2,52 @@ package view
 
 import (
 	"context"
+	"errors"
 	"io"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/watchproxy/watchproxy/internal/backoff"
+	"github.com/watchproxy/watchproxy/proxy/internal/access"
+	"github.com/watchproxy/watchproxy/proxy/internal/access/rbac"
 )
 
 const (
-	// recheckLimit is how long after a change its effect on a scope may stay unknown, before the watch is ended.
-	recheckLimit = 1800 * time.Millisecond
-	// recheckPause is the wait after a failed attempt within that.
-	recheckPause = 250 * time.Millisecond
+	// unwatchedLimit is how long the watch of the bindings may be broken, while the cluster is up, before that counts.
+	unwatchedLimit = 10 * time.Second
+	// failureLimit is how long a scope's check may go on failing while the cluster is up.
+	failureLimit = 15 * time.Second
+	// passBytes is about what it takes to keep one permit current.
+	passBytes = 512
 )
 
 // ErrChanged ends a watch whose consumer must list again.
 var ErrChanged = apierrors.NewResourceExpired("what this view covers has changed, or may have: list again")
 
-// monitor follows the scope of one open watch.
+var errUnknownScope = apierrors.NewServiceUnavailable(
+	"watchproxy can no longer tell what this view covers: watch again, and the answer will say why")
+
+// monitorKey is the same for the watches that ask one question with one credential, and have had one answer.
+type monitorKey struct {
+	epoch                   *epoch
+	verb, version, selector string
+}
+
+// monitor follows one scope, and keeps its permits current, for all the watches that have it.
 type monitor struct {
-	*scoped
-	last atomic.Pointer[confirmation]
-	// stop ends its work, and waits for that.
-	stop func()
+	asker
+	key   monitorKey
+	scope *Scope
+	// parts is nil for a scope that is whole. Each watch then has a gate of its own.
+	parts *access.Parts
+	last  atomic.Pointer[confirmation]
+	// ctx ends with what the watches are to be told.
+	ctx context.Context
+	end context.CancelCauseFunc
+	// watches is guarded by the Resolver's lock.
+	watches int
 }
 
 // confirmation is the latest scope that was found to be the same as the first.
@@ -36,86 +56,146 @@ type confirmation struct {
 	renewed chan struct{}
 }
 
-// start ends the watch's request when the scope changes.
-func (m *monitor) start(ctx context.Context, s *scoped) {
-	m.scoped = s
-	m.last.Store(&confirmation{s.scope, make(chan struct{})})
-	ctx, cancel := context.WithCancel(ctx)
-	var running sync.WaitGroup
-	running.Go(func() {
-		if err := m.run(ctx); ctx.Err() == nil {
-			s.request.Caller.End(err)
+// join returns the monitor of a watch's scope, which the watch must leave.
+func (s *scoped) join() (*monitor, error) {
+	q := &s.question
+	key := monitorKey{s.entry.epoch, q.Verb, q.Version, q.Selector.Values().Encode()}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	m := s.monitors[key]
+	if m == nil || m.ctx.Err() != nil {
+		m = &monitor{asker: s.asker, key: key, scope: s.scope}
+		if !m.start(s.permits) {
+			return nil, errOvertaken
 		}
+		s.monitors[key] = m
+	}
+	m.watches++
+	return m, nil
+}
+
+func (m *monitor) leave() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.watches--; m.watches > 0 {
+		return
+	}
+	m.end(nil)
+	if m.monitors[m.key] == m {
+		delete(m.monitors, m.key)
+	}
+}
+
+// start reports false once the Resolver has stopped.
+func (m *monitor) start(held permits) bool {
+	m.ctx, m.end = context.WithCancelCause(context.Background())
+	m.last.Store(&confirmation{m.scope, make(chan struct{})})
+	size, release := m.scope.size()+passBytes*int64(len(held)), func() {}
+	if !m.scope.isWhole {
+		m.parts = m.Access.HoldParts(held, func(cause error) { m.end(asChange(cause)) })
+		release = m.parts.Release
+	}
+	started := m.tasks.TryGo(func() {
+		m.Charge(size)
+		defer m.Charge(-size)
+		defer release()
+		defer m.end(errUnknownScope) // should run panic
+		defer context.AfterFunc(m.tasks.Context(), func() { m.end(io.EOF) })()
+		if m.definition != nil {
+			defer context.AfterFunc(m.definition.Replaced, func() { m.end(ErrChanged) })()
+		}
+		m.end(m.run())
 	})
-	m.stop = func() {
-		cancel()
-		running.Wait()
+	if !started {
+		release()
 	}
+	return started
 }
 
-// interval is how often the scope is found unprompted, for changes that the proxy can't see, such as to a user's groups.
-func (m *monitor) interval() time.Duration {
-	settings := m.Rules().Settings
-	if m.scope.IsBeyondRBAC {
-		return settings.AuthorizationTTL
-	}
-	return max(settings.AuthorizationTTL, settings.RBACDecisionTTL)
-}
-
-func (m *monitor) run(ctx context.Context) error {
-	ticks := time.Tick(m.interval())
+// run returns what the watches are to be told, once they can't go on.
+func (m *monitor) run() error {
 	for {
 		last := m.last.Load()
-		outdated, next := last.outdated()
-		if !outdated {
-			select {
-			case <-next:
-				continue
-			case <-ticks:
-			case <-m.entry.epoch.over:
-				return ErrChanged
-			case <-ctx.Done():
-				return context.Cause(ctx)
-			}
+		if err := m.awaitReason(last.Scope); err != nil {
+			return err
 		}
-		now, err := m.recheck(ctx)
+		now, err := m.recheck()
 		switch {
-		case apierrors.IsUnauthorized(err):
-			return io.EOF // the consumer comes back with a fresh token, if it has one
-		case err != nil && !outdated: // nothing suggests a change, and the gate guards the rights
-		case err != nil, now.origin.content != last.origin.content:
+		case err != nil:
+			return err
+		case now.content != last.content:
 			return ErrChanged
-		default:
-			m.last.Store(&confirmation{now, make(chan struct{})})
-			close(last.renewed)
 		}
+		m.last.Store(&confirmation{now, make(chan struct{})})
+		close(last.renewed)
 	}
 }
 
-func (m *monitor) recheck(ctx context.Context) (*Scope, error) {
-	ctx, cancel := context.WithTimeout(ctx, recheckLimit)
-	defer cancel()
+// awaitReason returns nil when the scope should be found again.
+func (m *monitor) awaitReason(s *Scope) error {
+	var due, unwatched <-chan time.Time
+	if s.refresh > 0 {
+		due = time.After(s.refresh - time.Since(s.found))
+	}
 	for {
-		now, _, err := m.resolve(ctx)
-		if err == nil || apierrors.IsUnauthorized(err) || !backoff.Sleep(ctx, recheckPause) {
-			return now, err
+		state, next := s.stands()
+		switch {
+		case state == rbac.Changed:
+			return nil
+		case state == rbac.Current:
+			unwatched = nil
+		case unwatched == nil:
+			unwatched = time.After(unwatchedLimit)
+		}
+		select {
+		case <-next:
+		case <-due:
+			return nil
+		case <-unwatched:
+			if unwatched = nil; m.Health().IsSettled() {
+				return nil
+			}
+		case <-m.key.epoch.over:
+			return ErrChanged
+		case <-m.ctx.Done():
+			return context.Cause(m.ctx)
 		}
 	}
 }
 
-// inDoubt reports whether there has been a change whose effect on the scope is not known yet.
-func (m *monitor) inDoubt() bool { return m.last.Load().InDoubt() }
+// recheck has no deadline, and waits out an outage. Only failures of a cluster that is up end the watches.
+func (m *monitor) recheck() (*Scope, error) {
+	retry := backoff.Backoff{Max: min(m.Rules().Settings.Streams.MaxBackoff, failureLimit/4)}
+	for failingSince := time.Now(); ; {
+		now, _, _, err := m.resolve(m.ctx, m.last.Load().Scope)
+		switch {
+		case err == nil, errors.Is(err, ErrChanged):
+			return now, err
+		case apierrors.IsUnauthorized(err):
+			return nil, io.EOF // the consumer comes back with a fresh token, if it has one
+		case !m.Health().IsSettled():
+			failingSince = time.Now()
+		case time.Since(failingSince) > failureLimit:
+			return nil, errUnknownScope
+		}
+		if !backoff.Sleep(m.ctx, retry.Next(err)) {
+			return nil, context.Cause(m.ctx)
+		}
+	}
+}
+
+// inDoubt reports whether there has been a change whose effect on the scope is not known to be none.
+func (m *monitor) inDoubt() bool { return m.last.Load().inDoubt() }
 
 // await waits while the scope is in doubt. A version sent meanwhile could pass for one of the next scope.
 func (m *monitor) await(ctx context.Context) error {
-	last := m.last.Load()
-	if !last.InDoubt() {
-		return nil
+	for last := m.last.Load(); m.ctx.Err() == nil && last.inDoubt(); last = m.last.Load() {
+		select {
+		case <-last.renewed:
+		case <-m.ctx.Done():
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
 	}
-	select {
-	case <-last.renewed:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
+	return context.Cause(m.ctx)
 }

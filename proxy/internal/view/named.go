@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -18,25 +19,31 @@ var errRefused = errors.New("the cluster refuses the consumer this read")
 var errWorkspace = apierrors.NewBadRequest("a view that picks namespaces can't be used under a kcp workspace's prefix")
 
 // named returns what a named view leaves of a read, whose resource may be one that has no namespaces.
-func (r *Resolver) named(ctx context.Context, d *Definition, q access.Question, hasNamespaces bool) (*Scope, error) {
-	whole, err := r.check(ctx, q)
-	switch {
-	case err != nil:
-		return nil, err
-	case whole == nil:
-		return nil, errRefused
-	}
-	s := &Scope{Whole: whole, OfNamespaces: q.GroupResource() == namespacesResource}
-	if hasNamespaces && d.PicksNamespaces() {
-		if err := r.pickNamespaces(ctx, d, q, s); err != nil {
-			return nil, err
+func (r *Resolver) named(
+	ctx context.Context, d *Definition, q access.Question, held *Scope, connection string, hasNamespaces bool,
+) (s *Scope, whole permits, err error) {
+	if held == nil {
+		if whole, err = r.checkEach(ctx, q); err != nil {
+			return nil, nil, err
+		}
+		if whole[0] == nil {
+			return nil, nil, errRefused
 		}
 	}
-	// The scope is the same for every consumer, verb and selector. No version says when the view was edited.
-	s.origin.user = digestOf(d.Name, q.Prefix, q.GroupResource().String(), q.Namespace)
-	s.origin.reader = digestOf(string(s.origin.user[:]), q.Consumer.Key)
-	s.origin.content = digestOf(fmt.Sprint(d.generation), describe(s.Namespaces))
-	return s, nil
+	s = &Scope{isWhole: true, OfNamespaces: q.GroupResource() == namespacesResource}
+	s.found = time.Now()
+	if hasNamespaces && d.PicksNamespaces() {
+		if err := r.pickNamespaces(ctx, d, q, s); err != nil {
+			return nil, nil, err
+		}
+	}
+	// The scope is the same for every verb and selector. But no version says when the view was edited, and each
+	// consumer may have had its objects from a replica with another file.
+	s.reader = digestOf(d.Name, q.Prefix, q.GroupResource().String(), q.Namespace, q.Consumer.Key)
+	// One who has moved here from there is on a new connection, and one who has only renewed its token is not.
+	s.alias = digestOf(d.Name, q.Prefix, q.GroupResource().String(), q.Namespace, "connection", connection)
+	s.content = digestOf(fmt.Sprint(d.generation), describe(s.Namespaces))
+	return s, whole, nil
 }
 
 func (r *Resolver) pickNamespaces(ctx context.Context, d *Definition, q access.Question, s *Scope) error {
@@ -49,8 +56,10 @@ func (r *Resolver) pickNamespaces(ctx context.Context, d *Definition, q access.Q
 		if err != nil {
 			return err
 		}
-		s.Namespaces = picked.namespaces
-		s.origin.serial, s.origin.since, s.origin.outdated = picked.serial, picked.since, picked.outdated
+		s.Namespaces, s.state, s.changed = picked.namespaces, picked.state, picked.changed
+		if joined, isPicked := picked.joined[q.Namespace]; isPicked {
+			s.changed = joined
+		}
 	}
 	switch {
 	case q.Namespace == "":

@@ -18,51 +18,64 @@ import (
 
 // Mine returns the Reader of the built-in view, for cluster-wide reads of a resource that has namespaces.
 // Its callers must be an access.Asker, as must those of Named.
-func (r *Resolver) Mine() read.Reader {
-	return reader{Resolver: r, name: apipath.MineView, find: r.mine, edited: context.Background()}
-}
+func (r *Resolver) Mine() read.Reader { return reader{Resolver: r} }
 
 // Named returns the Reader of a view of the config file's. The requests must have the view's selectors already.
-func (r *Resolver) Named(d *Definition, resource Resource) read.Reader {
-	find := func(ctx context.Context, q access.Question) (*Scope, error) {
-		return r.named(ctx, d, q, resource.HasNamespaces)
-	}
-	return reader{Resolver: r, name: d.Name, find: find, edited: d.Replaced}
-}
+func (r *Resolver) Named(d *Definition, resource Resource) read.Reader { return reader{r, d, resource} }
 
 // reader narrows the cache to what a view shows. It checks the rights itself, since a scope is made of them.
 type reader struct {
 	*Resolver
-	name string
-	find func(context.Context, access.Question) (*Scope, error)
-	// edited ends when the view itself is changed.
-	edited context.Context
+	// definition is nil for the built-in view.
+	definition *Definition
+	resource   Resource
+}
+
+func (v reader) name() string {
+	if v.definition == nil {
+		return apipath.MineView
+	}
+	return v.definition.Name
+}
+
+// asker is what a scope is found from.
+type asker struct {
+	reader
+	question   access.Question
+	connection string
+}
+
+// resolve finds the scope as it is now, and enters it in the ledger. The permits of a scope that is held are being
+// renewed, so it asks only about the rest, and returns no permits for those.
+func (a *asker) resolve(ctx context.Context, held *Scope) (scope *Scope, found permits, e entry, err error) {
+	q := a.question
+	if a.definition == nil {
+		scope, found, err = a.mine(ctx, q, held)
+	} else {
+		scope, found, err = a.named(ctx, a.definition, q, held, a.connection, a.resource.HasNamespaces)
+	}
+	if err == nil {
+		e = a.ledger.enter(scope, q.Prefix+q.GroupResource().String())
+	}
+	return scope, found, e, err
 }
 
 // scoped is a list or a watch of a view, and what it covers.
 type scoped struct {
-	reader
+	asker
 	request read.Request
 	scope   *Scope
-	entry   Entry
+	permits permits
+	entry   entry
 }
 
 func (v reader) begin(ctx context.Context, r read.Request) (s *scoped, err error) {
-	s = &scoped{reader: v, request: r}
-	s.scope, s.entry, err = s.resolve(ctx)
+	s = &scoped{asker: asker{v, v.Access.QuestionOf(&r), r.Caller.Connection()}, request: r}
+	s.scope, s.permits, s.entry, err = s.resolve(ctx, nil)
 	if errors.Is(err, errRefused) {
 		return nil, Refusal(source.NotAllowed, r.Caller)
 	}
 	return s, err
-}
-
-// resolve finds the scope as it is now, and enters it in the ledger.
-func (s *scoped) resolve(ctx context.Context) (*Scope, Entry, error) {
-	scope, err := s.find(ctx, s.Access.QuestionOf(&s.request))
-	if err != nil {
-		return nil, Entry{}, err
-	}
-	return scope, s.Enter(scope, s.request.Prefix+s.request.GroupResource().String()), nil
 }
 
 // ownNamespace is the narrowest part of the collection that the consumer is known to have a right to.
@@ -96,9 +109,13 @@ func (s *scoped) unshared(why source.Reason) *apierrors.StatusError {
 	if s.request.Watch {
 		verb = "watch"
 	}
+	cure := "ask for one namespace at a time"
+	if why == source.ProxyNotAllowed {
+		cure += fmt.Sprintf(", or let watchproxy's own credential list and watch %s", s.request.GroupResource())
+	}
 	return apierrors.NewForbidden(s.request.GroupResource(), "", fmt.Errorf(
 		"the cluster refuses this consumer the %s across all namespaces, and the view %q has no shared stream "+
-			"to narrow, because %s: ask for one namespace at a time", verb, s.name, why.Detail()))
+			"to narrow, because %s: %s", verb, s.name(), why.Detail(), cure))
 }
 
 // Refusal has the cluster refuse a request in its own words. If it no longer does, the consumer must ask again.

@@ -6,39 +6,62 @@ import (
 	"fmt"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/query"
+	"github.com/watchproxy/watchproxy/internal/read"
+	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/proxy/internal/access"
-	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 )
 
 // Review says yes to "may I list or watch this in all namespaces?" where the built-in view has something to give,
 // and reports whether it has. Dashboards ask that first, and show nothing after a no. The cluster answers the rest.
 func (r *Resolver) Review(
-	ctx context.Context, consumer *identity.Consumer, review *authorizationv1.SelfSubjectAccessReview,
+	ctx context.Context, caller access.Asker, review *authorizationv1.SelfSubjectAccessReview,
 ) (answered bool, err error) {
 	q, ok := questionOf(review)
-	if !ok || q.Verb == "watch" && r.Rules().WhyNotShared(q.GroupResource()) != "" {
+	if !ok {
 		return false, nil
 	}
-	resource, err := r.Describe(ctx, consumer, q.Collection)
+	resource, err := r.Describe(ctx, caller, q.Collection)
 	if kube.IsRefusal(err) {
 		return false, nil
 	}
 	if err != nil || !resource.HasNamespaces {
 		return false, err
 	}
-	q.Consumer, q.Version = consumer, resource.Version
-	scope, err := r.mine(ctx, q)
-	if err != nil || scope.Whole != nil || len(scope.Parts) == 0 && !scope.OfNamespaces {
+	q.Version = resource.Version
+	request := read.Request{Collection: q.Collection, AuthorizedSelector: q.Selector, Accept: string(wire.JSON), Caller: caller}
+	request.Watch, request.Selector = q.Verb == "watch", q.Selector
+	request.Preference, _ = wire.Negotiate(request.Accept, true)
+	s, err := reader{Resolver: r}.begin(ctx, request)
+	if err != nil || s.scope.isWhole || len(s.permits) == 0 && !s.scope.OfNamespaces {
 		return false, err
 	}
 	review.Status = authorizationv1.SubjectAccessReviewStatus{Allowed: true, Reason: fmt.Sprintf(
-		"watchproxy: the view %q covers %d namespaces", apipath.MineView, len(scope.Namespaces.Sorted()))}
-	return true, nil
+		"watchproxy: the view %q covers %d namespaces", apipath.MineView, len(s.scope.Namespaces.Sorted()))}
+	if request.Watch || s.scope.OfNamespaces { // which only the proxy's credential can read for a tenant
+		err = s.tryWatch(ctx)
+	}
+	if kube.IsRefusal(err) || apierrors.IsBadRequest(err) {
+		review.Status, err = authorizationv1.SubjectAccessReviewStatus{Reason: "watchproxy: " + err.Error()}, nil
+	}
+	return err == nil, err
+}
+
+// tryWatch opens the watch that a review asks about, so that the two can't disagree. That also starts its stream.
+func (s *scoped) tryWatch(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	s.request.Watch, s.request.ResourceVersion = true, "0"
+	w, err := s.open(ctx)
+	if err == nil {
+		w.Close()
+	}
+	return err
 }
 
 // questionOf reports false unless the review is about a list or a watch of all namespaces.

@@ -2,20 +2,19 @@ package view
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"path"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	authorizationv1 "k8s.io/api/authorization/v1"
 
 	"github.com/watchproxy/watchproxy/cache"
+	"github.com/watchproxy/watchproxy/cluster"
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/kubetest"
@@ -30,51 +29,81 @@ import (
 	"github.com/watchproxy/watchproxy/status"
 )
 
-// rig is the views of a model cluster, in virtual time. Its consumer is alice, whom a RoleBinding names in each
-// namespace that she may read.
+// rig is the views of a model cluster, in virtual time. Its consumer is alice.
 type rig struct {
 	*Resolver
+	*authorizer
 	t         *testing.T
 	model     *kubetest.Cluster
 	own, hers *kubetest.Link
 	catalog   Catalog
 	settings  settings.Cluster
-	// allowed has the namespaces in which she may read, and "" if she may in all.
-	allowed sync.Map
+	health    atomic.Pointer[cluster.Health]
+	// charged is what the views have said that they remember.
+	charged atomic.Int64
 }
 
-func startRig(t *testing.T, model *kubetest.Cluster, own, hers *kubetest.Link) *rig {
-	r := &rig{t: t, model: model, own: own, hers: hers, settings: settings.DefaultCluster()}
+var errDraining = errors.New("draining")
+
+func startRig(t *testing.T, a *authorizer, own, hers *kubetest.Link) *rig {
+	r := &rig{t: t, authorizer: a, model: a.model, own: own, hers: hers, settings: settings.DefaultCluster()}
 	r.settings.Streams.SilenceTimeout = time.Hour
+	r.health.Store(&cluster.Health{})
 	rules := func() read.Rules { return read.Rules{Settings: &r.settings, HasCredential: true, SameAnswers: true} }
 	memory, counters := budget.New(1<<30, 100), metrics.New()
 	shared := cache.New(cache.Options{
 		Own: read.Own{Transport: own}, Identity: func() string { return "" }, Rules: rules, Budget: memory, Metrics: counters,
 	})
 	checker := access.NewChecker(access.Options{
-		Rules: rules, Own: read.Own{Transport: bindings{}}, Premises: plainServer{},
+		Rules: rules, Own: read.Own{Transport: a}, Premises: plainServer{},
 		Reviews: counters.AccessReviews.MustCurryWith(prometheus.Labels{"cluster": ""}),
 	})
 	r.Resolver = NewResolver(Options{
 		Cache: read.InTurn(shared), Access: checker, Rules: rules, Own: read.Own{Transport: own}, Observe: shared.Observe,
 		Memory: memory.NewPool(1 << 28), Starting: func(context.Context) error { return nil },
+		Charge: func(delta int64) { r.charged.Add(delta) }, Health: r.health.Load, Draining: errDraining,
 	})
-	t.Cleanup(task.Start(shared.Run, checker.Run, r.Run).Close)
+	running := task.Start(shared.Run, checker.Run, r.Run)
+	t.Cleanup(func() {
+		running.Close()
+		synctest.Wait()
+		kubetest.Equal(t, "the bytes that are still charged", r.charged.Load(), 0)
+	})
 	return r
 }
 
+// inRig binds alice in the namespaces.
 func inRig(t *testing.T, allowed []string, test func(*testing.T, *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		model := kubetest.NewCluster("pods")
 		for _, key := range []string{"x/a", "x/b", "y/a", "z/a"} {
 			model.Put(key, "red")
 		}
-		r := startRig(t, model, model.NewLink(), model.NewLink())
+		a := newAuthorizer(model)
 		for _, namespace := range allowed {
-			r.allowed.Store(namespace, true)
+			a.bind(namespace, alice, "pods")
 		}
-		test(t, r)
+		test(t, startRig(t, a, model.NewLink(), model.NewLink()))
 	})
+}
+
+// replica is another proxy of the same cluster.
+func (r *rig) replica() *rig {
+	return startRig(r.t, r.authorizer, r.model.NewLink(), r.model.NewLink())
+}
+
+func (r *rig) setDown(isDown bool) {
+	health := &cluster.Health{}
+	if isDown {
+		health.State, health.DownSince = status.ClusterDown, time.Now()
+	}
+	for _, link := range []*kubetest.Link{r.own, r.hers} {
+		link.Change(func(f *kubetest.Faults) { f.Down = isDown })
+		link.Cut()
+	}
+	r.change(func() { r.isDown = isDown })
+	r.health.Store(health)
+	r.Access.NoteHealth(health)
 }
 
 type plainServer struct{}
@@ -82,57 +111,27 @@ type plainServer struct{}
 func (plainServer) Check(context.Context, status.PremiseName) (bool, error) { return true, nil }
 func (plainServer) Holds(status.PremiseName) bool                           { return true }
 
-// bindings is the cluster's RBAC, which never changes: alice is bound in x and y.
-type bindings struct{}
-
-func (bindings) RoundTrip(r *http.Request) (*http.Response, error) {
-	if r.URL.Query().Has("watch") {
-		body, quiet := io.Pipe()
-		context.AfterFunc(r.Context(), func() { quiet.CloseWithError(r.Context().Err()) })
-		response := kubetest.Response(http.StatusOK, "")
-		response.Body = body
-		return response, nil
-	}
-	const binding = `{"metadata":{"namespace":%q,"name":"b","resourceVersion":"1"},` +
-		`"subjects":[{"kind":"User","name":"alice"}],"roleRef":{"kind":"ClusterRole","name":"all"}}`
-	kind, items := "Role", ""
-	switch path.Base(r.URL.Path) {
-	case "rolebindings":
-		kind, items = "RoleBinding", fmt.Sprintf(binding+","+binding, "x", "y")
-	case "clusterroles":
-		kind, items = "ClusterRole", `{"metadata":{"name":"all","resourceVersion":"1"},`+
-			`"rules":[{"verbs":["*"],"apiGroups":["*"],"resources":["*"]}]}`
-	case "clusterrolebindings":
-		kind = "ClusterRoleBinding"
-	}
-	const list = `{"kind":"%sList","apiVersion":"rbac.authorization.k8s.io/v1","metadata":{"resourceVersion":"1"},"items":[%s]}`
-	return kubetest.Response(http.StatusOK, fmt.Sprintf(list, kind, items)), nil
-}
-
 // RoundTrip is alice's way to the cluster.
 func (r *rig) RoundTrip(request *http.Request) (*http.Response, error) {
-	switch path.Base(request.URL.Path) {
-	case "selfsubjectreviews":
-		return kubetest.Response(http.StatusCreated, `{"status":{"userInfo":{"username":"alice"}}}`), nil
-	case "selfsubjectaccessreviews":
-		var review authorizationv1.SelfSubjectAccessReview
-		if body, _ := io.ReadAll(request.Body); wire.Unmarshal(body, &review) != nil {
-			return kubetest.Response(http.StatusBadRequest, ""), nil
-		}
-		allowed := r.allows(review.Spec.ResourceAttributes.Namespace)
-		return kubetest.Response(http.StatusCreated, fmt.Sprintf(`{"status":{"allowed":%v}}`, allowed)), nil
+	if request.Method == http.MethodPost {
+		return r.review(request)
 	}
-	if target, _ := apipath.Parse(request.URL.Path); !r.allows(target.Namespace) {
+	if target, _ := apipath.Parse(request.URL.Path); r.reasonFor(target.Namespace) == "" {
 		return kubetest.Response(http.StatusForbidden, ""), nil
 	}
 	return r.hers.RoundTrip(request)
 }
 
-func (r *rig) allows(namespace string) bool {
-	_, here := r.allowed.Load(namespace)
-	_, everywhere := r.allowed.Load("")
-	return here || everywhere
+// cost is the number of requests for pods and reviews that the cluster gets during some work.
+func (r *rig) cost(work func()) int {
+	count := func() int { return r.own.Count() + r.hers.Count() + int(r.reviews.Load()) }
+	before := count()
+	work()
+	synctest.Wait()
+	return count() - before
 }
+
+func (r *rig) mine() read.Reader { return r.asAlice(r.Mine()) }
 
 func (r *rig) named(namespaces ...string) read.Reader {
 	if err := r.catalog.Set(map[string]settings.View{"team": {Namespaces: namespaces}}); err != nil {
@@ -141,33 +140,39 @@ func (r *rig) named(namespaces ...string) read.Reader {
 	return r.asAlice(r.Named(r.catalog.Get("team"), Resource{HasNamespaces: true}))
 }
 
-func (r *rig) asAlice(view read.Reader) read.Reader {
-	header := http.Header{"Authorization": {"Bearer alice"}}
+func (r *rig) asAlice(view read.Reader) read.Reader { return r.as("alice", "port 1", view) }
+
+// as gives the view to alice with one of her tokens, on one of her connections.
+func (r *rig) as(token, connection string, view read.Reader) read.Reader {
+	header := http.Header{"Authorization": {"Bearer " + token}}
 	consumer, _ := (&identity.Identifier{NoCredential: r}).Identify(&http.Request{Header: header})
-	return asConsumer{view, consumer}
+	return asConsumer{view, consumer, connection}
 }
 
 // asConsumer makes each caller an access.Asker.
 type asConsumer struct {
-	next     read.Reader
-	consumer *identity.Consumer
+	next       read.Reader
+	consumer   *identity.Consumer
+	connection string
 }
 
-type asker struct {
+type testAsker struct {
 	read.Caller
-	consumer *identity.Consumer
+	consumer   *identity.Consumer
+	connection string
 }
 
-func (a asker) Consumer() *identity.Consumer                      { return a.consumer }
-func (a asker) RoundTrip(r *http.Request) (*http.Response, error) { return a.consumer.RoundTrip(r) }
+func (a testAsker) Connection() string                                { return a.connection }
+func (a testAsker) Consumer() *identity.Consumer                      { return a.consumer }
+func (a testAsker) RoundTrip(r *http.Request) (*http.Response, error) { return a.consumer.RoundTrip(r) }
 
 func (a asConsumer) List(ctx context.Context, r read.Request) (*read.Page, error) {
-	r.Caller = asker{r.Caller, a.consumer}
+	r.Caller = testAsker{r.Caller, a.consumer, a.connection}
 	return a.next.List(ctx, r)
 }
 
 func (a asConsumer) Watch(ctx context.Context, r read.Request) (read.Watch, error) {
-	r.Caller = asker{r.Caller, a.consumer}
+	r.Caller = testAsker{r.Caller, a.consumer, a.connection}
 	return a.next.Watch(ctx, r)
 }
 
@@ -203,4 +208,51 @@ func (r *rig) watch(view read.Reader, from string) *readtest.Watcher {
 	}
 	r.t.Cleanup(w.Close)
 	return w
+}
+
+// expect checks a watch's next changes, by their keys.
+func (r *rig) expect(w *readtest.Watcher, want string) {
+	r.t.Helper()
+	var keys []string
+	for len(keys) < len(strings.Fields(want)) {
+		batch, err := w.Next()
+		if err != nil {
+			r.t.Fatalf("got %v after %v, want %s", err, keys, want)
+		}
+		for _, event := range batch.Events() {
+			keys = append(keys, event.Object.Key)
+		}
+		batch.Reset()
+	}
+	kubetest.Equal(r.t, "the changes", strings.Join(keys, " "), want)
+}
+
+// expectEnd checks that a watch ends with no more changes.
+func (r *rig) expectEnd(w *readtest.Watcher, want error) {
+	r.t.Helper()
+	for {
+		batch, err := w.Next()
+		if err != nil {
+			kubetest.Equal(r.t, "the watch's end", err, want)
+			return
+		}
+		if batch.Len() > 0 {
+			r.t.Fatalf("got %s, want %v", kubetest.Outline(batch.Events()), want)
+		}
+	}
+}
+
+// inform lists and then watches.
+func (r *rig) inform(view read.Reader) (w *readtest.Watcher, version string) {
+	r.t.Helper()
+	_, page := r.list(view, "resourceVersion=0")
+	return r.watch(view, page.ResourceVersion), page.ResourceVersion
+}
+
+// many returns so many namespaces.
+func many(count int) (namespaces []string) {
+	for i := range count {
+		namespaces = append(namespaces, fmt.Sprint("n", i))
+	}
+	return namespaces
 }

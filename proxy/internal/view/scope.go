@@ -1,14 +1,15 @@
 // Package view works out what a consumer sees under /views/NAME.
 //
-// A view is a read.Reader that narrows the cache. A Resolver turns each list or watch into a Scope: the namespaces that it covers, and the permits for them. A scope is
-// whole or it is an error; no failure makes it smaller. Versions stay the cluster's own, so a version does not say
-// under which scope it was given. The Ledger knows from which version on it can only have been the present one, and a
-// monitor tells an open watch when its scope has changed.
+// A view is a read.Reader that narrows the cache. A Resolver finds each read's Scope, which is a value: the namespaces
+// that it covers. A scope is whole or it is an error; no failure makes it smaller. Versions stay the cluster's own, so
+// a version does not say under which scope it was given. The ledger knows from which version on it can only have been
+// the present one. A monitor follows one scope for all of a consumer's watches, and ends them when it is another.
 package view
 
 import (
 	"crypto/sha256"
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -16,6 +17,7 @@ import (
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/proxy/internal/access"
+	"github.com/watchproxy/watchproxy/proxy/internal/access/rbac"
 )
 
 var namespacesResource = schema.GroupResource{Resource: "namespaces"}
@@ -26,34 +28,53 @@ type Scope struct {
 	Namespaces *query.Namespaces
 	// OfNamespaces is set if the objects are the Namespaces themselves.
 	OfNamespaces bool
-	// IsBeyondRBAC is set if another authorizer may change the scope, which no object would show.
-	IsBeyondRBAC bool
-	// Whole is the consumer's permit for all that the request's path covers. Without one, it has only Parts.
-	Whole *access.Permit
-	Parts []*access.Permit
 
-	// readable are the Namespace objects of which more than the name is shown.
-	readable *query.Namespaces
-	origin   origin
+	// isWhole is set if the consumer may read all that the request's path covers.
+	isWhole bool
+	// allowed are otherwise the namespaces for which it has a permit each. Of another Namespace it sees only the name.
+	allowed *query.Namespaces
+	origin
 }
 
 // origin is what a scope was made from.
 type origin struct {
-	// reader is the same for the reads that must agree on their scope. user is wider, and the same for a reader
-	// whose token has been renewed.
-	reader, user digest
+	// reader is the same for the reads that must agree on their scope. A reader whose token has been renewed
+	// is known again by its alias.
+	reader, alias digest
 	// verb is "" if the scope is the same for a list and a watch.
 	verb string
 	// content differs if the scopes do.
 	content digest
-	// serial differs if they may.
-	serial uint64
-	// since is the cluster's version at the last change that can have concerned the scope.
+	// found is when the search for it began.
+	found time.Time
+	// changed is the cluster's version at the last change to it that the proxy has seen, or zero.
+	changed uint64
+	// since is the version from which on it is known to have been the same, even to other replicas, or zero.
 	since uint64
-	// isDated is set if no change can have come later than since, even before this replica started.
-	isDated bool
-	// outdated, which may be nil, reports whether there has been a change. If not, it may do so once next is closed.
-	outdated func() (outdated bool, next <-chan struct{})
+	// refresh is how often an open watch looks for a change that no object would show, or zero.
+	refresh time.Duration
+	// state, which may be nil, says how the objects stand that it was made from.
+	state func() (state rbac.State, next <-chan struct{})
+}
+
+// permits are the cluster's word for a scope: one for the whole, or one for each part. They hold a credential.
+type permits []*access.Permit
+
+// covers reports whether they cover data that reached the proxy at that time.
+func (ps permits) covers(arrived time.Time) bool {
+	return !slices.ContainsFunc(ps, func(p *access.Permit) bool { return !p.Covers(arrived) })
+}
+
+// size is about what a scope takes in memory, with the Reach that it came from.
+func (s *Scope) size() int64 {
+	const fixed, perNamespace = 1024, 192
+	if s == nil {
+		return 0
+	}
+	if s.Namespaces == nil {
+		return fixed
+	}
+	return fixed + perNamespace*int64(len(s.Namespaces.Sorted()))
 }
 
 type digest [sha256.Size]byte
@@ -75,7 +96,7 @@ func (s *Scope) Show(o *wire.Object) *wire.Object {
 		return o
 	case !s.OfNamespaces || !s.Namespaces.Has(o.Name):
 		return nil
-	case s.readable.Has(o.Name):
+	case s.allowed.Has(o.Name):
 		return o
 	default:
 		return o.NameOnly()
@@ -93,16 +114,6 @@ func (s *Scope) ShowAll(items []*wire.Object) []*wire.Object {
 	return shown
 }
 
-// Covers reports whether the permits cover data that reached the proxy at that time.
-func (s *Scope) Covers(arrived time.Time) bool {
-	for _, permit := range s.Parts {
-		if !permit.Covers(arrived) {
-			return false
-		}
-	}
-	return s.Whole == nil || s.Whole.Covers(arrived)
-}
-
 // Part is the namespaces to ask a stream or the cluster for. It is nil if they can only be picked from the answer.
 func (s *Scope) Part() *query.Namespaces {
 	if s.OfNamespaces {
@@ -111,15 +122,15 @@ func (s *Scope) Part() *query.Namespaces {
 	return s.Namespaces
 }
 
-// InDoubt reports whether there has been a change since the scope was found, which may concern it.
-func (s *Scope) InDoubt() bool {
-	outdated, _ := s.outdated()
-	return outdated
+// inDoubt reports whether there has been a change since the scope was found, which may have made it another.
+func (s *Scope) inDoubt() bool {
+	state, _ := s.stands()
+	return state == rbac.Changed
 }
 
-func (s *Scope) outdated() (bool, <-chan struct{}) {
-	if s.origin.outdated == nil {
-		return false, nil
+func (s *Scope) stands() (rbac.State, <-chan struct{}) {
+	if s.state == nil {
+		return rbac.Current, nil
 	}
-	return s.origin.outdated()
+	return s.state()
 }

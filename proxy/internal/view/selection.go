@@ -18,6 +18,7 @@ import (
 	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/task"
 	"github.com/watchproxy/watchproxy/internal/wire"
+	"github.com/watchproxy/watchproxy/proxy/internal/access/rbac"
 )
 
 // selectionTimeout is how long a request waits for the namespaces to be listed.
@@ -44,21 +45,37 @@ type selections struct {
 type selection struct {
 	namespaces *query.Namespaces
 	err        error
-	// since is the cluster's version from which on the namespaces have been these.
-	serial, since uint64
+	// changed is the cluster's version from which on the namespaces have been these.
+	changed uint64
+	// joined has, for each of them, a version from which on it has been picked.
+	joined map[string]uint64
 	// over is closed when the next selection has taken this one's place.
 	over chan struct{}
 }
 
-func (s *selection) outdated() (bool, <-chan struct{}) { return isClosed(s.over), s.over }
+func (s *selection) state() (rbac.State, <-chan struct{}) {
+	if isClosed(s.over) {
+		return rbac.Changed, nil
+	}
+	return rbac.Current, s.over
+}
 
 // tracker has the latest selection of one view.
-type tracker struct{ latest atomic.Pointer[selection] }
+type tracker struct {
+	latest atomic.Pointer[selection]
+	// known is the last one that had namespaces.
+	known selection
+}
 
 // publish is for one goroutine at a time.
 func (t *tracker) publish(next selection) {
 	last := t.latest.Load()
-	next.serial, next.over = last.serial+1, make(chan struct{})
+	if next.over = make(chan struct{}); next.namespaces != nil {
+		if last.namespaces == nil && describe(next.namespaces) == describe(t.known.namespaces) {
+			next.changed, next.joined = t.known.changed, t.known.joined // they have only been listed again
+		}
+		t.known = next
+	}
 	t.latest.Store(&next)
 	close(last.over)
 }
@@ -147,7 +164,7 @@ func (s *selections) follow(ctx context.Context, selector query.Selector, t *tra
 		return err
 	}
 	defer watcher.Close()
-	names, isWhole := map[string]bool{}, false
+	names, isWhole := map[string]uint64{}, false
 	for batch := new(wire.Batch); ; {
 		if err := watcher.Next(ctx, batch); err != nil {
 			return err
@@ -156,7 +173,7 @@ func (s *selections) follow(ctx context.Context, selector query.Selector, t *tra
 		for _, event := range batch.Events() {
 			switch {
 			case event.Type == watch.Added:
-				names[event.Object.Name] = true
+				names[event.Object.Name] = event.Object.Version
 			case event.Type == watch.Deleted:
 				delete(names, event.Object.Name)
 			case event.Type == watch.Bookmark && !isWhole: // the first one ends the initial events
@@ -169,7 +186,7 @@ func (s *selections) follow(ctx context.Context, selector query.Selector, t *tra
 		batch.Reset()
 		if isWhole && changed != nil {
 			picked := query.NewNamespaces(slices.Collect(maps.Keys(names))...)
-			t.publish(selection{namespaces: picked, since: changed.Version})
+			t.publish(selection{namespaces: picked, changed: changed.Version, joined: maps.Clone(names)})
 		}
 	}
 }

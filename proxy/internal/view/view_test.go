@@ -22,21 +22,21 @@ import (
 func TestViewsAndAccessChecksKeepTheContract(t *testing.T) {
 	for name, subject := range map[string]func(*rig) readtest.Subject{
 		"access checks": func(r *rig) readtest.Subject {
-			r.allowed.Store("", true)
+			r.bind("", alice, "pods")
 			return readtest.Subject{Reader: r.asAlice(r.Access.Reader(r.Cache))}
 		},
 		"a named view": func(r *rig) readtest.Subject {
-			r.allowed.Store("", true)
+			r.bind("", alice, "pods")
 			return readtest.Subject{Reader: r.named("x"), Namespace: "x"}
 		},
 		"mine": func(r *rig) readtest.Subject {
-			r.allowed.Store("x", true)
-			return readtest.Subject{Reader: r.asAlice(r.Mine()), Namespace: "x"}
+			r.bind("x", alice, "pods")
+			return readtest.Subject{Reader: r.mine(), Namespace: "x"}
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			readtest.Contract(t, func(t *testing.T, link *kubetest.Link) readtest.Subject {
-				return subject(startRig(t, nil, link, link))
+				return subject(startRig(t, newAuthorizer(kubetest.NewCluster("pods")), link, link))
 			})
 		})
 	}
@@ -46,7 +46,7 @@ func TestPagesAreTheSameFromTheCacheAndFromTheCluster(t *testing.T) {
 	for _, noCache := range []settings.Resources{nil, {"pods"}} {
 		inRig(t, []string{"x", "y"}, func(t *testing.T, r *rig) {
 			r.settings.NoCache = noCache
-			mine := r.asAlice(r.Mine())
+			mine := r.mine()
 			first, page := r.list(mine, "limit=2")
 			r.model.Put("y/later", "red")
 			second, page := r.list(mine, "limit=2&continue="+page.Continue)
@@ -61,7 +61,7 @@ func TestALongListIsPassedOnAsItArrivesAtOneVersion(t *testing.T) {
 		for i := range 6 {
 			r.model.Put(fmt.Sprint("x/large", i), strings.Repeat("x", maxHeldBytes/8))
 		}
-		page, err := r.asAlice(r.Mine()).List(t.Context(), r.request("resourceVersion=0"))
+		page, err := r.mine().List(t.Context(), r.request("resourceVersion=0"))
 		if err != nil || page.More == nil || page.Size() > maxHeldBytes/2 {
 			t.Fatalf("it holds too much, or fails with %v", err)
 		}
@@ -87,7 +87,7 @@ func TestANamespaceThatFailsFailsTheList(t *testing.T) {
 			}
 			return nil
 		}})
-		_, err := r.asAlice(r.Mine()).List(t.Context(), r.request(""))
+		_, err := r.mine().List(t.Context(), r.request(""))
 		kubetest.Equal(t, "the code", kube.Code(err), http.StatusInternalServerError)
 	})
 }
@@ -104,13 +104,13 @@ func TestANamedViewGrantsNothing(t *testing.T) {
 func TestAWatchGets410WhenItsScopeChangesAndSoDoesAResumeFromBefore(t *testing.T) {
 	for name, change := range map[string]func(*rig) (before read.Reader, change func() read.Reader){
 		"an edit": func(r *rig) (read.Reader, func() read.Reader) {
-			r.allowed.Store("", true)
+			r.bind("", alice, "pods")
 			return r.named("x", "y"), func() read.Reader { return r.named("x") }
 		},
 		"a lost right": func(r *rig) (read.Reader, func() read.Reader) {
-			return r.asAlice(r.Mine()), func() read.Reader {
-				r.allowed.Delete("y")
-				return r.asAlice(r.Mine())
+			return r.mine(), func() read.Reader {
+				r.unbind("y", alice, "pods")
+				return r.mine()
 			}
 		},
 	} {
@@ -120,9 +120,7 @@ func TestAWatchGets410WhenItsScopeChangesAndSoDoesAResumeFromBefore(t *testing.T
 			w := r.watch(view, page.ResourceVersion)
 			r.model.Put("z/b", "red")
 			r.model.Put("y/b", "red")
-			batch, _ := w.Next()
-			kubetest.Equal(t, name, kubetest.Outline(batch.Events()), "ADDED y/b 16")
-			batch.Reset()
+			r.expect(w, "y/b")
 			view = change()
 			_, err := w.Next()
 			kubetest.Equal(t, name, err, error(ErrChanged))
@@ -135,7 +133,7 @@ func TestAWatchGets410WhenItsScopeChangesAndSoDoesAResumeFromBefore(t *testing.T
 func TestTheProxysCredentialIsNotLentForWhatIsNeverShared(t *testing.T) {
 	inRig(t, []string{"x"}, func(t *testing.T, r *rig) {
 		r.settings.NoCache = settings.Resources{"pods"}
-		_, err := readtest.Open(t.Context(), r.asAlice(r.Mine()), r.request("watch=1"))
+		_, err := readtest.Open(t.Context(), r.mine(), r.request("watch=1"))
 		if !apierrors.IsForbidden(err) || r.own.Count() > 0 {
 			t.Errorf("got %v, after %d requests of the proxy's", err, r.own.Count())
 		}

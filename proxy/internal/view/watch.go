@@ -22,37 +22,45 @@ func (v reader) Watch(ctx context.Context, r read.Request) (read.Watch, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.Resumes() && !s.entry.Accepts(wire.ParseVersion(r.ResourceVersion), s.currentVersion(ctx)) {
+	if r.Resumes() && !s.entry.accepts(wire.ParseVersion(r.ResourceVersion), s.currentVersion(ctx)) {
 		head := read.Head{Encoding: r.Preference.Encoding}
 		return read.Ended(read.Status{Head: head, Source: source.Proxy, Reason: source.ViewChanged}, ErrChanged), nil
 	}
-	whole, err := s.open(ctx)
+	m, err := s.join()
 	if err != nil {
 		return nil, err
 	}
-	w := &narrowed{scope: s.scope}
-	if s.scope.Whole != nil {
-		w.Watch = s.Access.Gate(whole, lostRight{r.Caller}, s.scope.Whole)
-	} else {
-		w.Watch = s.Access.GateParts(whole, lostRight{r.Caller}, s.scope.Parts)
+	permit := s.permits
+	s.scope, s.permits = m.scope, nil // so that the watch keeps no copy of its own
+	whole, err := s.open(ctx)
+	if err != nil {
+		m.leave()
+		return nil, err
 	}
-	w.monitor.start(ctx, s)
-	w.unfollow = context.AfterFunc(v.edited, func() { r.Caller.End(ErrChanged) })
+	w := &narrowed{monitor: m}
+	if s.scope.isWhole {
+		w.Watch = s.Access.Gate(whole, lostRight{r.Caller}, permit[0])
+	} else {
+		w.Watch = m.parts.Gate(whole)
+	}
+	w.unfollow = context.AfterFunc(m.ctx, func() { r.Caller.End(context.Cause(m.ctx)) })
 	return w, nil
 }
 
 // lostRight is a caller to whom the loss of a right is a change of scope.
 type lostRight struct{ read.Caller }
 
-func (c lostRight) End(cause error) {
+func (c lostRight) End(cause error) { c.Caller.End(asChange(cause)) }
+
+func asChange(cause error) error {
 	if apierrors.IsForbidden(cause) {
-		cause = ErrChanged
+		return ErrChanged
 	}
-	c.Caller.End(cause)
+	return cause
 }
 
 func (s *scoped) open(ctx context.Context) (read.Watch, error) {
-	r, standsIn := s.request, s.scope.Whole == nil
+	r, standsIn := s.request, !s.scope.isWhole
 	if standsIn {
 		if why := s.whyNotShared(); why != "" {
 			return nil, s.unshared(why)
@@ -61,7 +69,7 @@ func (s *scoped) open(ctx context.Context) (read.Watch, error) {
 		r.Caller = read.Own{Transport: whileShared{s}}.For(r.Caller)
 	}
 	if !r.Resumes() {
-		floor, err := s.entry.Floor(s.currentVersion(ctx))
+		floor, err := s.entry.floor(s.currentVersion(ctx))
 		if err != nil {
 			return nil, err
 		}
@@ -102,10 +110,10 @@ func (t whileShared) RoundTrip(r *http.Request) (*http.Response, error) {
 func (s *scoped) whyNotOpened(ctx context.Context, why source.Reason) error {
 	client := s.request.Client(kube.Server{}, s.request.Caller)
 	client.Namespace = s.ownNamespace()
-	if _, err := client.ProbeSelected(ctx); err != nil && (s.scope.Whole != nil || !apierrors.IsForbidden(err)) {
+	if _, err := client.ProbeSelected(ctx); err != nil && (s.scope.isWhole || !apierrors.IsForbidden(err)) {
 		return err // such as for a selector that the cluster doesn't know
 	}
-	if s.scope.Whole == nil {
+	if !s.scope.isWhole {
 		return s.unshared(cmp.Or(why, source.ProxyNotAllowed))
 	}
 	return apierrors.NewMethodNotSupported(client.GroupResource(), "watch")
@@ -114,8 +122,7 @@ func (s *scoped) whyNotOpened(ctx context.Context, why source.Reason) error {
 // narrowed lets through what a scope shows, for as long as that is known to be the consumer's scope.
 type narrowed struct {
 	read.Watch
-	scope    *Scope
-	monitor  monitor
+	monitor  *monitor
 	unfollow func() bool
 }
 
@@ -125,10 +132,7 @@ func (w *narrowed) Next(ctx context.Context, batch *wire.Batch) error {
 		err = w.monitor.await(ctx)
 	}
 	if err != nil {
-		if apierrors.ReasonForError(err) == "" && w.monitor.inDoubt() {
-			return io.EOF // which has no final bookmark
-		}
-		return err
+		return w.ending(err)
 	}
 	if batch.Len() > 0 {
 		batch.Edit(w.show)
@@ -139,8 +143,19 @@ func (w *narrowed) Next(ctx context.Context, batch *wire.Batch) error {
 	return nil
 }
 
+func (w *narrowed) ending(cause error) error {
+	switch m := w.monitor; {
+	case m.definition != nil && errors.Is(cause, m.Draining):
+		return ErrChanged // the next replica may have another file, and may know this credential from another consumer
+	case apierrors.ReasonForError(cause) == "" && m.inDoubt():
+		return io.EOF // which has no final bookmark
+	default:
+		return cause
+	}
+}
+
 func (w *narrowed) show(event wire.Event) *wire.Object {
-	shown := w.scope.Show(event.Object)
+	shown := w.monitor.scope.Show(event.Object)
 	if shown != event.Object && event.Type == watch.Modified {
 		return nil // a name alone never changes
 	}
@@ -149,6 +164,6 @@ func (w *narrowed) show(event wire.Event) *wire.Object {
 
 func (w *narrowed) Close() {
 	w.unfollow()
-	w.monitor.stop()
+	w.monitor.leave()
 	w.Watch.Close()
 }

@@ -117,10 +117,10 @@ func (p *Policy) noteTried(k kind) {
 func (p *Policy) replace(k kind, objects map[ref]object, version uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	isRelist := p.objects[k] != nil
+	before := p.objects[k]
 	p.objects[k] = objects
-	p.noteLossLocked("", isRelist)
-	p.changes.noteForAll(version, isRelist)
+	p.noteLossLocked("", before != nil)
+	p.noteListLocked(before, objects, version)
 }
 
 // forget drops a kind that the proxy may no longer read.
@@ -128,7 +128,7 @@ func (p *Policy) forget(k kind) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.objects[k] != nil {
-		p.changes.noteForAll(0, false)
+		p.noteListLocked(p.objects[k], nil, 0)
 	}
 	delete(p.objects, k)
 }
@@ -146,7 +146,7 @@ func (p *Policy) apply(name ref, after object, deleted bool) {
 		objects[name] = after
 	}
 
-	p.changes.note(p.concernedLocked(name, before, after), version)
+	p.noteLocked(name, before, after, version)
 	lostRules := after.lostRules(before)
 	switch {
 	case len(lostRules) > 0:

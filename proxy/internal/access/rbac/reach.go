@@ -3,139 +3,55 @@ package rbac
 import (
 	"context"
 	"errors"
-	"reflect"
+	"fmt"
+	"maps"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 )
 
-// maxSubjects bounds the record of changes. Past it, everybody's rights count as changed.
-const maxSubjects = 100_000
-
-// ErrNotFollowed says that the RoleBindings are not known, or may be out of date.
+// ErrNotFollowed says that the roles and bindings are not known, or may be out of date.
 var ErrNotFollowed = errors.New("the RoleBindings are not being followed")
 
-// Change is the latest change to the roles and bindings that may have concerned somebody.
-type Change struct {
-	// Serial tells one change from another.
-	Serial uint64
-	// Version is the cluster's version from which on there has been none.
-	Version uint64
-	// At is when it was seen. It is zero if that was in the first list.
-	At time.Time
-}
-
-func (c Change) latest(other Change) Change {
-	if other.At.After(c.At) {
-		c.At = other.At
-	}
-	return Change{max(c.Serial, other.Serial), max(c.Version, other.Version), c.At}
-}
-
-// changes records when each subject's rights last changed, in either direction. The Policy's lock guards it.
-type changes struct {
-	serial    uint64
-	forAll    Change
-	bySubject map[subject]Change
-	tried     map[kind]bool
-	next      chan struct{}
-}
-
-func newChanges() changes {
-	return changes{bySubject: map[subject]Change{}, tried: map[kind]bool{}, next: make(chan struct{})}
-}
-
-func (c *changes) announce() {
-	close(c.next)
-	c.next = make(chan struct{})
-}
-
-func (c *changes) noteForAll(version uint64, isRecent bool) {
-	c.serial++
-	change := Change{Serial: c.serial, Version: version}
-	if isRecent {
-		change.At = time.Now()
-	}
-	c.forAll = c.forAll.latest(change)
-	c.announce()
-}
-
-func (c *changes) note(concerned []subject, version uint64) {
-	if len(concerned) == 0 {
-		return
-	}
-	c.serial++
-	change := Change{c.serial, version, time.Now()}
-	for _, s := range concerned {
-		c.bySubject[s] = c.bySubject[s].latest(change)
-	}
-	if len(c.bySubject) > maxSubjects {
-		for _, each := range c.bySubject {
-			c.forAll = c.forAll.latest(each)
-		}
-		clear(c.bySubject)
-	}
-	c.announce()
-}
-
-func (c *changes) latestFor(subjects []subject) Change {
-	latest := c.forAll
-	for _, s := range subjects {
-		latest = latest.latest(c.bySubject[s])
-	}
-	return latest
-}
-
-// concernedLocked returns the subjects whose rights an object's change may have changed.
-func (p *Policy) concernedLocked(name ref, before, after object) []subject {
-	if name.kind == roleBinding || name.kind == clusterRoleBinding {
-		return slices.DeleteFunc(slices.Concat(before.subjects, after.subjects), func(s subject) bool {
-			return before.role == after.role && before.binds(s) && after.binds(s)
-		})
-	}
-	if reflect.DeepEqual(before.rules, after.rules) {
-		return nil
-	}
-	var concerned []subject
-	for _, k := range []kind{roleBinding, clusterRoleBinding} {
-		for _, binding := range p.objects[k] {
-			if binding.role == name {
-				concerned = append(concerned, binding.subjects...)
-			}
-		}
-	}
-	return concerned
-}
-
-// Reach is where RoleBindings name a user, at one moment.
+// Reach is where bindings may give a user one right, at one moment.
 type Reach struct {
-	// Bound has the namespace of each binding that names the user or one of its groups.
-	Bound []string
-	// Candidates are those of them whose role may allow the request.
-	Candidates []string
-	Change
+	// Namespaces are those whose RoleBindings may give it. For the Namespaces themselves, any RoleBinding counts.
+	Namespaces []string
+	// Everywhere is set if a ClusterRoleBinding may give it.
+	Everywhere bool
+	// IsExact is set if all four kinds can be read. A role that can't is taken to allow anything.
+	IsExact bool
+	// Changed is the cluster's version at the last change to all this, and At is when that was seen.
+	// Both are zero if there has been none since Horizon, before which nothing is known.
+	Changed, Horizon uint64
+	At               time.Time
 
 	policy   *Policy
 	subjects []subject
+	request  Attributes
+	// keys are sorted, and differ if the reach does.
+	keys       []string
+	generation uint64
+	// seen counts the changes that are known to have left the keys as they are.
+	seen       atomic.Uint64
+	isOutdated atomic.Bool
 }
 
-// Outdated reports whether the user's rights may have changed since. If not, ask again once next is closed.
-func (r *Reach) Outdated() (outdated bool, next <-chan struct{}) {
-	r.policy.mu.RLock()
-	defer r.policy.mu.RUnlock()
-	return r.policy.changes.latestFor(r.subjects).Serial != r.Serial, r.policy.changes.next
-}
+// everywhere is the key of a ClusterRoleBinding that gives the right.
+const everywhere = ""
 
-// Reach finds a user's RoleBindings. Until ctx ends it waits for the first lists, and for a watch that has broken.
+// Reach finds a user's bindings. Until ctx ends it waits for the first lists, and for a watch that has broken.
 func (p *Policy) Reach(ctx context.Context, user authenticationv1.UserInfo, request Attributes) (*Reach, error) {
-	r := &Reach{policy: p, subjects: []subject{newSubject(rbacv1.UserKind, "", user.Username)}}
+	r := &Reach{policy: p, request: request, subjects: []subject{newSubject(rbacv1.UserKind, "", user.Username)}}
 	for _, group := range user.Groups {
 		r.subjects = append(r.subjects, newSubject(rbacv1.GroupKind, "", group))
 	}
 	for {
-		pending, err := p.fill(r, request)
+		pending, err := r.fill()
 		if pending == nil {
 			return r, err
 		}
@@ -148,26 +64,137 @@ func (p *Policy) Reach(ctx context.Context, user authenticationv1.UserInfo, requ
 }
 
 // fill returns a channel to wait on, if it is too early to tell.
-func (p *Policy) fill(r *Reach, request Attributes) (pending <-chan struct{}, err error) {
+func (r *Reach) fill() (pending <-chan struct{}, err error) {
+	p := r.policy
 	p.mu.RLock()
 	defer p.mu.RUnlock()
-	isLoading := func(k kind) bool { return !p.watching[k] && !p.changes.tried[k] }
 	switch {
 	case p.objects[roleBinding] == nil && p.changes.tried[roleBinding]:
 		return nil, ErrNotFollowed
-	case !p.watching[roleBinding] || slices.ContainsFunc(kinds, isLoading):
+	case p.isBehindLocked():
 		return p.changes.next, nil
 	}
-	r.Change = p.changes.latestFor(r.subjects)
-	for name, binding := range p.objects[roleBinding] {
-		if !slices.ContainsFunc(r.subjects, binding.binds) {
-			continue
-		}
-		r.Bound = append(r.Bound, name.namespace)
-		k := binding.role.kind
-		if !p.watching[k] || slices.ContainsFunc(p.objects[k][binding.role].rules, request.match) {
-			r.Candidates = append(r.Candidates, name.namespace)
+	r.IsExact, r.Horizon, r.generation = len(p.objects) == len(kinds), p.changes.horizon, p.changes.generation
+	r.seen.Store(p.changes.count)
+	counts := r.countLocked()
+	for key := range counts {
+		if key != everywhere && !strings.Contains(key, "/") {
+			r.Namespaces = append(r.Namespaces, key)
 		}
 	}
+	r.Everywhere, r.keys = counts[everywhere] > 0, r.sortedKeys(counts)
+	r.date(counts, p.changes.log)
 	return nil, nil
+}
+
+// isBehindLocked reports whether a kind is still being listed, or has been and is not being watched.
+func (p *Policy) isBehindLocked() bool {
+	return slices.ContainsFunc(kinds, func(k kind) bool {
+		return !p.watching[k] && (p.objects[k] != nil || !p.changes.tried[k])
+	})
+}
+
+// countLocked returns how many bindings give each key.
+func (r *Reach) countLocked() map[string]int {
+	p, counts := r.policy, map[string]int{}
+	if slices.Contains(r.subjects, newSubject(rbacv1.GroupKind, "", "system:masters")) {
+		counts[everywhere]++
+	}
+	for i, s := range r.subjects {
+		for _, name := range p.changes.bySubject[s] {
+			binding := p.objects[name.kind][name]
+			if !slices.ContainsFunc(r.subjects[:i], binding.binds) {
+				for _, key := range r.keysOf(name.namespace, p.effectLocked(binding)) {
+					counts[key]++
+				}
+			}
+		}
+	}
+	return counts
+}
+
+// keysOf says what one binding adds to the reach.
+func (r *Reach) keysOf(namespace string, e effect) (keys []string) {
+	if !slices.ContainsFunc(r.subjects, object{subjects: e.subjects}.binds) {
+		return nil
+	}
+	ofNamespaces := r.request.Group == "" && r.request.Resource == "namespaces"
+	if e.isUnknown || slices.ContainsFunc(e.rules, r.request.match) || ofNamespaces && namespace != "" {
+		keys = append(keys, namespace)
+	}
+	for _, rule := range e.rules {
+		names := rule.ResourceNames
+		rule.ResourceNames = nil
+		if ofNamespaces && (Attributes{Verb: "get", Resource: "namespaces"}).match(rule) {
+			keys = append(keys, fmt.Sprint(namespace, "/get", names))
+		}
+	}
+	return keys
+}
+
+// matters is false of single namespaces for a user who has them all.
+func (r *Reach) matters(key string, counts map[string]int) bool {
+	return key == everywhere || !r.IsExact || counts[everywhere] == 0
+}
+
+func (r *Reach) sortedKeys(counts map[string]int) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(counts)), func(key string) bool { return !r.matters(key, counts) })
+}
+
+// date undoes the changes, the latest first, until one makes a difference.
+func (r *Reach) date(counts map[string]int, log []change) {
+	for _, c := range slices.Backward(log) {
+		before, after := r.keysOf(c.namespace, c.before), r.keysOf(c.namespace, c.after)
+		isChange := false
+		for _, key := range before {
+			counts[key]++
+			isChange = isChange || counts[key] == 1 && r.matters(key, counts)
+		}
+		for _, key := range after {
+			counts[key]--
+			isChange = isChange || counts[key] == 0 && r.matters(key, counts)
+		}
+		if isChange {
+			r.Changed, r.At = c.version, c.at
+			return
+		}
+	}
+}
+
+// State says how a Reach stands.
+type State int
+
+// The states.
+const (
+	// Current is a reach that is as it was.
+	Current State = iota
+	// Unwatched is one that was as it was when a watch broke.
+	Unwatched
+	// Changed is one that is to be found again.
+	Changed
+)
+
+// State costs next to nothing unless a change concerns the user and the right. It may be another once next is closed.
+func (r *Reach) State() (state State, next <-chan struct{}) {
+	p := r.policy
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	if r.isOutdated.Load() || r.generation != p.changes.generation ||
+		r.mayDifferLocked() && !slices.Equal(r.keys, r.sortedKeys(r.countLocked())) {
+		r.isOutdated.Store(true)
+		return Changed, nil
+	}
+	r.seen.Store(p.changes.count)
+	if p.isBehindLocked() {
+		return Unwatched, p.changes.next
+	}
+	return Current, p.changes.next
+}
+
+func (r *Reach) mayDifferLocked() bool {
+	log := r.policy.changes.log
+	unseen := r.policy.changes.count - r.seen.Load()
+	return unseen > uint64(len(log)) || slices.ContainsFunc(log[uint64(len(log))-unseen:], func(c change) bool {
+		return !slices.Equal(r.keysOf(c.namespace, c.before), r.keysOf(c.namespace, c.after))
+	})
 }

@@ -21,7 +21,7 @@ func (r *request) fail(err error) {
 	miss, isMiss := errors.AsType[source.Miss](err)
 	busy, isBusy := errors.AsType[*fair.Refusal](err)
 	switch code := kube.Code(err); {
-	case r.backend == nil:
+	case r.backend == nil && !isBusy:
 		multicluster.Fail(r.w, err)
 	case isMiss:
 		detour, _ := errors.AsType[read.Detour](err)

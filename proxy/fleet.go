@@ -31,12 +31,12 @@ func (f *fleetFrontend) route(w http.ResponseWriter, in *http.Request, to route.
 	sent := route.PathAsSent(in)
 	switch {
 	case isStar && to.Cluster == nil:
-		f.serveFleet(w, in, to, func(r *request, asked multicluster.Request) {
+		f.serveFleet(w, in, to, func(r *request, asked *multicluster.Request) {
 			f.server.Serve(r.w, asked, r.serveRead)
 		})
 	case sent == apipath.ClustersRoot, sent+"/" == apipath.ClustersRoot:
-		f.serveFleet(w, in, route.Route[backend]{Path: sent}, func(r *request, asked multicluster.Request) {
-			multicluster.ListClusters(r.w, asked)
+		f.serveFleet(w, in, route.Route[backend]{Path: sent}, func(r *request, asked *multicluster.Request) {
+			multicluster.ListClusters(r.w, *asked)
 		})
 	default:
 		f.serve(w, in, to)
@@ -44,7 +44,7 @@ func (f *fleetFrontend) route(w http.ResponseWriter, in *http.Request, to route.
 }
 
 func (f *fleetFrontend) serveFleet(
-	w http.ResponseWriter, in *http.Request, to route.Route[backend], next func(*request, multicluster.Request),
+	w http.ResponseWriter, in *http.Request, to route.Route[backend], next func(*request, *multicluster.Request),
 ) {
 	r := f.begin(w, in, to)
 	defer r.close()
@@ -56,10 +56,12 @@ func (f *fleetFrontend) serveFleet(
 	if !f.accept(r, refusal, false) {
 		return
 	}
-	asked := multicluster.Request{Request: r.Request, Path: to.Path, Identity: caller.Header}
+	asked := &multicluster.Request{Request: r.Request, Path: to.Path, Identity: caller.Header}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(caller.Clusters))) {
-		m := &fleetMember{f, name, &asked}
-		asked.Members = append(asked.Members, multicluster.Member{Name: name, Reader: m, Handler: m, State: m.state})
+		m := &fleetMember{fleetFrontend: f, name: name, asked: asked, whole: r}
+		asked.Members = append(asked.Members, multicluster.Member{
+			Name: name, Reader: m, Handler: m, State: m.state, AwaitTurn: m.awaitTurn,
+		})
 	}
 	next(r, asked)
 }

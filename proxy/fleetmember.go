@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"sync/atomic"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/internal/mark"
@@ -23,6 +24,29 @@ type fleetMember struct {
 	*fleetFrontend
 	name  string
 	asked *multicluster.Request
+	// whole is the fleet's own request, and listed the last one for a list of this cluster's that knew its consumer.
+	whole  *request
+	listed atomic.Pointer[request]
+}
+
+// memberCaller reads a page that is sent as a part of the fleet's answer.
+type memberCaller struct {
+	caller
+	whole *request
+}
+
+func (c memberCaller) Interrupt() { caller{c.whole}.Interrupt() }
+
+// AwaitTurn leaves the turn for sending to the fleet, which takes one for all its pages.
+func (c memberCaller) AwaitTurn(ctx context.Context, work status.Work, size int, queued func()) (func(), error) {
+	if work == status.WorkList {
+		return func() {}, nil
+	}
+	return c.caller.AwaitTurn(ctx, work, size, queued)
+}
+
+func (m *fleetMember) awaitTurn(ctx context.Context, size int) (release func(), err error) {
+	return caller{m.listed.Load()}.AwaitTurn(ctx, status.WorkList, size, nil)
 }
 
 func (m *fleetMember) routeTo(in *http.Request) route.Route[backend] {
@@ -59,11 +83,13 @@ func (m *fleetMember) List(ctx context.Context, q read.Request) (page *read.Page
 	r := m.begin(ctx, &q, recorder)
 	defer func() { context.AfterFunc(ctx, r.close) }() // the page is held until then
 	recorder.Run(func() {
-		switch {
-		case !m.prepare(r, mark.Mark{}):
-		case r.plan.Handler == classify.List:
+		if !m.prepare(r, mark.Mark{}) {
+			return
+		}
+		m.listed.Store(r)
+		if r.read.Caller = (memberCaller{caller{r}, m.whole}); r.plan.Handler == classify.List {
 			page = r.list()
-		default:
+		} else {
 			r.answer()
 		}
 	})

@@ -3,6 +3,7 @@ package wire
 import (
 	"slices"
 	"strings"
+	"sync/atomic"
 	"weak"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -51,19 +52,22 @@ func CutDrop(accept string) (rest string, drop Drop) {
 // WithoutManagedFields returns the object, or a Table's row, without that key. An empty list in its place
 // would reset the stored ones, once the object came back in an update.
 // A large object is copied once for all who keep the result alive at the same time.
-func (o *Object) WithoutManagedFields() *Object {
+func (o *Object) WithoutManagedFields() *Object { return o.shareCopy(&o.lean, o.cutManagedFields) }
+
+// shareCopy returns what edit makes of the object. If that is large, others find it in the slot while it is alive.
+func (o *Object) shareCopy(slot *atomic.Pointer[weak.Pointer[Object]], edit func() *Object) *Object {
 	if len(o.body) < largeBody {
-		return o.cutManagedFields()
+		return edit()
 	}
 	for {
-		last := o.lean.Load()
+		last := slot.Load()
 		if last != nil {
 			if shared := last.Value(); shared != nil {
 				return shared
 			}
 		}
-		if lean := o.cutManagedFields(); o.lean.CompareAndSwap(last, new(weak.Make(lean))) {
-			return lean
+		if edited := edit(); slot.CompareAndSwap(last, new(weak.Make(edited))) {
+			return edited
 		}
 	}
 }

@@ -21,6 +21,8 @@ type List struct {
 	More func() ([]*Object, error)
 	// DropsManagedFields has them cut from each item as it is written, so that no copy of the list is held.
 	DropsManagedFields bool
+	// Edit, which may be nil, gives what stands for one of the Items, in the same way. Such a list has no Blocks.
+	Edit func(index int) *Object
 	// Blocks, which may be nil, is where the items are kept once they have been compressed.
 	Blocks *Blocks
 }
@@ -73,8 +75,13 @@ func (l *List) envelope() (before, after []byte) {
 // All yields the Items, and then what More gives. It can be used once.
 func (l *List) All() iter.Seq2[*Object, error] {
 	return func(yield func(*Object, error) bool) {
-		var err error
-		for items := l.Items; ; items, err = l.More() {
+		for i := range l.Items {
+			if !yield(l.item(i), nil) {
+				return
+			}
+		}
+		for l.More != nil {
+			items, err := l.More()
 			if err != nil && !errors.Is(err, io.EOF) {
 				yield(nil, err)
 				return
@@ -84,14 +91,21 @@ func (l *List) All() iter.Seq2[*Object, error] {
 					return
 				}
 			}
-			if l.More == nil || err != nil {
+			if err != nil {
 				return
 			}
 		}
 	}
 }
 
-func (l *List) addItem(out *gatherer, index int) { l.addObject(out, l.Items[index], index) }
+func (l *List) item(index int) *Object {
+	if l.Edit != nil {
+		return l.Edit(index)
+	}
+	return l.Items[index]
+}
+
+func (l *List) addItem(out *gatherer, index int) { l.addObject(out, l.item(index), index) }
 
 func (l *List) addObject(out *gatherer, item *Object, index int) {
 	if l.DropsManagedFields {

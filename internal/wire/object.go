@@ -78,8 +78,8 @@ type Object struct {
 	fields fieldValues
 	// message is set once a large object has been sent over a WebSocket.
 	message atomic.Pointer[weak.Pointer[wholeEvent]]
-	// lean is set once a large object has been sent without its managedFields.
-	lean atomic.Pointer[weak.Pointer[Object]]
+	// lean is set once a large object has been sent without its managedFields, and qualified once it has in a fleet.
+	lean, qualified atomic.Pointer[weak.Pointer[Object]]
 }
 
 // ParseVersion reads a resourceVersion as a number. It returns zero for one that is not written as etcd's are.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -27,8 +28,8 @@ type Subject struct {
 	read.Reader
 	// Namespace is the only one that it shows, or "".
 	Namespace string
-	// IsPartial is set if a list may leave out a cluster that is down, with a warning.
-	IsPartial bool
+	// Suffix is what it adds to each namespace.
+	Suffix string
 }
 
 // Contract checks what package read promises, in virtual time. The Reader that start returns reaches the model only
@@ -96,7 +97,7 @@ func outagesInventNothing(i *informer) {
 	i.link.Cut()
 	i.write()
 	kubetest.Pass(time.Second)
-	if page, err := i.List(i.Context(), i.request("")); err == nil && (!i.IsPartial || len(page.Warnings) == 0) {
+	if page, err := i.List(i.Context(), i.request("")); err == nil {
 		i.Errorf("a most-recent list in an outage has %d items", len(page.Items))
 	}
 	i.expect(before)
@@ -256,7 +257,7 @@ func (i *informer) expectCurrent() {
 	i.Helper()
 	want := map[string]uint64{}
 	for key, item := range i.model.State(i.model.Version(), kubetest.Selection{Namespace: i.Namespace}) {
-		want[key] = item.Version
+		want[strings.Replace(key, "/", i.Suffix+"/", 1)] = item.Version
 	}
 	i.expect(want)
 }

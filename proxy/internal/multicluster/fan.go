@@ -17,8 +17,9 @@ const (
 	defaultTimeout = 10 * time.Second
 	// briefTimeout is for discovery, of which a client reads several documents before it does anything else.
 	briefTimeout = 5 * time.Second
-	// downTimeout is for a member that is known to be down. Its cache may still answer.
-	downTimeout = time.Second
+	// downTimeout is for a member that is known to be down, and oldTimeout for one whose cache may still answer:
+	// that first waits a second for an access check.
+	downTimeout, oldTimeout = time.Second, 3 * time.Second
 	// maxTimeout is the API server's own limit on a request.
 	maxTimeout = time.Minute
 )
@@ -39,6 +40,8 @@ type fan struct {
 	tasks    sync.WaitGroup
 	memory   *budget.Hold
 	panicked func(cluster string, cause any)
+	// acceptsOld is set for a read at version 0.
+	acceptsOld bool
 }
 
 func (s *Server) newFan(ctx context.Context, members []Member) *fan {
@@ -69,7 +72,9 @@ func gather[T any](f *fan, timeout time.Duration, question ask[T]) replies[T] {
 }
 
 func askOne[T any](f *fan, m Member, timeout time.Duration, question ask[T]) (r reply[T]) {
-	if m.State() == status.ClusterDown {
+	if isDown := m.State() == status.ClusterDown; isDown && f.acceptsOld {
+		timeout = min(timeout, oldTimeout)
+	} else if isDown {
 		timeout = min(timeout, downTimeout)
 	}
 	ctx, cancel := context.WithCancelCause(f.ctx)

@@ -40,7 +40,7 @@ func writeObject(x *exchange, match reply[[]byte]) error {
 		return err
 	}
 	if o.Type().Shape != wire.Table {
-		deliver.MustBeWhole(deliver.Object(x.w, x.r.Request, o.Annotated(clusterAnnotation, match.Name), nil))
+		deliver.MustBeWhole(deliver.Object(x.w, x.r.Request, o.Qualified(qualifierOf(match.Member)), nil))
 		return nil
 	}
 	list, err := (&wire.Decoder{Encoding: wire.JSON}).List(match.value)
@@ -50,7 +50,7 @@ func writeObject(x *exchange, match reply[[]byte]) error {
 	table := wire.NewJoinedTable(clusterColumn)
 	table.Include(list.Type)
 	for i, row := range list.Items {
-		list.Items[i] = table.Row(row.Annotated(clusterAnnotation, match.Name), match.Name)
+		list.Items[i] = table.Row(row.Qualified(qualifierOf(match.Member)), match.Name)
 	}
 	list.Type = table.Type()
 	deliver.MustBeWhole(deliver.List(x.w, x.r.Request, list, nil))
@@ -95,8 +95,8 @@ func onlyMatch[T any](x *exchange, question ask[T]) (reply[T], error) {
 		return matches[0], nil
 	}
 	conflict := answer.NewStatus(http.StatusConflict, fmt.Sprintf(
-		"%s each have an object of this name: list with the field selector metadata.name, or %s",
-		named(matches.names()), oneCluster))
+		"%s each have an object of this name: add the cluster to its namespace or, if it has none, to its name, as in NAME%s",
+		named(matches.names()), suffixOf(matches[0].Name)))
 	conflict.ErrStatus.Details = &metav1.StatusDetails{}
 	for _, name := range matches.names() {
 		cause := metav1.StatusCause{Type: metav1.CauseTypeFieldValueDuplicate, Field: clusterAnnotation, Message: name}

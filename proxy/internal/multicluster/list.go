@@ -20,11 +20,20 @@ var clusterColumn = metav1.TableColumnDefinition{
 	Name: "Cluster", Type: "string", Description: "The cluster that the object is in.",
 }
 
-// listing is one member's list, with its items annotated.
+// listing is one member's list. Its items are the cache's own, and are qualified only as they are sent.
 type listing struct {
 	wire.List
+	qualifier *wire.Qualifier
 	// free gives its memory back.
 	free func()
+}
+
+// item returns one of its objects as the fleet has it.
+func (l *listing) item(o *wire.Object) *wire.Object {
+	if l.DropsManagedFields {
+		o = o.WithoutManagedFields()
+	}
+	return o.Qualified(l.qualifier)
 }
 
 // List gives the whole of every member's list. Like an API server's cache, it ignores a limit.
@@ -36,7 +45,7 @@ func (f reader) List(ctx context.Context, r read.Request) (*read.Page, error) {
 	fan := f.newFan(ctx, f.members)
 	context.AfterFunc(ctx, fan.close)
 	list := func(ctx context.Context, m Member) (*listing, http.Header, error) {
-		part := listOf(r, from[m.Name])
+		part := listOf(f.requestTo(m, r), from[m.Name])
 		switch {
 		case r.Exact() && part.ResourceVersion == "":
 			return nil, nil, errors.New("the resourceVersion has no position in it")
@@ -47,13 +56,28 @@ func (f reader) List(ctx context.Context, r read.Request) (*read.Page, error) {
 		}
 		return fan.list(ctx, m, part)
 	}
+	fan.acceptsOld = r.ResourceVersion == "0"
 	all := gather(fan, timeoutFor(r.RequestTimeout), list)
 	if err := failureOfRead(all); err != nil {
 		return nil, err
 	}
 	page := &read.Page{List: *join(all), Source: source.Proxy, Reason: source.Fleet, Arrived: time.Now()}
+	if err := all.incomplete(); err != nil && !f.allowsPartial {
+		return nil, err
+	}
 	page.Warnings = all.warnings()
+	release, err := all.answered()[0].AwaitTurn(ctx, page.Size())
+	if err != nil {
+		return nil, err
+	}
+	context.AfterFunc(ctx, release)
 	return page, nil
+}
+
+// requestTo returns the request in one member's own names.
+func (f reader) requestTo(m Member, r read.Request) read.Request {
+	r.Selector = selectorIn(&r, m.Name, f.all)
+	return r
 }
 
 // listOf is a member's list of what a request selects, at a version of that member's.
@@ -90,14 +114,19 @@ func expiredIn(m Member, cause error) error {
 
 // list holds a member's list until all of it has come, so that one that fails half way can be left out.
 func (f *fan) list(ctx context.Context, m Member, r read.Request) (*listing, http.Header, error) {
-	ctx, copied := context.WithCancel(ctx)
-	defer copied()
+	ctx, letGo := context.WithCancel(ctx)
 	page, err := m.Reader.List(ctx, r)
 	if err != nil {
+		letGo()
 		return nil, nil, err
 	}
+	l, header := &listing{List: page.List, qualifier: qualifierOf(m), free: letGo}, http.Header{"Warning": page.Warnings}
+	if page.Source == source.Cache { // which counts the page for as long as it is held
+		return l, header, nil
+	}
+	defer letGo()
 	var taken int64
-	l := &listing{free: func() { f.memory.Free(taken) }}
+	l.Items, l.More, l.free = nil, nil, func() { f.memory.Free(taken) }
 	for o, err := range page.All() {
 		if err == nil && !f.memory.Take(int64(o.Len())) {
 			err = errNoRoom
@@ -106,13 +135,10 @@ func (f *fan) list(ctx context.Context, m Member, r read.Request) (*listing, htt
 			l.free()
 			return nil, nil, err
 		}
-		if taken += int64(o.Len()); page.DropsManagedFields {
-			o = o.WithoutManagedFields()
-		}
-		l.Items = append(l.Items, o.Annotated(clusterAnnotation, m.Name))
+		taken, l.Items = taken+int64(o.Len()), append(l.Items, o)
 	}
 	l.Type, l.ResourceVersion = page.Type, page.ResourceVersion
-	return l, http.Header{"Warning": page.Warnings}, nil
+	return l, header, nil
 }
 
 // join returns one list of those that have come. A member whose list is of another kind becomes a failure.
@@ -132,15 +158,20 @@ func join(all replies[*listing]) *wire.List {
 			joined.Type = table.Type()
 		}
 	}
-	for _, r := range all.answered() {
-		at[r.Name] = r.value.ResourceVersion
-		for i, o := range r.value.Items {
-			if joined.Type.Shape == wire.Table {
-				r.value.Items[i] = table.Row(o, r.Name)
-			}
-		}
-		joined.Items = append(joined.Items, r.value.Items...)
+	lists = all.answered()
+	ends := make([]int, len(lists))
+	for i, r := range lists {
+		at[r.Name], joined.Items = r.value.ResourceVersion, append(joined.Items, r.value.Items...)
+		ends[i] = len(joined.Items)
 	}
 	joined.ResourceVersion = at.String()
+	joined.Edit = func(index int) *wire.Object {
+		from, _ := slices.BinarySearch(ends, index+1)
+		o := lists[from].value.item(joined.Items[index])
+		if joined.Type.Shape == wire.Table {
+			return table.Row(o, lists[from].Name)
+		}
+		return o
+	}
 	return joined
 }

@@ -1,16 +1,28 @@
 package multicluster
 
 import (
+	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	authorizationv1 "k8s.io/api/authorization/v1"
+
+	"github.com/watchproxy/watchproxy/internal/budget"
+	"github.com/watchproxy/watchproxy/internal/read"
+	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/wire"
+	"github.com/watchproxy/watchproxy/proxy/internal/answer"
 	"github.com/watchproxy/watchproxy/status"
 )
 
-func TestAListLeavesOutAClusterThatFailsAndNamesIt(t *testing.T) {
+func TestAListLeavesOutAMissingClusterOnlyIfAskedToAndNamesIt(t *testing.T) {
 	const start = `{"kind":"ThingList","apiVersion":"v1","metadata":{},"items":[{"metadata":{"name":"half"}},`
 	for name, fault := range map[string]http.HandlerFunc{
 		"down":      refusing(http.StatusServiceUnavailable),
@@ -25,10 +37,22 @@ func TestAListLeavesOutAClusterThatFailsAndNamesIt(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inRig(t, func(r *rig) {
 				r.b.fail(fault)
-				list := r.get(things + "?limit=1")
+				streaming := things + "?watch=1&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&timeoutSeconds=30"
+				for _, target := range []string{things, things + "?resourceVersion=0", streaming + withBookmarks} {
+					switch whole := r.get(target); {
+					case name == "forbidden", name == "not found":
+						equal(r, whole.status, "200")
+					case name != "a Table" || !strings.Contains(target, "watch"):
+						equal(r, whole.status, "503")
+						r.contains(whole.Message, `lack cluster "b"`, "allowPartial=true")
+					}
+				}
+				list := r.get(someThings + "&limit=1")
 				equal(r, list.Items, "[a/x c/x]")
 				r.contains(list.warnings, `left out cluster "b": `)
 				equal(r, list.Metadata.ResourceVersion, positions{"a": "1", "c": "1"}.String())
+				r.header.Set("Accept", "application/json;as=Table;g=meta.k8s.io;v=v1,application/json")
+				r.contains(r.get(things).warnings, `left out cluster "b": `)
 			})
 		})
 	}
@@ -42,11 +66,12 @@ func TestHowLongASilentClusterIsWaitedFor(t *testing.T) {
 			equal(r, r.get(target).status, "200")
 			return time.Since(began)
 		}
-		equal(r, took(things), "10s")
-		equal(r, took(things+"?timeout=40s"), "30s")
+		equal(r, took(someThings), "10s")
+		equal(r, took(someThings+"&timeout=40s"), "30s")
 		equal(r, took("/api?timeout=32s"), "5s")
 		r.a.setState(status.ClusterDown)
-		equal(r, took(things), "1s")
+		equal(r, took(someThings), "1s")
+		equal(r, took(someThings+"&resourceVersion=0"), "3s")
 	})
 }
 
@@ -172,7 +197,7 @@ func TestAMemberGetsThePathTheSelectorsAndItsOwnVersion(t *testing.T) {
 		})
 		r.header.Set("Accept", "application/vnd.kubernetes.protobuf,application/json;drop=metadata.managedFields")
 		r.header.Set("Cookie", "private")
-		got := r.get("/views/mine" + things + "?labelSelector=a=b&resourceVersion=" + positions{"b": "7"}.String())
+		got := r.get("/views/mine" + someThings + "&labelSelector=a=b&resourceVersion=" + positions{"b": "7"}.String())
 		r.contains(got.warnings, `cluster "b"`)
 	})
 }
@@ -188,18 +213,102 @@ func TestAListPastTheMemoryLimitIsRefusedWhole(t *testing.T) {
 	})
 }
 
-func TestWarningsStaySmallAndNameEveryCluster(t *testing.T) {
+func TestWarningsStaySmallAndNameTheMissingClustersFirst(t *testing.T) {
 	var all replies[bool]
-	for i := range 50 {
-		name := fmt.Sprint("c", i)
-		all = append(all, reply[bool]{
-			Member: Member{Name: name}, err: fmt.Errorf("%s\r\n%s", name, strings.Repeat("é", 1000)),
-			header: http.Header{"Warning": {`299 - "deprecated"`}},
-		})
+	for i := range 300 {
+		name := fmt.Sprint("arn:aws:eks:eu-west-1:111122223333:cluster/c", i)
+		r := reply[bool]{Member: Member{Name: name}, header: http.Header{"Warning": {`299 - "deprecated"`}}}
+		r.err = answer.NewStatus(http.StatusNotFound, fmt.Sprintf("%s\r\n%s", name, strings.Repeat("é", 1000)))
+		r.header.Add("Warning", answer.Warning(r.err.Error()))
+		all = append(all, r)
 	}
+	all[299].err = errors.New("it is down")
 	text := strings.Join(all.warnings(), "")
-	if len(text) > 4<<10 || strings.Count(text, `\"c49\"`) != 2 || strings.Count(text, "deprecated") != 1 ||
-		strings.ContainsAny(text, "\r\n") {
+	if len(text) > 4000 || !strings.Contains(text, `c299\": it is down`) || strings.Count(text, "deprecated") != 1 ||
+		!strings.Contains(text, "and 297 more") || strings.ContainsAny(text, "\r\n") {
 		t.Errorf("%d bytes: %s", len(text), text)
+	}
+}
+
+func TestAQualifiedNameLeadsBackToItsCluster(t *testing.T) {
+	inRig(t, func(r *rig) {
+		r.c.name = "arn:1/c@d"
+		var mu sync.Mutex
+		var asked []string
+		for _, f := range []*fake{r.a, r.b, r.c} {
+			f.fail(func(w http.ResponseWriter, in *http.Request) {
+				mu.Lock()
+				defer mu.Unlock()
+				var review authorizationv1.SelfSubjectAccessReview
+				_ = json.NewDecoder(in.Body).Decode(&review)
+				said := in.URL.Path + " " + in.URL.Query().Get("fieldSelector")
+				if a := review.Spec.ResourceAttributes; a != nil {
+					said = a.Namespace + "/" + a.Name
+				}
+				asked = append(asked, strings.TrimSpace(f.name+" "+said))
+				refusing(http.StatusNotFound)(w, in)
+			})
+		}
+		const shop, review = "/api/v1/namespaces/shop", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+		for request, want := range map[string]string{
+			shop + "@b/pods/web/log": "[b " + shop + "/pods/web/log]",
+			shop + "%40b/pods":       "[b " + shop + "/pods]",
+			shop + "@b":              "[b " + shop + "]",
+			"/views/mine" + shop + "@arn:1~2Fc~40d/pods":      "[arn:1/c@d /views/mine" + shop + "/pods]",
+			shop + "@a/roles/x@b":                             "[a " + shop + "/roles/x@b]",
+			shop + "@a/roles?fieldSelector=metadata.name=x@b": "[a " + shop + "/roles metadata.name=x@b]",
+			shop + "@gone/pods":                               "[]",
+			shop + "@a/pods?fieldSelector=spec.nodeName=n@b":  "[]",
+			things + "/x@y@a/status":                          "[a " + things + "/x@y/status]",
+			things + "?fieldSelector=spec.nodeName=n@a,k=v":   "[a " + things + " k=v,spec.nodeName=n]",
+			things + "?fieldSelector=metadata.namespace!=x@a": "[a " + things + " metadata.namespace!=x arn:1/c@d " + things + " b " + things + "]",
+			`{"namespace":"shop@b","name":"x@a"`:              "[b shop/x@a]",
+			`{"name":"x@a"`:                                   "[a /x]",
+		} {
+			if asked = nil; strings.HasPrefix(request, "{") {
+				r.do(http.MethodPost, review, `{"spec":{"resourceAttributes":`+request+`,"verb":"get"}}}`)
+			} else {
+				r.get(request)
+			}
+			equal(r, slices.Sorted(slices.Values(asked)), want)
+		}
+	})
+}
+
+// cached is a member whose pages are the cache's.
+type cached struct {
+	read.Reader
+	list wire.List
+}
+
+func (c cached) List(context.Context, read.Request) (*read.Page, error) {
+	return &read.Page{List: c.list, Source: source.Cache}, nil
+}
+
+func TestListsShareTheCachesObjectsAndTakeOneTurn(t *testing.T) {
+	item := `{"metadata":{"name":"x","namespace":"n"},"data":"` + strings.Repeat("x", 1<<20) + `"}`
+	list, err := (&wire.Decoder{Encoding: wire.JSON}).List([]byte(`{"kind":"ThingList","apiVersion":"v1","metadata":{},"items":[` + item + `]}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var turns []int
+	member := Member{Name: "a", Reader: cached{list: *list}, State: func() status.ClusterState { return status.ClusterReady }}
+	member.AwaitTurn = func(_ context.Context, size int) (func(), error) {
+		turns = append(turns, size)
+		return func() {}, nil
+	}
+	fleet := reader{Server: New(Options{Memory: budget.NewSeparatePool(1)}), members: []Member{member}}
+	var sent []*wire.Object
+	for range 2 {
+		page, err := fleet.List(t.Context(), read.Request{})
+		if err != nil || page.Items[0] != list.Items[0] {
+			t.Fatalf("the list has a copy, or fails with %v", err)
+		}
+		for o := range page.All() {
+			sent = append(sent, o)
+		}
+	}
+	if sent[0] != sent[1] || sent[0].Key != "n@a/x" || !slices.Equal(turns, []int{len(item), len(item)}) {
+		t.Errorf("%s is copied for each list, or the turns are %v", sent[0].Key, turns)
 	}
 }

@@ -37,6 +37,8 @@ type connection struct {
 type update struct {
 	member Member
 	event  wire.Event
+	// from makes the event's object the fleet's.
+	from *listing
 	// position is the version from which to resume after the event.
 	position string
 	// state is set when the member is connected for the first time.
@@ -96,8 +98,8 @@ func (f *memberWatch) judge(err error) error {
 	switch {
 	case f.version == "" && isExpired(err):
 		return errors.New(err.Error()) // the consumer has nothing yet, so the next list will do
-	case f.version != "" && apierrors.IsNotFound(err):
-		return apierrors.NewResourceExpired(err.Error()) // the last deletions may have been missed
+	case f.version != "" && !isMissing(err):
+		return apierrors.NewResourceExpired(err.Error()) // a list would no longer have them
 	default:
 		return err
 	}
@@ -154,6 +156,7 @@ func (f *memberWatch) reconnect() reply[connection] {
 func (f *memberWatch) follow(c connection, tell func(update) bool) (err error) {
 	defer f.fan.contain(f.member, &err)
 	defer c.watch.Close()
+	from := &listing{qualifier: qualifierOf(f.member)}
 	for batch := new(wire.Batch); ; batch.Reset() {
 		cause := c.watch.Next(c.ctx, batch)
 		if cause != nil {
@@ -169,7 +172,7 @@ func (f *memberWatch) follow(c connection, tell func(update) bool) (err error) {
 			if event.Object.ResourceVersion == "" {
 				return fmt.Errorf("%w: an event has no resourceVersion", wire.ErrMalformed)
 			}
-			if f.advance(event) && !tell(update{event: event, position: f.version}) {
+			if f.advance(event) && !tell(update{event: event, from: from, position: f.version}) {
 				return nil
 			}
 		}

@@ -20,8 +20,9 @@ type merger struct {
 	// pending is what the consumer has yet to be given.
 	pending []step
 
-	at        positions
-	connected map[string]bool
+	at positions
+	// failures has why each member is not connected.
+	failures map[string]error
 	// typ is that of the bookmarks. It is nil until a member has shown it.
 	typ   *wire.Type
 	table *wire.JoinedTable
@@ -35,6 +36,8 @@ type merger struct {
 // step is an event, or else something to do between two.
 type step struct {
 	wire.Event
+	// from is set for a member's object, which is qualified only when its turn comes.
+	from *listing
 	// newColumns begins a batch, since only the first event of one has a Table's columns.
 	newColumns bool
 	free       func()
@@ -42,7 +45,7 @@ type step struct {
 
 func newMerger(members []Member, at positions, bookmarks bool) *merger {
 	return &merger{
-		members: members, bookmarks: bookmarks, at: at, connected: map[string]bool{},
+		members: members, bookmarks: bookmarks, at: at, failures: map[string]error{},
 		table: wire.NewJoinedTable(clusterColumn), canResume: len(at) > 0,
 	}
 }
@@ -57,8 +60,12 @@ func (m *merger) fill(batch *wire.Batch) bool {
 			*batch = wire.Batch{}
 		case next.free != nil:
 			next.free()
-		default:
+		case next.from == nil:
 			batch.Add(next.Type, next.Object, time.Time{})
+		case next.Object.Type().Shape == wire.Table:
+			batch.Add(next.Type, m.table.Row(next.from.item(next.Object), next.from.qualifier.Value), time.Time{})
+		default:
+			batch.Add(next.Type, next.from.item(next.Object), time.Time{})
 		}
 	}
 	return true
@@ -66,7 +73,8 @@ func (m *merger) fill(batch *wire.Batch) bool {
 
 // begin takes in the state of the members that have connected in time, in order of name.
 func (m *merger) begin(first replies[connection], options *query.Options) error {
-	for _, r := range first.answered() {
+	for _, r := range first {
+		m.failures[r.Name] = r.err
 		if state := r.value.state; state != nil {
 			m.learn(state.Type) // all of a Table's columns, before its first row
 			if !options.WantsState() && !options.Resumes() {
@@ -87,12 +95,12 @@ func (m *merger) begin(first replies[connection], options *query.Options) error 
 
 // apply takes in an update. An error ends the watch.
 func (m *merger) apply(u update) error {
-	m.connected[u.member.Name] = u.err == nil
+	m.failures[u.member.Name] = u.err
 	switch {
 	case isExpired(u.err):
 		return expiredIn(u.member, u.err)
 	case u.err != nil:
-		if !slices.ContainsFunc(m.members, func(member Member) bool { return m.connected[member.Name] }) {
+		if !slices.ContainsFunc(m.members, func(member Member) bool { return m.failures[member.Name] == nil }) {
 			// As when the proxy shuts down, or the token is revoked. The next request is told why.
 			return errEnd
 		}
@@ -101,7 +109,7 @@ func (m *merger) apply(u update) error {
 	case u.event.Object != nil:
 		m.learn(u.event.Object.Type())
 		if u.event.Type != watch.Bookmark {
-			m.add(u.event.Type, u.event.Object.Annotated(clusterAnnotation, u.member.Name), u.member)
+			m.pending = append(m.pending, step{Event: u.event, from: u.from})
 		}
 		m.at[u.member.Name], m.moved = u.position, true
 	}
@@ -122,7 +130,7 @@ func (m *merger) admit(member Member, state *listing) error {
 		m.mark(false)
 	}
 	for _, o := range state.Items {
-		m.add(watch.Added, o, member)
+		m.pending = append(m.pending, step{Event: wire.Event{Type: watch.Added, Object: o}, from: state})
 	}
 	state.Items, m.pending = nil, append(m.pending, step{free: state.free})
 	m.at[member.Name], m.moved = state.ResourceVersion, true
@@ -146,20 +154,13 @@ func (m *merger) learn(t *wire.Type) {
 	}
 }
 
-func (m *merger) add(eventType watch.EventType, o *wire.Object, from Member) {
-	if o.Type().Shape == wire.Table {
-		o = m.table.Row(o, from.Name)
-	}
-	m.pending = append(m.pending, step{Event: wire.Event{Type: eventType, Object: o}})
-}
-
 // missing names the members that the watch may not be hearing from. A member's own watch stays open through
 // a short outage, and while its cluster is degraded by the loss of etcd.
 func (m *merger) missing() []string {
 	var names []string
 	for _, member := range m.members {
 		state := member.State()
-		if !m.connected[member.Name] || state == status.ClusterDown || state == status.ClusterDegraded {
+		if isMissing(m.failures[member.Name]) || state == status.ClusterDown || state == status.ClusterDegraded {
 			names = append(names, member.Name)
 		}
 	}

@@ -1,8 +1,9 @@
 // Package multicluster serves several clusters as one read-only API.
 //
 // Its lists and watches are a read.Reader over those of the clusters, and all else goes to their handlers. So a caller
-// gets from each cluster just what it would get at that cluster's own path. A cluster that fails is named, and costs
-// the others nothing; it never turns into a delete or a NotFound.
+// gets from each cluster just what it would get at that cluster's own path. Namespaces and cluster-scoped names are
+// qualified on the way out, and lead back to their cluster on the way in. A cluster that fails is named, and never
+// turns into a delete or a NotFound: a list goes without it only for a client that shows warnings, or has asked.
 package multicluster
 
 import (
@@ -40,6 +41,9 @@ type Member struct {
 	// Handler serves the cluster's API at its root. It panics only to cut an answer off.
 	Handler http.Handler
 	State   func() status.ClusterState
+	// AwaitTurn waits for the caller's turn to be sent so many bytes. Call it only after a List that has succeeded.
+	// That takes no turn itself, since a request that held some and waited for more could wait for ever.
+	AwaitTurn func(ctx context.Context, size int) (release func(), err error)
 }
 
 // Request is a request whose caller is known.
@@ -72,17 +76,18 @@ func New(opts Options) *Server {
 }
 
 // Serve answers a request, and returns once the members' handlers have. A list or a watch is given to serveRead.
-func (s *Server) Serve(w *answer.Writer, r Request, serveRead func(read.Reader, read.Request)) {
+// It takes a qualified name out of the request's Path.
+func (s *Server) Serve(w *answer.Writer, r *Request, serveRead func(read.Reader, read.Request)) {
 	w.Label(source.Proxy, source.Fleet)
 	p, err := newPlan(r)
 	switch {
 	case err != nil:
 	case p.read != nil:
-		serveRead(s.Reader(r.Members), *p.read)
+		serveRead(reader{s, p.members, r.Members, p.allowsPartial}, *p.read)
 	default:
-		fan := s.newFan(r.Context(), r.Members)
+		fan := s.newFan(r.Context(), p.members)
 		defer fan.close()
-		err = p.serve(&exchange{w: w, r: r, plan: p, fan: fan})
+		err = p.serve(&exchange{w: w, r: *r, plan: p, fan: fan})
 	}
 	if err != nil {
 		Fail(w, err)
@@ -92,12 +97,13 @@ func (s *Server) Serve(w *answer.Writer, r Request, serveRead func(read.Reader, 
 // Fail answers with an error of the fleet's.
 func Fail(w *answer.Writer, err error) { w.WriteStatus(statusOf(err).ErrStatus) }
 
-// Reader returns one list, or one watch, of all the members. It reads only JSON, and never gives a source.Miss.
-func (s *Server) Reader(members []Member) read.Reader { return reader{s, members} }
-
+// reader gives one list, or one watch, of some members. It reads only JSON, and never gives a source.Miss.
 type reader struct {
 	*Server
-	members []Member
+	// members are those of all that the request's names lead to.
+	members, all []Member
+	// allowsPartial lets a list go without a member that is missing.
+	allowsPartial bool
 }
 
 // exchange is a request for anything but a list or a watch, at work.

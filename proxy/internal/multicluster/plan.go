@@ -32,6 +32,9 @@ type plan struct {
 	accept  string
 	// document is a non-resource path, without its view and its kcp prefix.
 	document string
+	// members are those to ask.
+	members       []Member
+	allowsPartial bool
 }
 
 // ownParameters say where a read begins and ends, which differs for each member.
@@ -40,19 +43,22 @@ var ownParameters = []string{
 	"limit", "continue", "timeout", "timeoutSeconds",
 }
 
+// partialParameter asks for a list of the clusters that answer.
+const partialParameter = "allowPartial"
+
 // readableSubresources are known to change nothing. A GET of another, such as exec or proxy, might.
 var readableSubresources = []string{"status", "scale", "log"}
 
 // plainDocuments are the same in most clusters, or tell only that there is a server.
 var plainDocuments = []string{"version", "openapi", "healthz", "livez", "readyz"}
 
-func newPlan(r Request) (*plan, error) {
+func newPlan(r *Request) (*plan, error) {
 	rest, err := apiPath(r.Path)
 	if err != nil {
 		return nil, err
 	}
 	target, isResource := apipath.Parse(rest)
-	p := &plan{accept: r.Header.Get("Accept")}
+	p := &plan{accept: r.Header.Get("Accept"), members: r.Members}
 	if review := reviewAt(target); review != nil && r.Method == http.MethodPost {
 		p.serve, p.accept = review, string(wire.JSON)
 		return p, nil
@@ -67,10 +73,18 @@ func newPlan(r Request) (*plan, error) {
 	if r.Header.Get("Upgrade") != "" && (!watches || !websocket.IsWebSocketUpgrade(r.Request)) {
 		return nil, errReadOnly
 	}
-	if isResource {
-		return p, p.chooseRead(target)
+	if !isResource {
+		return p, p.chooseDocument(rest)
 	}
-	return p, p.chooseDocument(rest)
+	if err := p.chooseRead(target); err != nil {
+		return nil, err
+	}
+	names := router{all: r.Members}
+	if r.Path = names.path(r.Path, target); p.read != nil {
+		names.selector(p.read)
+	}
+	p.members = names.members()
+	return p, names.err
 }
 
 // apiPath returns what a server will make of a path, without the view that may stand before it.
@@ -101,6 +115,8 @@ func (p *plan) readQuery(raw string) (err error) {
 			p.values.Del(name)
 		}
 	}
+	p.allowsPartial = query.IsTrue(p.values[partialParameter])
+	p.values.Del(partialParameter)
 	if p.values.Get("includeObject") == string(metav1.IncludeNone) {
 		p.values.Del("includeObject") // a row's version and its annotation are in its object
 	}
@@ -133,6 +149,9 @@ func (p *plan) planRead(collection apipath.Collection) error {
 	}
 	p.read = &read.Request{Collection: collection, Options: p.options, Accept: p.accept}
 	p.read.Selector, p.read.IncludeObject = selection.Selector, selection.IncludeObject
+	// A Table is for a person, who sees the warning.
+	preference, _ := wire.Negotiate(p.accept, p.options.Watch)
+	p.allowsPartial = p.allowsPartial || preference.Shape == wire.Table
 	return nil
 }
 

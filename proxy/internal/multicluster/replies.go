@@ -15,8 +15,9 @@ import (
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
 )
 
-// Gateways allow a few kilobytes of headers. Past maxNotes, clusters are named without their reasons.
-const maxNotes, maxNoteLength = 5, 400
+// Gateways allow a few kilobytes of headers. Past maxNotes, clusters are named without their reasons,
+// and past maxNamesLength they are only counted.
+const maxNotes, maxNoteLength, maxNamesLength = 3, 280, 160
 
 // reply is a member's answer, or its failure.
 type reply[T any] struct {
@@ -72,11 +73,31 @@ func (rs replies[T]) failure() error {
 	return &apierrors.StatusError{ErrStatus: status}
 }
 
+// isMissing reports whether a member may have objects that the caller would get.
+// One that lacks the resource has none, and nor has one that refuses the caller.
+func isMissing(err error) bool {
+	return err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err)
+}
+
+// incomplete returns an error that names the missing members, if there are any.
+func (rs replies[T]) incomplete() error {
+	missing := rs.without(func(err error) bool { return !isMissing(err) })
+	if len(missing) == 0 {
+		return nil
+	}
+	return answer.NewStatus(http.StatusServiceUnavailable, fmt.Sprintf("this list would lack %s. %s: %s. "+
+		"For the other clusters' objects, add %s=true to the query", named(missing.names()),
+		named(missing[:1].names()), strings.TrimSuffix(missing[0].err.Error(), "."), partialParameter))
+}
+
 // warnings returns the headers that name each member that failed, and then pass on the members' own Warnings.
 func (rs replies[T]) warnings() []string {
 	var failures, passed notes
+	for _, r := range rs.without(func(err error) bool { return !isMissing(err) }) {
+		failures.add(r.Name, r.err.Error())
+	}
 	for _, r := range rs {
-		if r.err != nil {
+		if r.err != nil && !isMissing(r.err) {
 			failures.add(r.Name, r.err.Error())
 		}
 		theirs, _ := utilnet.ParseWarningHeaders(r.header["Warning"]) // a malformed one is dropped, as clients do
@@ -121,16 +142,19 @@ func (ns *notes) headers(lead, others string) []string {
 	return headers
 }
 
-// named gives `cluster "a"` or `clusters "a", "b"`.
+// named gives `cluster "a"`, `clusters "a", "b"` or `clusters "a", "b" and 7 more`.
 func named(clusters []string) string {
-	var quoted []string
-	for _, name := range clusters {
-		quoted = append(quoted, strconv.Quote(name))
+	text := strconv.Quote(clusters[0])
+	if len(clusters) == 1 {
+		return "cluster " + text
 	}
-	if len(quoted) == 1 {
-		return "cluster " + quoted[0]
+	for i, name := range clusters[1:] {
+		if len(text)+len(name) > maxNamesLength {
+			return fmt.Sprintf("clusters %s and %d more", text, len(clusters)-1-i)
+		}
+		text += ", " + strconv.Quote(name)
 	}
-	return "clusters " + strings.Join(quoted, ", ")
+	return "clusters " + text
 }
 
 func statusOf(err error) *apierrors.StatusError {

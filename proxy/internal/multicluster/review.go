@@ -49,8 +49,11 @@ func readReview(x *exchange, kind string, review wire.Message) error {
 	return nil
 }
 
-// gatherReviews puts a review to every member, and warns of those that don't answer.
-func gatherReviews[T any](x *exchange, review T) (replies[T], error) {
+// gatherReviews puts a review to the members that its names lead to, and warns of those that don't answer.
+func gatherReviews[T any](x *exchange, review T, names router) (replies[T], error) {
+	if x.fan.members = names.members(); names.err != nil {
+		return nil, names.err
+	}
 	c := x.call()
 	c.body, _ = json.Marshal(review) // a review always encodes
 	all := gather(x.fan, briefTimeout, func(ctx context.Context, m Member) (T, http.Header, error) {
@@ -81,7 +84,15 @@ func serveAccessReview(x *exchange) error {
 		return nil
 	}
 
-	answers, err := gatherReviews(x, review)
+	asked, names := review.DeepCopy(), router{all: x.members}
+	if a := asked.Spec.ResourceAttributes; a != nil {
+		// A Namespace is authorized in itself.
+		if a.Namespace == "" || a.Namespace == a.Name && a.Resource == "namespaces" {
+			a.Name = names.name(a.Name)
+		}
+		a.Namespace = names.namespace(a.Namespace)
+	}
+	answers, err := gatherReviews(x, *asked, names)
 	if err != nil {
 		return err
 	}
@@ -110,12 +121,14 @@ func serveRulesReview(x *exchange) error {
 		return err
 	}
 	review.Status = authorizationv1.SubjectRulesReviewStatus{}
-	answers, err := gatherReviews(x, review)
+	asked, names := review, router{all: x.members}
+	asked.Spec.Namespace = names.namespace(review.Spec.Namespace)
+	answers, err := gatherReviews(x, asked, names)
 	if err != nil {
 		return err
 	}
 	union := &review.Status
-	union.Incomplete = len(answers) < len(x.r.Members)
+	union.Incomplete = len(answers) < len(x.fan.members)
 	for _, r := range answers {
 		rules := r.value.Status
 		union.Incomplete = union.Incomplete || rules.Incomplete

@@ -22,7 +22,7 @@ import (
 	"github.com/watchproxy/watchproxy/status"
 )
 
-const things = "/api/v1/things"
+const things, someThings = "/api/v1/things", things + "?allowPartial=true"
 
 // fake is a cluster with one resource. Its versions count its events.
 type fake struct {
@@ -53,7 +53,11 @@ type object struct {
 }
 
 func (o object) String() string {
-	return o.Metadata.Annotations[clusterAnnotation] + "/" + o.Metadata.Name
+	cluster := o.Metadata.Annotations[clusterAnnotation]
+	if name, isQualified := strings.CutSuffix(o.Metadata.Name, "@"+cluster); isQualified {
+		return cluster + "/" + name
+	}
+	return "the unqualified " + o.Metadata.Name
 }
 
 func (f *fake) emit(eventType, name string) {
@@ -81,8 +85,10 @@ func (f *fake) setState(state status.ClusterState) {
 	f.state = state
 }
 
+func noTurn(context.Context, int) (release func(), err error) { return func() {}, nil }
+
 func (f *fake) member(reader read.Reader) Member {
-	return Member{Name: f.name, Reader: reader, Handler: f, State: func() status.ClusterState {
+	return Member{Name: f.name, Reader: reader, Handler: f, AwaitTurn: noTurn, State: func() status.ClusterState {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		return f.state
@@ -197,7 +203,7 @@ func (r *rig) open(method, target, body string) *http.Response {
 		for _, f := range []*fake{r.a, r.b, r.c} {
 			asked.Members = append(asked.Members, f.member(overHTTP{&asked, inProcess{f, &r.tasks}}))
 		}
-		r.server.Serve(w, asked, func(reader read.Reader, q read.Request) { serveRead(w, in, reader, q) })
+		r.server.Serve(w, &asked, func(reader read.Reader, q read.Request) { serveRead(w, in, reader, q) })
 	}
 	request, err := http.NewRequestWithContext(r.Context(), method, target, strings.NewReader(body))
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/watchproxy/watchproxy/internal/read"
@@ -40,15 +41,21 @@ func (f reader) Watch(ctx context.Context, r read.Request) (read.Watch, error) {
 		fan: f.newFan(ctx, f.members), merger: newMerger(f.members, at, r.Bookmarks),
 		updates: make(chan update, queuedUpdates), ticks: time.Tick(bookmarkInterval),
 	}
-	watches, first := w.connectAll(r, at)
+	watches, first := w.connectAll(f, r, at)
 	for _, attempt := range first {
 		w.fan.tasks.Go(func() { watches[attempt.Name].run(attempt, w.updates) })
 	}
 	status.Warnings = first.warnings()
 	w.status = status
 	err := failureOfRead(first)
+	if err == nil && r.SendInitialEvents != nil && *r.SendInitialEvents && !f.allowsPartial {
+		err = first.incomplete() // a streaming list is a list
+	}
 	if err == nil {
 		err = w.begin(first, &r.Options)
+	}
+	if err == nil {
+		err = w.awaitTurn(ctx, first.answered())
 	}
 	if err != nil {
 		w.Close()
@@ -58,7 +65,7 @@ func (f reader) Watch(ctx context.Context, r read.Request) (read.Watch, error) {
 		return nil, err
 	}
 	if r.Bookmarks && w.typ == nil {
-		w.learn(w.probeType(r, first.answered()))
+		w.learn(w.probeType(watches, first.answered()))
 	}
 	return w, nil
 }
@@ -74,14 +81,34 @@ type merged struct {
 	over error
 }
 
-func (w *merged) connectAll(r read.Request, at positions) (map[string]*memberWatch, replies[connection]) {
+// awaitTurn takes one for the initial state, until that has been sent.
+func (w *merged) awaitTurn(ctx context.Context, connected replies[connection]) error {
+	size := 0
+	for _, next := range w.pending {
+		if next.Object != nil {
+			size += next.Object.Len()
+		}
+	}
+	listed := slices.IndexFunc(connected, func(r reply[connection]) bool { return r.value.state != nil })
+	if listed < 0 {
+		return nil
+	}
+	release, err := connected[listed].AwaitTurn(ctx, size)
+	if err == nil {
+		context.AfterFunc(w.fan.ctx, release)
+		w.pending = append(w.pending, step{free: release})
+	}
+	return err
+}
+
+func (w *merged) connectAll(f reader, r read.Request, at positions) (map[string]*memberWatch, replies[connection]) {
 	watches := map[string]*memberWatch{}
 	for _, m := range w.members {
-		watches[m.Name] = &memberWatch{fan: w.fan, request: r, member: m, version: at[m.Name]}
+		watches[m.Name] = &memberWatch{fan: w.fan, request: f.requestTo(m, r), member: m, version: at[m.Name]}
 	}
 	listAt := ""
 	if r.ResourceVersion == "0" {
-		listAt = "0"
+		listAt, w.fan.acceptsOld = "0", true
 	}
 	connect := func(ctx context.Context, m Member) (connection, http.Header, error) {
 		return watches[m.Name].connect(ctx, listAt)
@@ -98,10 +125,12 @@ func (w *merged) connectAll(r read.Request, at positions) (map[string]*memberWat
 
 // probeType returns the type that bookmarks need, for a watch that has resumed and so has seen no object.
 // If it returns nil, bookmarks wait for a member's first event.
-func (w *merged) probeType(r read.Request, connected replies[connection]) *wire.Type {
-	r = listOf(r, "")
-	r.Limit = 1
-	list := func(ctx context.Context, m Member) (*listing, http.Header, error) { return w.fan.list(ctx, m, r) }
+func (w *merged) probeType(watches map[string]*memberWatch, connected replies[connection]) *wire.Type {
+	list := func(ctx context.Context, m Member) (*listing, http.Header, error) {
+		r := listOf(watches[m.Name].request, "")
+		r.Limit = 1
+		return w.fan.list(ctx, m, r)
+	}
 	for _, attempt := range connected[:min(len(connected), maxProbes)] {
 		if probe := askOne(w.fan, attempt.Member, downTimeout, list); probe.err == nil {
 			probe.value.free()

@@ -63,7 +63,7 @@ func TestHowAWatchBegins(t *testing.T) {
 }
 
 func TestAnOutageDeletesNothingAndIsCaughtUpWith(t *testing.T) {
-	for _, fault := range []http.HandlerFunc{down, refusing(http.StatusForbidden), hanging, saying("garbage ")} {
+	for _, fault := range []http.HandlerFunc{down, refusing(http.StatusUnauthorized), hanging, saying("garbage ")} {
 		inRig(t, func(r *rig) {
 			w := r.watch(r.get(things).Metadata.ResourceVersion, withBookmarks)
 			r.b.fail(fault)
@@ -95,7 +95,7 @@ func TestBookmarksNameTheClustersThatAreMissing(t *testing.T) {
 func TestAClusterThatCannotCatchUpEndsTheWatchWith410(t *testing.T) {
 	for _, fault := range []http.HandlerFunc{
 		saying(`{"type":"ERROR","object":{"kind":"Status","code":410}}`),
-		refusing(http.StatusGone), refusing(http.StatusNotFound),
+		refusing(http.StatusGone), refusing(http.StatusNotFound), refusing(http.StatusForbidden),
 	} {
 		inRig(t, func(r *rig) {
 			from := r.get(things).Metadata.ResourceVersion
@@ -112,7 +112,7 @@ func TestAClusterThatCannotCatchUpEndsTheWatchWith410(t *testing.T) {
 func TestAClusterThatWasLeftOutJoinsOnlyWhereNoResumeCanMissItsDeletes(t *testing.T) {
 	inRig(t, func(r *rig) {
 		r.b.fail(down)
-		from := r.get(things).Metadata.ResourceVersion
+		from := r.get(someThings).Metadata.ResourceVersion
 		marked, unmarked, fresh := r.watch(from, withBookmarks), r.watch(from, ""), r.watch("", "")
 		r.contains(marked.warnings, `left out cluster "b"`)
 		equal(r, fresh.take(), "[ADDED a/x ADDED c/x]")
@@ -169,7 +169,7 @@ func TestAConsumerConvergesThroughOutagesAndCuts(t *testing.T) {
 			random, clusters := rand.New(rand.NewPCG(seed, 0)), []*fake{r.a, r.b, r.c}
 			held, from := map[string]string{}, ""
 			list := func() map[string]string {
-				got, state := r.get(things), map[string]string{}
+				got, state := r.get(someThings), map[string]string{}
 				for _, o := range got.Items {
 					state[o.String()] = o.Metadata.ResourceVersion
 				}
@@ -243,9 +243,10 @@ func TestTheFleetKeepsTheContract(t *testing.T) {
 		ready := func() status.ClusterState { return status.ClusterReady }
 		empty := kubetest.NewCluster("pods").NewLink()
 		server := New(Options{Memory: budget.NewSeparatePool(1 << 20)})
-		return readtest.Subject{IsPartial: true, Reader: server.Reader([]Member{
-			{Name: "a", Reader: overHTTP{asked, link}, State: ready},
-			{Name: "b", Reader: overHTTP{asked, empty}, State: ready},
-		})}
+		members := []Member{
+			{Name: "a", Reader: overHTTP{asked, link}, State: ready, AwaitTurn: noTurn},
+			{Name: "b", Reader: overHTTP{asked, empty}, State: ready, AwaitTurn: noTurn},
+		}
+		return readtest.Subject{Suffix: "@a", Reader: reader{Server: server, members: members, all: members}}
 	})
 }

@@ -33,6 +33,9 @@ func StartCluster(t T, flags ...string) *Cluster {
 	serving := c.ServingCA.Serving(t)
 	_, signingKey := newKey(t)
 	signingKeyFile := WriteFile(t, "sa.key", signingKey)
+	if !slices.ContainsFunc(flags, setsAuthorizers) {
+		flags = append([]string{"--authorization-mode=RBAC"}, flags...)
+	}
 	c.flags = append([]string{
 		"--etcd-servers=" + c.etcd.url,
 		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none",
@@ -40,7 +43,6 @@ func StartCluster(t T, flags ...string) *Cluster {
 		"--tls-private-key-file=" + WriteFile(t, "tls.key", serving.Key),
 		"--client-ca-file=" + WriteFile(t, "client-ca.crt", c.ClientCA.Cert),
 		"--token-auth-file=" + WriteFile(t, "tokens.csv", tokenFile()),
-		"--authorization-mode=RBAC",
 		"--service-account-key-file=" + signingKeyFile, "--service-account-signing-key-file=" + signingKeyFile,
 		"--service-account-issuer=https://127.0.0.1",
 		// On loopback, so that a webhook or APIService under test never dials another host.

@@ -22,13 +22,15 @@
 //   - Control plane: [Shared] is one for the whole test binary, for tests that keep to their own
 //     namespaces, CRDs and users. [StartCluster] is a test's own, which it may restart, rewind and give
 //     flags. It costs some seconds of CPU. There is no controller manager and no kubelet.
+//   - [SharedWithAuthorizer] is a second shared cluster, which asks an [Authorizer] before RBAC.
 //   - Users: [Admin], [Reader] (the proxy's own), [Cluster.NewUser], [Cluster.NewCertificateUser] and
 //     [Client.NewServiceAccount]. [Client.Grant] gives them rights.
 //   - An [Endpoint] is a URL and its CA. API servers, relays and proxies all have one, and any of them can
 //     go to [NewClient], [StartProxy], [Endpoint.Config], [Kubeconfig], [NewKubectl] or another relay.
 //   - [Client] sends raw requests. [Client.Watch] reads events one by one; [Client.Consume] applies and checks them.
 //   - [StartProxy] runs the binary, and fails the test if its log shows a data race, a panic or a token.
-//   - Package relay injects faults and counts upstream requests. Package assets finds the programs.
+//   - Package relay injects faults and counts upstream requests. Package gateway answers each caller differently.
+//     Package assets finds the programs.
 //
 // # Failure and goroutines
 //

@@ -29,7 +29,12 @@ func Shared(t T) *Cluster {
 	if shared.cluster == nil {
 		shared.cluster = StartCluster(outliving{t, shared.owner})
 	}
-	cluster, server := *shared.cluster, *shared.cluster.APIServer
+	return shared.cluster.lentTo(t)
+}
+
+// lentTo returns a copy that fails another T, which may not stop the cluster.
+func (c *Cluster) lentTo(t T) *Cluster {
+	cluster, server := *c, *c.APIServer
 	server.t, server.shared = t, true
 	cluster.APIServer = &server
 	server.process.showLogOnFailure(t)

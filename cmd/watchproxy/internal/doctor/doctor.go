@@ -136,7 +136,7 @@ func (e *exam) run(ctx context.Context) {
 		return
 	}
 	premises := upstream.Premises(e.settings.Assume)
-	e.checkPremises(ctx, premises)
+	e.checkPremises(ctx, upstream, premises)
 	if !upstream.HasCredential() && e.As == "" {
 		e.note("credential", "The proxy has no credential here, so each consumer's watch is a dedicated one. "+
 			"Give it one to share watches, or to check more.")

@@ -1,11 +1,7 @@
 package premises_test
 
 import (
-	"fmt"
-	"io"
-	"net"
 	"net/http"
-	"net/http/httptest"
 	"testing"
 
 	"github.com/watchproxy/watchproxy/test/bed"
@@ -100,38 +96,13 @@ func TestBehindAGatewayAWatchIsResumedAcrossACut(t *testing.T) {
 	watch.Expect(bed.Added, "meanwhile")
 }
 
-// startForwardProxy tunnels every CONNECT to one address, whatever it names.
-func startForwardProxy(t *testing.T, address string) (url string) {
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		up, err := net.Dial("tcp", address)
-		if err != nil {
-			w.WriteHeader(http.StatusBadGateway)
-			return
-		}
-		defer up.Close()
-		down, _, err := http.NewResponseController(w).Hijack()
-		if err != nil {
-			return
-		}
-		defer down.Close()
-		fmt.Fprint(down, "HTTP/1.1 200 OK\r\n\r\n")
-		go func() {
-			_, _ = io.Copy(up, down)
-			up.Close()
-		}()
-		_, _ = io.Copy(down, up)
-	}))
-	t.Cleanup(server.Close)
-	return server.URL
-}
-
 // waysTo returns contexts that reach one server in different ways.
 func waysTo(t *testing.T, kind string, server bed.Endpoint) []bed.KubeContext {
 	unverified := context(kind+"-unverified", bed.Endpoint{URL: server.URL}, bed.Reader)
 	unverified.ClusterFields = bed.Map{"insecure-skip-tls-verify": true}
 	// Nothing listens at this address, so only what goes through the forward proxy arrives.
 	tunnelled := context(kind+"-tunnelled", bed.Endpoint{URL: "https://" + bed.FreeAddress(t), CA: server.CA}, bed.Reader)
-	tunnelled.ClusterFields = bed.Map{"proxy-url": startForwardProxy(t, server.Address())}
+	tunnelled.ClusterFields = bed.Map{"proxy-url": relay.StartForwardProxy(t, server).URL}
 	return []bed.KubeContext{
 		context(kind+"-direct", server, bed.Reader),
 		context(kind+"-balanced", relay.StartTCP(t, server).Endpoint, bed.Reader),

@@ -5,11 +5,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
-	"net/http/httptest"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"unicode/utf16"
 
@@ -79,37 +76,6 @@ func TestABadKubeconfigStopsTheStartWithOneLineAndNoToken(t *testing.T) {
 	}
 }
 
-// startForwardProxy tunnels every CONNECT to one address, whatever it names.
-func startForwardProxy(t *testing.T, address string) (url string, tunnels *atomic.Int32) {
-	tunnels = new(atomic.Int32)
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.Method != http.MethodConnect || r.Header.Get("Proxy-Authorization") == "" {
-			w.WriteHeader(http.StatusProxyAuthRequired)
-			return
-		}
-		up, err := net.Dial("tcp", address)
-		if err != nil {
-			w.WriteHeader(http.StatusBadGateway)
-			return
-		}
-		defer up.Close()
-		down, _, err := http.NewResponseController(w).Hijack()
-		if err != nil {
-			return
-		}
-		defer down.Close()
-		tunnels.Add(1)
-		fmt.Fprint(down, "HTTP/1.1 200 OK\r\n\r\n")
-		go func() {
-			_, _ = io.Copy(up, down)
-			up.Close()
-		}()
-		_, _ = io.Copy(down, up)
-	}))
-	t.Cleanup(server.Close)
-	return strings.Replace(server.URL, "://", "://me:secret@", 1), tunnels
-}
-
 // echoUpgrade stands in for a kubelet: it switches protocols, and returns one line.
 func echoUpgrade(w http.ResponseWriter, r *http.Request) {
 	conn, input, err := http.NewResponseController(w).Hijack()
@@ -128,27 +94,27 @@ func TestServerPathProxyURLAndTLSNameHoldForEveryKindOfRequest(t *testing.T) {
 	gateway := relay.StartHTTP(t, bed.Shared(t).Endpoint, relay.HTTPOptions{})
 	gateway.SetCertificate(gateway.Authority.Serving(t, "gateway.test"))
 	gateway.Use(relay.Handle(relay.Path(base+exec), http.HandlerFunc(echoUpgrade)), func(next http.Handler) http.Handler { return http.StripPrefix(base, next) })
-	forwardProxy, tunnels := startForwardProxy(t, gateway.Address())
+	forwardProxy := relay.StartForwardProxy(t, gateway.Endpoint)
 
 	// Nothing listens at the server's address, so only what goes through the forward proxy arrives.
 	proxy := start(t, bed.Kubeconfig(t, bed.KubeContext{
 		Name: "test", Endpoint: bed.Endpoint{URL: "https://" + bed.FreeAddress(t) + base + "/", CA: gateway.CA}, User: bed.Reader,
-		ClusterFields: bed.Map{"proxy-url": forwardProxy, "tls-server-name": "gateway.test"},
+		ClusterFields: bed.Map{"proxy-url": forwardProxy.URL, "tls-server-name": "gateway.test"},
 	}), "--assume=same-answers")
 	newWitness(t, proxy.Client(bed.Admin))
 	proxy.Client(bed.Admin).Get(anObject)
 
 	for _, user := range []bed.User{bed.Admin, proxy.Issue("--as-proxy")} {
 		for protocol, method := range map[string]string{"SPDY/3.1": http.MethodPost, "websocket": http.MethodGet} {
-			before := tunnels.Load()
+			before := forwardProxy.Tunnels()
 			response, err := proxy.Client(user).Over(bed.HTTP1).With("Connection", "Upgrade").With("Upgrade", protocol).Open(t.Context(), method, exec, nil)
 			bed.Check(t, err)
 			if response.StatusCode != http.StatusSwitchingProtocols {
 				t.Fatalf("%s: got %s", protocol, response.Status)
 			}
 			fmt.Fprintln(response.Body.(io.Writer), protocol)
-			if line, err := bufio.NewReader(response.Body).ReadString('\n'); line != protocol+"\n" || tunnels.Load() == before {
-				t.Errorf("%s: got %q, %v, through %d new tunnels", protocol, line, err, tunnels.Load()-before)
+			if line, err := bufio.NewReader(response.Body).ReadString('\n'); line != protocol+"\n" || forwardProxy.Tunnels() == before {
+				t.Errorf("%s: got %q, %v, through %d new tunnels", protocol, line, err, forwardProxy.Tunnels()-before)
 			}
 			response.Body.Close()
 		}

@@ -1,13 +1,14 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"time"
 
 	"github.com/watchproxy/watchproxy/internal/mark"
 	"github.com/watchproxy/watchproxy/status"
 )
+
+const otherSecret = "came from another Secret"
 
 // Mark returns what a printed URL or an issued token says of this cluster. It has the UID of kube-system if the
 // credential can read that before ctx ends. It runs no plugin for that, since one may want a login.
@@ -37,47 +38,57 @@ func (c *Cluster) uidPart(ctx context.Context) (string, error) {
 	return mark.Hash(found.detail), nil
 }
 
-// CheckURL returns an error unless a printed URL with this mark was made for the cluster. With the same address and
-// CA it was: its consumer's own connection would lead here. With just one of them, the other may be new, or the one
-// may be shared with another cluster, so neither the Secret nor the UID may speak against it.
+// CheckURL returns an error unless a printed URL with this mark was made for the cluster. The address or the CA
+// may be new, and either may be shared with another cluster, so neither the UID nor the Secret may speak against it.
+// Where both are the same, two Secrets may well describe one cluster.
 func (p Premises) CheckURL(ctx context.Context, printed mark.Mark) error {
 	own := p.cluster.mark()
 	switch {
-	case printed.IsZero(), p.cluster.Resembles(printed):
+	case printed.IsZero():
 		return nil
-	case printed.Address == own.Address:
-		return p.checkOrigin(ctx, printed, true)
-	case printed.Trust != own.Trust:
+	case p.cluster.Resembles(printed):
+		return p.checkUIDOfServer(ctx, printed)
+	case printed.Address != own.Address && printed.Trust != own.Trust:
 		return p.refuse("has another address and another CA")
-	case own.Trust != "", printed.Secret != "" && printed.Secret == own.Secret:
-		return p.checkOrigin(ctx, printed, true)
+	case mark.Differ(printed.Secret, own.Secret):
+		return p.refuse(otherSecret)
+	case printed.Address == own.Address, own.Trust != "", printed.Secret != "" && printed.Secret == own.Secret:
+		return p.checkUID(ctx, printed)
 	}
 	// The system's CAs vouch for any cluster, so only the UID can speak for a new address.
 	uid, err := p.cluster.uidPart(ctx)
 	if err == nil && (uid == "" || uid != printed.UID) {
 		return p.refuse("has another address")
 	}
-	return cmp.Or(err, p.checkOrigin(ctx, printed, false))
+	return err
 }
 
 // CheckToken is CheckURL for an issued token. That stands for the proxy's credential, which is its Secret's alone,
 // and by which a gateway may choose among clusters.
 func (p Premises) CheckToken(ctx context.Context, issued mark.Mark) error {
-	if err := p.CheckURL(ctx, issued); err != nil || issued.IsZero() {
+	if mark.Differ(issued.Secret, p.cluster.mark().Secret) {
+		return p.refuse(otherSecret)
+	}
+	if err := p.CheckURL(ctx, issued); err != nil {
 		return err
 	}
-	isAPIServer, err := p.cluster.Premises(nil).Check(ctx, status.SameAnswers)
-	if err != nil {
-		return err
-	}
-	return p.checkOrigin(ctx, issued, !isAPIServer)
+	return p.checkUID(ctx, issued)
 }
 
-func (p Premises) checkOrigin(ctx context.Context, printed mark.Mark, comparesUID bool) error {
-	if mark.Differ(printed.Secret, p.cluster.mark().Secret) {
-		return p.refuse("came from another Secret")
+// checkUIDOfServer is checkUID, except behind a gateway. That may choose among clusters by token, so the UID that
+// the proxy's credential reads says nothing of where a consumer's leads.
+func (p Premises) checkUIDOfServer(ctx context.Context, printed mark.Mark) error {
+	if printed.UID == "" {
+		return nil
 	}
-	if !comparesUID || printed.UID == "" {
+	if holds, err := p.Check(ctx, status.SameAnswers); !holds {
+		return err
+	}
+	return p.checkUID(ctx, printed)
+}
+
+func (p Premises) checkUID(ctx context.Context, printed mark.Mark) error {
+	if printed.UID == "" {
 		return nil
 	}
 	uid, err := p.cluster.uidPart(ctx)

@@ -12,6 +12,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 
+	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/traffic"
@@ -30,6 +31,8 @@ type questions struct {
 	rbacOnly *check
 	// uid has the UID of kube-system as its detail. It doesn't hold if the proxy may not read that.
 	uid *check
+	// uidPause is how long the last refusal of that stands. Only askUID uses it, and one runs at a time.
+	uidPause time.Duration
 	// impersonation is by user, since a gateway that drops the headers would pass a check for its own user's name.
 	impersonation *lru.Cache[impersonated, *check]
 	// lastImpersonation is the latest evidence for any user.
@@ -71,16 +74,25 @@ func (q *questions) askRBACOnly(ctx context.Context) (evidence, error) {
 	}
 }
 
+// askUID fails only if the cluster gives no answer. Consumers with their own tokens are served while the proxy's
+// credential is refused or can't be had, so that is like having no right to ask.
 func (q *questions) askUID(ctx context.Context) (evidence, error) {
 	uid, err := readClusterUID(ctx, q.cluster.asProxy, answerTime)
 	switch {
 	case uid != "":
+		q.uidPause = 0
 		return shown(uid, lastingLife), nil
-	case kube.IsTransient(err) && err != nil:
+	case err != nil && kube.IsTransient(err) && !isLoginFailure(err):
 		return evidence{}, err
 	default:
-		return refuted("", briefLife), nil
+		q.uidPause = backoff.Double(q.uidPause, briefLife, lastingLife)
+		return refuted("", q.uidPause), nil
 	}
+}
+
+func isLoginFailure(err error) bool {
+	kind := diagnosis.Of(diagnosis.Attempt{}, err).Kind
+	return kind == diagnosis.ExecPlugin || kind == diagnosis.Credential || kind == diagnosis.Kubeconfig
 }
 
 // impersonating returns the check for a request's Impersonate-* headers or, with none, for the config's.

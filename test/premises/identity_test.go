@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/watchproxy/watchproxy/test/bed"
+	"github.com/watchproxy/watchproxy/test/bed/gateway"
 	"github.com/watchproxy/watchproxy/test/bed/relay"
 )
 
@@ -88,6 +89,29 @@ func TestAUserWhoMayNotIdentifyAClusterIsStillKeptFromAnother(t *testing.T) {
 	server := "--server=" + proxy.URL
 	expectCode(t, printFrom(t, proxy, context("default", west.Endpoint, user), server).client(t), http.MethodGet, east.path, http.StatusServiceUnavailable)
 	expectNames(t, printFrom(t, proxy, context("default", east.Endpoint, user), server).client(t), east.path, "east")
+}
+
+func TestAGatewayThatRoutesByTokenServesAURLOfItsOtherClusterButNoToken(t *testing.T) {
+	t.Parallel()
+	east, west := twinSites(t)
+	user := west.NewUser()
+	west.direct.Grant(user, "", bed.Read("configmaps", "namespaces"))
+	front := gateway.Start(t, east.Endpoint, gateway.Route(t, west.Endpoint, user))
+	proxy := serve(t, bed.Kubeconfig(t, context("default", front.Endpoint, bed.Admin)))
+
+	ways := waysIn(t, proxy, context("default", front.Endpoint, user))
+	expectNames(t, ways["a printed URL"].client(t), west.path, "west")
+	expectCode(t, ways["an issued token"].client(t), http.MethodGet, west.path, http.StatusServiceUnavailable)
+}
+
+func TestAPrintedURLIsServedWhileTheProxyCanNotLogIn(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	own := context("prod", s.Endpoint, bed.User{})
+	own.UserFields = bed.Map{"exec": bed.Map{"apiVersion": "client.authentication.k8s.io/v1", "command": "false", "interactiveMode": "Never"}}
+	proxy := serve(t, bed.Kubeconfig(t, own))
+	admin := printFrom(t, proxy, context("prod", s.Endpoint, bed.Admin), "--server="+proxy.URL)
+	expectCode(t, admin.client(t), http.MethodGet, s.path+"/first", http.StatusOK)
 }
 
 func TestANewCAAloneOrANewAddressAloneLocksNobodyOut(t *testing.T) {

@@ -23,6 +23,7 @@ type dialer struct {
 	deadTimeout time.Duration
 }
 
+// connectTime is no longer than an open connection gets: one that is never made is dead too.
 func (d *dialer) connectTime() time.Duration { return min(maxConnectTime, d.deadTimeout) }
 
 func (d *dialer) dial(ctx context.Context, network, address string) (net.Conn, error) {

@@ -26,7 +26,7 @@ func newRigWithStandby(t *testing.T, args ...string) (*rig, *relay.HTTP) {
 }
 
 func TestWatchesMoveFromASickEndpointAndWaitForOneThatLags(t *testing.T) {
-	r, standby := newRigWithStandby(t, "--not-found-timeout=1h")
+	r, standby := newRigWithStandby(t, "--not-found-timeout=1ms") // which has no say in how long a server may lag
 	old := r.direct.List(r.path(shared)).Metadata.ResourceVersion
 	r.create("a")
 	cursor, own := r.watchBoth()

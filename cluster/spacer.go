@@ -24,6 +24,9 @@ var errNotNeeded = errors.New("the connection is no longer needed")
 
 // spacer keeps a burst of requests from costing the server a TLS handshake each. When its HTTP/2 connections
 // are full, net/http dials for every request that waits, although the first new connection can take many of them.
+//
+// The pool of x/net/http2 dials once for a burst, but only in a Transport of its own. That is deprecated, and has
+// neither HTTP/1.1 nor forward proxies.
 type spacer struct {
 	next  func(ctx context.Context, network, address string) (net.Conn, error)
 	turns *rate.Limiter

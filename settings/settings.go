@@ -119,11 +119,11 @@ func Assumable() []string { return []string{string(status.SameAnswers), string(s
 type Streams struct {
 	// MaxStaleness ends watches that have been out of contact this long. Zero never does.
 	MaxStaleness time.Duration
-	// SilenceTimeout is how long an upstream watch may say nothing before it is replaced.
+	// SilenceTimeout is how long an upstream watch or list may send nothing before it is given up.
 	SilenceTimeout time.Duration
 	// IdleTimeout is how long a stream outlives its last use.
 	IdleTimeout time.Duration
-	// NotFoundTimeout is how long a 404, 401 or 403 must last before it is believed.
+	// NotFoundTimeout is how long a new 401, 403 or 404 is put down to a server that is starting.
 	NotFoundTimeout time.Duration
 	// DriftCheckInterval is how often a stream is compared with a list. Zero never does.
 	DriftCheckInterval time.Duration

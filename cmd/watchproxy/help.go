@@ -11,7 +11,13 @@ import (
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
 )
 
-const helpWidth = 120
+const (
+	helpWidth = 120
+	// helpAll is the flag that lifts a short help's limit.
+	helpAll = "help-all"
+	// shortHelpAnnotation holds, on that flag, the names of the flags that are shown without it.
+	shortHelpAnnotation = "watchproxy/short-help"
+)
 
 const usageTemplate = `Usage:
   {{if .Runnable}}{{.UseLine}}{{else}}{{.CommandPath}} COMMAND{{end}}
@@ -45,6 +51,19 @@ func setUpFlags(cmd *cobra.Command) {
 	}
 }
 
+// shortenHelp has a command's --help show only the named flags, and gives it --help-all for the rest.
+func shortenHelp(cmd *cobra.Command, shown ...string) {
+	flag := cmd.Flags().VarPF(helpAllValue{cmd}, helpAll, "", "show every flag")
+	flag.NoOptDefVal, flag.Annotations = "true", map[string][]string{shortHelpAnnotation: shown}
+}
+
+// helpAllValue sets --help, so that the command is neither checked nor run.
+type helpAllValue struct{ cmd *cobra.Command }
+
+func (v helpAllValue) Set(text string) error { return v.cmd.Flags().Set("help", text) }
+func (helpAllValue) String() string          { return "false" }
+func (helpAllValue) Type() string            { return "bool" }
+
 // onlyFlags refuses arguments, which are most often a context or a file that lacks its flag.
 func onlyFlags(cmd *cobra.Command, args []string) error {
 	if len(args) > 0 && cmd.Flags().Changed("cluster-secrets") {
@@ -69,8 +88,13 @@ func completeChoices(cmd *cobra.Command, flag *pflag.Flag) {
 func groupedFlags(cmd *cobra.Command) string {
 	var titles []string
 	groups := map[string]*pflag.FlagSet{}
+	all, leftOut := cmd.Flags().Lookup(helpAll), 0
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
-		if flag.Name == "help" || flag.Name == "version" {
+		if flag.Name == "help" || flag.Name == "version" || flag == all {
+			return
+		}
+		if all != nil && !all.Changed && !slices.Contains(all.Annotations[shortHelpAnnotation], flag.Name) {
+			leftOut++
 			return
 		}
 		title := append(slices.Clone(flag.Annotations[config.GroupAnnotation]), "Flags")[0]
@@ -83,6 +107,9 @@ func groupedFlags(cmd *cobra.Command) string {
 	var help strings.Builder
 	for _, title := range titles {
 		fmt.Fprintf(&help, "\n%s:\n%s", title, groups[title].FlagUsagesWrapped(helpWidth))
+	}
+	if leftOut > 0 {
+		fmt.Fprintf(&help, "\n`%s --%s` shows %d more, for features, limits and timers.\n", cmd.CommandPath(), helpAll, leftOut)
 	}
 	return help.String()
 }

@@ -35,5 +35,9 @@ Every flag is also a key of the --config file.`,
 	}
 	cmd.Flags().SortFlags = false
 	cmd.Flags().AddFlagSet(flags.All())
+	shortenHelp(cmd,
+		"kubeconfig", "kubeconfig-dir", "context", "all-contexts", "cluster-secrets", "config", "state-dir",
+		"listen", "admin-listen", "connect-listen", "default-cluster", "tls-cert-file", "tls-private-key-file", "tls-san",
+		"log-level", "max-cache-bytes", "mode", "assume", "no-cache", "cache-secrets")
 	return cmd
 }

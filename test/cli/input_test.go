@@ -85,7 +85,12 @@ func TestAClusterThatIsDownIsNoErrorAndLeavesTheProxyReady(t *testing.T) {
 func TestHelpVersionAndCompletion(t *testing.T) {
 	t.Parallel()
 	bed.Contains(t, bed.Output(t, bed.Watchproxy(t, "--help")), "serve", "kubeconfig", "doctor", "status", "completion")
-	bed.Contains(t, bed.Output(t, bed.Watchproxy(t, "serve", "--help")), "\nTLS:\n", "--tls-san HOST", "(default 5m)")
+	short := bed.Output(t, bed.Watchproxy(t, "serve", "--help"))
+	bed.Contains(t, short, "\nTLS:\n", "--tls-san HOST", "--kubeconfig FILE", "`watchproxy serve --help-all` shows")
+	if strings.Contains(short, "DURATION") {
+		t.Errorf("the short help has a timer:\n%s", short)
+	}
+	bed.Contains(t, bed.Output(t, bed.Watchproxy(t, "serve", "--help-all")), "--tls-san HOST", "--max-staleness DURATION", "(default 5m)")
 	bed.Contains(t, bed.Output(t, bed.Watchproxy(t, "version")), "watchproxy ")
 	bed.Contains(t, bed.Output(t, bed.Watchproxy(t, "completion", "bash")), "__start_watchproxy")
 	bed.Contains(t, bed.Output(t, bed.Watchproxy(t, "__complete", "serve", "--write-loop", "")), "report\nbrake\noff\n")

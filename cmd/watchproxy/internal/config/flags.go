@@ -132,9 +132,9 @@ func clusterFlags(c *settings.Cluster) *pflag.FlagSet {
 	s := &c.Streams
 	declare(set, "Streams (also per cluster)", []declaration{
 		{"max-staleness", duration(&s.MaxStaleness, notNegative), "end watches that have been out of contact this long; 0 never does"},
-		{"silence-timeout", duration(&s.SilenceTimeout, positive), "replace an upstream watch that has said nothing this long"},
+		{"silence-timeout", duration(&s.SilenceTimeout, positive), "give up on an upstream watch or list that has sent nothing this long"},
 		{"stream-idle-timeout", duration(&s.IdleTimeout, positive), "how long a stream outlives its last use"},
-		{"not-found-timeout", duration(&s.NotFoundTimeout, positive), "how long a 404, 401 or 403 must last before it is believed"},
+		{"not-found-timeout", duration(&s.NotFoundTimeout, positive), "how long a new 401, 403 or 404 is put down to a server that is starting"},
 		{"drift-check-interval", duration(&s.DriftCheckInterval, notNegative), "how often a stream is compared with a list; 0 never does"},
 		{"max-backoff", duration(&s.MaxBackoff, positive), "the longest wait between retries"},
 		{"history-age", duration(&s.HistoryAge, positive), "how long a stream keeps events for resumes"},

@@ -14,11 +14,11 @@ import (
 	"github.com/watchproxy/watchproxy/internal/kube"
 )
 
-// fitness orders endpoints. Requests move only to one that is fitter than the one in use.
-type fitness int
+// rank orders endpoints. Requests move only to one that ranks above the one in use.
+type rank int
 
 const (
-	unchecked fitness = iota
+	unchecked rank = iota
 	// foreign is another cluster, or can't be shown to be this one.
 	foreign
 	unreachable
@@ -43,10 +43,10 @@ const (
 // unreadyReadTime is short, since a server that is not ready may have lost etcd.
 const unreadyReadTime = 2 * time.Second
 
-// finding is the outcome of one check of an endpoint.
-type finding struct {
-	fitness fitness
-	err     error
+// checkResult is what one check of an endpoint found.
+type checkResult struct {
+	rank rank
+	err  error
 	// uid is that of the namespace kube-system, which tells clusters apart. It is empty if it was not read.
 	uid string
 	// unasked is set if the uid is missing for a reason that says nothing about the endpoint's cluster.
@@ -64,7 +64,7 @@ type candidate struct {
 	suspect atomic.Bool
 
 	// The chooser's lock guards the rest. The uid is the last one that was read, while that still counts.
-	last finding
+	last checkResult
 	// losses is the chooser's count when the last check began.
 	losses int
 	// checked is closed, and replaced, at the end of each check.
@@ -78,7 +78,7 @@ func (c *candidate) checkSoon() {
 	}
 }
 
-func (c *candidate) check(ctx context.Context, d depth) finding {
+func (c *candidate) check(ctx context.Context, d depth) checkResult {
 	// A plugin's time is not the endpoint's. If it fails, consumers with tokens of their own still need a server.
 	if _, err := c.credentials.login(ctx, c.credentials.current()); err != nil {
 		found := checkBy(ctx, c.noCredential, d)
@@ -88,35 +88,35 @@ func (c *candidate) check(ctx context.Context, d depth) finding {
 	return checkBy(ctx, c.asProxy, d)
 }
 
-func checkBy(ctx context.Context, transport http.RoundTripper, d depth) finding {
+func checkBy(ctx context.Context, transport http.RoundTripper, d depth) checkResult {
 	readiness := askReadiness(ctx, transport)
 	switch code := kube.Code(readiness); {
 	case readiness == nil, code == http.StatusNotFound:
 		readiness = nil
 	case code == http.StatusForbidden, code == http.StatusTooManyRequests: // the read decides
 	case errors.Is(readiness, errSilent), code > http.StatusNotImplemented, code == 0 && !isNotReady(readiness):
-		return finding{fitness: unreachable, err: readiness}
+		return checkResult{rank: unreachable, err: readiness}
 	case d == readAlways && isNotReady(readiness):
 		uid, _ := readClusterUID(ctx, transport, unreadyReadTime) // the endpoint's fault is known already
-		return finding{fitness: unready, err: readiness, uid: uid}
+		return checkResult{rank: unready, err: readiness, uid: uid}
 	default:
-		return finding{fitness: unready, err: readiness}
+		return checkResult{rank: unready, err: readiness}
 	}
 	if d == readinessOnly {
-		return finding{fitness: ready}
+		return checkResult{rank: ready}
 	}
 
 	uid, err := readClusterUID(ctx, transport, answerTime)
 	isBusy := kube.Code(err) == http.StatusTooManyRequests
 	switch {
 	case err == nil:
-		return finding{fitness: ready, uid: uid}
+		return checkResult{rank: ready, uid: uid}
 	case kube.IsTransient(err) && !isBusy:
-		return finding{fitness: unready, err: err}
+		return checkResult{rank: unready, err: err}
 	case readiness != nil: // a starting server refuses everything
-		return finding{fitness: unready, err: readiness}
+		return checkResult{rank: unready, err: readiness}
 	default:
-		return finding{fitness: ready, unasked: isBusy}
+		return checkResult{rank: ready, unasked: isBusy}
 	}
 }
 

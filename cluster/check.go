@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// lastingLife is how long a finding is used if only a change at the cluster's end can overturn it.
+	// lastingLife is how long evidence is used if only a change at the cluster's end can overturn it.
 	lastingLife = 10 * time.Minute
 	// briefLife is the same for one that a server which is starting or reloading could overturn.
 	briefLife = 10 * time.Second

@@ -123,16 +123,16 @@ func (ch *chooser) check(ctx context.Context, c *candidate) time.Duration {
 
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
-	before := c.last.fitness
+	before := c.last.rank
 	c.losses = losses
 	ch.recordLocked(c, found)
 	ch.decideLocked(c, before)
 	close(c.checked)
 	c.checked = make(chan struct{})
 	switch inUse := ch.current.Load(); {
-	case inUse.candidate == c, inUse.last.fitness != ready:
+	case inUse.candidate == c, inUse.last.rank != ready:
 		return checkInterval
-	case c.last.fitness == unready, c.last.fitness == unreachable:
+	case c.last.rank == unready, c.last.rank == unreachable:
 		return faultyInterval
 	default:
 		return standbyInterval
@@ -142,7 +142,7 @@ func (ch *chooser) check(ctx context.Context, c *candidate) time.Duration {
 func (ch *chooser) depthLocked(c *candidate) depth {
 	suspect := c.suspect.Swap(false)
 	switch {
-	case c.last.fitness != ready, ch.current.Load().candidate != c:
+	case c.last.rank != ready, ch.current.Load().candidate != c:
 		return readAlways
 	case suspect, c.last.unasked && c.last.uid == "":
 		return readIfReady
@@ -151,7 +151,7 @@ func (ch *chooser) depthLocked(c *candidate) depth {
 	}
 }
 
-func (ch *chooser) recordLocked(c *candidate, found finding) {
+func (ch *chooser) recordLocked(c *candidate, found checkResult) {
 	remembered := c.last.uid
 	if remembered == ch.uid && ch.current.Load().candidate != c && !found.unasked {
 		remembered = "" // a standby's address may have passed to another cluster since
@@ -162,8 +162,8 @@ func (ch *chooser) recordLocked(c *candidate, found finding) {
 	if found.uid != "" && found.uid != ch.uid && !slices.ContainsFunc(ch.candidates, differs) {
 		ch.uid, ch.uidFrom = found.uid, c.url // all agree, so the cluster has been built anew
 	}
-	if err := ch.whyForeignLocked(c); err != nil && found.fitness == ready {
-		c.last.fitness, c.last.err = foreign, err
+	if err := ch.whyForeignLocked(c); err != nil && found.rank == ready {
+		c.last.rank, c.last.err = foreign, err
 	}
 	if c.last.err == nil {
 		c.faults.Heal()
@@ -195,18 +195,18 @@ func (ch *chooser) whyForeignLocked(c *candidate) error {
 	}
 }
 
-// decideLocked follows a check of c, whose fitness was before until then.
-func (ch *chooser) decideLocked(c *candidate, before fitness) {
+// decideLocked follows a check of c, whose rank was before until then.
+func (ch *chooser) decideLocked(c *candidate, before rank) {
 	inUse, refusal := ch.current.Load(), ch.whyForeignLocked(c)
 	switch {
 	case inUse.candidate == c:
 		if (refusal == nil) != (inUse.refusal == nil) {
 			ch.useLocked(c, refusal)
 		}
-		if c.last.fitness < before {
+		if c.last.rank < before {
 			ch.noteLossLocked(c)
 		}
-	case refusal == nil && c.last.fitness > unreachable && (c.last.fitness > inUse.last.fitness || inUse.refusal != nil):
+	case refusal == nil && c.last.rank > unreachable && (c.last.rank > inUse.last.rank || inUse.refusal != nil):
 		ch.log.Info().Str("from", inUse.url).Str("to", c.url).AnErr("cause", inUse.last.err).Msg("endpoint changed")
 		ch.useLocked(c, nil)
 	}
@@ -215,7 +215,7 @@ func (ch *chooser) decideLocked(c *candidate, before fitness) {
 	if ch.uid == "" {
 		ch.uid, ch.uidFrom = inUse.last.uid, inUse.url
 	}
-	if !ch.isSettled && (inUse.last.fitness == ready || c == ch.candidates[len(ch.candidates)-1]) {
+	if !ch.isSettled && (inUse.last.rank == ready || c == ch.candidates[len(ch.candidates)-1]) {
 		ch.isSettled = true
 		close(ch.settled)
 	}
@@ -267,7 +267,7 @@ func (ch *chooser) reconsider(ctx context.Context, failed *choice) (moved bool) 
 func (ch *chooser) awaited(inUse *candidate, recheck bool) <-chan struct{} {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
-	if inUse.last.fitness == ready {
+	if inUse.last.rank == ready {
 		if !recheck {
 			return nil
 		}
@@ -293,7 +293,7 @@ func (ch *chooser) report() []status.Endpoint {
 	for _, c := range ch.candidates {
 		inUse := ch.current.Load()
 		e := status.Endpoint{
-			URL: c.url, State: states[c.last.fitness], Error: c.faults.Current(),
+			URL: c.url, State: states[c.last.rank], Error: c.faults.Current(),
 			InUse: ch.isSettled && inUse.candidate == c && inUse.refusal == nil,
 		}
 		if e.Error != nil && (e.Error.Kind == diagnosis.UnknownCA || e.Error.Kind == diagnosis.WrongName) {

@@ -99,7 +99,7 @@ func (c *Cluster) transportsTo(e *endpoint) (asProxy, noCredential http.RoundTri
 // then needs a new Cluster. After an error nothing has changed.
 func (c *Cluster) Update(spec Spec) (sameServer bool, err error) {
 	server, p, err := spec.parse()
-	if err != nil || spec.Secret != c.secret || !reflect.DeepEqual(server, servers{named: c.endpoint, inPlace: c.inPlace}) {
+	if err != nil || spec.Secret != c.secret || !reflect.DeepEqual(server, destination{named: c.endpoint, inPlace: c.inPlace}) {
 		return false, err
 	}
 	return true, c.credentials.setProfile(p)

@@ -31,7 +31,7 @@ func (c *Cluster) mark() mark.Mark {
 
 // uidPart is empty if the cluster won't show it.
 func (c *Cluster) uidPart(ctx context.Context) (string, error) {
-	found, err := c.servers.asked.Load().uid.require(ctx)
+	found, err := c.servers.own.Load().uid.require(ctx)
 	if err != nil || !found.holds {
 		return "", err
 	}

@@ -67,7 +67,7 @@ func (p *plugin) await(ctx context.Context, running <-chan struct{}) error {
 		if errors.Is(ctx.Err(), context.Canceled) && errors.Is(context.Cause(ctx), context.Canceled) {
 			return ctx.Err()
 		}
-		// The caller's patience has run out, and a plain time-out would blame the network.
+		// The caller has timed out, and a plain time-out would blame the network.
 		return p.issuer.problem("has not finished")
 	}
 }

@@ -48,7 +48,7 @@ func (p Premises) Check(ctx context.Context, name status.PremiseName) (holds boo
 		if holds, err := p.Check(ctx, status.SameAnswers); !holds {
 			return false, err
 		}
-		found := p.cluster.servers.asked.Load().rbacOnly.refresh(ctx)
+		found := p.cluster.servers.own.Load().rbacOnly.refresh(ctx)
 		return found.isFresh() && found.holds, nil
 	}
 	s, err := p.cluster.servers.await(ctx)
@@ -103,9 +103,9 @@ func (p Premises) evidence(name status.PremiseName) *evidence {
 		if !p.Holds(status.SameAnswers) && p.evidence(status.SameAnswers) != nil {
 			return &evidence{detail: "a gateway may decide too"}
 		}
-		return servers.asked.Load().rbacOnly.last.Load()
+		return servers.own.Load().rbacOnly.last.Load()
 	case status.Impersonation:
-		return servers.asked.Load().lastImpersonation.Load()
+		return servers.own.Load().lastImpersonation.Load()
 	case status.SameCluster:
 		if refusal := p.cluster.otherCluster.Load(); refusal.isFresh() {
 			return refusal
@@ -122,7 +122,7 @@ func (p Premises) evidence(name status.PremiseName) *evidence {
 // CheckImpersonation is Check for the Impersonate-* headers of a request on AsProxy or, with none, for the config's.
 // Where that has no effect, why says so. The prefix is kcp's, or empty.
 func (p Premises) CheckImpersonation(ctx context.Context, prefix string, header http.Header) (why string, err error) {
-	found, err := p.cluster.servers.asked.Load().impersonating(prefix, header).require(ctx)
+	found, err := p.cluster.servers.own.Load().impersonating(prefix, header).require(ctx)
 	if err != nil || found.holds {
 		return "", err
 	}

@@ -30,8 +30,8 @@ type serverSet struct {
 	current atomic.Pointer[map[string]*server]
 	// contact makes a connection, for a request that comes before any.
 	contact *check
-	// asked has the checks that go through the servers, and so start again with a new one.
-	asked atomic.Pointer[questions]
+	// own has the checks that go through the servers, and so start again with a new one.
+	own atomic.Pointer[ownChecks]
 
 	mu  sync.Mutex
 	met *lru.Cache[string, *server]
@@ -45,7 +45,7 @@ func newServerSet(c *Cluster) *serverSet {
 	set.met, _ = lru.New[string, *server](maxServers) // fails only for a size below 1
 	set.kind, set.endKind = context.WithCancel(context.Background())
 	set.contact = newCheck(c.life, set.connect)
-	set.asked.Store(newQuestions(c))
+	set.own.Store(newOwnChecks(c))
 	current := map[string]*server{}
 	if c.endpoint.url.Scheme == "http" {
 		current[c.endpoint.url.Host] = newServer(c, &c.endpoint, nil)
@@ -153,7 +153,7 @@ func (set *serverSet) replace(old, s *server) {
 	}
 	changesKind := old.isAPIServer.holds() != s.isAPIServer.holds()
 	if isFirstUse || changesKind {
-		set.asked.Store(newQuestions(set.cluster))
+		set.own.Store(newOwnChecks(set.cluster))
 	}
 	if changesKind || old.checksTokens.holds() != s.checksTokens.holds() {
 		set.cluster.credentials.reconnect() // what is shown for this server is not for connections to the old one

@@ -36,29 +36,29 @@ func (s Spec) Validate() error {
 	return err
 }
 
-// servers is where a Spec's requests go.
-type servers struct {
+// destination is where a Spec's requests go.
+type destination struct {
 	// named is the config's server.
 	named endpoint
 	// inPlace are used instead of it, if there are any.
 	inPlace []endpoint
 }
 
-func (s Spec) parse() (servers, *profile, error) {
+func (s Spec) parse() (destination, *profile, error) {
 	if err := checkSupported(s.Config); err != nil {
-		return servers{}, nil, err
+		return destination{}, nil, err
 	}
 	server, userinfo, err := endpointOf(s.Config)
 	if err != nil {
-		return servers{}, nil, diagnosis.BadKubeconfig(err)
+		return destination{}, nil, diagnosis.BadKubeconfig(err)
 	}
 	p, err := profileOf(s.Config, userinfo)
 	if err != nil {
-		return servers{}, nil, diagnosis.BadKubeconfig(err)
+		return destination{}, nil, diagnosis.BadKubeconfig(err)
 	}
 	p.userName = s.UserName
 	inPlace, err := s.endpointsFor(server, p)
-	return servers{named: server, inPlace: inPlace}, p, err
+	return destination{named: server, inPlace: inPlace}, p, err
 }
 
 // endpointsFor returns copies of the server that differ from it only in their address.

@@ -33,7 +33,7 @@ func (x *exchange) fillCoreVersions() (*reply.Document, error) {
 		return nil, err
 	}
 	if len(versions) > 0 {
-		x.shim.sightings.served(x.at(coreV1))
+		x.shim.served.note(x.at(coreV1))
 	} else if absent, err := x.isCoreAbsent(); !absent {
 		return nil, err
 	}
@@ -66,7 +66,7 @@ func (x *exchange) isCoreAbsent() (bool, error) {
 	}
 	refused := kube.Code(err) == http.StatusForbidden
 	if !refused {
-		if err := x.shim.sightings.notFound(x.at(coreV1)); err != nil {
+		if err := x.shim.served.notFound(x.at(coreV1)); err != nil {
 			return false, err
 		}
 	}

@@ -84,9 +84,9 @@ func (x *exchange) replacement(resp *http.Response) (doc *reply.Document, why st
 		return nil, "", nil
 	}
 	if !x.nested {
-		x.shim.sightings.served(x.at(x.name))
+		x.shim.served.note(x.at(x.name))
 	} else if x.name == "/api" && x.gv.Version == "v1" {
-		x.shim.sightings.served(x.at(coreV1))
+		x.shim.served.note(x.at(coreV1))
 	}
 	if x.amend == nil {
 		return nil, "", nil

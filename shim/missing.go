@@ -24,7 +24,7 @@ func (x *exchange) isMissing(resp *http.Response) bool {
 // fillIn returns no document where the cluster's 404 or 403 should stand.
 func (x *exchange) fillIn(code int) (*reply.Document, error) {
 	if code == http.StatusNotFound && !x.nested {
-		if err := x.shim.sightings.notFound(x.at(x.name)); err != nil {
+		if err := x.shim.served.notFound(x.at(x.name)); err != nil {
 			return nil, err
 		}
 	}

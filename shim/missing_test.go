@@ -49,12 +49,12 @@ func TestAConsumerMustBeAcceptedElsewhere(t *testing.T) {
 func TestAnEndpointThatWasServedMustStayMissingBeforeItIsFilledIn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, cluster := newShim(nil, nil), bareAPI().with("/version", `{"gitVersion":"v1.2.3"}`)
-		patience := settings.DefaultCluster().Streams.NotFoundTimeout
+		period := settings.DefaultCluster().Streams.NotFoundTimeout
 		for range 2 {
 			get(t, s, cluster.failing("/version", 0), "/version").is(200, source.Forward).has("v1.2.3")
 			time.Sleep(time.Hour)
 			get(t, s, cluster.failing("/version", 404), "/version").is(503, source.Shim)
-			time.Sleep(patience - time.Second)
+			time.Sleep(period - time.Second)
 			get(t, s, cluster, "/version").is(503, source.Shim)
 			time.Sleep(time.Second)
 			get(t, s, cluster, "/version").is(200, source.Shim).has(defaultVersion)
@@ -97,7 +97,7 @@ func TestStateIsKeptPerPrefixAndBounded(t *testing.T) {
 	for _, path := range fillable {
 		get(t, s, cluster, "/clusters/made-up"+path).is(404, source.Forward)
 	}
-	if n := len(s.Report()) + s.sightings.timers.Len(); n > 0 {
+	if n := len(s.Report()) + s.served.timers.Len(); n > 0 {
 		t.Fatalf("a made-up prefix left %d entries", n)
 	}
 	for i := range maxPlaces + 1 {

@@ -25,7 +25,7 @@ func (x *exchange) refusalStands(code int) (bool, error) {
 	if refused, err := x.isRefused(code); !refused {
 		return false, err
 	}
-	if x.shim.sightings.wasServed(x.at(x.name)) {
+	if x.shim.served.has(x.at(x.name)) {
 		return true, nil
 	}
 	kind, err := kindOf(x.ctx(), x.Consumer)

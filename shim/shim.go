@@ -41,7 +41,7 @@ type Shim struct {
 	opts       Options
 	configured []schema.GroupVersion
 	ledger     *ledger
-	sightings  *sightings
+	served     *servedEndpoints
 	openapi    *openapi.Builder
 	// unlistable is nil unless such resources are hidden.
 	unlistable *unlistable.Tracker
@@ -52,10 +52,10 @@ type Shim struct {
 // New starts nothing. The settings must be valid.
 func New(opts Options) *Shim {
 	s := &Shim{
-		opts:      opts,
-		ledger:    newLedger(opts),
-		sightings: newSightings(opts.Settings.Streams.NotFoundTimeout),
-		openapi:   openapi.NewBuilder(),
+		opts:    opts,
+		ledger:  newLedger(opts),
+		served:  newServedEndpoints(opts.Settings.Streams.NotFoundTimeout),
+		openapi: openapi.NewBuilder(),
 	}
 	for _, name := range opts.Settings.Shim.APIGroups {
 		if gv, err := schema.ParseGroupVersion(name); err == nil && gv.Group != "" {

@@ -152,22 +152,22 @@ func (fs *floors) compact() {
 	fs.cleared++
 }
 
-// bar is what one read must clear. It leaves out what is answered after the read began, which it need not hold.
-type bar struct {
+// minimum is what one read must reach. It leaves out what is answered after the read began, which it need not hold.
+type minimum struct {
 	floor
 	namespace string
 	from      *floors
 	cleared   int
 }
 
-func (fs *floors) barFor(namespace string) bar {
-	return bar{fs.of(namespace), namespace, fs, fs.cleared}
+func (fs *floors) minimumFor(namespace string) minimum {
+	return minimum{fs.of(namespace), namespace, fs, fs.cleared}
 }
 
-// renew raises a bar if any suspect that it relied on may be one no longer.
-func (fs *floors) renew(b bar) bar {
+// renew raises a minimum if any suspect that it relied on may be one no longer.
+func (fs *floors) renew(b minimum) minimum {
 	if b.from == fs && b.cleared == fs.cleared {
 		return b
 	}
-	return fs.barFor(b.namespace)
+	return fs.minimumFor(b.namespace)
 }

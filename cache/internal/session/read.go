@@ -111,14 +111,14 @@ func (s *Session) begin(r *registry.Request, choose func(*registry.Request) *str
 	}
 	readable.Want()
 	rd := &read{s, r, readable, v.Store}
-	rd.withRecord(func(rec *record) { rec.chase.use(readable) })
+	rd.withRecord(func(rec *record) { rec.schedule.use(readable) })
 	return rd
 }
 
-func (rd *read) withRecord(use func(*record)) { rd.ledger.with(rd.request.GroupResource(), use) }
+func (rd *read) withRecord(use func(*record)) { rd.table.with(rd.request.GroupResource(), use) }
 
-func (rd *read) bar() (b bar) {
-	rd.withRecord(func(rec *record) { b = rec.barFor(rd.request.Namespace) })
+func (rd *read) minimum() (b minimum) {
+	rd.withRecord(func(rec *record) { b = rec.minimumFor(rd.request.Namespace) })
 	return b
 }
 
@@ -127,9 +127,9 @@ type attempt func(version uint64) (*lister.Page, []*wire.Object, error)
 
 // answer tries until the stream is above the floor and shows no suspect, for as long as an event may be on its way.
 func (rd *read) answer(ctx context.Context, try attempt) (*lister.Page, error) {
-	f := rd.bar()
+	f := rd.minimum()
 	if !f.isKnown() || !rd.store.Await(ctx, f.version, time.Until(f.raised.Add(moment))) {
-		rd.withRecord(func(rec *record) { rec.chase.wanted = true })
+		rd.withRecord(func(rec *record) { rec.schedule.wanted = true })
 		return nil, errBehind
 	}
 	for deadline := time.Now().Add(moment); ; {
@@ -144,7 +144,7 @@ func (rd *read) answer(ctx context.Context, try attempt) (*lister.Page, error) {
 		case page.Reason != source.Shared || !f.isKnown():
 			return nil, errBehind
 		case suspected.IsZero() && version >= f.version:
-			rd.withRecord(func(rec *record) { rec.chase.noteHit() })
+			rd.withRecord(func(rec *record) { rec.schedule.noteHit() })
 			page.Reason = source.Session
 			return page, nil
 		case !suspected.IsZero() && suspected.Add(moment).Before(deadline):
@@ -172,7 +172,7 @@ func (rd *read) list(ctx context.Context) (*lister.Page, error) {
 		return rd.listAt(ctx, version)
 	})
 	if errors.Is(err, errBehind) {
-		rd.withRecord(func(rec *record) { rec.chase.noteListMiss() })
+		rd.withRecord(func(rec *record) { rec.schedule.noteListMiss() })
 	}
 	return page, err
 }
@@ -184,12 +184,12 @@ func (rd *read) hold(ctx context.Context) {
 		return // the cluster must have half of a time-out, and Events get no bookmark to wait for
 	}
 	for {
-		f := rd.bar()
+		f := rd.minimum()
 		if f.isKnown() && rd.store.Head() >= f.version || f.unknownUntil.After(time.Now()) {
 			return
 		}
 		var until time.Time
-		rd.withRecord(func(rec *record) { until = rec.chase.holdLists() })
+		rd.withRecord(func(rec *record) { until = rec.schedule.holdLists() })
 		if time.Now().After(until) || !backoff.Sleep(ctx, recheck) {
 			return
 		}

@@ -32,17 +32,17 @@ type Session struct {
 	resources settings.Resources
 	streams   *registry.Registry
 	lists     *lister.Lister
-	ledger    *ledger
+	table     *recordTable
 }
 
 // New starts nothing.
 func New(resources settings.Resources, streams *registry.Registry, lists *lister.Lister) *Session {
-	return &Session{resources: resources, streams: streams, lists: lists, ledger: newLedger()}
+	return &Session{resources: resources, streams: streams, lists: lists, table: newRecordTable()}
 }
 
 // ExpectUnseenWrites has reads forwarded until any write that began before the session is over. Call it before use.
 func (s *Session) ExpectUnseenWrites() {
-	s.ledger.forgotten = floor{unknownUntil: time.Now().Add(writeTimeout)}
+	s.table.forgotten = floor{unknownUntil: time.Now().Add(writeTimeout)}
 }
 
 // follows reports whether session reads may show the objects of a resource, under that name or another.
@@ -65,7 +65,7 @@ func (s *Session) noteCached(r *registry.Request, resourceVersion string) {
 	if r.Prefix != "" {
 		f.floor = floor{unknownUntil: time.Now()}
 	}
-	s.ledger.note(r.GroupResource(), f)
+	s.table.note(r.GroupResource(), f)
 }
 
 // Observe returns a transport that raises the floors by the answers which pass through it.
@@ -82,12 +82,12 @@ type observer struct {
 }
 
 func (o observer) RoundTrip(r *http.Request) (*http.Response, error) {
-	x, matters := newExchange(r)
+	x, matters := newForwarded(r)
 	response, err := o.next.RoundTrip(r)
 	if matters && o.session.follows(x.GroupResource()) {
-		f, shown := x.outcome(response)
+		f, shown := x.shows(response)
 		if shown {
-			o.session.ledger.note(x.GroupResource(), f)
+			o.session.table.note(x.GroupResource(), f)
 		}
 	}
 	return response, err
@@ -99,11 +99,11 @@ func (s *Session) Run(ctx context.Context, onPanic func(cause any)) {
 	defer rounds.Wait()
 	defer rounds.Stop()
 	for len(s.resources) > 0 && backoff.Sleep(ctx, tick) {
-		s.ledger.each(func(resource schema.GroupResource, rec *record) {
-			if len(rec.chase.streams) == 0 {
+		s.table.each(func(resource schema.GroupResource, rec *record) {
+			if len(rec.schedule.streams) == 0 {
 				return
 			}
-			streams := rec.chase.startRound(rec.canSettle(time.Now()))
+			streams := rec.schedule.startRound(rec.canSettle(time.Now()))
 			if len(streams) > 0 {
 				rounds.Go(func() { s.catchUp(ctx, resource, streams) })
 			}
@@ -115,7 +115,7 @@ func (s *Session) Run(ctx context.Context, onPanic func(cause any)) {
 func (s *Session) catchUp(ctx context.Context, resource schema.GroupResource, streams []*stream.Stream) {
 	var highest floor
 	var unsettled bool
-	s.ledger.with(resource, func(rec *record) { highest, unsettled = rec.of(""), rec.canSettle(time.Now()) })
+	s.table.with(resource, func(rec *record) { highest, unsettled = rec.of(""), rec.canSettle(time.Now()) })
 	asked := false
 	for _, each := range streams {
 		v := each.View()
@@ -137,7 +137,7 @@ func (s *Session) settle(ctx context.Context, resource schema.GroupResource, by 
 	asked := time.Now()
 	version, err := by.CurrentVersion(ctx, v.Store)
 	var highest floor
-	s.ledger.with(resource, func(rec *record) {
+	s.table.with(resource, func(rec *record) {
 		if err == nil {
 			rec.settle(version, asked)
 		}

@@ -47,9 +47,9 @@ type Cursor struct {
 	parked bool
 	// ahead cursors are at a version that the store hasn't reached, and have no position yet.
 	ahead bool
-	// wokenInVain is set if the last entries that it read had nothing for it.
-	wokenInVain bool
-	err         error
+	// lastReadEmpty is set if the last entries that it read had nothing for it.
+	lastReadEmpty bool
+	err           error
 	// unread is the position, or -1 while the cursor is parked or ahead. Anybody may read it.
 	unread atomic.Int64
 }
@@ -184,7 +184,7 @@ func (c *Cursor) fill(batch *wire.Batch) error {
 
 	c.store.mu.RLock()
 	defer c.store.mu.RUnlock()
-	c.version, c.midway, c.wokenInVain = at.version, at.midway, batch.Len() == 0
+	c.version, c.midway, c.lastReadEmpty = at.version, at.midway, batch.Len() == 0
 	c.advanceLocked(read)
 	return nil
 }

@@ -116,7 +116,7 @@ func (r *readers) unpark(e *entry, position int) {
 			if c.parked && c.position <= position && (e.kind != bookmark || c.filter.Bookmarks) {
 				c.moveTo(position, false)
 				r.unparked = append(r.unparked, c)
-				if !c.wokenInVain {
+				if !c.lastReadEmpty {
 					r.writes++
 				}
 			}

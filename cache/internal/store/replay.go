@@ -12,11 +12,11 @@ import (
 // It has the history for watchers that resume from there, and never a whole state.
 //
 // A first change to an object says nothing of what it was before, which is needed to tell whether it has
-// entered or left a selector. Unless the replay is told that, the change is blind, and ends those cursors.
+// entered or left a selector. Unless the replay is told that, the change is unknown, and ends those cursors.
 type Replay struct {
 	*Store
-	// blindUpTo is the version of the last blind change. The store's lock guards it.
-	blindUpTo uint64
+	// unknownUpTo is the version of the last unknown change. The store's lock guards it.
+	unknownUpTo uint64
 }
 
 // NewReplay returns a replay that begins after a version.
@@ -24,8 +24,8 @@ func NewReplay(t *wire.Type, version uint64, opts Options) *Replay {
 	return &Replay{Store: New(&wire.List{Type: t, ResourceVersion: wire.FormatVersion(version)}, opts)}
 }
 
-// IsBlindTo reports whether the event is a change to an object that the replay doesn't know.
-func (r *Replay) IsBlindTo(event wire.Event) bool {
+// IsUnknown reports whether the event is a change to an object that the replay doesn't know.
+func (r *Replay) IsUnknown(event wire.Event) bool {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	return event.Type == watch.Modified && !r.objects.byKey.Has(event.Object)
@@ -48,8 +48,8 @@ func (r *Replay) learn(o *wire.Object) {
 
 // Apply takes in the next event.
 func (r *Replay) Apply(event wire.Event) error {
-	if r.IsBlindTo(event) {
-		r.noteBlind(event.Object.Version)
+	if r.IsUnknown(event) {
+		r.noteUnknown(event.Object.Version)
 	}
 	// A deletion carries the object's last state.
 	if event.Type == watch.Modified || event.Type == watch.Deleted {
@@ -58,10 +58,10 @@ func (r *Replay) Apply(event wire.Event) error {
 	return r.Store.Apply(event)
 }
 
-func (r *Replay) noteBlind(version uint64) {
+func (r *Replay) noteUnknown(version uint64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.blindUpTo = version
+	r.unknownUpTo = version
 	for c := range r.readers.all() {
 		if c.version < version && c.filter.Selector.IsMutable() {
 			c.failLocked(ErrNotCovered)
@@ -93,13 +93,13 @@ func (r *Replay) reachesLocked(version uint64) bool {
 }
 
 // Resume returns a cursor for what follows a version, or nil. It reports whether the replay has any of that,
-// since it may have it and yet be blind to what the filter needs.
+// since it may have it and yet not know what the filter needs.
 func (r *Replay) Resume(f *Filter, version uint64) (cursor *Cursor, covered bool) {
 	cursor = r.newCursor(f)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	covered = r.reachesLocked(version)
-	if !covered || version < r.blindUpTo && f.Selector.IsMutable() {
+	if !covered || version < r.unknownUpTo && f.Selector.IsMutable() {
 		return nil, covered
 	}
 	return r.openLocked(cursor, version, r.log.locate(version)), true

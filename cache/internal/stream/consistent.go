@@ -32,7 +32,7 @@ type ConsistentReads struct {
 	contents *contents
 	mailbox  *mailbox
 	verifier *verifier
-	follower *follower
+	receiver *receiver
 	crowd    *crowd
 
 	mu sync.Mutex
@@ -54,7 +54,7 @@ func (c *ConsistentReads) AwaitCurrent(ctx context.Context, v View, read Read) e
 	}
 	defer c.crowd.enter(read.Client)()
 	// The question would only add a request. But it is the wait for its answer that lets a burst become a crowd.
-	if v.Store.Head() < v.KnownVersion() && c.crowd.isCalm() && !c.isWorthWaiting(v, read) {
+	if v.Store.Head() < v.KnownVersion() && c.crowd.isLone() && !c.isWorthWaiting(v, read) {
 		return source.Miss(source.NotCurrent)
 	}
 	current, err := c.CurrentVersion(ctx, v.Store)
@@ -98,7 +98,7 @@ func (c *ConsistentReads) gather() {
 
 // DrawBookmark has the server send a bookmark, which moves a quiet resource up to the cluster's version.
 func (c *ConsistentReads) DrawBookmark() {
-	if c.config.Client.Traits().HasWatchCache && !c.follower.bookmarkDue.Load() {
+	if c.config.Client.Traits().HasWatchCache && !c.receiver.bookmarkDue.Load() {
 		c.mailbox.post(result{outcome: bookmarkWanted})
 	}
 }
@@ -113,7 +113,7 @@ func (c *ConsistentReads) catchUp(ctx context.Context, st *store.Store, version 
 			return false
 		}
 		// In this order, since a bookmark is applied before it stops being due.
-		if !c.follower.bookmarkDue.Load() && st.Head() < version {
+		if !c.receiver.bookmarkDue.Load() && st.Head() < version {
 			c.DrawBookmark()
 		}
 		if st.Await(ctx, version, recheck) {

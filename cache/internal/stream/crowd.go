@@ -61,8 +61,8 @@ func (c *crowd) sizeLocked() int {
 
 func (c *crowd) isLarge() bool { return c.size() >= crowdSize }
 
-// isCalm reports whether the latest reader came by itself.
-func (c *crowd) isCalm() bool {
+// isLone reports whether the latest reader came by itself.
+func (c *crowd) isLone() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.last.Sub(c.beforeLast) > burstGap

@@ -42,7 +42,7 @@ func TestFetchesAreLimitedAndEndWithTheirConsumers(t *testing.T) {
 			options := kubetest.Options(t, fmt.Sprint("labelSelector=n=", i))
 			consumers.Go(func() { _, _ = l.Fetch(ctx, Read{Options: &options}) })
 		}
-		pass(3 * slotPatience)
+		pass(3 * slotStallTimeout)
 		kubetest.Equal(t, "lists at once", upstream.open.Load(), 3)
 		leave()
 		consumers.Wait()

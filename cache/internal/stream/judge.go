@@ -136,7 +136,7 @@ func (j *judge) decideFailure(s state, err error, v View) verdict {
 	case code == http.StatusMethodNotAllowed:
 		return unshare(refused, err, source.Unwatchable, costlyPause)
 	case kube.IsRefusal(err) && (v.Store == nil || !j.watched || j.refusals.Expired()):
-		return believeRefusal(err)
+		return lastingRefusal(err)
 	case errors.Is(err, kube.ErrEndedEarly) && !j.builtIn && v.lastList.definition == (kube.Definition{}):
 		return relist("definition") // this is all that shows of a change to a CRD that we can't read
 	case errors.Is(err, kube.ErrEmpty):
@@ -170,13 +170,13 @@ func isBreak(err error, c contact) bool {
 	return c.failure == nil && broken
 }
 
-func believeRefusal(err error) verdict {
+func lastingRefusal(err error) verdict {
 	if kube.Code(err) == http.StatusNotFound {
 		return verdict{result: result{outcome: ended, err: err}}
 	}
-	believed := unshare(refused, err, source.ProxyNotAllowed, cheapPause)
-	believed.isFault = true
-	return believed
+	lasting := unshare(refused, err, source.ProxyNotAllowed, cheapPause)
+	lasting.isFault = true
+	return lasting
 }
 
 func (j *judge) decideContradiction(r result, v View) verdict {

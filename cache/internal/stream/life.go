@@ -17,7 +17,7 @@ type life struct {
 	mailbox  *mailbox
 	loader   *loader
 	verifier *verifier
-	follower *follower
+	receiver *receiver
 	judge    *judge
 
 	// pause and listCause are those of the last verdict that had one.
@@ -48,7 +48,7 @@ func (l *life) work(ctx context.Context, s state) result {
 		_, r := l.verifier.verify(ctx, l.contents.view())
 		return r
 	case watching, watchingBriefly:
-		return l.follower.follow(ctx, s == watchingBriefly)
+		return l.receiver.receive(ctx, s == watchingBriefly)
 	case probing:
 		return resultOf(l.Client.TryWatch(ctx))
 	case unsharedBeforeList, unsharedBeforeProbe:

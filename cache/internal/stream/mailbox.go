@@ -14,11 +14,11 @@ type mailbox struct {
 	posted result
 }
 
-// post reports an outcome. The present state ends with it, if it heeds it.
+// post reports an outcome. The present state ends with it, unless isEndedBy says otherwise.
 func (m *mailbox) post(r result) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.cancel != nil && !m.state.heeds(r.outcome) {
+	if m.cancel != nil && !m.state.isEndedBy(r.outcome) {
 		return
 	}
 	if r.outcome > m.posted.outcome {
@@ -53,7 +53,7 @@ func (m *mailbox) begin(s state, cancel context.CancelFunc) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.state, m.cancel = s, cancel
-	if !s.heeds(m.posted.outcome) {
+	if !s.isEndedBy(m.posted.outcome) {
 		m.posted = result{}
 	}
 	return m.posted.outcome == succeeded

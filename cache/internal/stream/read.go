@@ -10,12 +10,12 @@ import (
 const (
 	// A list of up to smallLimit objects costs the cluster little, whatever the collection's size.
 	smallLimit = 10
-	// A small read looks every loadLook whether the stream that it waits for has passed largeLoad bytes, and then
-	// goes to the cluster. It does so after lonePatience at the latest. A crowd waits longer, and shares the load.
-	loadLook      = 100 * time.Millisecond
-	largeLoad     = 1 << 20
-	lonePatience  = 5 * time.Second
-	crowdPatience = 30 * time.Second
+	// A small read looks every loadPollInterval whether the stream that it waits for has passed largeLoad bytes, and then
+	// goes to the cluster. It does so after loneTimeout at the latest. A crowd waits longer, and shares the load.
+	loadPollInterval = 100 * time.Millisecond
+	largeLoad        = 1 << 20
+	loneTimeout      = 5 * time.Second
+	crowdTimeout     = 30 * time.Second
 )
 
 // Read is a consumer's list or watch, of a stream that holds all that it asks for.
@@ -63,8 +63,8 @@ func (r Read) hasWaitedEnough(v View, inCrowd bool) bool {
 	case r.RequestTimeout > 0 && waited > r.RequestTimeout/2: // the cluster gets the other half
 		return true
 	case inCrowd:
-		return waited >= crowdPatience
+		return waited >= crowdTimeout
 	default:
-		return v.loadIsLarge || waited >= lonePatience
+		return v.loadIsLarge || waited >= loneTimeout
 	}
 }

@@ -21,8 +21,8 @@ type replay struct {
 	// exact is set for watchers whose selectors an object can enter or leave. The replay then
 	// finds out what an object was before its first change, for as long as the cluster can tell.
 	exact bool
-	// blind counts the changes for which it could not.
-	blind int
+	// unknownChanges counts the changes for which it could not.
+	unknownChanges int
 }
 
 // run returns nil once the log is complete.
@@ -67,7 +67,7 @@ func (r *replay) follow(ctx context.Context, feed *kube.Watch, position *kube.Po
 			r.log.Seal(complete, ErrMoved)
 			return nil
 		}
-		if r.exact && r.log.IsBlindTo(event) {
+		if r.exact && r.log.IsUnknown(event) {
 			r.learn(ctx, complete)
 		}
 		if err := r.log.Apply(event); err != nil {
@@ -78,10 +78,10 @@ func (r *replay) follow(ctx context.Context, feed *kube.Watch, position *kube.Po
 }
 
 // learn lists the objects at a version. If that has been compacted a later one may not
-// have been, so it tries again at the second blind change, the fourth, the eighth, and so on.
+// have been, so it tries again at the second unknown change, the fourth, the eighth, and so on.
 func (r *replay) learn(ctx context.Context, version uint64) {
-	r.blind++
-	if r.blind&(r.blind-1) != 0 {
+	r.unknownChanges++
+	if r.unknownChanges&(r.unknownChanges-1) != 0 {
 		return
 	}
 	slot, err := r.Slots.take(ctx)

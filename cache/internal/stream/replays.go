@@ -77,11 +77,11 @@ func (rs *replays) join(ctx context.Context, f *store.Filter, version uint64) (*
 		if err := v.checkExpired(version); err != nil {
 			return nil, err
 		}
-		cursor, hopeless := rs.resume(f, version, exact)
+		cursor, giveUp := rs.resume(f, version, exact)
 		if cursor != nil {
 			return cursor, nil
 		}
-		if hopeless || !v.Live() || try == 0 && rs.lone.Allow() {
+		if giveUp || !v.Live() || try == 0 && rs.lone.Allow() {
 			break
 		}
 		rs.want(version, exact)
@@ -92,8 +92,8 @@ func (rs *replays) join(ctx context.Context, f *store.Filter, version uint64) (*
 	return nil, source.Miss(source.BeforeHistory)
 }
 
-// resume tries the open replays. It is hopeless if another would do no better.
-func (rs *replays) resume(f *store.Filter, version uint64, exact bool) (cursor *store.Cursor, hopeless bool) {
+// resume tries the open replays. It gives up if another would do no better.
+func (rs *replays) resume(f *store.Filter, version uint64, exact bool) (cursor *store.Cursor, giveUp bool) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	for _, r := range rs.open {
@@ -105,9 +105,9 @@ func (rs *replays) resume(f *store.Filter, version uint64, exact bool) (cursor *
 			r.used = time.Now()
 			return cursor, false
 		}
-		hopeless = hopeless || covered
+		giveUp = giveUp || covered
 	}
-	return nil, hopeless || time.Now().Before(rs.pausedUntil)
+	return nil, giveUp || time.Now().Before(rs.pausedUntil)
 }
 
 func (rs *replays) want(version uint64, exact bool) {

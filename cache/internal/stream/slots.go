@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// slotPatience is how long a list may stall before it stops holding up the others.
-const slotPatience = 5 * time.Second
+// slotStallTimeout is how long a list may stall before it stops holding up the others.
+const slotStallTimeout = 5 * time.Second
 
 // ListSlots limits the lists that run at once. An API server's restart makes every stream want one.
 type ListSlots struct {
@@ -36,7 +36,7 @@ func (s *ListSlots) take(ctx context.Context) (*listSlot, error) {
 	select {
 	case s.taken <- struct{}{}:
 		free := sync.OnceFunc(func() { <-s.taken })
-		return &listSlot{free: free, stalled: time.AfterFunc(slotPatience, free)}, nil
+		return &listSlot{free: free, stalled: time.AfterFunc(slotStallTimeout, free)}, nil
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
@@ -57,7 +57,7 @@ func (s *ListSlots) takeForConsumer(ctx context.Context) (*listSlot, error) {
 	return slot, nil
 }
 
-func (l *listSlot) noteProgress() { l.stalled.Reset(slotPatience) }
+func (l *listSlot) noteProgress() { l.stalled.Reset(slotStallTimeout) }
 
 func (l *listSlot) release() {
 	l.stalled.Stop()

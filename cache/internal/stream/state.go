@@ -39,7 +39,7 @@ const (
 	outdated
 	// contradicted means that the store was wrong, and has been dropped: drift or a rewind.
 	contradicted
-	// refused is a 401 or 403 that is believed, or a collection that can't be watched in our format.
+	// refused is a 401 or 403 that has lasted, or a collection that can't be watched in our format.
 	refused
 	// abandoned is a stream that doesn't fit in the budget, or is contradicted again and again.
 	abandoned
@@ -96,9 +96,9 @@ var afterFailure = [stopped]state{
 	unsharedBeforeProbe: unsharedBeforeProbe,
 }
 
-// heeds reports whether an outcome from another goroutine ends a state. A stream
+// isEndedBy reports whether an outcome from another goroutine ends a state. A stream
 // that is on its way to a list needs no more reasons for one.
-func (s state) heeds(o outcome) bool {
+func (s state) isEndedBy(o outcome) bool {
 	switch o {
 	case bookmarkWanted, watchOver:
 		return s.isWatching()

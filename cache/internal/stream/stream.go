@@ -38,7 +38,7 @@ type Stream struct {
 	life     *life
 	labels   *fieldLabels
 	replays  *replays
-	rescuer  *rescuer
+	mover    *mover
 }
 
 // New starts nothing.
@@ -52,18 +52,18 @@ func New(config Config) *Stream {
 	judge := newJudge(c)
 	verifier := &verifier{Config: c, contents: s.contents, mailbox: s.mailbox, tasks: s.tasks}
 	verifier.rounds.Go = s.tasks.Go
-	follower := &follower{Config: c, contents: s.contents, verifier: verifier, judge: judge}
+	receiver := &receiver{Config: c, contents: s.contents, verifier: verifier, judge: judge}
 	loader := &loader{Config: c, contents: s.contents, verifier: verifier, tasks: s.tasks}
 	s.life = &life{
 		Config: c, usage: s.Usage, contents: s.contents, mailbox: s.mailbox,
-		loader: loader, verifier: verifier, follower: follower, judge: judge,
+		loader: loader, verifier: verifier, receiver: receiver, judge: judge,
 	}
 	s.ConsistentReads = &ConsistentReads{
-		config: c, contents: s.contents, mailbox: s.mailbox, verifier: verifier, follower: follower, crowd: &crowd{},
+		config: c, contents: s.contents, mailbox: s.mailbox, verifier: verifier, receiver: receiver, crowd: &crowd{},
 	}
 	s.Fetcher = &Fetcher{config: c, contents: s.contents, verifier: verifier}
 	s.labels, s.replays = &fieldLabels{Config: c, tasks: s.tasks}, newReplays(c, s.contents, s.tasks)
-	s.rescuer = &rescuer{Config: c, contents: s.contents, goTask: s.tasks.Go}
+	s.mover = &mover{Config: c, contents: s.contents, goTask: s.tasks.Go}
 	s.fetches.Go, s.labels.trying.Go, verifier.rounds.Gather = s.tasks.Go, s.tasks.Go, s.gather
 	return s
 }
@@ -77,7 +77,7 @@ func (s *Stream) Run(ctx context.Context) error {
 	s.tasks.Go(func() { s.stop(s.life.run(running)) })
 	s.tasks.Go(func() { drift.run(running) })
 	s.tasks.Go(func() { s.applyTimeLimits(running) })
-	s.tasks.Go(func() { s.rescuer.run(running) })
+	s.tasks.Go(func() { s.mover.run(running) })
 	s.tasks.Wait()
 	s.replays.dropAll()
 	return s.contents.stop(ErrMoved)
@@ -124,7 +124,7 @@ func (s *Stream) AwaitLoaded(ctx context.Context, read Read) View {
 	}
 	defer s.crowd.enter(read.Client)()
 	for {
-		v, over := s.contents.await(ctx, time.After(loadLook))
+		v, over := s.contents.await(ctx, time.After(loadPollInterval))
 		if over || read.hasWaitedEnough(v, s.crowd.isLarge()) {
 			return v
 		}
@@ -148,7 +148,7 @@ func (s *Stream) Replay(ctx context.Context, f *store.Filter, version uint64) (*
 }
 
 // Enlist has a watcher moved to a watch of its own if the stream fails and that would work, until remove.
-func (s *Stream) Enlist(w Stranded) (remove func()) { return s.rescuer.add(w) }
+func (s *Stream) Enlist(w Movable) (remove func()) { return s.mover.add(w) }
 
 // NoteExpired remembers that the cluster has refused to watch from a version.
 func (s *Stream) NoteExpired(version uint64, gone error) { s.contents.noteExpired(version, gone) }

@@ -98,7 +98,7 @@ func TestAnExpiredVersionCostsOneListAndIsLoggedAsAGap(t *testing.T) {
 	})
 }
 
-func TestARefusalIsBelievedOnlyAfterTheGracePeriod(t *testing.T) {
+func TestARefusalCountsOnlyAfterTheGracePeriod(t *testing.T) {
 	for _, code := range []int{http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound} {
 		t.Run(fmt.Sprint(code), func(t *testing.T) {
 			inLab(t, "pods", func(t *testing.T, l *lab) {

@@ -62,7 +62,7 @@ func TestTheEmptyListOfAStartingKCPDeletesNothing(t *testing.T) {
 		l.fail(kubetest.Faults{Starting: true})
 		pass(10 * time.Second)
 		if version, err := l.CurrentVersion(t.Context(), l.View().Store); err == nil {
-			t.Errorf("version %d was believed", version)
+			t.Errorf("version %d was accepted", version)
 		}
 		if state, err := l.Fetch(t.Context(), Read{Options: &query.Options{}}); err == nil {
 			t.Errorf("a new watcher would begin with %d objects", len(state.Objects))

@@ -22,8 +22,8 @@ const (
 	maxAnswerBytes = 16 << 20
 	// parallelRequests keeps a check of hundreds of kinds from looking like an attack.
 	parallelRequests = 8
-	// patience is the wait before the one retry of a 429, which a new CRD answers at first.
-	patience = time.Second
+	// retryPause is the wait before the one retry of a 429, which a new CRD answers at first.
+	retryPause = time.Second
 )
 
 // client asks one cluster as one identity.
@@ -56,7 +56,7 @@ func (c client) do(ctx context.Context, call call, result any) *failure {
 	err := c.send(ctx, call, result)
 	if apierrors.IsTooManyRequests(err) {
 		select {
-		case <-time.After(patience):
+		case <-time.After(retryPause):
 			err = c.send(ctx, call, result)
 		case <-ctx.Done():
 		}

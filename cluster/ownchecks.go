@@ -25,8 +25,8 @@ const (
 	maxReviewBytes = 8 << 20
 )
 
-// questions are the checks that the proxy's credential makes through whichever server is in use.
-type questions struct {
+// ownChecks are the checks that the proxy's credential makes through whichever server is in use.
+type ownChecks struct {
 	cluster  *Cluster
 	rbacOnly *check
 	// uid has the UID of kube-system as its detail. It doesn't hold if the proxy may not read that.
@@ -41,27 +41,27 @@ type questions struct {
 
 type impersonated struct{ prefix, user string }
 
-func newQuestions(c *Cluster) *questions {
-	q := &questions{cluster: c}
-	q.rbacOnly, q.uid = newCheck(c.life, q.askRBACOnly), newCheck(c.life, q.askUID)
-	q.impersonation, _ = lru.New[impersonated, *check](maxImpersonated) // fails only for a size below 1
-	return q
+func newOwnChecks(c *Cluster) *ownChecks {
+	o := &ownChecks{cluster: c}
+	o.rbacOnly, o.uid = newCheck(c.life, o.askRBACOnly), newCheck(c.life, o.askUID)
+	o.impersonation, _ = lru.New[impersonated, *check](maxImpersonated) // fails only for a size below 1
+	return o
 }
 
-func (q *questions) client() kube.Client {
-	return kube.Client{Transport: q.cluster.asProxy, MaxBytes: maxReviewBytes}
+func (o *ownChecks) client() kube.Client {
+	return kube.Client{Transport: o.cluster.asProxy, MaxBytes: maxReviewBytes}
 }
 
 // askRBACOnly relies on a rules review being incomplete if a webhook is anywhere among the authorizers.
 // No other built-in authorizer denies. The evidence is brief, since the server reloads them with no restart.
-func (q *questions) askRBACOnly(ctx context.Context) (evidence, error) {
-	if !q.cluster.HasCredential() {
+func (o *ownChecks) askRBACOnly(ctx context.Context) (evidence, error) {
+	if !o.cluster.HasCredential() {
 		return refuted("the proxy has no credential to ask with", briefLife), nil
 	}
 	const kind = "SelfSubjectRulesReview"
 	request := kube.NewPost(traffic.For(ctx, traffic.Review), "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews",
 		[]byte(`{"apiVersion":"authorization.k8s.io/v1","kind":"`+kind+`","spec":{"namespace":"default"}}`))
-	review, err := kube.JSON[authorizationv1.SelfSubjectRulesReview](q.client(), request)
+	review, err := kube.JSON[authorizationv1.SelfSubjectRulesReview](o.client(), request)
 	switch {
 	case kube.Code(err) == http.StatusNotFound, err == nil && review.Kind != kind:
 		return refuted("the cluster serves no "+kind, time.Minute), nil
@@ -76,17 +76,17 @@ func (q *questions) askRBACOnly(ctx context.Context) (evidence, error) {
 
 // askUID fails only if the cluster gives no answer. Consumers with their own tokens are served while the proxy's
 // credential is refused or can't be had, so that is like having no right to ask.
-func (q *questions) askUID(ctx context.Context) (evidence, error) {
-	uid, err := readClusterUID(ctx, q.cluster.asProxy, answerTime)
+func (o *ownChecks) askUID(ctx context.Context) (evidence, error) {
+	uid, err := readClusterUID(ctx, o.cluster.asProxy, answerTime)
 	switch {
 	case uid != "":
-		q.uidPause = 0
+		o.uidPause = 0
 		return shown(uid, lastingLife), nil
 	case err != nil && kube.IsTransient(err) && !isLoginFailure(err):
 		return evidence{}, err
 	default:
-		q.uidPause = backoff.Double(q.uidPause, briefLife, lastingLife)
-		return refuted("", q.uidPause), nil
+		o.uidPause = backoff.Double(o.uidPause, briefLife, lastingLife)
+		return refuted("", o.uidPause), nil
 	}
 }
 
@@ -96,29 +96,29 @@ func isLoginFailure(err error) bool {
 }
 
 // impersonating returns the check for a request's Impersonate-* headers or, with none, for the config's.
-func (q *questions) impersonating(prefix string, header http.Header) *check {
+func (o *ownChecks) impersonating(prefix string, header http.Header) *check {
 	if header.Get(impersonateUser) == "" {
-		header = q.cluster.credentials.link.Load().profile.impersonation
+		header = o.cluster.credentials.link.Load().profile.impersonation
 	}
 	key := impersonated{prefix, header.Get(impersonateUser)}
-	if known, ok := q.impersonation.Get(key); ok {
+	if known, ok := o.impersonation.Get(key); ok {
 		return known
 	}
-	fresh := newCheck(q.cluster.life, func(ctx context.Context) (evidence, error) {
-		found, err := q.askImpersonation(ctx, key, header)
+	fresh := newCheck(o.cluster.life, func(ctx context.Context) (evidence, error) {
+		found, err := o.askImpersonation(ctx, key, header)
 		if err == nil {
-			q.lastImpersonation.Store(&found)
+			o.lastImpersonation.Store(&found)
 		}
 		return found, err
 	})
-	if known, ok, _ := q.impersonation.PeekOrAdd(key, fresh); ok {
+	if known, ok, _ := o.impersonation.PeekOrAdd(key, fresh); ok {
 		return known
 	}
 	return fresh
 }
 
-func (q *questions) askImpersonation(ctx context.Context, as impersonated, header http.Header) (evidence, error) {
-	s, err := q.cluster.servers.await(ctx)
+func (o *ownChecks) askImpersonation(ctx context.Context, as impersonated, header http.Header) (evidence, error) {
+	s, err := o.cluster.servers.await(ctx)
 	if err != nil {
 		return evidence{}, err
 	}
@@ -135,7 +135,7 @@ func (q *questions) askImpersonation(ctx context.Context, as impersonated, heade
 	request := kube.NewPost(traffic.For(ctx, traffic.Review), as.prefix+"/apis/authentication.k8s.io/v1/selfsubjectreviews",
 		[]byte(`{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}`))
 	maps.Copy(request.Header, header)
-	review, err := kube.JSON[authenticationv1.SelfSubjectReview](q.client(), request)
+	review, err := kube.JSON[authenticationv1.SelfSubjectReview](o.client(), request)
 	user := review.Status.UserInfo.Username
 	if kube.Code(err) == http.StatusForbidden {
 		if diagnosis.Of(diagnosis.Attempt{}, err).Kind == diagnosis.Impersonation {

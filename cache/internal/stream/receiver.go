@@ -14,8 +14,8 @@ import (
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
-// follower opens the stream's upstream watches, and applies their events to the store.
-type follower struct {
+// receiver opens the stream's upstream watches, and applies their events to the store.
+type receiver struct {
 	*Config
 	contents *contents
 	verifier *verifier
@@ -24,23 +24,23 @@ type follower struct {
 	bookmarkDue atomic.Bool
 }
 
-// follow runs one watch until it ends.
-func (f *follower) follow(ctx context.Context, brief bool) result {
-	v := f.contents.view()
+// receive runs one watch until it ends.
+func (rc *receiver) receive(ctx context.Context, brief bool) result {
+	v := rc.contents.view()
 	if v.Store == nil {
 		return outdatedBy("retry")
 	}
-	f.bookmarkDue.Store(brief)
-	defer f.bookmarkDue.Store(false)
+	rc.bookmarkDue.Store(brief)
+	defer rc.bookmarkDue.Store(false)
 
-	watches, position := f.Metrics.UpstreamWatches.WithLabelValues(f.Name, "shared"), v.lastList.position
+	watches, position := rc.Metrics.UpstreamWatches.WithLabelValues(rc.Name, "shared"), v.lastList.position
 	watches.Inc()
-	feed, err := f.Client.Watch(ctx, position, brief)
+	feed, err := rc.Client.Watch(ctx, position, brief)
 	if err != nil {
 		return resultOfWatch(err)
 	}
 	defer feed.Close()
-	defer f.noteOpen()()
+	defer rc.noteOpen()()
 
 	for {
 		event, err := feed.Next()
@@ -49,12 +49,12 @@ func (f *follower) follow(ctx context.Context, brief bool) result {
 			event, err = renewalAt(v.Store.Type(), position), nil
 		}
 		if errors.Is(err, kube.ErrOver) {
-			f.contents.noteContact(0) // a gateway may have sent the headers only now
+			rc.contents.noteContact(0) // a gateway may have sent the headers only now
 		}
 		if err != nil {
 			return resultOfWatch(err)
 		}
-		if r := f.apply(v.Store, event); r.outcome != succeeded {
+		if r := rc.apply(v.Store, event); r.outcome != succeeded {
 			return r
 		}
 	}
@@ -73,41 +73,41 @@ func renewalAt(t *wire.Type, position *kube.Position) wire.Event {
 }
 
 // noteOpen records an accepted watch. That counts as contact only once it has lasted, or given an event.
-func (f *follower) noteOpen() (noteClosed func()) {
-	f.judge.noteAccepted()
-	f.contents.update(func(v *View) { v.contact.failure, v.contact.watchOpen = nil, true })
-	settling := time.AfterFunc(kube.Settled, func() { f.contents.noteContact(0) })
+func (rc *receiver) noteOpen() (noteClosed func()) {
+	rc.judge.noteAccepted()
+	rc.contents.update(func(v *View) { v.contact.failure, v.contact.watchOpen = nil, true })
+	settling := time.AfterFunc(kube.Settled, func() { rc.contents.noteContact(0) })
 	return func() {
-		f.contents.update(func(v *View) { v.contact.watchOpen = false })
+		rc.contents.update(func(v *View) { v.contact.watchOpen = false })
 		if !settling.Stop() {
-			f.judge.noteLasted()
+			rc.judge.noteLasted()
 		}
 	}
 }
 
-func (f *follower) apply(st *store.Store, event wire.Event) result {
-	if event.Object.Type().Format != f.Format {
+func (rc *receiver) apply(st *store.Store, event wire.Event) result {
+	if event.Object.Type().Format != rc.Format {
 		return resultOf(source.Miss(source.UnknownFormat))
 	}
 	isBookmark := event.Type == watch.Bookmark
 	// An orphaned watch still gets bookmarks, which would move the store past objects that it never heard of.
-	if isBookmark && f.verifier.mayBeOrphaned(st) {
-		if _, err := f.verifier.currentVersion(f.verifier.tasks.Context(), st); err != nil {
+	if isBookmark && rc.verifier.mayBeOrphaned(st) {
+		if _, err := rc.verifier.currentVersion(rc.verifier.tasks.Context(), st); err != nil {
 			return outdatedBy("workspace") // the watch's position has passed the bookmark, so it can't resume
 		}
 	}
 	if err := st.Apply(event); err != nil {
-		return f.contents.reset(st, err)
+		return rc.contents.reset(st, err)
 	}
 
-	f.judge.noteEvent()
+	rc.judge.noteEvent()
 	if isBookmark {
-		f.bookmarkDue.Store(false)
-		f.contents.noteContact(0)
+		rc.bookmarkDue.Store(false)
+		rc.contents.noteContact(0)
 	} else {
-		f.Received.Add(1)
-		f.contents.noteContact(1)
+		rc.Received.Add(1)
+		rc.contents.noteContact(1)
 	}
-	f.Budget.Enforce()
+	rc.Budget.Enforce()
 	return resultOf(nil)
 }

@@ -68,8 +68,8 @@ func TestAnAnswerThatIsInDoubtNeverPassesForAVersion(t *testing.T) {
 			}
 		}
 		got := "nothing"
-		if x, matters := newExchange(httptest.NewRequest(method, target, nil)); matters {
-			got = describe(x.outcome(response))
+		if x, matters := newForwarded(httptest.NewRequest(method, target, nil)); matters {
+			got = describe(x.shows(response))
 		}
 		if got != c.want {
 			t.Errorf("%s answered %d %.80q shows %s, want %s", c.request, c.code, c.body, got, c.want)

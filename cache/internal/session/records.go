@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// These bound a cluster's ledger to a few MiB, since consumers choose the names.
+// These bound a cluster's table to a few MiB, since consumers choose the names.
 const (
 	maxResources = 2048
 	// maxDetails counts the namespaces and the suspects of all resources.
@@ -23,12 +23,12 @@ const (
 // record is all that is kept for one resource.
 type record struct {
 	*floors
-	chase chase
+	schedule schedule
 }
 
-// ledger holds the records of one cluster. Past its bounds it asks for more than it must, never for less.
+// recordTable holds the records of one cluster. Past its bounds it asks for more than it must, never for less.
 // It is safe for concurrent use.
-type ledger struct {
+type recordTable struct {
 	mu      sync.Mutex
 	records *simplelru.LRU[schema.GroupResource, *record]
 	details int
@@ -36,21 +36,21 @@ type ledger struct {
 	forgotten floor
 }
 
-func newLedger() *ledger {
-	l := &ledger{}
+func newRecordTable() *recordTable {
+	l := &recordTable{}
 	l.records, _ = simplelru.NewLRU(maxResources, l.forgetLocked) // fails only for a size below 1
 	return l
 }
 
 // forgetLocked keeps no version, since another resource may be in another etcd.
-func (l *ledger) forgetLocked(_ schema.GroupResource, dropped *record) {
+func (l *recordTable) forgetLocked(_ schema.GroupResource, dropped *record) {
 	l.details -= dropped.size()
 	l.forgotten = l.forgotten.merge(floor{unknownUntil: time.Now()})
 	l.forgotten = l.forgotten.merge(floor{unknownUntil: dropped.summary().unknownUntil})
 }
 
 // with calls use under the lock.
-func (l *ledger) with(resource schema.GroupResource, use func(*record)) {
+func (l *recordTable) with(resource schema.GroupResource, use func(*record)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	resource = stored(resource)
@@ -68,14 +68,14 @@ func (l *ledger) with(resource schema.GroupResource, use func(*record)) {
 	}
 }
 
-func (l *ledger) changeLocked(rec *record, change func(*record)) {
+func (l *recordTable) changeLocked(rec *record, change func(*record)) {
 	before := rec.size()
 	change(rec)
 	l.details += rec.size() - before
 }
 
 // each calls visit under the lock. It must not change the floors.
-func (l *ledger) each(visit func(schema.GroupResource, *record)) {
+func (l *recordTable) each(visit func(schema.GroupResource, *record)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, resource := range l.records.Keys() {
@@ -84,14 +84,14 @@ func (l *ledger) each(visit func(schema.GroupResource, *record)) {
 	}
 }
 
-func (l *ledger) note(resource schema.GroupResource, f fact) {
+func (l *recordTable) note(resource schema.GroupResource, f fact) {
 	if len(resource.Group) > maxNameBytes || len(resource.Resource) > maxNameBytes || len(f.namespace) > maxNameBytes {
 		return // there is no such collection
 	}
 	if f.suspect && len(f.name) > maxNameBytes {
 		f.suspect, f.unknownUntil = false, time.Now()
 	}
-	// A copy, so that the ledger doesn't hold on to the whole request line.
+	// A copy, so that the table doesn't hold on to the whole request line.
 	f.namespace, f.name = strings.Clone(f.namespace), strings.Clone(f.name)
 	resource.Group, resource.Resource = strings.Clone(resource.Group), strings.Clone(resource.Resource)
 	l.with(resource, func(rec *record) { rec.note(f) })

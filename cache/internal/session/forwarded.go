@@ -30,8 +30,8 @@ var (
 	connections = []string{"attach", "exec", "log", "portforward", "proxy"}
 )
 
-// exchange is a forwarded request for a resource.
-type exchange struct {
+// forwarded is a forwarded request for a resource.
+type forwarded struct {
 	apipath.Target
 	method string
 	sent   time.Time
@@ -39,11 +39,11 @@ type exchange struct {
 	acceptsOldData bool
 }
 
-// newExchange reports false for a request whose answer says nothing that a session must keep to.
-func newExchange(r *http.Request) (exchange, bool) {
+// newForwarded reports false for a request whose answer says nothing that a session must keep to.
+func newForwarded(r *http.Request) (forwarded, bool) {
 	// The server reads the path with its escapes undone, and so must we, to know what is written.
 	target, isResource := apipath.Parse(r.URL.Path)
-	x, values := exchange{Target: target, method: r.Method, sent: time.Now()}, r.URL.Query()
+	x, values := forwarded{Target: target, method: r.Method, sent: time.Now()}, r.URL.Query()
 	if !isResource || slices.Contains(connections, x.Subresource) {
 		return x, false
 	}
@@ -59,8 +59,8 @@ func newExchange(r *http.Request) (exchange, bool) {
 	}
 }
 
-// outcome returns what an answer shows, if anything. The response is nil if none came. Its body can still be read.
-func (x exchange) outcome(response *http.Response) (fact, bool) {
+// shows returns what an answer shows, if anything. The response is nil if none came. Its body can still be read.
+func (x forwarded) shows(response *http.Response) (fact, bool) {
 	writes := x.method != http.MethodGet
 	if response == nil || response.StatusCode >= http.StatusInternalServerError ||
 		response.StatusCode == http.StatusRequestTimeout {
@@ -79,9 +79,9 @@ func (x exchange) outcome(response *http.Response) (fact, bool) {
 	}
 }
 
-func (x exchange) deletesCollection() bool { return x.method == http.MethodDelete && x.Name == "" }
+func (x forwarded) deletesCollection() bool { return x.method == http.MethodDelete && x.Name == "" }
 
-func (x exchange) succeeded(response *http.Response) fact {
+func (x forwarded) succeeded(response *http.Response) fact {
 	lists := x.method == http.MethodGet && x.Name == ""
 	if lists || x.deletesCollection() || x.Prefix != "" || !slices.Contains(versionedSubresources, x.Subresource) {
 		return x.unversioned()
@@ -102,7 +102,7 @@ func (x exchange) succeeded(response *http.Response) fact {
 
 // mayHaveRemoved reports whether a write may have taken its object out of storage. The answer's version
 // may then be from before: that of an update which removes the last finalizer is.
-func (x exchange) mayHaveRemoved(meta *metav1.ObjectMeta) bool {
+func (x forwarded) mayHaveRemoved(meta *metav1.ObjectMeta) bool {
 	if meta.DeletionTimestamp == nil {
 		return x.method == http.MethodDelete
 	}
@@ -111,18 +111,18 @@ func (x exchange) mayHaveRemoved(meta *metav1.ObjectMeta) bool {
 }
 
 // unversioned is something that has happened in the request's namespace, at an unknown version.
-func (x exchange) unversioned() fact {
+func (x forwarded) unversioned() fact {
 	return fact{objectName: objectName{namespace: x.Namespace}, floor: floor{unknownUntil: time.Now()}}
 }
 
 // mayYetHappen is a write that the server may have made, or may still be making.
-func (x exchange) mayYetHappen() fact {
+func (x forwarded) mayYetHappen() fact {
 	f := x.unversioned()
 	f.floor = f.merge(floor{unknownUntil: x.sent.Add(writeTimeout)})
 	return f
 }
 
-func (x exchange) suspected() fact {
+func (x forwarded) suspected() fact {
 	return fact{objectName: objectName{x.Namespace, x.Name}, suspect: true}
 }
 

@@ -21,10 +21,10 @@ const (
 	firstHoldSpacing, maxHoldSpacing = 30 * time.Second, time.Hour
 )
 
-// chase decides when to spend requests on bringing a resource's streams up to its floors. A quiet stream
+// schedule decides when to spend requests on bringing a resource's streams up to its floors. A quiet stream
 // gets there only by a bookmark, since the cluster's version moves with every other resource.
 // It is not safe for concurrent use.
-type chase struct {
+type schedule struct {
 	// streams are those that session reads have used.
 	streams map[*stream.Stream]struct{}
 	// wanted is set by a read that a stream was too far behind for.
@@ -37,16 +37,16 @@ type chase struct {
 	holdSpacing         time.Duration
 }
 
-func (c *chase) use(s *stream.Stream) {
+func (c *schedule) use(s *stream.Stream) {
 	if c.streams == nil {
 		c.streams = map[*stream.Stream]struct{}{}
 	}
 	c.streams[s] = struct{}{}
 }
 
-func (c *chase) noteHit() { c.pause, c.holdSpacing = 0, 0 }
+func (c *schedule) noteHit() { c.pause, c.holdSpacing = 0, 0 }
 
-func (c *chase) noteListMiss() {
+func (c *schedule) noteListMiss() {
 	now := time.Now()
 	if now.Sub(c.lastMiss) > starvation {
 		c.firstMiss = now
@@ -55,7 +55,7 @@ func (c *chase) noteListMiss() {
 }
 
 // holdLists returns the time until which a list that the streams are behind for should wait. It may be past.
-func (c *chase) holdLists() time.Time {
+func (c *schedule) holdLists() time.Time {
 	now := time.Now()
 	starved := now.Sub(c.lastMiss) <= starvation && c.lastMiss.Sub(c.firstMiss) >= starvation
 	if starved && !now.Before(c.nextHold) {
@@ -67,7 +67,7 @@ func (c *chase) holdLists() time.Time {
 
 // startRound returns the streams to bring up now, if any. There is work for a round if a read
 // has wanted one, or if there are floors to settle.
-func (c *chase) startRound(unsettled bool) []*stream.Stream {
+func (c *schedule) startRound(unsettled bool) []*stream.Stream {
 	maps.DeleteFunc(c.streams, func(s *stream.Stream, _ struct{}) bool { return s.View().Stopped })
 	now := time.Now()
 	holding := now.Before(c.holdUntil)

@@ -49,7 +49,7 @@ func TestOnlyARequestThatWasSentAfterADeleteClearsItsSuspect(t *testing.T) {
 		if !fs.suspectsObject() {
 			t.Fatal("an answer from before the delete cleared it")
 		}
-		read := fs.barFor("home")
+		read := fs.minimumFor("home")
 		later()
 		fs.note(written("home", 8))
 		if fs.suspectsObject() || fs.renew(read).version != 8 {
@@ -60,7 +60,7 @@ func TestOnlyARequestThatWasSentAfterADeleteClearsItsSuspect(t *testing.T) {
 
 func TestTheClustersVersionSettlesOnlyWhatWasOverBeforeItWasAskedFor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		fs, x := newFloors(), exchange{sent: time.Now()}
+		fs, x := newFloors(), forwarded{sent: time.Now()}
 		x.Namespace = "home"
 		fs.note(fact{objectName: object, suspect: true})
 		fs.note(x.mayYetHappen())
@@ -92,8 +92,8 @@ func TestAFloorComesDownAfterARestoreButNotForAnAnswerThatIsOlderThanAWrite(t *t
 	})
 }
 
-func TestTheLedgerStaysBoundedAndForgetsNoPromise(t *testing.T) {
-	l := newLedger()
+func TestTheTableStaysBoundedAndForgetsNoPromise(t *testing.T) {
+	l := newRecordTable()
 	l.note(pods, written("home", 7))
 	for i := range 2 * maxDetails {
 		l.note(pods, fact{objectName: objectName{"home", fmt.Sprint(i)}, suspect: true})
@@ -121,7 +121,7 @@ func TestTheLedgerStaysBoundedAndForgetsNoPromise(t *testing.T) {
 
 func TestListsAreHeldOnlyAfterSecondsOfMissesAndEverMoreRarely(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var c chase
+		var c schedule
 		var holds []time.Duration
 		for start := time.Now(); time.Since(start) < 2*time.Minute; time.Sleep(time.Second) {
 			if until := c.holdLists(); until.After(time.Now()) {
@@ -134,7 +134,7 @@ func TestListsAreHeldOnlyAfterSecondsOfMissesAndEverMoreRarely(t *testing.T) {
 			t.Errorf("lists were held at %v", holds)
 		}
 
-		var rare chase
+		var rare schedule
 		for range 10 {
 			rare.noteListMiss()
 			time.Sleep(2 * starvation)

@@ -95,7 +95,7 @@ func TestAGatewayThatRoutesByTokenServesAURLOfItsOtherClusterButNoToken(t *testi
 	t.Parallel()
 	east, west := twinSites(t)
 	user := west.NewUser()
-	west.direct.Grant(user, "", bed.Read("configmaps", "namespaces"))
+	west.direct.Grant(user, "", bed.Read("configmaps"), bed.Read("namespaces"))
 	front := gateway.Start(t, east.Endpoint, gateway.Route(t, west.Endpoint, user))
 	proxy := serve(t, bed.Kubeconfig(t, context("default", front.Endpoint, bed.Admin)))
 

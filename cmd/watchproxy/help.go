@@ -35,7 +35,11 @@ func setUpHelp(root *cobra.Command) {
 	root.SetUsageTemplate(usageTemplate)
 	root.SetVersionTemplate("watchproxy {{.Version}}\n")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w (see `%s --help`)", err, cmd.CommandPath())
+		help := "help"
+		if cmd.Flags().Lookup(helpAll) != nil {
+			help = helpAll
+		}
+		return fmt.Errorf("%w (see `%s --%s`)", err, cmd.CommandPath(), help)
 	})
 	setUpFlags(root)
 }

@@ -4,6 +4,9 @@ import (
 	"context"
 	"time"
 
+	"github.com/watchproxy/watchproxy/internal/backoff"
+	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/mark"
 	"github.com/watchproxy/watchproxy/status"
 )
@@ -29,9 +32,49 @@ func (c *Cluster) mark() mark.Mark {
 	return m
 }
 
+// newUIDCheck has the UID of kube-system as its detail. It doesn't hold if the proxy may not read that, nor if the
+// proxy can't log in: consumers with their own tokens are served all the same.
+func newUIDCheck(life *lifetime, read func(context.Context) (string, error)) *check {
+	var pause time.Duration // a check asks one question at a time
+	return newCheck(life, func(ctx context.Context) (evidence, error) {
+		switch uid, err := read(ctx); {
+		case uid != "":
+			pause = 0
+			return shown(uid, lastingLife), nil
+		case err != nil && kube.IsTransient(err) && !isLoginFailure(err):
+			return evidence{}, err
+		default:
+			pause = backoff.Double(pause, briefLife, lastingLife)
+			return refuted("", pause), nil
+		}
+	})
+}
+
+func isLoginFailure(err error) bool {
+	kind := diagnosis.Of(diagnosis.Attempt{}, err).Kind
+	return kind == diagnosis.ExecPlugin || kind == diagnosis.Credential || kind == diagnosis.Kubeconfig
+}
+
+func (c *Cluster) askUID(ctx context.Context) (string, error) {
+	return readClusterUID(ctx, c.asProxy, answerTime)
+}
+
+// knownMark is mark, with the UID if that has been read.
+func (c *Cluster) knownMark() mark.Mark {
+	m := c.mark()
+	if found := c.servers.own.Load().uid.last.Load(); found != nil && found.holds {
+		m.UID = mark.Hash(found.detail)
+	}
+	return m
+}
+
 // uidPart is empty if the cluster won't show it.
 func (c *Cluster) uidPart(ctx context.Context) (string, error) {
-	found, err := c.servers.own.Load().uid.require(ctx)
+	asked := c.servers.own.Load()
+	found, err := asked.uid.require(ctx)
+	if now := c.servers.own.Load(); now != asked { // the question met a new server, so the evidence may be the old one's
+		found, err = now.uid.require(ctx)
+	}
 	if err != nil || !found.holds {
 		return "", err
 	}

@@ -12,7 +12,6 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 
-	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/traffic"
@@ -29,10 +28,7 @@ const (
 type ownChecks struct {
 	cluster  *Cluster
 	rbacOnly *check
-	// uid has the UID of kube-system as its detail. It doesn't hold if the proxy may not read that.
-	uid *check
-	// uidPause is how long the last refusal of that stands. Only askUID uses it, and one runs at a time.
-	uidPause time.Duration
+	uid      *check
 	// impersonation is by user, since a gateway that drops the headers would pass a check for its own user's name.
 	impersonation *lru.Cache[impersonated, *check]
 	// lastImpersonation is the latest evidence for any user.
@@ -43,7 +39,7 @@ type impersonated struct{ prefix, user string }
 
 func newOwnChecks(c *Cluster) *ownChecks {
 	o := &ownChecks{cluster: c}
-	o.rbacOnly, o.uid = newCheck(c.life, o.askRBACOnly), newCheck(c.life, o.askUID)
+	o.rbacOnly, o.uid = newCheck(c.life, o.askRBACOnly), newUIDCheck(c.life, c.askUID)
 	o.impersonation, _ = lru.New[impersonated, *check](maxImpersonated) // fails only for a size below 1
 	return o
 }
@@ -72,27 +68,6 @@ func (o *ownChecks) askRBACOnly(ctx context.Context) (evidence, error) {
 	default:
 		return shown("a rules review is complete", briefLife), nil
 	}
-}
-
-// askUID fails only if the cluster gives no answer. Consumers with their own tokens are served while the proxy's
-// credential is refused or can't be had, so that is like having no right to ask.
-func (o *ownChecks) askUID(ctx context.Context) (evidence, error) {
-	uid, err := readClusterUID(ctx, o.cluster.asProxy, answerTime)
-	switch {
-	case uid != "":
-		o.uidPause = 0
-		return shown(uid, lastingLife), nil
-	case err != nil && kube.IsTransient(err) && !isLoginFailure(err):
-		return evidence{}, err
-	default:
-		o.uidPause = backoff.Double(o.uidPause, briefLife, lastingLife)
-		return refuted("", o.uidPause), nil
-	}
-}
-
-func isLoginFailure(err error) bool {
-	kind := diagnosis.Of(diagnosis.Attempt{}, err).Kind
-	return kind == diagnosis.ExecPlugin || kind == diagnosis.Credential || kind == diagnosis.Kubeconfig
 }
 
 // impersonating returns the check for a request's Impersonate-* headers or, with none, for the config's.

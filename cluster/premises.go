@@ -110,7 +110,7 @@ func (p Premises) evidence(name status.PremiseName) *evidence {
 		if refusal := p.cluster.otherCluster.Load(); refusal.isFresh() {
 			return refusal
 		}
-		return &evidence{holds: true, detail: "its mark is " + p.cluster.mark().String()}
+		return &evidence{holds: true, detail: "its mark is " + p.cluster.knownMark().String()}
 	}
 	s := servers.inUse()
 	if s == nil {

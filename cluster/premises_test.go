@@ -16,6 +16,7 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/watchproxy/watchproxy/internal/kube"
+	"github.com/watchproxy/watchproxy/internal/mark"
 	"github.com/watchproxy/watchproxy/status"
 )
 
@@ -150,6 +151,53 @@ func TestAGatewayThatTakesTheServersPlaceGetsNoRequestThatWasAdmittedBefore(t *t
 	shown.Store(named)
 	must(t, send())
 	expectPremise(t, "without it", c, status.SameAnswers, true)
+}
+
+func TestAnotherClusterThatTakesTheAddressGetsNoRequestThatWasAdmittedBefore(t *testing.T) {
+	certificates := map[string]*tls.Certificate{}
+	for _, name := range []string{"east-1", "east-2", "west-1"} {
+		certificates[name] = certificateFor(t, serviceName)
+	}
+	var answering atomic.Value
+	var deletes atomic.Int64
+	answering.Store("east-1")
+	pick := func(string) *tls.Certificate { return certificates[answering.Load().(string)] }
+	c, _ := serveWith(t, "", pick, func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Connection", "close")
+		if r.Method == http.MethodDelete {
+			deletes.Add(1)
+		}
+		_, _ = io.WriteString(w, `{"items":[{"metadata":{"uid":"`+answering.Load().(string)[:4]+`"}}]}`)
+	})
+	send := func(printed mark.Mark) error {
+		if err := c.Premises(nil).CheckURL(t.Context(), printed); err != nil {
+			return err
+		}
+		request := kube.NewGet(t.Context(), "/api/v1/pods", nil, "*/*")
+		request.Method = http.MethodDelete
+		_, _, err := kube.Client{Transport: c.NoCredential()}.Read(request)
+		return err
+	}
+	printed := c.Mark(t.Context())
+	answering.Store("east-2")
+	must(t, send(printed))
+	must(t, send(printed))
+
+	// The last is a server that has been met before.
+	for _, next := range []string{"west-1", "east-1"} {
+		answering.Store(next)
+		if err := send(printed); !errors.Is(err, errServerChanged) {
+			t.Fatalf("%s: the request that met it got %v", next, err)
+		}
+		if err := send(printed); !errors.As(err, new(*OtherClusterError)) {
+			t.Fatalf("%s: the next request got %v", next, err)
+		}
+		printed = c.Mark(t.Context())
+	}
+	if got := deletes.Load(); got != 2 {
+		t.Errorf("%d deletes were sent, want the first 2", got)
+	}
+	must(t, send(printed))
 }
 
 func TestAPlaceholderIsNotTheProxysOwnCredential(t *testing.T) {

@@ -33,6 +33,8 @@ type server struct {
 
 	// checksOthers is checksTokens for a request with another kind of credential, or with none.
 	isAPIServer, checksTokens, checksOthers *check
+	// uid is asked only of a server that takes another's place.
+	uid *check
 	// wasCurrent is guarded by the serverSet's lock.
 	wasCurrent bool
 }
@@ -40,7 +42,7 @@ type server struct {
 func newServer(c *Cluster, e *endpoint, certificate *x509.Certificate) *server {
 	s := &server{cluster: c, endpoint: e, certificate: certificate}
 	s.isAPIServer, s.checksTokens = newCheck(c.life, s.askIsAPIServer), newCheck(c.life, s.askChecksTokens)
-	s.checksOthers = newCheck(c.life, s.askChecksOthers)
+	s.checksOthers, s.uid = newCheck(c.life, s.askChecksOthers), newUIDCheck(c.life, s.askUID)
 	return s
 }
 
@@ -141,21 +143,47 @@ func (s *server) status(ctx context.Context, path, authorization string) (int, e
 
 // statusAsProxy returns zero if the proxy has no credential to send, or gets no verdict on it.
 func (s *server) statusAsProxy(ctx context.Context, path string) int {
-	c := s.cluster
-	l, err := c.credentials.login(ctx, s.link())
+	l, err := s.cluster.credentials.login(ctx, s.link())
 	if err != nil || !l.hasCredential() {
 		return 0
 	}
-	transport := s.alone(l.asProxy.config)
-	if l.profile.wrap != nil {
-		transport = l.profile.wrap(transport)
-	}
-	signer := asProxyTransport{endpoint: s.endpoint, userAgent: c.options.UserAgent}
-	response, err := s.send(ctx, transport, signer.authorize(kube.NewGet(ctx, path, nil, "application/json"), l))
+	transport := aloneAsProxy{s, l}
+	response, err := s.send(ctx, transport.connections(), transport.authorize(kube.NewGet(ctx, path, nil, "application/json")))
 	if err != nil || response.outage != nil {
 		return 0
 	}
 	return response.code
+}
+
+func (s *server) askUID(ctx context.Context) (string, error) {
+	l, err := s.cluster.credentials.login(ctx, s.link())
+	if err != nil {
+		return "", err
+	}
+	return readClusterUID(ctx, aloneAsProxy{s, l}, answerTime)
+}
+
+// aloneAsProxy sends a link's credential to one server, on a new connection each time.
+type aloneAsProxy struct {
+	server *server
+	link   *link
+}
+
+func (t aloneAsProxy) RoundTrip(request *http.Request) (*http.Response, error) {
+	return t.server.cluster.life.traffic.Send(t.connections(), t.authorize(request))
+}
+
+func (t aloneAsProxy) connections() http.RoundTripper {
+	transport := t.server.alone(t.link.asProxy.config)
+	if wrap := t.link.profile.wrap; wrap != nil {
+		return wrap(transport)
+	}
+	return transport
+}
+
+func (t aloneAsProxy) authorize(request *http.Request) *http.Request {
+	signer := asProxyTransport{endpoint: t.server.endpoint, userAgent: t.server.cluster.options.UserAgent}
+	return signer.authorize(request, t.link)
 }
 
 // alone returns a transport that has a new connection for each request.

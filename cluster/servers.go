@@ -102,7 +102,7 @@ func (set *serverSet) doubt(of func(*server) *check) *evidence {
 }
 
 // meet is the last step of a handshake. It fails the handshake if a premise held at that address and is not shown
-// for this server: the request that waits for the connection was admitted on that premise.
+// for this server, or if this is another cluster: the request that waits for the connection was admitted on that.
 func (set *serverSet) meet(e *endpoint, certificate *x509.Certificate) error {
 	old, s := (*set.current.Load())[e.url.Host], set.serverWith(e, certificate)
 	if s == old {
@@ -110,7 +110,7 @@ func (set *serverSet) meet(e *endpoint, certificate *x509.Certificate) error {
 	}
 	if old == nil {
 		s.checksTokens.begin(false)
-		set.replace(old, s)
+		set.replace(old, s, false)
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(set.cluster.life.Context(), set.cluster.credentials.dialer.connectTime()/2)
@@ -118,11 +118,22 @@ func (set *serverSet) meet(e *endpoint, certificate *x509.Certificate) error {
 	// A check that fails leaves its premise unshown.
 	_, _ = s.isAPIServer.require(ctx)
 	_, _ = s.checksTokens.require(ctx)
-	set.replace(old, s)
-	if old.isAPIServer.holds() && !s.isAPIServer.holds() || old.checksTokens.holds() && !s.checksTokens.holds() {
+	isOtherCluster := set.isOtherCluster(ctx, s)
+	set.replace(old, s, isOtherCluster)
+	if isOtherCluster || old.isAPIServer.holds() && !s.isAPIServer.holds() || old.checksTokens.holds() && !s.checksTokens.holds() {
 		return errServerChanged
 	}
 	return nil
+}
+
+// isOtherCluster asks nothing unless a mark has been compared with the cluster's UID.
+func (set *serverSet) isOtherCluster(ctx context.Context, s *server) bool {
+	known := set.own.Load().uid.last.Load()
+	if known == nil || !known.holds {
+		return false
+	}
+	found, err := s.uid.require(ctx)
+	return err == nil && found.holds && found.detail != known.detail
 }
 
 func (set *serverSet) serverWith(e *endpoint, certificate *x509.Certificate) *server {
@@ -138,7 +149,7 @@ func (set *serverSet) serverWith(e *endpoint, certificate *x509.Certificate) *se
 	return s
 }
 
-func (set *serverSet) replace(old, s *server) {
+func (set *serverSet) replace(old, s *server, isOtherCluster bool) {
 	set.mu.Lock()
 	current := maps.Clone(*set.current.Load())
 	isNews := current[s.endpoint.url.Host] != s
@@ -152,11 +163,14 @@ func (set *serverSet) replace(old, s *server) {
 		return
 	}
 	changesKind := old.isAPIServer.holds() != s.isAPIServer.holds()
-	if isFirstUse || changesKind {
-		set.own.Store(newOwnChecks(set.cluster))
-	}
-	if changesKind || old.checksTokens.holds() != s.checksTokens.holds() {
+	if changesKind || isOtherCluster || old.checksTokens.holds() != s.checksTokens.holds() {
 		set.cluster.credentials.reconnect() // what is shown for this server is not for connections to the old one
+	}
+	if isFirstUse || changesKind || isOtherCluster {
+		next := newOwnChecks(set.cluster)
+		if former := set.own.Swap(next); former.rbacOnly.last.Load() != nil && s.isAPIServer.holds() {
+			next.rbacOnly.begin(false) // or the status would lack it until a read rests on it
+		}
 	}
 	if changesKind {
 		set.changeKind()

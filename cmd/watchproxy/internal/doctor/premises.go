@@ -16,6 +16,7 @@ func (e *exam) checkPremises(ctx context.Context, upstream *cluster.Cluster, pre
 	// The report has the outcomes.
 	_, _ = premises.Check(ctx, status.TokensChecked)
 	_, _ = premises.Check(ctx, status.RBACOnly)
+	upstream.Mark(ctx)
 	namesUser := e.As+e.entry.Config.Impersonate.UserName != ""
 	// An API server never ignores impersonation, and its audit log is spared the attempt.
 	isAPIServer := upstream.Premises(nil).Holds(status.SameAnswers)

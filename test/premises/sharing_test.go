@@ -174,11 +174,15 @@ func TestAssumingSameAnswersSharesThatClusterAndNoOther(t *testing.T) {
 	kubeconfig := bed.Kubeconfig(t, context("assumed", front.Endpoint, bed.Reader), context("other", front.Endpoint, bed.Reader))
 	config := bed.WriteFile(t, "proxy.yaml", []byte("clusters: {assumed: {assume: [same-answers]}}"))
 	proxy := serve(t, kubeconfig, "--all-contexts", "--config="+config)
+	var watches []*bed.Watch
 	for name, want := range map[string]string{"assumed": "cache/shared", "other": "dedicated/gateway"} {
-		watch := s.watch(bed.NewClient(t, proxy.Cluster(name), s.reader()))
+		// With no version, since other tests' writes may put one before the new stream's history.
+		watch := bed.NewClient(t, proxy.Cluster(name), s.reader()).Watch(s.path)
 		expectOrigin(t, watch.Response, want)
-		s.stillDelivers(watch)
+		watch.Expect(bed.Added, "first")
+		watches = append(watches, watch)
 	}
+	s.stillDelivers(watches...)
 }
 
 func TestTwoClustersAtOneURLEachAnswerTheirOwnTokens(t *testing.T) {

@@ -62,7 +62,7 @@ func TestSecretsComeChangeAndGoUnderAnOpenWatch(t *testing.T) {
 	h.direct.Patch(h.secrets+"/cluster-argo", bed.Map{"stringData": bed.Map{"config": "{"}})
 	h.direct.Create(h.secrets, bed.ArgoSecret(t, "bad", "nowhere", bed.Map{}))
 	answers(t, bed.NewClient(t, h.Cluster("bad"), bed.Admin), anObject, http.StatusServiceUnavailable, "kubeconfig")
-	answers(t, h.Proxy.Admin, "/status", http.StatusOK,
+	answers(t, h.Admin, "/status", http.StatusOK,
 		"cluster-bad", "its server is not a URL")
 	answers(t, h.Admin, "/status", http.StatusOK, "cluster-argo can't be used", "last good state")
 	for _, w := range witnesses {

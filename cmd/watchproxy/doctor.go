@@ -13,6 +13,7 @@ import (
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/doctor"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/logging"
+	"github.com/watchproxy/watchproxy/internal/metrics"
 	"github.com/watchproxy/watchproxy/settings"
 	"github.com/watchproxy/watchproxy/shim"
 )
@@ -94,5 +95,5 @@ func runDoctor(cmd *cobra.Command, flags *config.CommandLine, checks doctor.Opti
 }
 
 func newShim(c *cluster.Cluster, s settings.Cluster) doctor.Shim {
-	return shim.New(shim.Options{Cluster: c.Name(), Identity: c.Identity(), Settings: s, Own: c.AsProxy()})
+	return shim.New(shim.Options{Cluster: c.Name(), Identity: c.Identity(), Settings: s, Own: c.AsProxy(), Metrics: metrics.New()})
 }

@@ -53,7 +53,7 @@ type Options struct {
 	Budget  *budget.Budget
 	Log     zerolog.Logger
 	Metrics *metrics.Metrics
-	// Moved, if set, is when Own last moved to another of the cluster's servers. For Streams.NotFoundTimeout
+	// Moved, if set, is when Own last moved to another of the cluster's servers. For some seconds
 	// from then, a version that goes backwards is that server's lag, and not a restore of etcd.
 	Moved func() time.Time
 	// Successor is set if the cache takes the place of another, through which writes may still be passing.
@@ -85,7 +85,9 @@ func New(opts Options) *Cache {
 		Slots: stream.NewListSlots(tuning.MaxConcurrentLists), Received: new(atomic.Uint64),
 		Log: opts.Log, Metrics: opts.Metrics, OnPanic: opts.notePanic, Moved: opts.Moved,
 	}
-	streams := registry.New(registry.Config{Cluster: cluster, Server: server, AsProxy: opts.Own.Transport})
+	streams := registry.New(registry.Config{
+		Cluster: cluster, Server: server, AsProxy: opts.Own.Transport, SessionReads: settings.SessionReads,
+	})
 	lists := lister.New(streams, account)
 	reads := session.New(settings.SessionReads, streams, lists)
 	if opts.Successor {

@@ -39,6 +39,8 @@ type consumer struct {
 	encoding  wire.Encoding
 	bookmarks bool
 	dropRate  int
+	// credential is "" unless it may have streams of its own. Some consumers have the same.
+	credential string
 
 	// given are the UIDs that it has been given since it last started.
 	given map[string]bool
@@ -71,6 +73,7 @@ func newConsumer(s *simulation, id uint64) *consumer {
 	c.byField = r.IntN(2) == 0
 	if !s.hasEvents() { // a merge would take away the history that some consumers of Events need
 		c.selection.Namespace = pick(r, "", "", "x", "y")
+		c.credential = pick(r, "", "", "alice", "bob")
 	}
 	return c
 }
@@ -123,7 +126,8 @@ func (c *consumer) request(values url.Values) read.Request {
 		c.fail("%v", err)
 	}
 	options.Bookmarks = c.bookmarks
-	r := read.Request{Options: options, Accept: string(c.encoding), Caller: readtest.Caller{RoundTripper: c.direct}}
+	r := read.Request{Options: options, Accept: string(c.encoding), Caller: readtest.Caller{RoundTripper: c.direct, Name: c.credential}}
+	r.MayOwn = c.credential != ""
 	r.Version, r.Resource, r.Namespace = "v1", c.model.Resource, c.selection.Namespace
 	r.Preference.Encoding = c.encoding
 	return r
@@ -131,7 +135,7 @@ func (c *consumer) request(values url.Values) read.Request {
 
 // list takes each page from any replica, and from the cluster when that declines.
 func (c *consumer) list(ctx context.Context, resourceVersion string) {
-	began, values := c.model.Version(), url.Values{"limit": {"2"}, "resourceVersion": {resourceVersion}}
+	began, values := c.model.Version(), url.Values{"limit": {pick(c.rand, "2", "2", "500")}, "resourceVersion": {resourceVersion}}
 	listed := map[string]kubetest.Item{}
 	var list *wire.List
 	for list == nil || list.Continue != "" {

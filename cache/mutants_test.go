@@ -14,7 +14,7 @@ import (
 
 // TestSimulationCatchesEachBrokenRule builds the cache with one rule broken at a time. `make mutants` runs it.
 func TestSimulationCatchesEachBrokenRule(t *testing.T) {
-	const gap, history = "internal/store/gap.go", "internal/store/history.go"
+	const gap, history, match = "internal/store/gap.go", "internal/store/history.go", "internal/store/match.go"
 	for _, mutant := range []struct{ rule, file, right, wrong string }{
 		{"deletions are stamped with the old head", gap, "log(gapDeletion, z.Version, old, nil)", "log(gapDeletion, z.Version+1, old, nil)"},
 		{"deletions come first", history, "e.kind != gapChange:", "(e.kind != gapDeletion || e.new == nil):"},
@@ -33,6 +33,8 @@ func TestSimulationCatchesEachBrokenRule(t *testing.T) {
 		{"a rewind ends the stream", "internal/stream/verifier.go", "current < known", "current < known && false"},
 		{"every way back to a list passes a wait", "internal/stream/life.go", "l.pause = decided.pause", "l.pause = 0"},
 		{"the drift check finds a lost event", "internal/stream/drift.go", "case difference == nil ||", "case true ||"},
+		{"a comparison counts what is missing", match, "case common < len(listed.Versions), common", "case common"},
+		{"a comparison counts what is left over", match, ", common < len(snapshot.Objects):", ":"},
 		{"a stream that stops gives its memory back", "internal/store/store.go", "Charge(-s.bytes - s.log.bytes)", "Charge(-s.bytes)"},
 	} {
 		t.Run(mutant.rule, func(t *testing.T) {

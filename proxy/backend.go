@@ -98,11 +98,12 @@ func (b *backend) build() {
 			Own: b.Cluster.ClientCertificate, Everywhere: b.Settings.AcceptClusterCertificates,
 		},
 	}
+	b.names = identity.NewNames(func(err error) { b.access.CountNameLookup(err) })
 	b.access = access.NewChecker(access.Options{
-		Rules: b.rules, Own: b.own, Premises: current{b}, Log: b.log, Panicked: panicked,
+		Rules: b.rules, Own: b.own, Premises: current{b}, Names: b.names, Log: b.log, Panicked: panicked,
 		Reviews: b.metrics.AccessReviews.MustCurryWith(prometheus.Labels{"cluster": b.Name}),
 	})
-	b.names, b.scheduler = identity.NewNames(b.access.CountNameLookup), fair.NewScheduler(b.seats)
+	b.scheduler = fair.NewScheduler(b.seats)
 	b.usage, b.unshared = usage.NewTable(b.Cluster.Traffic()), newUnshared()
 
 	cached := read.InTurn(current{b})

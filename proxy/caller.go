@@ -30,8 +30,7 @@ func (c caller) Interrupt() {
 	c.r.w.Interrupt()
 }
 
-// AwaitTurn goes by the name of the consumer's user. It is only for reads that have a permit, since a token's own
-// word on its name counts once the cluster accepts it.
+// AwaitTurn goes by the name of the consumer's user. A token's own word on that counts once the cluster accepts it.
 func (c caller) AwaitTurn(ctx context.Context, work status.Work, size int, queued func()) (release func(), err error) {
 	r, b := c.r, c.r.backend
 	// A leader that can't follow its Lease stops working, which costs more than any list.
@@ -40,7 +39,9 @@ func (c caller) AwaitTurn(ctx context.Context, work status.Work, size int, queue
 		return func() {}, nil
 	}
 	renamed := make(chan string, 1)
-	b.names.Resolve(r.consumer, r.plan.Target.Prefix, func(name string) { renamed <- name })
+	if b.access.HasAccepted(r.consumer) {
+		b.names.Resolve(r.consumer, r.plan.Target.Prefix, func(name string) { renamed <- name })
+	}
 	return b.scheduler.Admit(ctx, fair.Job{
 		Work: work, Size: size, User: b.names.Known(r.consumer), Renamed: renamed,
 		Timeout: r.plan.Options.RequestTimeout, Queued: queued,

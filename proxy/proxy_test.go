@@ -113,7 +113,7 @@ func TestAPanicEndsOnlyItsOwnRequest(t *testing.T) {
 		t.Error("an answer that a panic cut short looks whole")
 	}
 	// The two requests of an access check run on goroutines of their own. When both fail, the cluster answers.
-	answer, _ = r.get("/api/v1/nodes?watch=true")
+	answer, _ = r.get("/api/v1/watch/nodes?labelSelector=a")
 	if answer.Body.String() != "fine" {
 		t.Errorf("after a panic in its access check, a watch got %d %s", answer.Code, answer.Body)
 	}

@@ -88,8 +88,10 @@ type Cluster struct {
 	// the writes that went through this proxy, and may lack those of others.
 	SessionReads Resources
 
+	// ShareAtOnce gives no consumer a stream of its own. Each read is then reviewed, and RBAC followed, from the first.
+	ShareAtOnce bool
 	// AuthorizationTTL is the longest that an access decision serves new reads, and that an open watch
-	// goes without the cluster confirming its credential or its right.
+	// goes without the cluster accepting its credential.
 	AuthorizationTTL time.Duration
 	// ReadTTL is the longest that a new read goes without the cluster accepting its credential,
 	// and its right too unless the proxy follows the RBAC objects that gave it.
@@ -168,7 +170,7 @@ func DefaultCluster() Cluster {
 	return Cluster{
 		Mode:                   ModeCache,
 		PollInterval:           15 * time.Second,
-		AuthorizationTTL:       time.Minute,
+		AuthorizationTTL:       maxAuthorizationTTL,
 		ReadTTL:                10 * time.Second, // as long as the API server remembers a token
 		RBACDecisionTTL:        10 * time.Minute, // as long as client-go's direct watch can outlive its right
 		WriteLoop:              WriteLoopReport,
@@ -179,14 +181,14 @@ func DefaultCluster() Cluster {
 			SilenceTimeout:     75 * time.Second,
 			IdleTimeout:        15 * time.Minute, // outlasts the ten minutes between Argo CD's lists
 			NotFoundTimeout:    15 * time.Second,
-			DriftCheckInterval: 30 * time.Minute,
+			DriftCheckInterval: time.Hour,
 			MaxBackoff:         4 * time.Second,
 			HistoryAge:         10 * time.Minute,
 			HistoryBytes:       32 << 20,
 			MaxConcurrentLists: 4,
 			MergeNamespaces:    5,
 			MergeSelectors:     5,
-			BookmarkWaitBytes:  4 << 20,
+			BookmarkWaitBytes:  64 << 20,
 		},
 		Shim: Shim{UnlistableAfter: time.Minute},
 	}

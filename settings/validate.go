@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// maxAuthorizationTTL is the longest that a new read from the cache may outlive the right to it.
-const maxAuthorizationTTL = time.Minute
+// maxAuthorizationTTL is as long as client-go's direct watch can outlive its right.
+const maxAuthorizationTTL = 10 * time.Minute
 
 // Validate returns an error that names every field whose value can't be used. Call it on the result of OrDefault.
 func (p Proxy) Validate() error {
@@ -35,7 +35,7 @@ func (c Cluster) Validate() error {
 	v.globs("SessionReads", c.SessionReads)
 	positive(&v, "PollInterval", c.PollInterval)
 	positive(&v, "AuthorizationTTL", c.AuthorizationTTL)
-	v.require(c.AuthorizationTTL <= maxAuthorizationTTL, "AuthorizationTTL", c.AuthorizationTTL, "at most 1m")
+	v.require(c.AuthorizationTTL <= maxAuthorizationTTL, "AuthorizationTTL", c.AuthorizationTTL, "at most 10m")
 	positive(&v, "ReadTTL", c.ReadTTL)
 	positive(&v, "RBACDecisionTTL", c.RBACDecisionTTL)
 	oneOf(&v, "WriteLoop", c.WriteLoop, WriteLoopReport, WriteLoopBrake, WriteLoopOff)

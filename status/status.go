@@ -125,9 +125,11 @@ type Stream struct {
 	Prefix     string `json:"prefix,omitempty"`
 	Namespace  string `json:"namespace,omitempty"`
 	// LabelSelector and FieldSelector are set for a stream that holds only what they select.
-	LabelSelector   string      `json:"labelSelector,omitempty"`
-	FieldSelector   string      `json:"fieldSelector,omitempty"`
-	Format          string      `json:"format"`
+	LabelSelector string `json:"labelSelector,omitempty"`
+	FieldSelector string `json:"fieldSelector,omitempty"`
+	Format        string `json:"format"`
+	// Owned is set if it serves one consumer alone, on that consumer's credential.
+	Owned           bool        `json:"owned,omitempty"`
 	State           StreamState `json:"state"`
 	ResourceVersion string      `json:"resourceVersion"`
 	Objects         int         `json:"objects"`

@@ -81,6 +81,12 @@ func (c *CollectionClient) Discover(ctx context.Context) (Resource, error) {
 	}, nil
 }
 
+// Guess is what can be taken for granted of a resource without discovery. It has no Kind.
+func (c *CollectionClient) Guess() Resource {
+	builtIn := apipath.IsBuiltIn(c.Group) || c.Group == "apiextensions.k8s.io"
+	return Resource{Namespaced: true, Watchable: true, BuiltIn: builtIn && c.workspace(c.Collection) == "", Custom: !builtIn}
+}
+
 // Ready returns an error if the server says that it isn't, or doesn't answer. One that won't tell counts as ready.
 func (c *CollectionClient) Ready(ctx context.Context) error {
 	return c.short().CheckReady(ctx, c.Prefix, grace.Timer{})

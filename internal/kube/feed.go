@@ -34,7 +34,8 @@ const (
 )
 
 // longTimeout is for an ordinary watch. It varies, so that watches which began together drift apart.
-func longTimeout() time.Duration { return 10*time.Minute + rand.N(10*time.Minute) }
+// The next watch is also its consumer's next access check, which is due in ten minutes.
+func longTimeout() time.Duration { return 9*time.Minute + rand.N(45*time.Second) }
 
 // Feed is one request of a Watch.
 type Feed struct {

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -167,7 +168,7 @@ func (l *Listing) turnPage() error {
 	if err := l.progress.notePage(l.ctx, token); err != nil {
 		return err
 	}
-	l.query, l.givenBefore = url.Values{"limit": {pageSize}, "continue": {token}}, 0
+	l.query, l.givenBefore = url.Values{"limit": {cmp.Or(l.query.Get("limit"), pageSize)}, "continue": {token}}, 0
 	return l.request()
 }
 

@@ -38,7 +38,8 @@ type Watch struct {
 	plan   plan
 	asked  time.Time
 	// heard is set once the present feed has given an event or a bookmark.
-	heard bool
+	heard      bool
+	bookmarked bool
 	// next is to take over from the present feed, and may be nil. It is due once that feed has been closed.
 	next *successor
 	due  bool
@@ -99,7 +100,7 @@ func (w *Watch) Next() (wire.Event, error) {
 		return event, w.end(err)
 	}
 	isBookmark := event.Type == watch.Bookmark
-	w.heard, w.over = true, isBookmark && w.plan.held
+	w.heard, w.bookmarked, w.over = true, w.bookmarked || isBookmark, isBookmark && w.plan.held
 	w.position.history.noteEvent(isBookmark)
 	if isBookmark || w.client.Traits().HasWatchCache {
 		w.dropSuccessor()
@@ -202,6 +203,12 @@ func (w *Watch) dropSuccessor() {
 		w.next = nil
 		s.close()
 	}
+}
+
+// WasSound reports whether a watch that has ended for a cause had its time, and bookmarks to its end.
+// The server has then been there throughout, and the next watch can follow with no check of the position.
+func (w *Watch) WasSound(end error) bool {
+	return w.bookmarked && errors.Is(end, ErrOver) && !errors.Is(end, ErrSilent) && !w.plan.isShort() && !w.plan.held
 }
 
 // Close ends the watch.

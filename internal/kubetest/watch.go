@@ -48,11 +48,14 @@ func (l *Link) openWatchLocked(ctx context.Context, query url.Values, selection 
 	}
 	w.from, _ = strconv.ParseUint(query.Get("resourceVersion"), 10, 64)
 	switch {
-	case l.faults.IgnoreVersion:
+	case l.faults.IgnoreVersion, query.Get("sendInitialEvents") == "true":
 		w.from = c.version
 		state := c.stateLocked(c.version, selection)
 		for _, key := range slices.Sorted(maps.Keys(state)) {
 			w.pending.Write(e.event(watch.Added, state[key]))
+		}
+		if query.Has("sendInitialEvents") {
+			w.pending.Write(e.event(watch.Bookmark, Item{Version: c.version}))
 		}
 	case w.from < c.expired && l.faults.HideExpiry:
 		w.over = true

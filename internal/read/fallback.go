@@ -85,7 +85,7 @@ func (f fallback) Watch(ctx context.Context, r Request) (Watch, error) {
 		w.permission.close()
 		return nil, err
 	}
-	w.head = part.Status().Head
+	w.head, w.request.Unchecked = part.Status().Head, false // no event is sent before it is checked
 	w.current.Store(&current{part, miss})
 	return w, nil
 }

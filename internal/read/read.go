@@ -55,7 +55,15 @@ type Request struct {
 	Accept     string
 	Preference wire.Preference
 	Caller     Caller
+	// MayOwn lets a stream be filled on the Caller's credential, and serve nobody else.
+	MayOwn bool
+	// Unchecked is set while the cluster has yet to allow the read. It may then cause requests only on the Caller's
+	// credential, whose success is that check. If they can't answer it, the error is ErrUnchecked.
+	Unchecked bool
 }
+
+// ErrUnchecked asks for a read to be checked, and made again.
+var ErrUnchecked = errors.New("the read needs an access check first")
 
 // Client returns one that asks the cluster for what the request does, with the credential of a transport.
 func (r *Request) Client(server kube.Server, as http.RoundTripper) *kube.CollectionClient {

@@ -89,6 +89,9 @@ func (f Format) Accept() string {
 // MetadataAccept asks a watch for metadata alone, where the server can give it.
 var MetadataAccept = Format{JSON, Metadata}.Accept() + "," + string(JSON)
 
+// BriefAccept asks for the least that names each object and its version.
+var BriefAccept = Format{Protobuf, Metadata}.Accept() + "," + MetadataAccept
+
 var toListAccept = strings.NewReplacer(";stream=watch", "",
 	"as="+string(Metadata)+"List", "as="+string(Metadata)+"List", "as="+string(Metadata), "as="+string(Metadata)+"List")
 

@@ -53,6 +53,16 @@ func (t *Type) WithKind(kind string) *Type {
 	return &named
 }
 
+// HasLists reports whether it is known how a list of the type is written. Events alone don't show that.
+func (t *Type) HasLists() bool { return t.listKind != "" || t.Shape == Table }
+
+// AsBuiltIn returns the type of an event, with the lists that a built-in kind has.
+func (t *Type) AsBuiltIn() *Type {
+	listed := *t
+	listed.listKind, listed.typedItems = t.Kind+"List", t.Shape == Metadata
+	return &listed
+}
+
 // Equal reports whether a consumer that began with one type can go on with the other.
 func (t *Type) Equal(other *Type) bool {
 	return bytes.Equal(t.head, other.head) && bytes.Equal(t.columns, other.columns)

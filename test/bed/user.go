@@ -78,8 +78,14 @@ func (c *Cluster) NewCertificateUser(name string, groups ...string) User {
 // Deleting the account kills the token, once the API server's ten-second cache of it has lapsed.
 func (c *Client) NewServiceAccount(namespace, name string) User {
 	c.t.Helper()
-	path := "/api/v1/namespaces/" + namespace + "/serviceaccounts"
-	c.Create(path, Map{"metadata": Map{"name": name}})
+	c.Create(Collection("v1", "serviceaccounts", namespace), Map{"metadata": Map{"name": name}})
+	return c.NewToken(namespace, name)
+}
+
+// NewToken returns a service account with one more token.
+func (c *Client) NewToken(namespace, name string) User {
+	c.t.Helper()
+	path := Collection("v1", "serviceaccounts", namespace)
 	var request struct{ Status struct{ Token string } }
 	c.Create(path+"/"+name+"/token", Map{"spec": Map{"expirationSeconds": 86400}}).Decode(c.t, &request)
 	return User{Name: "system:serviceaccount:" + namespace + ":" + name, Token: request.Status.Token}

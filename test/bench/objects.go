@@ -2,6 +2,8 @@ package main
 
 import (
 	"bytes"
+	cryptorand "crypto/rand"
+	"encoding/base64"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
@@ -23,6 +25,13 @@ func object(name string) bed.Map {
 			rand.Uint64(), rand.Uint64(), rand.Uint64(), rand.Uint64(), rand.IntN(10), rand.Uint64())
 	}
 	return bed.ConfigMap(name, "", "app.kubernetes.io/name=bench", "app.kubernetes.io/part-of=watchproxy", "tier=backend").With(bed.Map{"data": data})
+}
+
+// denseObject is as large, but a list of them gzips only to half.
+func denseObject(name string) bed.Map {
+	random := make([]byte, 1000)
+	_, _ = cryptorand.Read(random) // which never fails
+	return bed.ConfigMap(name, base64.StdEncoding.EncodeToString(random), "tier=backend")
 }
 
 // ageOf returns how long ago the object in an event was sent.

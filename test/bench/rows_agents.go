@@ -90,14 +90,15 @@ const (
 func (b *bench) fewAgents() []line  { return b.onNewCluster().agents(b.count(200), 5) }
 func (b *bench) manyAgents() []line { return b.onNewCluster().agents(b.count(2000), 1) }
 
-// agents is a DaemonSet. Each agent has its own token and connection, and follows its pods, its Node and the Services.
+// agents is a DaemonSet. Each agent has its own connection and its own token of one service account, and follows its pods, its Node and the Services.
 func (b *bench) agents(count, rounds int) []line {
 	e := b.newEstate(count)
 	namespace := b.admin.NewNamespace()
 	b.admin.GrantGroup("system:serviceaccounts:"+namespace, "", bed.Read("pods"), bed.Read("nodes"), bed.Read("services"))
+	b.admin.NewServiceAccount(namespace, "agent")
 	users := make([]bed.User, count)
 	for i := range users {
-		users[i] = b.admin.NewServiceAccount(namespace, nodeName(i))
+		users[i] = b.admin.NewToken(namespace, "agent")
 	}
 	work := fmt.Sprintf("%s node agents over %s pods and %d Services", commas(count), commas(count*podsPerNode), e.services)
 	measured := make([][]line, rounds)
@@ -106,15 +107,13 @@ func (b *bench) agents(count, rounds int) []line {
 		measured[i] = lifetimeLines(work, eachRoute(b, e.agentsOf(users)), costOfChange)
 	}
 	lines := medianLines(measured)
-	// Six reads for each agent, and a few for the proxy's own and for slow reviews that are asked twice.
-	others := max(100, count/10)
-	limit := 6*count + others
+	// One for each agent's token, and some for the first agents and for the proxy's own.
+	limit := count + max(80, count/10)
 	lines[requestsLine].require("at most "+commas(limit), lines[requestsLine].ours() <= float64(limit))
-	lines[reviewsLine].require("all but "+commas(others), lines[requestsLine].ours()-lines[reviewsLine].ours() <= float64(others))
 	lines[openWatchesLine].require("at most 30", lines[openWatchesLine].ours() <= 30)
 	reopened := max(60, count/20) // which counts the watches that stand in for slow reviews
 	lines[restartLine].require("at most "+commas(reopened), lines[restartLine].ours() <= float64(reopened))
-	lines[cpuLine].require("2.5× less", lines[cpuLine].gain() >= 2.5)
+	lines[cpuLine].require("10× less", lines[cpuLine].gain() >= 10)
 	return lines
 }
 

@@ -2,7 +2,7 @@ package main
 
 import (
 	"fmt"
-	"io"
+	"net/http"
 	"time"
 
 	"github.com/watchproxy/watchproxy/test/bed"
@@ -66,9 +66,11 @@ func (b *bench) changedLists(what, path string, change func(i int) error) []line
 }
 
 func (b *bench) gzippedLists() []line {
-	d := b.dataset(b.count(5000))
-	return b.changedLists(commas(d.size)+" objects", d.path(), func(i int) error {
-		return b.update(target{d.namespace, objectName(i * 997 % d.size)})
+	size, path := b.count(5000), bed.ConfigMaps(b.admin.NewNamespace())
+	b.parallel(size, 16, func(i int) error { return b.send(http.MethodPost, path, denseObject(objectName(i))) })
+	return b.changedLists(commas(size)+" objects", path, func(i int) error {
+		name := objectName(i * 997 % size)
+		return b.send(http.MethodPut, path+"/"+name, denseObject(name))
 	})
 }
 
@@ -110,38 +112,33 @@ func (b *bench) timeGet(work string, protocol bed.Protocol) line {
 
 func median(samples []time.Duration) float64 { return percentile(samples, 0.5) }
 
-// recentLists times most-recent lists on a warm cache, after a write to the collection and after one elsewhere in turn.
+// recentLists makes most-recent lists of objects that don't change, on a warm proxy, each after a write elsewhere.
 func (b *bench) recentLists() []line {
-	measure := func(d dataset) line {
-		results := each(b, withAndWithout, func(b *bench, s *server) (times []time.Duration) {
-			client := b.client(s)
+	type cost struct{ time, cpu float64 }
+	const lists = 10
+	measure := func(d dataset) []line {
+		results := each(b, withAndWithout, func(b *bench, s *server) cost {
+			client := b.client(s).With("Accept-Encoding", "gzip")
 			b.timed(client, d.path()+"?resourceVersion=0")
 			defer b.profile(s, 3*time.Second)()
-			for range 3 {
-				bed.Check(b.t, b.update(d.targets(1)[0]))
-				times = append(times, b.firstByte(client, d.path()+"?limit=500"))
+			var times []time.Duration
+			var used float64
+			for range lists {
 				b.touch()
-				times = append(times, b.firstByte(client, d.path()+"?limit=500"))
+				cpu := b.cpuMeter(b.cluster.Pid())
+				times = append(times, b.timed(client, d.path()))
+				used += cpu()
 			}
-			return times
+			return cost{median(times), used / lists}
 		})
-		return newLine(fmt.Sprintf("a lone most-recent list of %s objects: first byte, worst of 6", commas(d.size)), seconds, results,
-			func(times []time.Duration) float64 { return percentile(times, 1) })
+		return []line{
+			newLine(fmt.Sprintf("a lone most-recent list of %s objects: median time", commas(d.size)), seconds, results, func(c cost) float64 { return c.time }),
+			newLine(sub+"API server CPU", seconds, results, func(c cost) float64 { return c.cpu }),
+		}
 	}
 	large, small := measure(b.dataset(b.count(5000))), measure(b.dataset(b.count(300)))
-	large.require("within 2.5 s", large.ours() <= 2.5)
-	small.require("twice direct, plus 50 ms", small.ours() <= 2*small.values[direct]+0.05)
-	return []line{large, small}
-}
-
-func (b *bench) firstByte(client *bed.Client, path string) time.Duration {
-	start := time.Now()
-	response, err := open(b.t.Context(), client, path)
-	bed.Check(b.t, err)
-	_, err = io.ReadFull(response.Body, make([]byte, 1))
-	took := time.Since(start)
-	bed.Check(b.t, err)
-	_, err = drain(response, nil)
-	bed.Check(b.t, err)
-	return took
+	large[0].require("at most direct", large[0].gain() >= 1)
+	large[1].require("5× less", large[1].gain() >= 5)
+	small[0].require("at most direct", small[0].gain() >= 1)
+	return append(large, small...)
 }

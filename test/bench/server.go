@@ -1,9 +1,11 @@
 package main
 
 import (
+	"compress/gzip"
 	"context"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/http"
 	"os"
@@ -130,11 +132,19 @@ func openCached(ctx context.Context, client *bed.Client, path string) (*http.Res
 	return response, nil
 }
 
-// drain reads an answer and returns its size. It takes the results of open.
+// drain reads an answer as client-go does, decompressing as it reads, and returns its size as it was sent. It takes the results of open.
 func drain(response *http.Response, err error) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
 	defer response.Body.Close()
-	return io.Copy(io.Discard, response.Body)
+	if response.Header.Get("Content-Encoding") != "gzip" {
+		return io.Copy(io.Discard, response.Body)
+	}
+	sent := &io.LimitedReader{R: response.Body, N: math.MaxInt64}
+	plain, err := gzip.NewReader(sent)
+	if err == nil {
+		_, err = io.Copy(io.Discard, plain)
+	}
+	return math.MaxInt64 - sent.N, err
 }

@@ -21,6 +21,9 @@ func TestMain(m *testing.M) {
 // anyVersion is a read that the cache answers whenever it may.
 const anyVersion = "resourceVersion=0"
 
+// shareAtOnce lets one consumer stand for a crowd.
+const shareAtOnce = "--share-at-once"
+
 // fixture is a namespace of a parallel test's own.
 type fixture struct {
 	*bed.Cluster
@@ -33,7 +36,12 @@ type fixture struct {
 func newFixture(t *testing.T) *fixture {
 	t.Helper()
 	t.Parallel()
-	f := &fixture{Cluster: bed.Shared(t), t: t}
+	return newFixtureOn(t, bed.Shared(t))
+}
+
+func newFixtureOn(t *testing.T, cluster *bed.Cluster) *fixture {
+	t.Helper()
+	f := &fixture{Cluster: cluster, t: t}
 	f.admin = f.Client(bed.Admin)
 	f.namespace = f.admin.NewNamespace()
 	f.configMaps, f.secrets = bed.ConfigMaps(f.namespace), bed.Collection("v1", "secrets", f.namespace)

@@ -160,7 +160,9 @@ func (r *rbacRead) verdict(t *testing.T, client *bed.Client) int {
 }
 
 func TestAfterAnyChangeToRBACEveryVerdictAndOpenWatchAgreesWithTheCluster(t *testing.T) {
-	f := newFixture(t)
+	t.Parallel()
+	webhook := bed.StartAuthorizer(t)
+	f := newFixtureOn(t, bed.StartCluster(t, webhook.SwitchFlags()...))
 	proxy := bed.StartProxy(t, f.Endpoint)
 	here, there := f.namespace, f.admin.NewNamespace()
 	user, deputy, marker := f.NewUser(), f.NewUser(), f.NewUser()
@@ -168,7 +170,10 @@ func TestAfterAnyChangeToRBACEveryVerdictAndOpenWatchAgreesWithTheCluster(t *tes
 	callers := []caller{
 		{user: user}, {user: f.admin.NewServiceAccount(here, "a")}, {user: f.admin.NewServiceAccount(there, "b")},
 		{deputy, user.Name, []string{"system:serviceaccounts:" + there}},
+		{user: f.admin.NewToken(here, "a")}, {user: f.admin.NewToken(here, "a")}, // a crowd, which shares decisions
 	}
+	webhook.Deny(callers[1].user, there)
+	webhook.Allow(user, there)
 	w := &rbacWorld{
 		fixture: f, random: rand.New(rand.NewPCG(*rbacSeed, 0)), places: []string{"", here, there},
 		roles: map[string][]bed.Rule{}, bindings: map[string]bed.Map{}, aggregated: map[string]bool{},
@@ -197,6 +202,16 @@ func TestAfterAnyChangeToRBACEveryVerdictAndOpenWatchAgreesWithTheCluster(t *tes
 	for step := range *rbacSteps {
 		t.Logf("step %d: %s", step, w.change())
 		w.settle(marker)
+		if step%4 == 3 {
+			// The cluster tells nobody of this, and would leave these watches open itself.
+			for _, r := range reads {
+				if r.open != nil && strings.Contains(r.path, there) {
+					r.open.Close()
+					r.open = nil
+				}
+			}
+			webhook.Switch(f.Cluster, step%8 == 3)
+		}
 		w.random.Shuffle(len(reads), func(i, j int) { reads[i], reads[j] = reads[j], reads[i] })
 		ended += agreeWithCluster(t, proxy, reads)
 	}
@@ -210,8 +225,9 @@ func TestAfterAnyChangeToRBACEveryVerdictAndOpenWatchAgreesWithTheCluster(t *tes
 // It returns how many watches have ended.
 func agreeWithCluster(t *testing.T, proxy *bed.Proxy, reads []*rbacRead) (ended int) {
 	t.Helper()
-	// This is too short for any decision's time to run out, so the proxy must have seen the change.
-	const settling = 15 * time.Second
+	// This is too short for an open watch's decision to run out, so the proxy must have seen the change.
+	// The chain of authorizers is looked at again well within it.
+	const settling = 20 * time.Second
 	want, open := map[*rbacRead]int{}, 0
 	for _, r := range reads {
 		want[r] = r.verdict(t, r.direct)

@@ -13,7 +13,7 @@ import (
 func TestALostRightIsNotHonouredWhileItsReviewsAreThrottled(t *testing.T) {
 	f := newFixture(t)
 	link := f.relay()
-	proxy := bed.StartProxy(t, link.Endpoint, "--max-backoff=200ms", "--not-found-timeout=1s")
+	proxy := bed.StartProxy(t, link.Endpoint, "--max-backoff=200ms", "--not-found-timeout=1s", shareAtOnce)
 	user, binding := f.reader()
 	client, old := proxy.Client(user), f.configMaps+"?"+anyVersion
 	watch := f.watchConfigMaps(client)
@@ -22,7 +22,7 @@ func TestALostRightIsNotHonouredWhileItsReviewsAreThrottled(t *testing.T) {
 
 	link.Use(relay.Answer(accessChecks.And(from(user)), http.StatusTooManyRequests))
 	f.admin.Revoke(binding)
-	bed.Within(t, 20*time.Second, func() error { // well before the decision's own minute is over
+	bed.Within(t, 20*time.Second, func() error { // well before the decision's own time is over
 		if response := get(client, old); response.Code != http.StatusForbidden {
 			return fmt.Errorf("a list gets %d from the %s", response.Code, response.Source())
 		}
@@ -46,7 +46,7 @@ func TestALostRightIsNotHonouredWhileItsReviewsAreThrottled(t *testing.T) {
 func TestAWatchThatCannotBeRenewedGoesOnWithItsOwnCredentialAndComesBack(t *testing.T) {
 	f := newFixture(t)
 	link := f.relay()
-	proxy := bed.StartProxy(t, link.Endpoint, "--max-backoff=200ms", "--authorization-ttl=1s")
+	proxy := bed.StartProxy(t, link.Endpoint, "--max-backoff=200ms", "--authorization-ttl=1s", shareAtOnce)
 	user, _ := f.reader()
 	watch := f.watchConfigMaps(proxy.Client(user))
 	waitShared(t, proxy, user)
@@ -71,7 +71,7 @@ func TestAWatchThatCannotBeRenewedGoesOnWithItsOwnCredentialAndComesBack(t *test
 func TestALostRightToImpersonateEndsAWatchAlthoughTheServerCachesIt(t *testing.T) {
 	f := newFixture(t)
 	link := f.relay()
-	proxy := bed.StartProxy(t, link.Endpoint)
+	proxy := bed.StartProxy(t, link.Endpoint, shareAtOnce)
 	reader, _ := f.reader()
 	deputy := f.NewUser()
 	binding := f.admin.Grant(deputy, "", bed.Allow("users", "impersonate"))
@@ -83,7 +83,7 @@ func TestALostRightToImpersonateEndsAWatchAlthoughTheServerCachesIt(t *testing.T
 	cached := probes.And(from(deputy)).And(func(r relay.Request) bool { return r.Time.Before(lapses) })
 	link.Use(relay.Answer(cached, http.StatusOK))
 	f.admin.Revoke(binding)
-	// No renewal is due for 28 s, so only the change to RBAC can do this.
+	// No renewal is due for minutes, so only the change to RBAC can do this.
 	bed.Within(t, 22*time.Second, func() error { return consumersAre(proxy, 0) })
 	endsWith(t, watch, http.StatusForbidden)
 }
@@ -92,7 +92,7 @@ func TestNoReadWaitsForANameAndAServiceAccountsCostsNothing(t *testing.T) {
 	f := newFixture(t)
 	link := f.relay()
 	link.Use(relay.Stall(selfReviews))
-	proxy := bed.StartProxy(t, link.Endpoint, "--access-log")
+	proxy := bed.StartProxy(t, link.Endpoint, "--access-log", shareAtOnce)
 	account := f.admin.NewServiceAccount(f.namespace, "agent")
 	f.admin.Grant(account, f.namespace, bed.Read("configmaps"))
 	f.watchConfigMaps(proxy.Client(account))
@@ -110,13 +110,14 @@ func TestNoReadWaitsForANameAndAServiceAccountsCostsNothing(t *testing.T) {
 	proxy.WaitLog(`"user":"token:`)
 }
 
-func TestANodeAgentCostsOneReviewForEachOfItsSixReads(t *testing.T) {
+func TestANodeAgentCostsOneRequestForItsSixReads(t *testing.T) {
 	f := newFixture(t)
 	link := f.relay()
 	proxy := bed.StartProxy(t, link.Endpoint, "--access-log")
 	f.admin.GrantGroup("system:serviceaccounts:"+f.namespace, "", bed.Read("pods"), bed.Read("nodes"), bed.Read("services"))
+	f.admin.NewServiceAccount(f.namespace, "agent")
 	start := func(node string) (agent bed.User, forwarded int) {
-		agent = f.admin.NewServiceAccount(f.namespace, node)
+		agent = f.admin.NewToken(f.namespace, "agent")
 		client := proxy.Client(agent)
 		for _, path := range []string{
 			"/api/v1/pods?fieldSelector=spec.nodeName%3D" + node, "/api/v1/nodes?fieldSelector=metadata.name%3D" + node,
@@ -134,13 +135,39 @@ func TestANodeAgentCostsOneReviewForEachOfItsSixReads(t *testing.T) {
 	}
 
 	// The first few agents find the streams still to be loaded.
-	var agent bed.User
-	bed.WaitFor(t, "collections that an agent reads from the cluster", 0, func() (forwarded int) {
-		agent, forwarded = start(bed.UniqueName("node"))
-		return forwarded
+	bed.WaitFor(t, "the requests of an agent that is served from the cache", 1, func() int {
+		agent, forwarded := start(bed.UniqueName("node"))
+		return link.Count(from(agent)) + 100*forwarded
 	})
-	proxy.WaitLog(`"user":"` + agent.Name)
-	if requests, reviews := link.Count(from(agent)), link.Count(accessReviews.And(from(agent))); requests != 6 || reviews != 6 {
-		t.Errorf("an agent cost %d requests, of which %d were reviews, want 6 of each", requests, reviews)
+	link.Forget()
+	const agents = 20
+	for range agents {
+		if _, forwarded := start(bed.UniqueName("node")); forwarded > 0 {
+			t.Errorf("an agent read %d collections from the cluster", forwarded)
+		}
+	}
+	if names, reviews := link.Count(selfReviews), link.Count(accessReviews); names != agents || reviews > 6 {
+		t.Errorf("%d agents cost %d requests for their names, and %d reviews", agents, names, reviews)
+	}
+}
+
+func TestFortyGetsOfAnAdministratorCostAtMostTwoRequests(t *testing.T) {
+	f := newFixture(t)
+	link := f.relay()
+	client := bed.StartProxy(t, link.Endpoint, "--session-reads=configmaps").Client(bed.Admin)
+	watch := f.watchConfigMaps(client)
+	var names []string
+	for range 40 {
+		names = append(names, f.admin.Create(f.configMaps, named(bed.UniqueName("object"))).Name)
+	}
+	watch.Take(len(names))
+	link.Forget()
+	for _, name := range names {
+		if source := client.Get(f.configMaps + "/" + name).Source(); source != "cache" {
+			t.Errorf("%s came from the %s", name, source)
+		}
+	}
+	if requests := link.Requests(from(bed.Admin)); len(requests) > 2 {
+		t.Errorf("they cost %v", requests)
 	}
 }

@@ -143,8 +143,7 @@ func TestEveryPageNeedsTheRightToList(t *testing.T) {
 
 	var next string
 	bed.WaitFor(t, "the second page's source", "cache", func() string {
-		f.deliver(f.configMaps, watch) // a stream that has the cluster's last write is current
-		next = f.configMaps + "?limit=1&continue=" + admin.List(f.configMaps+"?limit=1").Metadata.Continue
+		next = f.configMaps + "?limit=1&continue=" + admin.List(f.configMaps+"?limit=1&resourceVersionMatch=NotOlderThan&resourceVersion=1").Metadata.Continue
 		return admin.Get(next).Source()
 	})
 	isStatus(t, get(proxy.Client(f.NewUser()), next), http.StatusForbidden, "cannot list")

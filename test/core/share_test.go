@@ -36,7 +36,7 @@ func TestKubectlGetsWatchesAppliesAndDeletes(t *testing.T) {
 func TestTwoHundredWatchersCostOneWatchAndGetTheClustersEvents(t *testing.T) {
 	f := newFixture(t)
 	link := f.relay()
-	proxy := bed.StartProxy(t, link.Endpoint)
+	proxy := bed.StartProxy(t, link.Endpoint, shareAtOnce)
 	user, _ := f.userWith(bed.Read("configmaps"))
 	clients := []*bed.Client{proxy.Client(bed.Admin), proxy.Client(user), proxy.Client(user).Over(bed.HTTP1)}
 	f.admin.Create(f.configMaps, bed.ConfigMap("first", "1", "pick=yes"))
@@ -87,7 +87,7 @@ func TestWhatTheProxyCannotReadGetsDedicatedWatchesThatResume(t *testing.T) {
 		t.Run(reason, func(t *testing.T) {
 			f := newFixture(t)
 			link := f.relay()
-			proxy := f.proxyAs(own(f), link.Endpoint, "--max-backoff=100ms")
+			proxy := f.proxyAs(own(f), link.Endpoint, "--max-backoff=100ms", shareAtOnce)
 			user, _ := f.userWith(bed.Read("configmaps"))
 
 			watch := f.watchFrom("dedicated", proxy.Client(user), f.configMaps)

@@ -66,6 +66,19 @@ type rig struct {
 	direct, proxied side
 }
 
+// shareAtOnce lets one consumer stand for a crowd.
+const shareAtOnce = "--share-at-once"
+
+// mode is whether a proxy's streams are shared from their first reader.
+type mode bool
+
+const crowd, alone mode = true, false
+
+func (m mode) flag() string { return fmt.Sprint(shareAtOnce, "=", bool(m)) }
+
+func (m mode) String() string { return map[mode]string{crowd: "shared", alone: "owned"}[m] }
+
+// start returns a proxy that shares at once.
 func start(t *testing.T, args ...string) rig {
 	t.Helper()
 	return startAs(t, bed.Reader, args...)
@@ -78,7 +91,7 @@ func startAs(t *testing.T, own bed.User, args ...string) rig {
 	link := relay.StartHTTP(t, cluster.Endpoint, relay.HTTPOptions{})
 	proxy := bed.StartProxyWith(t, bed.ProxyOptions{
 		Kubeconfig: bed.Kubeconfig(t, bed.KubeContext{Name: "test", Endpoint: link.Endpoint, User: own}),
-		Args:       append([]string{"--max-backoff=200ms", "--bookmark-wait-bytes=256Ki", patient}, args...),
+		Args:       append([]string{"--max-backoff=200ms", "--bookmark-wait-bytes=256Ki", patient, shareAtOnce}, args...),
 	})
 	return rig{cluster, link, proxy, newSide(t, cluster.Endpoint), newSide(t, proxy.Endpoint)}
 }

@@ -2,6 +2,7 @@ package differential_test
 
 import (
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -13,6 +14,16 @@ import (
 type scope struct {
 	proxied side
 	path    string
+	mode    mode
+}
+
+// expectOrigin lets an owned stream answer or not, which depends on the reads before.
+func (s scope) expectOrigin(t *testing.T, what string, r *bed.Response, allowed ...string) {
+	t.Helper()
+	if s.mode == alone && !slices.Contains(allowed, origin(r)) {
+		allowed = []string{shared, "forward/not-current", "dedicated/before-history", "forward/before-history"}
+	}
+	expectOrigin(t, what, r, allowed...)
 }
 
 // matrix crosses verb, format, scope, selector and version for one kind.
@@ -45,16 +56,16 @@ func TestListsAndWatchesOfACustomResourceEqualTheServers(t *testing.T) {
 
 func runMatrix(t *testing.T, k kind, ownField string) {
 	cluster := bed.Shared(t)
-	direct, wide := newSide(t, cluster.Endpoint), newSide(t, bed.StartProxy(t, cluster.Endpoint, patient).Endpoint)
+	proxyFor := func(m mode) side { return newSide(t, bed.StartProxy(t, cluster.Endpoint, patient, m.flag()).Endpoint) }
+	direct, wide := newSide(t, cluster.Endpoint), proxyFor(crowd)
 	// In storage order the longer name comes first, since "-" is below "/".
 	home := direct.NewNamespace()
 	other := direct.CreateNamespace(home + "-b")
-	m := matrix{direct: direct, scopes: []scope{{wide, k.path("")}}, ownField: "fieldSelector=" + ownField}
+	m := matrix{direct: direct, scopes: []scope{{wide, k.path(""), crowd}, {proxyFor(alone), k.path(""), alone}}, ownField: "fieldSelector=" + ownField}
 	m.selectors = []string{"", "labelSelector=" + url.QueryEscape("tier in (web,edge),!absent"), "fieldSelector=metadata.name=kept", m.ownField}
 	if !k.clusterScoped {
 		// A namespace is served from the cluster-wide stream by one proxy, and from its own by the other.
-		narrow := newSide(t, bed.StartProxy(t, cluster.Endpoint, patient).Endpoint)
-		m.scopes = append(m.scopes, scope{wide, k.path(home)}, scope{narrow, k.path(home)})
+		m.scopes = append(m.scopes, scope{wide, k.path(home), crowd}, scope{proxyFor(crowd), k.path(home), crowd})
 		m.selectors = append(m.selectors, "fieldSelector=metadata.namespace="+home+",metadata.name!=entering&labelSelector=tier!=db")
 	}
 
@@ -136,7 +147,7 @@ func (m *matrix) compareLists(t *testing.T, f format) {
 					origins = []string{"forward/foreign-page"}
 				}
 				got := s.proxied.list(t, f, path)
-				expectOrigin(t, path, got, origins...)
+				s.expectOrigin(t, path, got, origins...)
 				expectSameList(t, path, got, m.direct.list(t, f, path))
 			}
 		}
@@ -155,13 +166,13 @@ func (m *matrix) openWatches(t *testing.T, f format) (pairs []pair) {
 				p := watchBoth(t, s.proxied, m.direct, turns[len(pairs)%len(turns)], f, query(s.path, selector), version, m.now)
 				switch {
 				case selector != m.ownField:
-					expectOrigin(t, p.got.what, p.got.Response, shared)
+					s.expectOrigin(t, p.got.what, p.got.Response, shared)
 				case p.want.Code >= 400:
-					expectOrigin(t, p.got.what, p.got.Response, "forward/field-selector")
+					s.expectOrigin(t, p.got.what, p.got.Response, "forward/field-selector")
 					// An old server was asked in other words, and may object to those of the consumer first.
 					p.want = m.direct.watch(t, turns[len(pairs)%len(turns)], f, query(s.path, selector, version))
 				default:
-					expectOrigin(t, p.got.what, p.got.Response, "dedicated/field-selector")
+					s.expectOrigin(t, p.got.what, p.got.Response, "dedicated/field-selector")
 				}
 				pairs = append(pairs, p)
 			}

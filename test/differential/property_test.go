@@ -17,9 +17,9 @@ func pick[V any](random *rand.Rand, choices ...V) V { return choices[random.IntN
 func TestRandomWatchersAndListsOfRandomWritesEqualTheServers(t *testing.T) {
 	t.Parallel()
 	const steps = 120
-	for _, seed := range []uint64{1, 2} {
-		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			random, r := rand.New(rand.NewPCG(seed, 0)), start(t)
+	for seed, streams := range []mode{alone, crowd, crowd} {
+		t.Run(fmt.Sprint("seed ", seed, ", ", streams), func(t *testing.T) {
+			random, r := rand.New(rand.NewPCG(uint64(seed), 0)), start(t, streams.flag())
 			home := r.direct.NewNamespace()
 			namespaces := []string{home, r.direct.CreateNamespace(home + "-b")}
 			// Every selector picks this object, whose last change ends the comparison.

@@ -72,21 +72,21 @@ func TestOnlyVersionZeroIsOldWhileEventsAreHeldUp(t *testing.T) {
 	for _, path := range []string{configMaps.path(r.direct.NewNamespace()), r.fillLarge(t)} {
 		r.proxied.Get(query(path, "resourceVersion=0"))
 		written := r.direct.Create(path, configMaps.object("fresh", "web"))
+		old := r.proxied.Get(query(path, "resourceVersion=0"))
+		expectOrigin(t, "version 0", old, shared)
+		expectEqual(t, "version 0 has the write, whose event is held up", bytes.Contains(old.Body, []byte(written.UID)), false)
 
+		// Once a comparison has shown the stream to be silent, it lists again.
 		for _, version := range []string{"", "limit=500", notOlderThan + written.ResourceVersion} {
 			var list bed.List
 			answer := r.proxied.Get(query(path, version))
 			answer.Decode(t, &list)
-			expectOrigin(t, version, answer, "forward/not-current")
 			expectEqual(t, version+": the list has the write", slices.Contains(list.Names(), "fresh"), true)
 		}
 		for _, version := range []string{"allowWatchBookmarks=true", streaming, streaming + "&resourceVersion=" + written.ResourceVersion} {
 			initial := r.proxied.Watch(query(path, version)).Until(bed.Event.EndsInitialEvents)
 			expectEqual(t, version+": the state has the write", slices.ContainsFunc(initial, func(e bed.Event) bool { return e.Object.UID == written.UID }), true)
 		}
-		old := r.proxied.Get(query(path, "resourceVersion=0"))
-		expectOrigin(t, "version 0", old, shared)
-		expectEqual(t, "version 0 has the write, whose event is held up", bytes.Contains(old.Body, []byte(written.UID)), false)
 	}
 }
 

@@ -240,3 +240,23 @@ func TestTheAuditFindsCountsAndMendsALostDeletion(t *testing.T) {
 	r.cached(r.path(shared))
 	expectError(t, r.client.Watch(from(r.path(shared), wrongAt)), http.StatusGone)
 }
+
+func TestAMostRecentListFindsALostDeletionAtOnce(t *testing.T) {
+	t.Parallel()
+	for _, args := range [][]string{nil, {owned}} {
+		r := newRigOn(t, bed.Shared(t), relay.HTTPOptions{}, args...)
+		r.create("lost")
+		open := r.watch(shared, "")
+		r.requests.Filter(relay.Swallow(relay.Watches(shared), bed.Deleted))
+		r.remove("lost")
+		mark := r.mark()
+		open.Expect(bed.Added, mark)
+		open.Expect(bed.Added, r.mark())
+
+		bed.Check(t, bed.NewState(r.client.List(r.path(shared))).Diff(r.direct.List(r.path(shared))))
+		// If the stream can't be brought to the list's version, it lists again and gives the difference.
+		open.Until(func(e bed.Event) bool {
+			return e.Code() == http.StatusGone || e.Type == bed.Deleted && e.Object.Name == "lost"
+		})
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -41,18 +42,67 @@ func TestWhenTheControlPlaneRestarts(t *testing.T) {
 	t.Run("from a backup watchers get 410 and the cache matches the cluster", func(t *testing.T) {
 		followsARestore(t, cluster)
 	})
-	on := func(test func(*testing.T, *bed.Cluster, func())) scenario {
-		return func(t *testing.T, restart func()) { test(t, cluster, restart) }
+	on := func(test func(*testing.T, *bed.Cluster, func(), ...string), args ...string) scenario {
+		return func(t *testing.T, restart func()) { test(t, cluster, restart, args...) }
 	}
 	together(t, cluster.Restart, map[string]scenario{
 		"a consumer that never reconnects stays correct": on(staysCorrect),
+		"so does one that owns its stream":               on(staysCorrect, owned),
+		"a watch that has just begun lives":              on(newWatchLives),
+		"so does that of a second identity":              on(newWatchLives, owned),
+		"a sidecar's watches live":                       on(sidecarLives),
 		"no reader is told 401 403 or 404":               on(isNeverRefused),
+		"nor is one that owns its streams":               on(isNeverRefused, owned),
 		"a crowd costs one list for each stream":         on(crowdListsLittle),
 	})
 }
 
-func staysCorrect(t *testing.T, cluster *bed.Cluster, restart func()) {
-	r := newRigOn(t, cluster, relay.HTTPOptions{})
+// Its version is that of a write to another resource, which no event of the stream has had.
+func newWatchLives(t *testing.T, cluster *bed.Cluster, restart func(), args ...string) {
+	r := newRigOn(t, cluster, relay.HTTPOptions{}, args...)
+	user := cluster.NewUser()
+	first := r.client.Consume(r.path(shared))
+	r.direct.Grant(user, r.namespace, bed.Read(shared))
+	var watches []*bed.Watch
+	for _, reader := range []*bed.Client{r.client, r.proxy.Client(user)} {
+		r.direct.Create(r.path("serviceaccounts"), bed.Map{"metadata": bed.Map{"name": bed.UniqueName("elsewhere")}})
+		watches = append(watches, reader.Watch(from(r.path(shared), reader.List(r.path(shared)).Metadata.ResourceVersion)))
+	}
+	restart()
+
+	mark := r.mark()
+	first.WaitConverged(r.direct)
+	for _, watch := range watches {
+		expect(t, "what a watch got", outline(changes(watch.Until(named(mark)))), "ADDED "+mark)
+	}
+	if log := r.proxy.Log(); strings.Contains(log, "RBAC") {
+		t.Errorf("an ordinary restart was put down to RBAC:\n%s", log)
+	}
+}
+
+// The proxy has the operator's credential, and so may read no CRD and no RBAC object.
+func sidecarLives(t *testing.T, cluster *bed.Cluster, restart func(), _ ...string) {
+	direct, operator := bed.NewClient(t, cluster.Endpoint, bed.Admin), cluster.NewUser()
+	namespace, crd := direct.NewNamespace(), direct.CreateCRD(bed.CRD{})
+	direct.Grant(operator, namespace, bed.Read("secrets"), bed.Read(crd.Plural+"."+crd.Group))
+	proxy := bed.StartProxyWith(t, bed.ProxyOptions{
+		Kubeconfig: bed.Kubeconfig(t, bed.KubeContext{Name: "test", Endpoint: cluster.Endpoint, User: operator}),
+		Args:       []string{"--max-backoff=500ms", "--cache-secrets"},
+	})
+	secrets := bed.Collection("v1", "secrets", namespace)
+	consumers := []*bed.Consumer{proxy.Client(operator).Consume(secrets), proxy.Client(operator).Consume(crd.Path(namespace))}
+	restart()
+
+	direct.WaitServed(crd)
+	direct.Create(secrets, object("later", "first"))
+	direct.Create(crd.Path(namespace), crd.Object("later", "first"))
+	for _, consumer := range consumers {
+		consumer.WaitConverged(direct)
+	}
+}
+
+func staysCorrect(t *testing.T, cluster *bed.Cluster, restart func(), args ...string) {
+	r := newRigOn(t, cluster, relay.HTTPOptions{}, args...)
 	for _, name := range []string{"changed", "deleted", "leaves", "recreated", "untouched"} {
 		r.create(name, "picked=yes")
 	}
@@ -79,11 +129,11 @@ func staysCorrect(t *testing.T, cluster *bed.Cluster, restart func()) {
 }
 
 // A server that is starting refuses those whose RBAC rules it has yet to read, and knows no custom resource.
-func isNeverRefused(t *testing.T, cluster *bed.Cluster, restart func()) {
+func isNeverRefused(t *testing.T, cluster *bed.Cluster, restart func(), args ...string) {
 	direct, user := bed.NewClient(t, cluster.Endpoint, bed.Admin), cluster.NewUser()
 	namespace, crd := direct.NewNamespace(), direct.CreateCRD(bed.CRD{})
 	direct.Grant(user, namespace, bed.Read(shared), bed.Read(dedicated), bed.Read(crd.Plural+"."+crd.Group))
-	client := startProxy(t, cluster.Endpoint).Client(user)
+	client := startProxy(t, cluster.Endpoint, args...).Client(user)
 	paths := []string{bed.ConfigMaps(namespace), bed.Collection("v1", dedicated, namespace), crd.Path(namespace)}
 
 	ctx, stop := context.WithCancel(t.Context())
@@ -131,7 +181,7 @@ func limitLoads(t *testing.T, group string, limit int64) relay.Middleware {
 	})
 }
 
-func crowdListsLittle(t *testing.T, cluster *bed.Cluster, restart func()) {
+func crowdListsLittle(t *testing.T, cluster *bed.Cluster, restart func(), _ ...string) {
 	const kinds, perKind, atOnce = 20, 10, 4
 	r := newRigOn(t, cluster, relay.HTTPOptions{}, fmt.Sprint("--max-concurrent-lists=", atOnce), "--max-backoff=2s", "--shutdown-grace-period=2s")
 	crds := make([]bed.CRD, kinds)

@@ -1,8 +1,10 @@
 package faults_test
 
 import (
+	"fmt"
 	"net/http"
 	"testing"
+	"time"
 
 	"github.com/watchproxy/watchproxy/test/bed"
 	"github.com/watchproxy/watchproxy/test/bed/relay"
@@ -125,4 +127,22 @@ func TestADedicatedWatchWithNoVersionToResumeFromLosesNothingSilently(t *testing
 		}
 		return err
 	})
+}
+
+func TestAStreamThatAResumingWatchStartsSoonAnswersListsAtAnyVersion(t *testing.T) {
+	t.Parallel()
+	for _, args := range [][]string{nil, {owned}} {
+		r := newRigOn(t, bed.Shared(t), relay.HTTPOptions{}, args...)
+		r.create("old")
+		version := r.direct.List(r.path(shared)).Metadata.ResourceVersion
+		r.direct.NewNamespace()
+		r.client.Watch(from(r.path(shared), version))
+		// The server's own bookmark would take a minute.
+		bed.Within(t, 20*time.Second, func() error {
+			if source := r.client.Get(r.path(shared) + "?resourceVersion=0").Source(); source != "cache" {
+				return fmt.Errorf("a list comes from the %s", source)
+			}
+			return nil
+		})
+	}
 }

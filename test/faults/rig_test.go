@@ -11,7 +11,7 @@ import (
 	"github.com/watchproxy/watchproxy/test/bed/relay"
 )
 
-// By default the proxy shares the watches of the one, and gives each watch of the other its own.
+// The proxy shares the watches of the one, and gives each watch of the other its own.
 const (
 	shared    = "configmaps"
 	dedicated = "secrets"
@@ -74,9 +74,13 @@ func newRigOn(t *testing.T, cluster *bed.Cluster, options relay.HTTPOptions, arg
 	return r
 }
 
+// owned gives a proxy its default back: a stream that has one reader is on that reader's credential.
+const owned = "--share-at-once=false"
+
+// startProxy lets one consumer stand for a crowd.
 func startProxy(t *testing.T, upstream bed.Endpoint, args ...string) *bed.Proxy {
 	t.Helper()
-	return bed.StartProxy(t, upstream, append([]string{"--max-backoff=500ms"}, args...)...)
+	return bed.StartProxy(t, upstream, append([]string{"--max-backoff=500ms", "--share-at-once"}, args...)...)
 }
 
 func (r *rig) path(resource string) string { return bed.Collection("v1", resource, r.namespace) }

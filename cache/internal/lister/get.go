@@ -40,7 +40,7 @@ func mostLive(streams []*stream.Stream) *stream.Stream {
 	var outOfContact *stream.Stream
 	for _, s := range streams {
 		switch v := s.View(); {
-		case v.Err() != nil || v.IsBehind():
+		case v.Err() != nil || v.MayLag():
 		case v.Live():
 			return s
 		case outOfContact == nil:
@@ -71,7 +71,7 @@ func find(v stream.View, r *registry.Request) (*store.Snapshot, error) {
 	if err := v.Err(); err != nil {
 		return nil, err
 	}
-	if v.IsBehind() {
+	if v.MayLag() {
 		return nil, source.Miss(source.NotCurrent)
 	}
 	snapshot := v.Store.Snapshot(store.NewFilter(r.Namespace, r.Selector))

@@ -10,14 +10,15 @@ import (
 	"time"
 
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
+	"github.com/watchproxy/watchproxy/cache/internal/store"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
 	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
-// notOlderThanWait is how long a list waits for the stream to reach the version that it names.
-const notOlderThanWait = 200 * time.Millisecond
+// notOlderThanWait is how long a list waits for the stream to reach the version that it names, before it asks.
+const notOlderThanWait = 20 * time.Millisecond
 
 // Lister answers the lists of one cluster. It is safe for concurrent use.
 type Lister struct {
@@ -37,7 +38,7 @@ func (l *Lister) Sweep() { l.pager.snapshots.Sweep() }
 // Close drops all snapshots.
 func (l *Lister) Close() { l.pager.snapshots.Close() }
 
-// List returns a list, or one page of it. Every error is a source.Miss.
+// List returns a list, or one page of it. Every error is a source.Miss, or read.ErrUnchecked.
 func (l *Lister) List(ctx context.Context, r *registry.Request) (*Page, error) {
 	page, err := l.list(ctx, r)
 	// The page is being sent until the request ends.
@@ -61,15 +62,21 @@ func (l *Lister) list(ctx context.Context, r *registry.Request) (*Page, error) {
 	if err := v.Err(); err != nil {
 		return nil, err
 	}
+	if !v.Store.Type().HasLists() {
+		return nil, source.Miss(source.UnknownFormat)
+	}
 	filter, err := s.Filter(ctx, v, read)
 	if err != nil {
 		return nil, err
 	}
-	v, err = awaitVersion(ctx, s, v, read)
+	matched, err := awaitVersion(ctx, s, v, read)
 	if err != nil {
 		return nil, err
 	}
-	return l.pager.first(listing{r, v, filter, registry.WantsLessThan(s, r)})
+	if read.ResourceVersion == "" || matched != nil {
+		v = v.Confirmed()
+	}
+	return l.pager.first(listing{r, v, filter, registry.WantsLessThan(s, r)}, matched)
 }
 
 // nextPage starts no stream: a page that isn't in a snapshot of ours is the cluster's to give.
@@ -91,17 +98,20 @@ func (l *Lister) nextPage(ctx context.Context, r *registry.Request) (*Page, erro
 	return nil, source.Miss(source.ForeignPage)
 }
 
-// awaitVersion returns the view once its store is as recent as the read asks.
-func awaitVersion(ctx context.Context, s *stream.Stream, v stream.View, read stream.Read) (stream.View, error) {
+// awaitVersion returns once the view's store, or else the snapshot, is as recent as the read asks.
+func awaitVersion(ctx context.Context, s *stream.Stream, v stream.View, read stream.Read) (*store.Snapshot, error) {
 	if read.ResourceVersion == "" {
-		return v.Confirmed(), s.AwaitCurrent(ctx, v, read)
+		return s.AwaitCurrent(ctx, v, read)
 	}
-	if err := s.AwaitCaughtUp(ctx, v, read); err != nil {
-		return v, err
-	}
+	matched, err := s.AwaitCaughtUp(ctx, v, read)
 	version := wire.ParseVersion(read.ResourceVersion)
-	if read.HasVersion() && (!v.Live() || !v.Store.Await(ctx, version, notOlderThanWait)) {
-		return v, source.Miss(source.NotCurrent)
+	if err == nil && matched == nil && read.HasVersion() && v.Live() && !v.Store.Await(ctx, version, notOlderThanWait) {
+		matched, err = s.AwaitCurrent(ctx, v, read) // a quiet resource stays behind the versions of its own lists
 	}
-	return v, nil
+	switch {
+	case err != nil, !read.HasVersion():
+	case matched != nil && matched.Version < version, matched == nil && (!v.Live() || v.Store.Head() < version):
+		err = source.Miss(source.NotCurrent)
+	}
+	return matched, err
 }

@@ -60,11 +60,22 @@ func (l listing) snapshot(f *store.Filter) (*store.Snapshot, error) {
 	}
 }
 
-// snapshotKey names the snapshot that a list's later pages come from. Lists with other selectors share it.
+// snapshotKey names the snapshot that a list's later pages come from. Lists with other selectors share it,
+// unless it has only what one selector picks.
 type snapshotKey struct {
-	store     uint64
-	version   uint64
-	namespace string
+	store          uint64
+	version        uint64
+	namespace      string
+	labels, fields string
+}
+
+// key lacks the version.
+func (l listing) key(isSelected bool) snapshotKey {
+	key := snapshotKey{store: l.view.Store.ID, namespace: l.Namespace}
+	if isSelected {
+		key.labels, key.fields = l.filter.Selector.Labels, l.filter.Selector.Fields
+	}
+	return key
 }
 
 // pager cuts snapshots into pages, and keeps those that have more.
@@ -97,10 +108,13 @@ func (p *pager) canPage(r *registry.Request) bool {
 	return !narrowsKeys && !p.isWildcard(r.Collection)
 }
 
-func (p *pager) first(l listing) (*Page, error) {
-	snapshot, err := l.snapshot(l.filter)
-	if err != nil {
-		return nil, err
+// first takes the objects from the store, unless it is given a snapshot of just those that are asked for.
+func (p *pager) first(l listing, snapshot *store.Snapshot) (page *Page, err error) {
+	key := l.key(snapshot != nil)
+	if snapshot == nil {
+		if snapshot, err = l.snapshot(l.filter); err != nil {
+			return nil, err
+		}
 	}
 	// The server's watch cache ignores the limit of a list at version 0.
 	limited := l.Limit > 0 && (l.ResourceVersion != "0" || !kube.TraitsOf(l.Resource).HasWatchCache)
@@ -110,29 +124,38 @@ func (p *pager) first(l listing) (*Page, error) {
 		return l.page(snapshot, snapshot.Objects), nil
 	case !canPage:
 		return nil, source.Miss(source.ForeignPage)
-	case !l.filter.Selector.Empty():
+	case !l.filter.Selector.Empty() && key == l.key(false):
 		snapshot, err = l.snapshot(&store.Filter{Namespace: l.Namespace})
 		if err != nil {
 			return nil, err
 		}
 	}
-	return p.cut(l, snapshot, snapshot.Objects), nil
+	return p.cut(l, key, snapshot, snapshot.Objects), nil
 }
 
 // next returns nil unless it has the snapshot of the request's token.
 func (p *pager) next(l listing) *Page {
 	version, lastKey, ours := query.DecodeContinue(l.Continue)
-	snapshot, held := p.snapshots.Get(snapshotKey{l.view.Store.ID, version, l.Namespace})
+	var key snapshotKey
+	var snapshot *store.Snapshot
+	var held bool
+	for _, isSelected := range []bool{false, true} {
+		if !held {
+			key = l.key(isSelected)
+			key.version = version
+			snapshot, held = p.snapshots.Get(key)
+		}
+	}
 	if !ours || !held || !p.canPage(l.Request) {
 		return nil
 	}
 	lastKey = keyPrefix(l.Request) + lastKey
 	next := sort.Search(len(snapshot.Objects), func(i int) bool { return snapshot.Objects[i].Key > lastKey })
-	return p.cut(l, snapshot, snapshot.Objects[next:])
+	return p.cut(l, key, snapshot, snapshot.Objects[next:])
 }
 
 // cut takes a page off the front of the rest of a snapshot.
-func (p *pager) cut(l listing, snapshot *store.Snapshot, rest []*wire.Object) *Page {
+func (p *pager) cut(l listing, key snapshotKey, snapshot *store.Snapshot, rest []*wire.Object) *Page {
 	var items []*wire.Object
 	for len(rest) > 0 && (l.Limit == 0 || int64(len(items)) < l.Limit) {
 		if l.filter.Matches(rest[0]) {
@@ -144,7 +167,8 @@ func (p *pager) cut(l listing, snapshot *store.Snapshot, rest []*wire.Object) *P
 	if len(rest) == 0 {
 		return page
 	}
-	p.snapshots.Put(snapshotKey{l.view.Store.ID, snapshot.Version, l.Namespace}, snapshot)
+	key.version = snapshot.Version
+	p.snapshots.Put(key, snapshot)
 	lastKey := strings.TrimPrefix(items[len(items)-1].Key, keyPrefix(l.Request))
 	page.Continue = query.EncodeContinue(snapshot.Version, lastKey)
 	if l.Selector.Empty() {

@@ -13,6 +13,13 @@ type key struct {
 	format    wire.Format
 	// wholeObjects is set for a Table whose rows hold more than metadata.
 	wholeObjects bool
+	// owner is the key of the one consumer that the stream serves, or "" if it is shared.
+	owner string
+}
+
+func (k key) ownedBy(owner string) key {
+	k.owner = owner
+	return k
 }
 
 // selector is a consumer's words, which the cluster evaluates for a stream that has them in its key.
@@ -43,10 +50,11 @@ func (k key) unselected(custom bool) (key, bool) {
 	return k, true
 }
 
-// wider returns the other streams that hold all that k's does, the widest first.
-func (k key) wider(custom bool) []key {
+// wider returns the other streams of k's owner that hold all that k's does, the widest first.
+// Only a selector that the proxy can evaluate can be left out.
+func (k key) wider(custom, canEvaluate bool) []key {
 	keys := []key{k.clusterWide()}
-	if all, ok := k.unselected(custom); ok {
+	if all, ok := k.unselected(custom); ok && canEvaluate {
 		keys = []key{all.clusterWide(), k.clusterWide(), all}
 	}
 	return slices.Compact(slices.DeleteFunc(keys, func(other key) bool { return other == k }))

@@ -1,10 +1,13 @@
 // Package registry decides which stream serves a request, starts streams on demand, and stops them.
 //
-// It starts a stream only for a resource that discovery lists and that is known not to be an aggregated API.
+// A consumer that reads alone gets a stream of its own, on its own credential. One is shared from the second reader
+// on, and only for a resource that discovery lists and that is known not to be an aggregated API. It is filled anew on
+// the proxy's credential, so what came on a consumer's goes to nobody else.
 // A stream stays for as long as it is held, unless a wider one takes over its watchers or its resource is gone.
 package registry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -23,6 +26,7 @@ import (
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/task"
 	"github.com/watchproxy/watchproxy/internal/wire"
+	"github.com/watchproxy/watchproxy/settings"
 )
 
 // Config describes one cluster.
@@ -30,14 +34,15 @@ type Config struct {
 	*stream.Cluster
 	Server kube.Server
 	// AsProxy carries the proxy's credential.
-	AsProxy http.RoundTripper
+	AsProxy      http.RoundTripper
+	SessionReads settings.Resources
 }
 
 // Registry holds the streams of one cluster. It is safe for concurrent use.
 type Registry struct {
 	config     Config
 	tasks      *task.Group
-	describing round.Group[apipath.Collection, *resource]
+	describing round.Group[*resource, struct{}]
 
 	mu sync.Mutex
 	// resources are keyed by their cluster-wide collections.
@@ -56,24 +61,26 @@ func (g *Registry) Close() {
 	g.tasks.Close()
 }
 
-// Hold returns the stream for a request, which it starts if need be, or a source.Miss.
+// Hold returns the stream for a request, which it starts if need be, or a source.Miss or ErrUnchecked.
 // The stream may be loading or unshared. The caller must release it.
 func (g *Registry) Hold(ctx context.Context, r *Request) (*stream.Stream, error) {
+	mustOwn, madeRoom := false, false
 	for {
-		res, err := g.describe(ctx, clusterWide(r.Collection))
-		if err != nil {
-			return nil, missFor(err)
-		}
-		own, err := res.keyFor(r)
-		if err != nil {
-			return nil, err
-		}
-		s, err := g.holdIn(res, r, own)
-		if errors.Is(err, source.Miss(source.TooManyStreams)) && g.config.Budget.FreePlace() {
-			s, err = g.holdIn(res, r, own)
-		}
-		if !errors.Is(err, errForgotten) {
+		s, res, err := g.hold(r, mustOwn)
+		switch {
+		case errors.Is(err, errUndescribed):
+			if err = g.describe(ctx, clusterWide(r.Collection), res); err != nil && !r.MayOwn {
+				return nil, missFor(err)
+			}
+			mustOwn = err != nil
+		case !errors.Is(err, source.Miss(source.TooManyStreams)), madeRoom:
 			return s, err
+		case r.Unchecked:
+			return nil, ErrUnchecked
+		case !g.config.Budget.FreePlace():
+			return nil, err
+		default:
+			madeRoom = true
 		}
 	}
 }
@@ -91,7 +98,11 @@ func (g *Registry) HoldLoaded(ctx context.Context, r *Request) (*stream.Stream, 
 			return s, err
 		}
 		// A stream that was stopped as it loaded is not worth a second wait.
-		if v := s.AwaitLoaded(ctx, ReadOf(r)); !v.HasFailed() || v.Stopped {
+		v := s.AwaitLoaded(ctx, ReadOf(r))
+		if s.IsOwned() && v.Unshared == source.OpaqueVersion {
+			g.noteUnversioned(r.Collection)
+		}
+		if !v.HasFailed() || v.Stopped || s.IsOwned() && v.Unshared != source.UnknownFormat {
 			return s, nil
 		}
 		failed = s
@@ -112,9 +123,11 @@ func (g *Registry) Running(r *Request) []*stream.Stream {
 		return nil
 	}
 	var found []*stream.Stream
-	for _, m := range res.candidates(own) {
+	for _, m := range res.candidates(own, &r.Selector) {
+		if r.Continue == "" {
+			m.Reuse()
+		}
 		if !m.View().IsBehind() {
-			m.reused.Store(m.reused.Load() || r.Continue == "")
 			found = append(found, m.Stream)
 		}
 	}
@@ -137,7 +150,7 @@ func (g *Registry) Selections(r *Request) []*stream.Stream {
 	var found []*stream.Stream
 	for k, m := range res.streams {
 		another := k.selector != selector{} && k.selector != own.selector
-		if another && k.format == own.format && (k.namespace == "" || k.namespace == own.namespace) {
+		if another && (k.owner == "" || k.owner == own.owner) && k.format == own.format && (k.namespace == "" || k.namespace == own.namespace) {
 			found = append(found, m.Stream)
 		}
 	}
@@ -188,11 +201,12 @@ func (g *Registry) Sweep() {
 	candidates := map[*member][]*member{}
 	g.mu.Lock()
 	maps.DeleteFunc(g.resources, func(_ apipath.Collection, res *resource) bool {
-		return len(res.streams) == 0 && time.Since(res.described) > briefly
+		maps.DeleteFunc(res.passed, func(_ key, r reader) bool { return time.Since(r.at) > briefly })
+		return len(res.streams)+len(res.passed) == 0 && time.Since(res.described) > briefly && !res.isUnversioned()
 	})
 	for _, res := range g.resources {
 		for k, m := range res.streams {
-			candidates[m] = res.candidates(k)
+			candidates[m] = res.candidates(k, &m.selector)
 		}
 	}
 	g.mu.Unlock()
@@ -210,37 +224,51 @@ func clusterWide(collection apipath.Collection) apipath.Collection {
 	return collection
 }
 
-func (g *Registry) known(collection apipath.Collection) *resource {
+func (g *Registry) noteUnversioned(collection apipath.Collection) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.resources[collection]
+	if res := g.resources[clusterWide(collection)]; res != nil {
+		res.unversioned = time.Now()
+	}
 }
 
-// describe finds out what a resource is. Only one that exists is remembered.
-func (g *Registry) describe(ctx context.Context, collection apipath.Collection) (*resource, error) {
-	if res := g.known(collection); res != nil {
-		return res, nil
-	}
-	return g.describing.Do(ctx, collection, func() (*resource, error) {
-		if res := g.known(collection); res != nil {
-			return res, nil
+// describe finds out what a resource is, before it is shared.
+func (g *Registry) describe(ctx context.Context, collection apipath.Collection, res *resource) error {
+	_, err := g.describing.Do(ctx, res, func() (done struct{}, err error) {
+		g.mu.Lock()
+		isDescribed := !res.described.IsZero()
+		g.mu.Unlock()
+		if isDescribed {
+			return done, nil
 		}
-		client := g.config.Server.Client(g.config.AsProxy, collection, "")
-		res := &resource{described: time.Now(), streams: map[key]*member{}}
-		var err error
-		res.Resource, err = client.Discover(g.tasks.Context())
+		client, asked := g.config.Server.Client(g.config.AsProxy, collection, ""), time.Now()
+		found, err := client.Discover(g.tasks.Context())
 		if err != nil {
-			return nil, err
+			return done, err
 		}
-		res.aggregated, err = client.MayBeAggregated(g.tasks.Context(), res.Resource)
+		aggregated, err := client.MayBeAggregated(g.tasks.Context(), found)
 		if err != nil {
-			return nil, err
+			return done, err
 		}
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		g.resources[collection] = res
-		return res, nil
+		// A sweep may have forgotten it meanwhile.
+		for _, each := range []*resource{res, g.resourceLocked(collection)} {
+			each.Resource, each.aggregated, each.described = found, aggregated, asked
+		}
+		return done, nil
 	})
+	return err
+}
+
+func (g *Registry) resourceLocked(collection apipath.Collection) *resource {
+	res := g.resources[collection]
+	if res == nil {
+		res = &resource{groupVersion: collection.GroupVersion().String(), streams: map[key]*member{}, passed: map[key]reader{}}
+		res.Resource = g.config.Server.Client(nil, collection, "").Guess()
+		g.resources[collection] = res
+	}
+	return res
 }
 
 // missFor turns a failure of discovery into the reason for which the request goes to the cluster.
@@ -255,23 +283,57 @@ func missFor(err error) source.Miss {
 	}
 }
 
-var errForgotten = errors.New("the resource has been forgotten since it was described")
+var errUndescribed = errors.New("the resource must be described before it is shared")
 
-func (g *Registry) holdIn(res *resource, r *Request, own key) (*stream.Stream, error) {
+// minOwnedLimit is the least that a list must ask for to be taken for the start of a whole one.
+const minOwnedLimit = 100
+
+// whyNotOwned says why a stream would cost the cluster more than a lone reader's own request, or is "".
+func whyNotOwned(r *Request) source.Reason {
+	switch {
+	case !r.Watch && r.Limit > 0 && r.Limit < minOwnedLimit && r.ResourceVersion != "0":
+		return source.NotCurrent
+	case r.Resumes() && r.Preference.Shape == wire.Table: // its list was the cluster's, and would be made twice
+		return source.BeforeHistory
+	default:
+		return ""
+	}
+}
+
+func (g *Registry) hold(r *Request, mustOwn bool) (*stream.Stream, *resource, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	collection := clusterWide(r.Collection)
-	if g.resources[collection] != res {
-		return nil, errForgotten
+	res := g.resourceLocked(collection)
+	if !r.MayOwn && res.described.IsZero() {
+		return nil, res, errUndescribed
 	}
-	chosen := res.choose(r, own, &g.config.Tuning)
+	own, err := res.keyFor(r)
+	if !r.MayOwn {
+		own, err = own.ownedBy(""), cmp.Or(res.checkShareable(&r.Selector), err)
+	}
+	if err != nil {
+		return nil, res, err
+	}
+	chosen := own
+	if !mustOwn {
+		chosen = res.choose(r, own, &g.config.Tuning)
+	}
 	m := res.running(chosen)
-	if m != nil {
-		m.reused.Store(true)
-	} else {
+	switch {
+	case r.Unchecked && chosen.owner == "" && !canCheck(r, m):
+		return nil, res, ErrUnchecked
+	case m != nil:
+		m.Reuse()
+	case chosen.owner == "" && res.described.IsZero():
+		return nil, res, errUndescribed
+	case chosen.owner != "" && whyNotOwned(r) != "":
+		res.passed[chosen.ownedBy("")] = reader{chosen.owner, time.Now()}
+		return nil, res, source.Miss(whyNotOwned(r))
+	default:
 		m = g.newMember(r, res, chosen)
 		if g.tasks.Context().Err() != nil || !g.config.Budget.Admit(m.Stream) {
-			return nil, source.Miss(source.TooManyStreams)
+			return nil, res, source.Miss(source.TooManyStreams)
 		}
 		res.streams[chosen] = m
 		defer g.tasks.Go(func() { g.run(collection, res, m) }) // once it is held and demanded
@@ -283,11 +345,22 @@ func (g *Registry) holdIn(res *resource, r *Request, own key) (*stream.Stream, e
 		m.BeginBy(wire.ParseVersion(r.ResourceVersion))
 	}
 	m.Hold()
-	return m.Stream, nil
+	return m.Stream, res, nil
+}
+
+// canCheck reports whether a read of a shared stream, which may be nil, can be checked by its own comparison.
+func canCheck(r *Request, m *member) bool {
+	hasLabelsToTry := r.Selector.Fields != "" && (m == nil || !r.Selector.Same(&m.selector))
+	return m != nil && m.View().Live() && !r.Watch && r.ResourceVersion == "" && !hasLabelsToTry
 }
 
 func (g *Registry) newMember(r *Request, res *resource, k key) *member {
+	config := stream.Config{Cluster: g.config.Cluster, Format: k.format, Resource: res.Resource, Described: res.described}
 	client := g.config.Server.Client(g.config.AsProxy, r.Collection, k.format.Accept())
+	if k.owner != "" {
+		isOneOff := !r.Watch && r.ResourceVersion == "" && !g.config.SessionReads.Match(r.GroupResource())
+		client.Transport, config.Owner = r.Caller, &stream.Owner{First: &r.Options, IsOneOff: isOneOff}
+	}
 	client.Namespace = k.namespace
 	if k.selector != (selector{}) {
 		client.Selector = r.Selector
@@ -295,10 +368,11 @@ func (g *Registry) newMember(r *Request, res *resource, k key) *member {
 	if k.wholeObjects {
 		client.Query = url.Values{"includeObject": {string(metav1.IncludeObject)}}
 	}
-	m := &member{key: k, Stream: stream.New(stream.Config{
-		Cluster: g.config.Cluster, Client: client, Format: k.format, Resource: res.Resource, Described: res.described,
-	})}
-	m.reused.Store(r.Watch)
+	config.Client = client
+	m := &member{key: k, selector: client.Selector, Stream: stream.New(config)}
+	if r.Watch {
+		m.Reuse()
+	}
 	return m
 }
 
@@ -313,7 +387,7 @@ func (g *Registry) run(collection apipath.Collection, res *resource, m *member) 
 	if res.streams[m.key] == m {
 		delete(res.streams, m.key)
 	}
-	if errors.Is(ending, stream.ErrGone) && len(res.streams) == 0 && g.resources[collection] == res {
+	if errors.Is(ending, stream.ErrGone) && len(res.streams) == 0 && g.resources[collection] == res && !res.isUnversioned() {
 		delete(g.resources, collection)
 	}
 }

@@ -14,12 +14,19 @@ import (
 // Request is a consumer's list or watch.
 type Request = read.Request
 
+// ErrUnchecked is read.ErrUnchecked.
+var ErrUnchecked = read.ErrUnchecked
+
 // ReadOf is what a stream needs to know of a request that has just arrived.
 func ReadOf(r *Request) stream.Read {
-	return stream.Read{
+	arrived := stream.Read{
 		Namespace: r.Namespace, Namespaces: r.Namespaces, Options: &r.Options,
 		Client: r.Caller.Key() + r.Caller.Connection(), Arrived: time.Now(),
 	}
+	if r.Unchecked {
+		arrived.Unchecked = r.Caller
+	}
+	return arrived
 }
 
 // WantsLessThan reports whether a request is for metadata alone, and the stream that was chosen for it has whole objects.

@@ -8,6 +8,8 @@ const (
 	briefly = 30 * time.Second
 	// trialPeriod is how long it keeps a stream that has served one list and nothing else.
 	trialPeriod = time.Minute
+	// unversionedMemory is how long the lists of a resource are forwarded once one has had no versions.
+	unversionedMemory = time.Hour
 )
 
 // isExpired reports whether a stream has been idle for too long.
@@ -16,7 +18,7 @@ func (m *member) isExpired(idleTimeout time.Duration) bool {
 	if since.IsZero() {
 		return false
 	}
-	if !m.reused.Load() {
+	if !m.IsReused() {
 		idleTimeout = min(idleTimeout, trialPeriod)
 	}
 	// A made-up namespace or selector gets only the brief time.
@@ -30,7 +32,7 @@ func (m *member) isExpired(idleTimeout time.Duration) bool {
 // canMergeInto reports whether a wider stream can take over the watchers of this one.
 func (m *member) canMergeInto(wide *member) bool {
 	own, target := m.View(), wide.View()
-	if wide == m || !target.Live() {
+	if wide == m || !target.Live() || !wide.IsReused() && wide.IsOwned() {
 		return false
 	}
 	if own.Err() != nil || !m.IdleSince().IsZero() || target.Store.Covers(own.Store.Head()) {

@@ -30,9 +30,12 @@ var errBehind = source.Miss(source.BehindSession)
 // List answers a list. Every error is a source.Miss.
 func (s *Session) List(ctx context.Context, r *registry.Request) (page *lister.Page, err error) {
 	read := s.begin(r, s.lists.Readable)
-	if read == nil {
+	switch {
+	case read == nil:
 		page, err = s.lists.List(ctx, r) // which starts the stream
-	} else {
+	case r.Unchecked:
+		err = registry.ErrUnchecked
+	default:
 		page, err = read.list(ctx)
 	}
 	if err == nil {
@@ -106,7 +109,7 @@ func (s *Session) begin(r *registry.Request, choose func(*registry.Request) *str
 		return nil
 	}
 	v := readable.View()
-	if !v.Live() || v.IsBehind() {
+	if !v.Live() || v.MayLag() {
 		return nil
 	}
 	readable.Want()

@@ -102,10 +102,20 @@ func (s *Store) Resume(f *Filter, version uint64) *Cursor {
 	cursor := s.newCursor(f)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.ended != nil || !s.log.covers(version) {
+	passed, isSame := s.sameAsLocked(f, version)
+	switch {
+	case s.ended != nil:
+		return nil
+	case isSame:
+		skipping := *f
+		skipping.passed, cursor.filter = passed, &skipping
+		s.openLocked(cursor, passed.from, s.log.locate(passed.from)).version = version
+		return cursor
+	case s.log.covers(version):
+		return s.openLocked(cursor, version, s.log.locate(version))
+	default:
 		return nil
 	}
-	return s.openLocked(cursor, version, s.log.locate(version))
 }
 
 // Close gives the cursor up.
@@ -175,7 +185,11 @@ func (c *Cursor) fill(batch *wire.Batch) error {
 			at = place{version: whole}
 		}
 		if eventType := e.eventFor(c.filter); eventType != "" {
-			batch.Add(eventType, e.objectFor(eventType), e.arrived)
+			o := e.objectFor(eventType)
+			if began := c.filter.passed.to; o.Version < began { // a gap's deletion, which must not take it back
+				o = o.Restamped(began)
+			}
+			batch.Add(eventType, o, e.arrived)
 			if e.version > at.version {
 				at.midway = append(at.midway, e.old.UID)
 			}
@@ -254,6 +268,13 @@ func (c *Cursor) Place() (version uint64, midway []string) {
 	default:
 		return c.version, nil
 	}
+}
+
+// IsAhead reports whether the cursor waits for the store to reach its version.
+func (c *Cursor) IsAhead() bool {
+	c.store.mu.RLock()
+	defer c.store.mu.RUnlock()
+	return c.ahead
 }
 
 // Version is that of the cursor's place.

@@ -39,12 +39,12 @@ type entry struct {
 // eventFor returns what a cursor with this filter makes of the entry, or "" for nothing.
 func (e *entry) eventFor(f *Filter) watch.EventType {
 	if e.kind == bookmark {
-		if f.Bookmarks {
+		if f.Bookmarks && e.version >= f.passed.to {
 			return watch.Bookmark
 		}
 		return ""
 	}
-	before, after := e.old != nil && f.Matches(e.old), e.new != nil && f.Matches(e.new)
+	before, after := f.holds(e.old), f.holds(e.new)
 	switch {
 	case e.kind == change && e.version <= f.ListedAt:
 		return ""

@@ -20,6 +20,8 @@ type Filter struct {
 	ListedAt uint64
 	// Connection is the same for consumers that share one.
 	Connection string
+	// passed has the versions after from, up to and with to, of objects that came and went before the consumer began.
+	passed span
 }
 
 // NewFilter picks what a selector does, in the namespace of a request's path.
@@ -33,6 +35,11 @@ func NewFilter(namespace string, selector query.Selector) *Filter {
 // Matches reports whether the consumer asks for the object.
 func (f *Filter) Matches(o *wire.Object) bool {
 	return (f.Namespace == "" || f.Namespace == o.Namespace) && f.Namespaces.Has(o.Namespace) && f.Selector.Matches(o)
+}
+
+// holds reports whether the consumer has, or is to have, this version of an object. That may be nil.
+func (f *Filter) holds(o *wire.Object) bool {
+	return o != nil && (o.Version <= f.passed.from || o.Version > f.passed.to) && f.Matches(o)
 }
 
 // Snapshot is objects at one version, in storage order.

@@ -60,6 +60,7 @@ type Store struct {
 	// moved is closed when head moves. It is nil while nobody waits for that.
 	moved   chan struct{}
 	log     history
+	sames   []same
 	readers readers
 	pins    *pins
 	ended   error
@@ -163,6 +164,13 @@ func (s *Store) Head() uint64 {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return s.head
+}
+
+// IsMidway reports whether more deletions of the store's version may be to come.
+func (s *Store) IsMidway() bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.midway
 }
 
 // Await reports whether the store reached a version within the limit, and before ctx ended.

@@ -2,6 +2,8 @@ package stream
 
 import (
 	"fmt"
+	"net/url"
+	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -34,17 +36,42 @@ type Cluster struct {
 	Metrics  *metrics.Metrics
 	// OnPanic is called on a goroutine that has panicked.
 	OnPanic func(cause any)
+
+	// noStreamingLists is set once the server has refused one as invalid.
+	noStreamingLists atomic.Bool
 }
 
 // Config describes one stream.
 type Config struct {
 	*Cluster
-	// Client reads the stream's collection in Format, on the proxy's credential.
+	// Client reads the stream's collection in Format, on the proxy's credential or its Owner's.
 	Client *kube.CollectionClient
 	Format wire.Format
 	// Resource is what discovery said of the collection, at the time Described.
 	Resource  kube.Resource
 	Described time.Time
+	// Owner is nil for a stream that is shared.
+	Owner *Owner
+}
+
+// Owner is the one consumer that a stream serves. The stream begins with the requests that it would have sent itself.
+type Owner struct {
+	// First is the read that started the stream.
+	First *query.Options
+	// IsOneOff is set if that may well be the only one. The stream then doesn't watch until it is wanted again.
+	IsOneOff bool
+}
+
+// listQuery is that of the owner's own list.
+func (o *Owner) listQuery() url.Values {
+	values := url.Values{"limit": nil}
+	if o.First.Limit > 0 {
+		values.Set("limit", strconv.FormatInt(o.First.Limit, 10))
+	}
+	if o.First.ResourceVersion == "0" {
+		values.Set("resourceVersion", "0")
+	}
+	return values
 }
 
 // loadName is what the budget remembers the stream's size by, beyond the stream's own life.
@@ -72,6 +99,9 @@ func (c *Config) explain(verb string, err error) *diagnosis.Fault {
 	attempt := diagnosis.Attempt{
 		Cluster: c.Name, Identity: c.Identity(), Verb: verb,
 		Resource: c.Client.GroupResource(), Namespace: c.Client.Namespace,
+	}
+	if c.Owner != nil {
+		attempt.Identity = "its consumer"
 	}
 	return diagnosis.Of(attempt, err)
 }

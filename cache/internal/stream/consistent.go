@@ -5,9 +5,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/watchproxy/watchproxy/cache/internal/round"
 	"github.com/watchproxy/watchproxy/cache/internal/store"
 	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/kube"
+	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/source"
 )
 
@@ -28,17 +30,19 @@ const (
 // ConsistentReads brings a stream's store up to the cluster's version for the reads that need that.
 // Reads that wait together share each request, but only one that began after they arrived.
 type ConsistentReads struct {
-	config   *Config
-	contents *contents
-	mailbox  *mailbox
-	verifier *verifier
-	receiver *receiver
-	crowd    *crowd
+	config      *Config
+	contents    *contents
+	mailbox     *mailbox
+	verifier    *verifier
+	receiver    *receiver
+	crowd       *crowd
+	comparisons round.Group[comparisonKey, *store.Snapshot]
 
 	mu sync.Mutex
 	// Old servers never give the bookmark. So after a miss nobody waits until missedUntil.
 	missPause   time.Duration
 	missedUntil time.Time
+	reached     time.Time
 }
 
 // CurrentVersion asks for the cluster's version. The error is a source.Miss.
@@ -46,31 +50,47 @@ func (c *ConsistentReads) CurrentVersion(ctx context.Context, st *store.Store) (
 	return c.verifier.currentVersion(ctx, st)
 }
 
-// AwaitCurrent returns nil once the view's store has every write that finished
-// before the read arrived, or the source.Miss that sends the read to the cluster.
-func (c *ConsistentReads) AwaitCurrent(ctx context.Context, v View, read Read) error {
-	if v.lastList.began.After(read.Arrived) && !v.IsBehind() {
-		return nil
+// AwaitCurrent returns once it is sure of every write that finished before the read arrived. The read is then to be
+// answered from the snapshot or, if that is nil, from the view's store.
+// The error is the source.Miss that sends the read to the cluster, or read.ErrUnchecked.
+func (c *ConsistentReads) AwaitCurrent(ctx context.Context, v View, r Read) (*store.Snapshot, error) {
+	// A coarse clock may not tell a list from the read that caused it.
+	causedList := c.config.Owner != nil && c.config.Owner.First == r.Options && !v.lastList.began.IsZero()
+	if (causedList || v.lastList.began.After(r.Arrived)) && !v.IsBehind() {
+		return nil, nil
 	}
-	defer c.crowd.enter(read.Client)()
+	defer c.crowd.enter(r.Client)()
+	scope, compares := c.scopeToCompare(v, r)
+	switch {
+	case r.Unchecked != nil && c.config.Owner == nil && (!compares || c.crowd.isLarge()):
+		return nil, read.ErrUnchecked
+	case compares:
+		return c.compare(ctx, v.Store, scope, r)
 	// The question would only add a request. But it is the wait for its answer that lets a burst become a crowd.
-	if v.Store.Head() < v.KnownVersion() && c.crowd.isLone() && !c.isWorthWaiting(v, read) {
-		return source.Miss(source.NotCurrent)
+	case (v.Store.Head() < v.KnownVersion() || r.hasSmallLimit()) && c.crowd.isLone() && !c.isWorthWaiting(v, r):
+		return nil, source.Miss(source.NotCurrent)
 	}
 	current, err := c.CurrentVersion(ctx, v.Store)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return c.awaitVersion(ctx, v, read, current)
+	return nil, c.awaitVersion(ctx, v, r, current)
 }
 
-// AwaitCaughtUp is AwaitCurrent for a read that accepts old data, but none from before the stream began.
-func (c *ConsistentReads) AwaitCaughtUp(ctx context.Context, v View, read Read) error {
-	if !v.IsBehind() {
-		return nil
+// AwaitCaughtUp is AwaitCurrent for a read that accepts old data, but none from before the stream began to watch.
+func (c *ConsistentReads) AwaitCaughtUp(ctx context.Context, v View, r Read) (*store.Snapshot, error) {
+	switch {
+	case v.mayLag:
+		return c.AwaitCurrent(ctx, v, r)
+	case !v.IsBehind():
+		return nil, nil
 	}
-	defer c.crowd.enter(read.Client)()
-	return c.awaitVersion(ctx, v, read, v.lastList.behindUntil)
+	defer c.crowd.enter(r.Client)()
+	err := c.awaitVersion(ctx, v, r, v.lastList.behindUntil)
+	if err != nil {
+		c.DrawBookmark() // for the next read
+	}
+	return nil, err
 }
 
 func (c *ConsistentReads) awaitVersion(ctx context.Context, v View, read Read, version uint64) error {
@@ -100,6 +120,22 @@ func (c *ConsistentReads) gather() {
 func (c *ConsistentReads) DrawBookmark() {
 	if c.config.Client.Traits().HasWatchCache && !c.receiver.bookmarkDue.Load() {
 		c.mailbox.post(result{outcome: bookmarkWanted})
+	}
+}
+
+// reachSpacing bounds what Reach costs the cluster.
+const reachSpacing = 30 * time.Second
+
+// Reach is told of a watcher at a version that the store has yet to get to. An outage before then would cost it a 410.
+func (c *ConsistentReads) Reach(st *store.Store, version uint64) {
+	if st.Await(c.verifier.tasks.Context(), version, inFlight) {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if time.Since(c.reached) > reachSpacing {
+		c.reached = time.Now()
+		c.DrawBookmark()
 	}
 }
 

@@ -113,7 +113,7 @@ func (c *contents) install(old, listed *store.Store, list lastList) bool {
 	if v.counts.lists > 0 && v.lastList.definition != list.definition {
 		v.suspectAt = now.Add(definitionLag)
 	}
-	v.Store, v.Unshared, v.lastList, v.loadIsLarge = listed, "", list, false
+	v.Store, v.Unshared, v.lastList, v.loadIsLarge, v.mayLag = listed, "", list, false, list.mayLag
 	v.contact = contact{last: now, fault: v.contact.fault}
 	v.counts.lists++
 	c.answerLocked()
@@ -132,7 +132,7 @@ func (c *contents) noteContact(events uint64) {
 		c.now.suspectAt = now
 	}
 	contact.last, contact.lost, contact.wentDead = now, time.Time{}, false
-	c.now.counts.events += events
+	c.now.counts.events, c.now.mayLag = c.now.counts.events+events, false
 	c.faults.Heal()
 }
 

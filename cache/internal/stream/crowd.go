@@ -26,6 +26,8 @@ type crowd struct {
 	left map[string]time.Time
 	// last and beforeLast are when the latest two readers came.
 	last, beforeLast time.Time
+	// wasLarge is when the readers were last seen to be a crowd. They count as one for crowdMemory from then.
+	wasLarge time.Time
 }
 
 func (c *crowd) enter(client string) (leave func()) {
@@ -56,7 +58,13 @@ func (c *crowd) size() int {
 func (c *crowd) sizeLocked() int {
 	now := time.Now()
 	maps.DeleteFunc(c.left, func(_ string, left time.Time) bool { return now.Sub(left) > crowdMemory })
-	return c.waiting + len(c.left)
+	size := c.waiting + len(c.left)
+	if size >= crowdSize {
+		c.wasLarge = now
+	} else if now.Sub(c.wasLarge) < crowdMemory {
+		return crowdSize
+	}
+	return size
 }
 
 func (c *crowd) isLarge() bool { return c.size() >= crowdSize }

@@ -47,9 +47,9 @@ type verdict struct {
 // judge decides what a failure means, from those that came before it. It makes no requests
 // and changes nothing but itself. Only the stream's goroutine uses it.
 type judge struct {
-	builtIn, hasFieldSelector bool
-	retry                     backoff.Backoff
-	refusals                  grace.Timer
+	builtIn, hasFieldSelector, isOwned bool
+	retry                              backoff.Backoff
+	refusals                           grace.Timer
 	// watched is set once a watch has been accepted since the stream was last unshared.
 	watched bool
 	// unproven is set from a list until a watch has worked.
@@ -63,6 +63,7 @@ type judge struct {
 
 func newJudge(config *Config) *judge {
 	return &judge{
+		isOwned:          config.Owner != nil,
 		builtIn:          config.Resource.BuiltIn,
 		hasFieldSelector: config.Client.Selector.Fields != "",
 		retry:            backoff.Backoff{Max: config.Tuning.MaxBackoff},
@@ -103,15 +104,34 @@ func (j *judge) decide(s state, r result, v View, demanded bool) verdict {
 			decided.pause = costlyPause
 		}
 	}
+	if j.isOwned && r.outcome == failed {
+		decided = decideForOwner(decided, v)
+	}
 	decided.isFault = decided.isFault && demanded
+	return decided
+}
+
+// decideForOwner leaves it to the owner to hear that the cluster refuses it. Anybody can start a stream of its own,
+// so one that never had a list is not kept, unless it remembers what would make the next list a waste.
+func decideForOwner(decided verdict, v View) verdict {
+	if decided.unshared == source.ProxyNotAllowed {
+		decided.unshared, decided.isFault = source.NotAllowed, false
+	}
+	_, isMiss := errors.AsType[source.Miss](decided.err)
+	if v.counts.lists == 0 && !isMiss && kube.Code(decided.err) != http.StatusNotAcceptable {
+		if decided.outcome == ended {
+			decided.unshared = source.UnknownResource
+		}
+		decided.outcome, decided.isFault = ended, false
+	}
 	return decided
 }
 
 func (j *judge) decideFailure(s state, err error, v View) verdict {
 	j.refusals.Observe(err)
 	retry := verdict{result: resultOf(err), pause: j.retry.Next(err)}
-	// A cluster that can't be reached is reported once, and not by each of its streams.
-	retry.isFault = kube.IsAnswer(err)
+	// A cluster that can't be reached is reported once, and not by each of its streams. One that starts refuses all.
+	retry.isFault = kube.IsAnswer(err) && !kube.IsRefusal(err)
 	relist := func(cause string) verdict {
 		retry.outcome, retry.listCause = outdated, cause
 		return retry
@@ -137,6 +157,8 @@ func (j *judge) decideFailure(s state, err error, v View) verdict {
 		return unshare(refused, err, source.Unwatchable, costlyPause)
 	case kube.IsRefusal(err) && (v.Store == nil || !j.watched || j.refusals.Expired()):
 		return lastingRefusal(err)
+	case code == http.StatusUnauthorized && j.isOwned && !v.IsFailing():
+		return lastingRefusal(err) // with no outage before it, the owner's token has ended
 	case errors.Is(err, kube.ErrEndedEarly) && !j.builtIn && v.lastList.definition == (kube.Definition{}):
 		return relist("definition") // this is all that shows of a change to a CRD that we can't read
 	case errors.Is(err, kube.ErrEmpty):

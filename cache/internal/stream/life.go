@@ -27,6 +27,7 @@ type life struct {
 
 // run returns why the stream ends: ErrGone, or ErrMoved when ctx has ended.
 func (l *life) run(ctx context.Context) error {
+	defer l.receiver.dropOpened()
 	l.listCause = "start"
 	for s := listing; s != stopped; {
 		r := l.mailbox.during(ctx, s, func(ctx context.Context) result { return l.work(ctx, s) })
@@ -41,13 +42,21 @@ func (l *life) run(ctx context.Context) error {
 }
 
 func (l *life) work(ctx context.Context, s state) result {
+	wasSound := l.receiver.wasSound
+	l.receiver.wasSound = false
 	switch s {
 	case listing:
 		return l.loader.load(ctx, l.listCause)
 	case verifying:
-		_, r := l.verifier.verify(ctx, l.contents.view())
+		if wasSound {
+			break
+		}
+		_, r := l.verifier.verify(ctx, l.contents.view(), nil)
 		return r
 	case watching, watchingBriefly:
+		if l.Owner != nil && l.Owner.IsOneOff {
+			l.usage.awaitReused(ctx)
+		}
 		return l.receiver.receive(ctx, s == watchingBriefly)
 	case probing:
 		return resultOf(l.Client.TryWatch(ctx))

@@ -3,6 +3,8 @@ package stream
 import (
 	"cmp"
 	"context"
+	"errors"
+	"net/http"
 	"net/url"
 	"sync"
 	"time"
@@ -29,6 +31,7 @@ type loader struct {
 	*Config
 	contents *contents
 	verifier *verifier
+	receiver *receiver
 	tasks    *task.Group
 
 	mu sync.Mutex
@@ -69,27 +72,87 @@ func (l *loader) load(ctx context.Context, cause string) result {
 	if r.outcome != succeeded {
 		return r
 	}
+	l.receiver.dropOpened()
 	listed := lastList{began: time.Now(), definition: definition}
 	var page kube.Page
-	if before.counts.lists == 0 && before.contact.failure == nil {
+	switch isFirst := before.counts.lists == 0 && before.contact.failure == nil; {
+	case isFirst && l.Owner != nil:
+		page, err = l.listAsOwner(ctx, slot, &listed)
+	case isFirst:
 		page, listed.behindUntil = l.listPast(ctx, slot)
 	}
-	if page.List == nil && !l.Budget.MayLoad(l.loadName()) {
+	if listed.position == nil {
+		l.receiver.dropOpened()
+	}
+	switch {
+	case page.List != nil || err != nil:
+	case !l.Budget.MayLoad(l.loadName()):
 		err = source.Miss(source.CacheFull)
-	} else if page.List == nil {
+	case l.Owner != nil:
+		page, err = l.list(ctx, url.Values{"limit": l.Owner.listQuery()["limit"]}, before.Store, slot)
+	default:
 		page, err = l.list(ctx, nil, before.Store, slot)
 	}
 	if err != nil {
 		return resultOf(err)
 	}
 	l.Metrics.UpstreamLists.WithLabelValues(l.Name, cause).Inc()
-	listed.warnings, listed.position = page.Warnings, kube.At(page.ResourceVersion)
+	listed.warnings, listed.position = page.Warnings, cmp.Or(listed.position, kube.At(page.ResourceVersion))
 	return l.install(page.List, known, listed)
 }
 
-// takeSlot lets the list of one name pass the large ones.
+// listAsOwner gets the state that the owner's first read begins from. With no page and no error, an ordinary list must.
+func (l *loader) listAsOwner(ctx context.Context, slot *listSlot, listed *lastList) (page kube.Page, err error) {
+	switch first := l.Owner.First; {
+	case first.Resumes():
+		at := kube.Exactly(first.ResourceVersion)
+		at["limit"] = nil
+		if page, err = l.list(ctx, at, nil, slot); err == nil && page.ResourceVersion == first.ResourceVersion {
+			listed.began, listed.mayLag = time.Time{}, true
+			return page, nil
+		}
+	case first.Watch && l.mayStream():
+		if page, err = l.streamList(ctx, slot); err == nil {
+			listed.position = l.receiver.opened.Position()
+			return page, nil
+		}
+		if code := kube.Code(err); code == http.StatusUnprocessableEntity && l.Resource.BuiltIn {
+			l.noStreamingLists.Store(true)
+		}
+	default:
+		if listed.mayLag = l.Owner.IsOneOff; first.ResourceVersion == "0" {
+			listed.began = time.Time{}
+		}
+		return l.list(ctx, l.Owner.listQuery(), nil, slot)
+	}
+	if kube.IsRefusal(err) || errors.Is(err, source.Miss(source.CacheFull)) {
+		return kube.Page{}, err
+	}
+	return kube.Page{}, nil
+}
+
+// mayStream reports whether a streaming list is worth trying. A Table's columns come only with a list.
+func (l *loader) mayStream() bool {
+	return l.Client.Traits().HasWatchCache && !l.Client.HasWorkspacePath() && l.Format.Shape != wire.Table &&
+		!l.noStreamingLists.Load()
+}
+
+// streamList leaves its watch with the receiver.
+func (l *loader) streamList(ctx context.Context, slot *listSlot) (kube.Page, error) {
+	watching, hangUp := context.WithCancel(l.tasks.Context())
+	defer context.AfterFunc(ctx, hangUp)()
+	return l.claim(nil, slot, func(visit kube.Visit) (page kube.Page, err error) {
+		l.receiver.hangUp = hangUp
+		if page, l.receiver.opened, err = l.Client.StreamList(watching, visit); err == nil && l.Resource.BuiltIn {
+			page.Type = page.Type.AsBuiltIn()
+		}
+		return page, err
+	})
+}
+
+// takeSlot lets the list of one name pass the large ones, and an owner's list go when its own would have.
 func (l *loader) takeSlot(ctx context.Context) (*listSlot, error) {
-	if l.Client.Selector.Pinned(query.NameField) != "" {
+	if l.Client.Selector.Pinned(query.NameField) != "" || l.Owner != nil && l.contents.view().counts.lists == 0 {
 		return NewListSlots(1).take(ctx)
 	}
 	return l.Slots.take(ctx)
@@ -117,7 +180,7 @@ func (l *loader) listPast(ctx context.Context, slot *listSlot) (kube.Page, uint6
 // describe returns the state of the resource's CRD, where the proxy may read it.
 // It ends the stream if the resource is no longer the one that it began with.
 func (l *loader) describe(ctx context.Context, v View) (kube.Definition, result) {
-	if l.Resource.BuiltIn {
+	if l.Resource.BuiltIn || l.Owner != nil { // an owner is told of a change by the early end of its watch
 		return kube.Definition{}, resultOf(nil)
 	}
 	definition, err := l.Client.Definition(ctx)
@@ -139,10 +202,15 @@ func (l *loader) describe(ctx context.Context, v View) (kube.Definition, result)
 
 // list gathers the objects for the store. Those that it holds unchanged are not held twice.
 func (l *loader) list(ctx context.Context, at url.Values, held *store.Store, slot *listSlot) (kube.Page, error) {
+	return l.claim(held, slot, func(visit kube.Visit) (kube.Page, error) { return l.Client.List(ctx, at, visit) })
+}
+
+// claim finds room for the objects that get shows it, and checks that they make a store.
+func (l *loader) claim(held *store.Store, slot *listSlot, get func(kube.Visit) (kube.Page, error)) (kube.Page, error) {
 	claim := l.Budget.NewLoad(l.loadName())
 	defer claim.Release()
 	count, isLarge := counting(claim, held, slot), false
-	page, err := l.Client.List(ctx, at, func(first bool, o *wire.Object) (*wire.Object, error) {
+	page, err := get(func(first bool, o *wire.Object) (*wire.Object, error) {
 		o, err := count(first, o)
 		if !isLarge && claim.Size() > largeLoad {
 			isLarge = true

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"net/http"
 	"time"
 
 	"github.com/watchproxy/watchproxy/cache/internal/store"
@@ -26,6 +27,11 @@ type Read struct {
 	// Client is the same for the reads of one consumer on one connection.
 	Client  string
 	Arrived time.Time
+	// Unchecked is the consumer, if it has yet to be allowed the read. Only its credential may then be used.
+	Unchecked interface {
+		http.RoundTripper
+		Key() string
+	}
 }
 
 func (r Read) hasSmallLimit() bool { return r.Limit > 0 && r.Limit <= smallLimit }
@@ -52,6 +58,9 @@ func (c *Config) upstreamFilterFor(r Read) *store.Filter {
 
 // isSmall reports whether the cluster could answer a read much sooner than the stream can load.
 func (c *Config) isSmall(r Read) bool {
+	if c.Owner != nil && r.Namespace == c.Client.Namespace && r.Selector.Same(&c.Client.Selector) && !r.Resumes() {
+		return false // it is loading just that
+	}
 	narrower := r.Namespace != c.Client.Namespace || r.Namespaces != nil && !r.Watch
 	return narrower || !r.Selector.Same(&c.Client.Selector) || r.hasSmallLimit() || r.Resumes()
 }

@@ -22,6 +22,24 @@ type receiver struct {
 	judge    *judge
 	// bookmarkDue is set while a brief watch has yet to give its bookmark.
 	bookmarkDue atomic.Bool
+	// opened is the watch that a streaming list has left, or nil. hangUp, if set, ends it.
+	opened *kube.Watch
+	hangUp context.CancelFunc
+	// wasSound is set if the last watch has shown that the next can follow unchecked.
+	wasSound bool
+	// tried ends once a watch has been accepted, or has failed.
+	tried     context.Context
+	markTried context.CancelFunc
+}
+
+func (rc *receiver) dropOpened() {
+	if rc.opened != nil {
+		rc.opened.Close()
+	}
+	if rc.hangUp != nil {
+		rc.hangUp()
+	}
+	rc.opened, rc.hangUp = nil, nil
 }
 
 // receive runs one watch until it ends.
@@ -30,17 +48,23 @@ func (rc *receiver) receive(ctx context.Context, brief bool) result {
 	if v.Store == nil {
 		return outdatedBy("retry")
 	}
-	rc.bookmarkDue.Store(brief)
+	defer rc.markTried()
+	defer rc.dropOpened()
 	defer rc.bookmarkDue.Store(false)
-
 	watches, position := rc.Metrics.UpstreamWatches.WithLabelValues(rc.Name, "shared"), v.lastList.position
 	watches.Inc()
-	feed, err := rc.Client.Watch(ctx, position, brief)
-	if err != nil {
-		return resultOfWatch(err)
+	if rc.opened != nil {
+		defer context.AfterFunc(ctx, rc.hangUp)()
+	} else {
+		rc.bookmarkDue.Store(brief)
+		var err error
+		if rc.opened, err = rc.Client.Watch(ctx, position, brief); err != nil {
+			return resultOfWatch(err)
+		}
 	}
-	defer feed.Close()
+	feed := rc.opened
 	defer rc.noteOpen()()
+	rc.markTried()
 
 	for {
 		event, err := feed.Next()
@@ -52,6 +76,7 @@ func (rc *receiver) receive(ctx context.Context, brief bool) result {
 			rc.contents.noteContact(0) // a gateway may have sent the headers only now
 		}
 		if err != nil {
+			rc.wasSound = feed.WasSound(err) && !rc.verifier.mayBeOrphaned(v.Store)
 			return resultOfWatch(err)
 		}
 		if r := rc.apply(v.Store, event); r.outcome != succeeded {

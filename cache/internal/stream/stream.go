@@ -53,7 +53,8 @@ func New(config Config) *Stream {
 	verifier := &verifier{Config: c, contents: s.contents, mailbox: s.mailbox, tasks: s.tasks}
 	verifier.rounds.Go = s.tasks.Go
 	receiver := &receiver{Config: c, contents: s.contents, verifier: verifier, judge: judge}
-	loader := &loader{Config: c, contents: s.contents, verifier: verifier, tasks: s.tasks}
+	receiver.tried, receiver.markTried = context.WithCancel(s.tasks.Context())
+	loader := &loader{Config: c, contents: s.contents, verifier: verifier, receiver: receiver, tasks: s.tasks}
 	s.life = &life{
 		Config: c, usage: s.Usage, contents: s.contents, mailbox: s.mailbox,
 		loader: loader, verifier: verifier, receiver: receiver, judge: judge,
@@ -65,6 +66,7 @@ func New(config Config) *Stream {
 	s.labels, s.replays = &fieldLabels{Config: c, tasks: s.tasks}, newReplays(c, s.contents, s.tasks)
 	s.mover = &mover{Config: c, contents: s.contents, goTask: s.tasks.Go}
 	s.fetches.Go, s.labels.trying.Go, verifier.rounds.Gather = s.tasks.Go, s.tasks.Go, s.gather
+	s.comparisons.Go, s.comparisons.Gather = s.tasks.Go, s.gather
 	return s
 }
 
@@ -111,6 +113,19 @@ func (s *Stream) Format() wire.Format { return s.config.Format }
 
 // View returns the stream as it stands.
 func (s *Stream) View() View { return s.contents.view() }
+
+// IsOwned reports whether the stream serves one consumer alone.
+func (s *Stream) IsOwned() bool { return s.config.Owner != nil }
+
+// AwaitWatching returns once the stream's first watch has been accepted or has failed, which is its owner's access check.
+func (s *Stream) AwaitWatching(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	select {
+	case <-s.life.receiver.tried.Done():
+	case <-ctx.Done():
+	}
+}
 
 // HasWholeObjects reports whether the stream's objects have more than their metadata.
 func (s *Stream) HasWholeObjects() bool { return s.config.hasWholeObjects() }
@@ -212,7 +227,7 @@ func (s *Stream) Report() (report status.Stream, shown bool) {
 		Resource: client.GroupResource().String(), APIVersion: client.GroupVersion().String(),
 		Prefix: client.Prefix, Namespace: client.Namespace, Format: s.config.Format.String(),
 		LabelSelector: client.Selector.Labels, FieldSelector: client.Selector.Fields,
-		State: v.Availability(), LastContact: v.contact.last,
+		Owned: s.IsOwned(), State: v.Availability(), LastContact: v.contact.last,
 		Reconnects: v.counts.reconnects, Lists: v.counts.lists, Events: v.counts.events,
 	}
 	if v.Store != nil {

@@ -10,6 +10,9 @@ import (
 type Usage struct {
 	// wanted is signalled at each Hold and Want.
 	wanted chan struct{}
+	// reused ends at Reuse.
+	reused     context.Context
+	markReused context.CancelFunc
 
 	mu       sync.Mutex
 	holders  int
@@ -19,6 +22,7 @@ type Usage struct {
 
 func newUsage() *Usage {
 	u := &Usage{wanted: make(chan struct{}, 1)}
+	u.reused, u.markReused = context.WithCancel(context.Background())
 	u.Want()
 	return u
 }
@@ -47,6 +51,19 @@ func (u *Usage) Want() {
 	select {
 	case u.wanted <- struct{}{}:
 	default:
+	}
+}
+
+// Reuse says that the stream has served a watch, or more than one read.
+func (u *Usage) Reuse() { u.markReused() }
+
+// IsReused reports whether Reuse has been called.
+func (u *Usage) IsReused() bool { return u.reused.Err() != nil }
+
+func (u *Usage) awaitReused(ctx context.Context) {
+	select {
+	case <-u.reused.Done():
+	case <-ctx.Done():
 	}
 }
 

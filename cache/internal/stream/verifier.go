@@ -22,8 +22,9 @@ type verifier struct {
 	rounds   round.Group[*store.Store, uint64]
 }
 
-// verify returns the cluster's version if the view's store holds.
-func (vf *verifier) verify(ctx context.Context, v View) (uint64, result) {
+// verify returns the cluster's version if the view's store holds. It takes that from a probe, unless it is given
+// another way to ask.
+func (vf *verifier) verify(ctx context.Context, v View, ask func(context.Context) (kube.Page, error)) (uint64, result) {
 	if v.Store == nil {
 		return 0, outdatedBy("retry")
 	}
@@ -34,9 +35,11 @@ func (vf *verifier) verify(ctx context.Context, v View) (uint64, result) {
 	if r := vf.checkDefinition(ctx, v.lastList.definition); r.outcome != succeeded {
 		return 0, r
 	}
-	ask, mayBeOrphaned := vf.Client.Probe, vf.mayBeOrphaned(v.Store)
+	mayBeOrphaned := vf.mayBeOrphaned(v.Store)
 	if mayBeOrphaned {
 		ask = vf.Client.ProbeSelected
+	} else if ask == nil {
+		ask = vf.Client.Probe
 	}
 	probe, err := ask(ctx)
 	if err != nil {
@@ -65,23 +68,27 @@ func (vf *verifier) verify(ctx context.Context, v View) (uint64, result) {
 // currentVersion is verify for other goroutines. Those that wait together share
 // one request, and what it finds against the store goes to the stream's goroutine.
 func (vf *verifier) currentVersion(ctx context.Context, st *store.Store) (uint64, error) {
-	down := source.Miss(source.StreamDown)
-	version, err := vf.rounds.Do(ctx, st, func() (uint64, error) {
-		v := vf.contents.view()
-		if v.Store != st {
-			return 0, down
-		}
-		version, r := vf.verify(vf.tasks.Context(), v)
-		if r.outcome > failed {
-			vf.mailbox.post(r)
-		}
-		if r.outcome != succeeded {
-			return 0, down
-		}
-		return version, nil
-	})
+	version, err := vf.rounds.Do(ctx, st, func() (uint64, error) { return vf.verifyStore(vf.tasks.Context(), st, nil) })
 	if err != nil {
-		return 0, down
+		return 0, source.Miss(source.StreamDown)
+	}
+	return version, nil
+}
+
+// verifyStore fails with a source.Miss.
+func (vf *verifier) verifyStore(
+	ctx context.Context, st *store.Store, ask func(context.Context) (kube.Page, error),
+) (uint64, error) {
+	v := vf.contents.view()
+	if v.Store != st {
+		return 0, source.Miss(source.StreamDown)
+	}
+	version, r := vf.verify(ctx, v, ask)
+	if r.outcome > failed {
+		vf.mailbox.post(r)
+	}
+	if r.outcome != succeeded {
+		return 0, source.Miss(source.StreamDown)
 	}
 	return version, nil
 }

@@ -35,16 +35,20 @@ type View struct {
 	suspectAt time.Time
 	// loadIsLarge is set while a list is under way that has passed largeLoad.
 	loadIsLarge bool
+	// mayLag is set from a list that may be old, or soon will be, until a watch has worked.
+	mayLag bool
 }
 
 // lastList is what came with the stream's last list.
 type lastList struct {
-	// began is when the list was asked for. Unless it is behind, the store has every write that finished before.
+	// began is when the list was asked for, or zero if it could be old. Unless it is behind, the store has every write that finished before.
 	began      time.Time
 	definition kube.Definition
 	warnings   []string
 	// behindUntil is the cluster's version at the time of a list that was made at a past one.
 	behindUntil uint64
+	// mayLag is View.mayLag at first.
+	mayLag bool
 	// position is where the next watch begins. Only the stream's goroutine uses it.
 	position *kube.Position
 }
@@ -128,6 +132,9 @@ func (v View) Covers(version uint64) bool { return v.Store != nil && v.Store.Cov
 // IsBehind reports whether the store began at a past version, and has yet to
 // catch up. It serves watches that resume meanwhile, and no list or initial state.
 func (v View) IsBehind() bool { return v.Store != nil && v.Store.Head() < v.lastList.behindUntil }
+
+// MayLag reports whether the store is behind, or could be with nothing to show it.
+func (v View) MayLag() bool { return v.mayLag || v.IsBehind() }
 
 // Newest is the version from which a watch gets only what is new.
 func (v View) Newest() uint64 { return max(v.Store.Head(), v.lastList.behindUntil) }

@@ -33,6 +33,8 @@ type cursorFeed struct {
 	// The cluster is then asked every askInterval, until it answers.
 	unproven    bool
 	askInterval time.Duration
+	// isAhead is set until the stream has been told that it has yet to reach the cursor.
+	isAhead bool
 	// resume returns the feed that goes on from a position.
 	resume func(context.Context, *wire.Type, *kube.Position) feed
 	// miss returns the feed that leaves the streams at a position.
@@ -57,6 +59,11 @@ func (f *cursorFeed) read(ctx context.Context, batch *wire.Batch) (feed, error) 
 			reading, cancel = context.WithTimeoutCause(reading, f.askInterval, errAskAgain)
 			defer cancel()
 		}
+	}
+
+	if f.isAhead && !f.unproven {
+		f.isAhead = false
+		f.stream.Reach(f.store, f.cursor.Version())
 	}
 
 	err := f.cursor.Read(reading, batch)

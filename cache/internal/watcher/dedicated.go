@@ -295,8 +295,8 @@ func (d *dedicatedFeed) handleFailure(ctx context.Context, err error) error {
 	if !d.listening.IsZero() && lasted && !kube.IsAnswer(err) {
 		d.outage.end()
 	}
+	d.proven, d.listening = d.proven && d.upstream != nil && d.upstream.WasSound(err), time.Time{}
 	d.close()
-	d.proven, d.listening = false, time.Time{}
 	d.empties++
 	if !errors.Is(err, kube.ErrEmpty) {
 		d.empties = 0

@@ -8,6 +8,7 @@ import (
 	"github.com/watchproxy/watchproxy/cache/internal/store"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
 	"github.com/watchproxy/watchproxy/internal/kube"
+	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/status"
@@ -24,6 +25,11 @@ func (o opener) open(ctx context.Context) (opening, error) {
 	r := o.request
 	if err := o.chooseLoaded(ctx, r); err != nil {
 		return opening{}, err
+	}
+	if o.stream.IsOwned() {
+		if err := o.awaitOwned(ctx); err != nil {
+			return opening{}, err
+		}
 	}
 	o.encoding = o.stream.Format().Encoding
 	o.standing.Store(&standing{reason: source.Shared})
@@ -56,27 +62,43 @@ func (o opener) open(ctx context.Context) (opening, error) {
 	return opening{feed: changes, encoding: o.encoding, warnings: v.Warnings()}, err
 }
 
+// awaitOwned waits for the stream's own watch, whose success spares a review.
+func (o opener) awaitOwned(ctx context.Context) error {
+	if v := o.stream.View(); v.Unshared != source.NotAllowed {
+		if v.Store != nil && o.request.Unchecked {
+			o.stream.AwaitWatching(ctx)
+		}
+		return nil
+	}
+	// The consumer may be allowed to watch and not to list, which only the proxy's credential can make up for.
+	if o.request.Unchecked {
+		return read.ErrUnchecked
+	}
+	o.request.MayOwn = false
+	return o.chooseLoaded(ctx, o.request)
+}
+
 // openWithState sends the state, at least as new as the request's version, and then its changes.
 func (o opener) openWithState(ctx context.Context, v stream.View, filter *store.Filter) (opening, error) {
 	r, version := o.request, wire.ParseVersion(o.request.ResourceVersion)
 	metadataOnly := registry.WantsLessThan(o.stream, r)
+	var snapshot *store.Snapshot
 	var err error
 	switch {
 	case o.stream.Format().Shape == wire.Table:
 		err = source.Miss(source.NotCurrent) // our rows have the Age of their last change
 	case r.ResourceVersion == "0", r.HasVersion() && v.Live() && v.Store.Head() >= version:
-		err = o.stream.AwaitCaughtUp(ctx, v, o.read)
+		snapshot, err = o.stream.AwaitCaughtUp(ctx, v, o.read)
 	default:
-		err = o.stream.AwaitCurrent(ctx, v, o.read)
+		snapshot, err = o.stream.AwaitCurrent(ctx, v, o.read)
 		if err == nil {
 			v = v.Confirmed()
 		}
 	}
 
-	var snapshot *store.Snapshot
 	var changes feed
 	if err == nil {
-		snapshot, changes, err = o.beginFromStore(v, filter)
+		snapshot, changes, err = o.beginFromStore(v, filter, snapshot)
 	}
 	if errors.Is(err, source.Miss(source.NotCurrent)) {
 		snapshot, changes, err = o.beginFromList(ctx)
@@ -108,8 +130,14 @@ func (o opener) openWithState(ctx context.Context, v stream.View, filter *store.
 	return opened, nil
 }
 
-func (o opener) beginFromStore(v stream.View, filter *store.Filter) (*store.Snapshot, feed, error) {
-	snapshot, cursor := v.Store.Begin(filter)
+// beginFromStore takes the present state, unless it is given a snapshot.
+func (o opener) beginFromStore(v stream.View, filter *store.Filter, snapshot *store.Snapshot) (*store.Snapshot, feed, error) {
+	var cursor *store.Cursor
+	if snapshot == nil {
+		snapshot, cursor = v.Store.Begin(filter)
+	} else {
+		cursor = v.Store.Resume(filter, snapshot.Version)
+	}
 	if cursor == nil {
 		return nil, nil, source.Miss(source.StreamDown)
 	}

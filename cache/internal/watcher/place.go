@@ -195,6 +195,7 @@ func (p *place) newCursorFeed(v stream.View, cursor *store.Cursor) feed {
 	line := &standby{config: p.Config, request: p.request, cursor: cursor, began: cursor.Version()}
 	line.reading, line.stop = context.WithCancelCause(f.permission)
 	remove := p.stream.Enlist(line)
+	f.isAhead = cursor.IsAhead()
 	f.reading, f.release = line.reading, func() {
 		remove()
 		line.stop(nil)

@@ -16,7 +16,7 @@ import (
 // trialLimit leaves a brief watch the time to end by itself.
 const trialLimit = kube.BookmarkTimeout + 2*time.Second
 
-// standby is how a failing stream moves one cursor's watcher to a dedicated watch. It is a stream.Stranded.
+// standby is how a failing stream moves one cursor's watcher to a dedicated watch. It is a stream.Movable.
 type standby struct {
 	config  *Config
 	request *registry.Request

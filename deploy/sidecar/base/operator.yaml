@@ -30,6 +30,7 @@ spec:
             - --listen=127.0.0.1:7443
             - --probe-listen=:7445
             - --issued-tokens=false
+            - --cache-secrets  # only those that the operator itself reads
             - --state-dir=/var/lib/watchproxy/state
             - --write-kubeconfig=/var/run/watchproxy/kubeconfig
             - --shutdown-grace-period=2s

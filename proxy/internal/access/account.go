@@ -1,6 +1,7 @@
 package access
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -15,8 +16,8 @@ import (
 	"github.com/watchproxy/watchproxy/status"
 )
 
-// outagePatience is how long a read that has a lapsed decision waits for a review while the cluster is down.
-const outagePatience = time.Second
+// outageTimeout is how long a read that has a lapsed decision waits for a review while the cluster is down.
+const outageTimeout = time.Second
 
 // account holds the decisions of one consumer, and gets new ones. Consumers share no lock and no queue.
 type account struct {
@@ -24,6 +25,11 @@ type account struct {
 	reviewer reviewer
 	premises Premises
 	health   func() *cluster.Health
+	ask      func(context.Context, Question, cause) answer
+	// identifying is held while the cluster is asked whom the credential stands for. It guards identifyAt,
+	// until which that is not asked again after a failure.
+	identifying sync.Mutex
+	identifyAt  time.Time
 	// spawn runs a task that the Checker waits for, and reports false if the Checker has stopped.
 	spawn func(task func(context.Context)) bool
 	// changed gets a value when a decision may need renewing sooner than was planned.
@@ -51,17 +57,42 @@ type outcome struct {
 
 // check decides on a new read.
 func (a *account) check(ctx context.Context, q Question) outcome {
-	patience := askTimeout
+	timeout := askTimeout
 	if a.health().IsDown() && a.lapsedFor(q.scope(), nil) != nil {
-		patience = outagePatience
+		timeout = outageTimeout
 	}
-	o := a.decide(ctx, q, causeRead, a.isFreshLocked, patience)
+	o := a.decide(ctx, q, causeRead, a.usableFor(q), timeout)
 	if o.verdict == Unknown {
 		if d := a.lapsedFor(q.scope(), o.err); d != nil {
 			return outcome{answer{verdict: Allowed}, d}
 		}
 	}
 	return o
+}
+
+// usableFor returns the test of a decision for a new read, which needs the lock. A watch may also go on from one
+// that the consumer keeps open upstream. For the state that it begins with, it must then be allowed to list.
+func (a *account) usableFor(q Question) func(*decision, time.Time) bool {
+	return func(d *decision, now time.Time) bool {
+		if a.isFreshLocked(d, now) {
+			return true
+		}
+		if !q.arrived.IsZero() && d.reviewed.After(q.arrived) && a.terms.isCurrent(d, now) {
+			return true
+		}
+		listed := q.scope()
+		listed.verb = "list"
+		list := a.decisions[listed]
+		return a.terms.isKeptOpen(d, now) && (q.Resumes || list != nil && a.isFreshLocked(list, now))
+	}
+}
+
+// knows reports whether a new read is likely to need no request.
+func (a *account) knows(q Question) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	_, _, found := a.findLocked(q.scope().coveringIf(a.premises.Holds(status.RBACOnly)), a.usableFor(q), time.Now())
+	return found
 }
 
 // isFreshLocked reports whether a new read may use the decision.
@@ -72,6 +103,9 @@ func (a *account) isFreshLocked(d *decision, now time.Time) bool {
 	}
 	return a.terms.isFresh(d, accepted, now)
 }
+
+// outageLag is how long an outage may go unnoticed.
+const outageLag = 15 * time.Second
 
 // lapsedFor returns a decision that a read may fall back on when its review has failed, or nil.
 // Only an outage excuses a review: a cluster that is up but busy can answer the read itself.
@@ -91,7 +125,7 @@ func (a *account) lapsedFor(s scope, failure error) *decision {
 		}
 		// A review can meet an outage just before the probe does.
 		outageBegins := looksLikeOutage(failure) && !standing.isInDoubt(now) &&
-			now.Sub(until) < a.terms.settings().Streams.NotFoundTimeout
+			now.Sub(until) < outageLag
 		if (inOutage || outageBegins) && (best == nil || !best.covers(until)) {
 			best = d
 		}
@@ -106,9 +140,9 @@ func looksLikeOutage(err error) bool {
 }
 
 // decide returns a usable decision that covers the question, and asks the cluster if there is none.
-// It gives up after patience, although what it has asked goes on for others who wait.
+// It gives up after timeout, although what it has asked goes on for others who wait.
 func (a *account) decide(
-	ctx context.Context, q Question, why cause, usable func(*decision, time.Time) bool, patience time.Duration,
+	ctx context.Context, q Question, why cause, usable func(*decision, time.Time) bool, timeout time.Duration,
 ) outcome {
 	own := q.scope()
 	widens := a.mayWiden(ctx, own, usable)
@@ -121,7 +155,7 @@ func (a *account) decide(
 		case in == nil:
 			return outcome{answer: answer{verdict: Unknown}}
 		case timeUp == nil:
-			timeUp = time.After(patience)
+			timeUp = time.After(timeout)
 		}
 		select {
 		case <-in.done:
@@ -137,20 +171,18 @@ func (a *account) decide(
 	}
 }
 
-// mayWiden reports whether a wider decision may answer the question. Any other authorizer could allow a whole
-// and deny a part. It checks that premise only where a wider decision would be used, or asked for.
+// mayWiden reports whether a wider decision may answer the question. Any other authorizer could allow a whole and
+// deny a part. It checks that premise only where a wider decision would be used or asked for, or an old one relied on.
 func (a *account) mayWiden(ctx context.Context, own scope, usable func(*decision, time.Time) bool) bool {
-	if len(own.coveringIf(true)) == 1 {
-		return false
-	}
 	a.mu.Lock()
 	now := time.Now()
-	_, s, found := a.findLocked(own.covering(), usable, now)
-	if !found {
+	d, s, found := a.findLocked(own.coveringIf(true), usable, now)
+	isOld := found && !d.grant.IsZero() && now.Sub(d.reviewed) > a.terms.settings().ReadTTL
+	if !found && own.Prefix == "" {
 		s = a.widener.next(own, now)
 	}
 	a.mu.Unlock()
-	if s == own {
+	if own.Prefix != "" || s == own && !isOld {
 		return false
 	}
 	holds, _ := a.premises.Check(ctx, status.RBACOnly) // what is not known doesn't hold
@@ -189,7 +221,7 @@ func (a *account) findOrAsk(
 	in := &inquiry{done: make(chan struct{})}
 	started := a.spawn(func(ctx context.Context) {
 		defer close(in.done)
-		in.outcome = a.record(s, now, a.reviewer.ask(ctx, q.at(s), why))
+		in.outcome = a.record(s, now, a.ask(ctx, q.at(s), why))
 	})
 	if !started {
 		return nil, s, nil
@@ -207,13 +239,8 @@ func (a *account) record(s scope, began time.Time, got answer) outcome {
 	now, health := time.Now(), a.health()
 	switch got.verdict {
 	case Allowed:
-		d := a.decisionLocked(s, now)
-		a.terms.allow(d, got.grant, began)
-		a.accepted = later(a.accepted, began)
-		if began.Before(health.DownSince) {
-			d.lapseAt(health.DownSince) // an answer from before an outage lapses with the others
-		}
-		return outcome{got, d}
+		got.reviewed, got.accepted = cmp.Or(got.reviewed, began), cmp.Or(got.accepted, began)
+		return outcome{got, a.allowLocked(s, got)}
 	case Unauthenticated:
 		a.revokeLocked(slices.Collect(maps.Keys(a.decisions)), now)
 	case Denied:
@@ -226,6 +253,16 @@ func (a *account) record(s scope, began time.Time, got answer) outcome {
 	}
 	a.widener.postpone(s, now.Add(memory))
 	return outcome{answer: got}
+}
+
+func (a *account) allowLocked(s scope, got answer) *decision {
+	d := a.decisionLocked(s, time.Now())
+	a.terms.allow(d, got)
+	a.accepted = later(a.accepted, got.accepted)
+	if outage := a.health().DownSince; d.confirmed.Before(outage) {
+		d.lapseAt(outage) // an answer from before an outage lapses with the others
+	}
+	return d
 }
 
 // decisionLocked returns the decision of a scope. A new one covers nothing until it is allowed.

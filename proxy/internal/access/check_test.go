@@ -172,7 +172,7 @@ func TestTheRealRequestStandsInForAReviewThatIsSlowOrFails(t *testing.T) {
 				r.expect(Allowed, "alice", verb, "web/a")
 				r.expect(Denied, "alice", verb, "db/a")
 			}
-			if took := time.Since(began); took > reviewPatience {
+			if took := time.Since(began); took > slowReview {
 				t.Errorf("with the fault %d they took %v", fault, took)
 			}
 		})
@@ -215,7 +215,7 @@ func TestACrowdSoonHasItsAnswersWhileAdmissionHangs(t *testing.T) {
 			asking.Go(func() { r.expect(Allowed, user, "list", "") })
 		}
 		asking.Wait()
-		if took := time.Since(began); took > 2*reviewPatience {
+		if took := time.Since(began); took > 2*slowReview {
 			t.Errorf("they took %v", took)
 		}
 	})
@@ -227,7 +227,7 @@ func TestAReadGivesUpSoonAfterItsRealRequestHangsToo(t *testing.T) {
 		r.fail(hang, "", accessReview, realRequest)
 		began := time.Now()
 		r.expect(Unknown, "alice", "list", "")
-		if took := time.Since(began); took > reviewPatience+requestTimeout {
+		if took := time.Since(began); took > slowReview+requestTimeout {
 			t.Errorf("it took %v", took)
 		}
 	})

@@ -1,11 +1,12 @@
 // Package access asks the cluster whether a consumer may read what the cache holds.
 //
-// Only the cluster ever says "allowed", and only "allowed" is kept, so a new right works at once and a bad token
-// leaves nothing behind. Where only RBAC decides, a decision covers the narrower questions of the same consumer and
-// verb. A new read may use it for ReadTTL, or for AuthorizationTTL if its binding and role are seen to stand and the
-// credential has been accepted within ReadTTL. An open watch may keep one that RBAC made for RBACDecisionTTL, while the
-// cluster confirms the credential in each AuthorizationTTL, and the binding and the role are seen to stand.
-// A change to RBAC that may have overturned a decision has it reviewed at once.
+// Only the cluster ever says "allowed": in a review, or by answering the consumer's own list or watch. Only "allowed"
+// is kept, so a new right works at once and a bad token leaves nothing behind. Where only RBAC decides, a decision
+// covers the narrower questions of the same consumer and verb, and the tokens of one service account share decisions.
+//
+// There are two clocks. A new read rests on nothing older than ReadTTL, but for a right whose binding and role are
+// seen to stand. An open watch is checked again within AuthorizationTTL, and at once if a change to RBAC may have
+// overturned its decision. RBAC is followed from the first review on, and a consumer that reads alone needs none.
 //
 // Each consumer has an account, which holds its decisions and gets new ones, and a renewer, which keeps them
 // current for open watches. The rules for how long a decision lasts are all in terms.
@@ -48,6 +49,7 @@ type Options struct {
 	// Own is for following RBAC.
 	Own      read.Own
 	Premises Premises
+	Names    *identity.Names
 	// Log is told of malformed answers for RBAC's objects.
 	Log zerolog.Logger
 	// Reviews counts requests, by the labels result and cause.
@@ -70,6 +72,7 @@ type Checker struct {
 	turns  *turns
 	// users has the UserInfo that each consumer acts as.
 	users  *utilcache.LRUExpireCache
+	crowds *crowds
 	health atomic.Pointer[cluster.Health]
 	// follow starts following RBAC, the first time that it is called.
 	follow func()
@@ -86,6 +89,8 @@ type Checker struct {
 type consumer struct {
 	*renewer
 	key string
+	// serviceAccount is what its token claims, or "".
+	serviceAccount string
 	// users counts the requests and tasks that may touch the account. Checker.mu guards it.
 	users int
 }
@@ -93,7 +98,7 @@ type consumer struct {
 // NewChecker starts nothing. Its work ends when Run returns.
 func NewChecker(opts Options) *Checker {
 	c := &Checker{
-		opts: opts, policy: rbac.NewPolicy(), meter: newMeter(opts.Reviews), turns: newTurns(),
+		opts: opts, policy: rbac.NewPolicy(), meter: newMeter(opts.Reviews), turns: newTurns(), crowds: newCrowds(),
 		consumers: map[string]*consumer{}, tasks: task.NewGroup(nil), users: utilcache.NewLRUExpireCache(maxUsers),
 	}
 	c.health.Store(&cluster.Health{})
@@ -141,10 +146,16 @@ func (c *Checker) Check(ctx context.Context, q Question) (*Permit, Verdict) {
 	if o.verdict != Allowed {
 		return nil, o.verdict
 	}
-	if c.opts.Rules().HasCredential {
-		c.follow() // a cluster that the cache never serves is spared the watches
-	}
 	return &Permit{o.decision, q}, Allowed
+}
+
+// HasAccepted reports whether the cluster has lately allowed the consumer anything.
+func (c *Checker) HasAccepted(who *identity.Consumer) bool {
+	entry := c.acquire(who)
+	defer c.release(entry)
+	entry.mu.Lock()
+	defer entry.mu.Unlock()
+	return !entry.accepted.IsZero()
 }
 
 // IsRBACOnly reports whether nothing but RBAC is known to decide a read.
@@ -188,24 +199,33 @@ func (c *Checker) Report() (rbacFollowed bool, reviews []status.Reviews) {
 
 // acquire returns the consumer's entry, which stays until it is released.
 func (c *Checker) acquire(who *identity.Consumer) *consumer {
+	return c.acquireKey(who.Key, func(entry *consumer) {
+		entry.terms.impersonates, entry.terms.tokenEnds, entry.serviceAccount = who.Impersonates, who.Expires(), who.ServiceAccount()
+		entry.ask = func(ctx context.Context, q Question, why cause) answer { return c.ask(ctx, entry, q, why) }
+	})
+}
+
+// acquireKey calls complete if the entry is new.
+func (c *Checker) acquireKey(key string, complete func(*consumer)) *consumer {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	entry := c.consumers[who.Key]
+	entry := c.consumers[key]
 	if entry == nil {
-		entry = c.newConsumer(who)
-		c.consumers[who.Key] = entry
+		entry = c.newConsumer(key)
+		complete(entry)
+		c.consumers[key] = entry
 	}
 	entry.users++
 	return entry
 }
 
-func (c *Checker) newConsumer(who *identity.Consumer) *consumer {
-	entry := &consumer{key: who.Key}
+func (c *Checker) newConsumer(key string) *consumer {
+	entry := &consumer{key: key}
 	entry.renewer = &renewer{account: &account{
 		terms: terms{
-			settings: c.settings, policy: c.policy, impersonates: who.Impersonates, phase: rand.Float64(),
+			settings: c.settings, policy: c.policy, phase: rand.Float64(),
 		},
-		reviewer: reviewer{meter: c.meter, turns: c.turns, panicked: c.opts.Panicked, premises: c.opts.Premises},
+		reviewer: reviewer{meter: c.meter, turns: c.turns, panicked: c.opts.Panicked, premises: c.opts.Premises, names: c.opts.Names},
 		premises: c.opts.Premises,
 		health:   c.health.Load,
 		spawn:    func(work func(context.Context)) bool { return c.spawn(entry, work) },

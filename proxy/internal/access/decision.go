@@ -15,6 +15,10 @@ type decision struct {
 	until atomic.Pointer[time.Time]
 
 	grant rbac.Grant
+	// isMaster is set if the user may do anything, and isWitnessed if the cluster answered the consumer's own read.
+	isMaster, isWitnessed bool
+	// ownWatches counts the upstream watches that are open for it on the consumer's credential.
+	ownWatches int
 	// reviewed is when the last review that allowed it began.
 	reviewed time.Time
 	// confirmed is that or, if later, when the credential was last shown to be valid and unchanged.
@@ -32,8 +36,10 @@ type decision struct {
 	// leases are the open watches that depend on it. The rest is the state of its renewal for them.
 	leases   map[*lease]struct{}
 	renewing bool
-	retry    backoff.Backoff
-	retryAt  time.Time
+	// isAwaited is set once events have been kept back for it.
+	isAwaited bool
+	retry     backoff.Backoff
+	retryAt   time.Time
 }
 
 // covers reports whether data that reached the proxy at that time may be sent. It needs no lock.

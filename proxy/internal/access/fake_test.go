@@ -41,13 +41,14 @@ type right struct {
 	noName bool
 }
 
-// fake is a cluster with an RBAC authorizer. A token is its user's name.
+// fake is a cluster with an RBAC authorizer. A token is its user's name, unless users has it.
 type fake struct {
 	mu     sync.Mutex
 	rights map[string]right
 	// enforced are the rights that the authorizer goes by, and groups those of each user.
 	enforced map[string]right
 	groups   map[string][]string
+	users    map[string]string
 	// reason, if set, replaces that of every review.
 	reason string
 	// fault returns a status, hang or zero.
@@ -62,6 +63,7 @@ type fake struct {
 func newFake() *fake {
 	return &fake{
 		rights: map[string]right{}, enforced: map[string]right{}, groups: map[string][]string{},
+		users: map[string]string{},
 		fault: func(string, string) int { return 0 }, watches: map[string]chan string{}, version: 1,
 	}
 }
@@ -212,6 +214,7 @@ func (f *fake) RoundTrip(r *http.Request) (*http.Response, error) {
 
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	user = cmp.Or(f.users[user], user)
 	switch kind {
 	case rbacRequest:
 		return f.serveRBACLocked(r)

@@ -24,13 +24,15 @@ const (
 	causeName       cause = "name"
 )
 
+func (c cause) isRead() bool { return c == causeRead || c == causeWiden }
+
 var causes = []struct {
 	cause
 	detail string
 }{
 	{causeRead, "a read had no recent decision"},
 	{causeWiden, "one wide question was asked in place of many narrow ones"},
-	{causeCredential, "a credential with open watches was shown to be still valid"},
+	{causeCredential, "the cluster said whom a credential stands for, in place of reviews"},
 	{causeExpiry, "an open watch's decision was about to lapse"},
 	{causeRBAC, "a change to RBAC may have taken the right away"},
 	{causeOutage, "the cluster had been out of contact"},

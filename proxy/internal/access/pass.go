@@ -8,6 +8,9 @@ import (
 // maxHold is how long events wait for a decision, while the cluster is up, before their watch is unshared.
 const maxHold = 3 * time.Second
 
+// witnessWait is how long they wait for their stream's own watch to be accepted, before that is asked by a review.
+const witnessWait = 200 * time.Millisecond
+
 // pass is a permit that is renewed for as long as its watch is open.
 type pass struct {
 	lease
@@ -24,6 +27,7 @@ func (l *pass) Covers(arrived time.Time) bool { return l.decision.Load().covers(
 // the data must not be sent, and will come again on the consumer's own credential. In an outage it goes on waiting.
 func (l *pass) Await(ctx context.Context, arrived time.Time) (covered bool, err error) {
 	ticks := time.Tick(maxHold)
+	defer time.AfterFunc(witnessWait, l.markAwaited).Stop()
 	for !l.Covers(arrived) {
 		select {
 		case <-l.extended:
@@ -37,6 +41,13 @@ func (l *pass) Await(ctx context.Context, arrived time.Time) (covered bool, err 
 		}
 	}
 	return true, nil
+}
+
+func (l *pass) markAwaited() {
+	l.renewer.mu.Lock()
+	defer l.renewer.mu.Unlock()
+	l.decision.Load().isAwaited = true
+	signal(l.renewer.changed)
 }
 
 // unshareUnlessCovered holds the lock, so that a renewal's Share can't come before the Unshare that it undoes.

@@ -32,6 +32,7 @@ func TestWithAnotherAuthorizerADecisionAnswersOnlyItsOwnQuestion(t *testing.T) {
 	withRig(t, func(_ *testing.T, r *rig) {
 		r.grant(right{name: "a", user: "alice"})
 		r.expect(Allowed, "alice", "list", "")
+		elapse(time.Second)
 		r.expect(Allowed, "alice", "list", "web")
 		r.expectRequests(1, "with RBAC alone")
 

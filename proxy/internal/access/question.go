@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
 
@@ -32,6 +33,10 @@ type Question struct {
 	// Name is the object of a get. A list or a watch names an object, if at all, in its Selector.
 	Name     string
 	Selector query.Selector
+	// Resumes is set for a watch that begins with no state.
+	Resumes bool
+	// arrived, unless it is zero, is when the read did. An answer from since then is recent enough, however old.
+	arrived time.Time
 }
 
 // scope is a question without its consumer, in a form that is small and can be compared.

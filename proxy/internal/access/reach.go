@@ -54,7 +54,7 @@ func (c *Checker) userOf(ctx context.Context, who *identity.Consumer) (authentic
 	user, err := who.ActsAs(ctx, "")
 	c.CountNameLookup(err)
 	if err == nil {
-		c.users.Add(who.Key, user, c.settings().AuthorizationTTL-time.Since(asked))
+		c.users.Add(who.Key, user, min(c.settings().AuthorizationTTL, time.Minute)-time.Since(asked))
 	}
 	return user, err
 }

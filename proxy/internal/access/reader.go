@@ -2,6 +2,8 @@ package access
 
 import (
 	"context"
+	"errors"
+	"time"
 
 	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/source"
@@ -18,7 +20,7 @@ type Asker interface {
 func (c *Checker) QuestionOf(r *read.Request) Question {
 	q := Question{
 		Consumer: r.Caller.(Asker).Consumer(), Verb: "list", Collection: r.Collection,
-		Name: r.Name, Selector: r.AuthorizedSelector,
+		Name: r.Name, Selector: r.AuthorizedSelector, Resumes: r.Resumes(),
 	}
 	switch {
 	case r.Name != "":
@@ -38,8 +40,8 @@ type reader struct {
 	next read.Reader
 }
 
-func (a reader) permit(ctx context.Context, r *read.Request) (*Permit, error) {
-	switch permit, verdict := a.Check(ctx, a.QuestionOf(r)); verdict {
+func (a reader) permit(ctx context.Context, q Question) (*Permit, error) {
+	switch permit, verdict := a.Check(ctx, q); verdict {
 	case Allowed:
 		return permit, nil
 	case Unknown:
@@ -49,20 +51,40 @@ func (a reader) permit(ctx context.Context, r *read.Request) (*Permit, error) {
 	}
 }
 
-func (a reader) List(ctx context.Context, r read.Request) (*read.Page, error) {
-	permit, err := a.permit(ctx, &r)
-	if err != nil {
-		return nil, err
+// attempt makes a read, and returns the permit for it. If no decision is at hand it is first tried unchecked, since
+// the request that answers it may be the check too. The permit is then nil, and still needed.
+func attempt[T any](
+	ctx context.Context, a reader, r read.Request, q Question, do func(context.Context, read.Request) (T, error),
+) (result T, permit *Permit, err error) {
+	entry := a.acquire(q.Consumer)
+	defer a.release(entry)
+	// A legacy watch is authorized without its selectors, so the modern request is no check of it.
+	isCheck := r.Name == "" && r.AuthorizedSelector.Same(&r.Selector)
+	if r.MayOwn = isCheck && !a.settings().ShareAtOnce && !a.isInCrowd(entry); r.MayOwn {
+		r.Caller = witness{r.Caller, a.Checker, q}
 	}
-	page, err := a.next.List(ctx, r)
-	if err != nil {
-		return nil, err
-	}
-	if !permit.Covers(page.Arrived) {
-		// The decision lapsed while the page was made, or had done so in an outage.
-		if permit, err = a.permit(ctx, &r); err != nil {
-			return nil, err
+	if r.Unchecked = r.MayOwn && r.Continue == "" && !entry.knows(q); r.Unchecked {
+		if result, err = do(ctx, r); !errors.Is(err, read.ErrUnchecked) {
+			return result, nil, err
 		}
+	}
+	if permit, err = a.permit(ctx, q); err == nil {
+		r.Unchecked = false
+		result, err = do(ctx, r)
+	}
+	return result, permit, err
+}
+
+func (a reader) List(ctx context.Context, r read.Request) (*read.Page, error) {
+	q := a.QuestionOf(&r)
+	q.arrived = time.Now()
+	page, permit, err := attempt(ctx, a, r, q, a.next.List)
+	// A decision may have lapsed while the page was made, or have done so in an outage.
+	if err == nil && (permit == nil || !permit.Covers(page.Arrived)) {
+		permit, err = a.permit(ctx, q)
+	}
+	if err != nil {
+		return nil, err
 	}
 	if !permit.Covers(page.Arrived) {
 		return nil, source.Miss(source.AccessUnknown)
@@ -71,13 +93,17 @@ func (a reader) List(ctx context.Context, r read.Request) (*read.Page, error) {
 }
 
 func (a reader) Watch(ctx context.Context, r read.Request) (read.Watch, error) {
-	permit, err := a.permit(ctx, &r)
+	q := a.QuestionOf(&r)
+	q.arrived = time.Now()
+	watch, permit, err := attempt(ctx, a, r, q, a.next.Watch)
 	if err != nil {
 		return nil, err
 	}
-	watch, err := a.next.Watch(ctx, r)
-	if err != nil {
-		return nil, err
+	if permit == nil {
+		if permit, err = a.permit(ctx, q); err != nil {
+			watch.Close()
+			return nil, err
+		}
 	}
 	return a.Gate(watch, r.Caller, permit), nil
 }

@@ -130,6 +130,7 @@ func (r *renewer) plan(now time.Time) (next time.Time, held bool) {
 		due := later(s.due, later(d.retryAt, r.pausedUntil))
 		switch {
 		case d.renewing:
+		case d.isWitnessed && d.void == causeOutage && !d.isAwaited: // its stream is about to ask anyway
 		case due.After(now):
 			next = earlier(next, due)
 		case s.why != causeCredential:
@@ -249,8 +250,8 @@ func (r *renewer) moveLocked(from *decision, to func(*lease) scope, now time.Tim
 
 // confirm asks whom the credential stands for. That one request keeps all of its decisions that RBAC made.
 func (r *renewer) confirm(ctx context.Context, c *identity.Consumer) {
-	began := time.Now()
-	user, verdict := r.reviewer.whoami(ctx, c)
+	said, verdict := r.reviewer.whoami(ctx, c, selfReviewTimeout)
+	user, began := said.UserInfo, said.At
 
 	r.mu.Lock()
 	defer r.mu.Unlock()

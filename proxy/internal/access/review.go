@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,6 +24,10 @@ type answer struct {
 	grant rbac.Grant
 	// err is why the verdict is Unknown, if a request failed.
 	err error
+	// isMaster is set if it was allowed since the user may do anything.
+	isMaster bool
+	// reviewed and accepted are when the right and the credential were asked about, if that was before this question.
+	reviewed, accepted time.Time
 }
 
 // failure is the answer that a failed request amounts to.

@@ -6,17 +6,15 @@ import (
 	"sync/atomic"
 	"time"
 
-	authenticationv1 "k8s.io/api/authentication/v1"
-
 	"github.com/watchproxy/watchproxy/internal/traffic"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 	"github.com/watchproxy/watchproxy/status"
 )
 
 const (
-	// reviewPatience is how long a review may take before the real request is tried beside it.
+	// slowReview is how long a review may take before the real request is tried beside it.
 	// A review is a create, so it passes through admission webhooks, which a read does not.
-	reviewPatience = time.Second
+	slowReview = time.Second
 	// requestTimeout is how long a question goes on once the real request has been sent.
 	requestTimeout = 10 * time.Second
 	// askTimeout bounds a question that waits in a burst. To give up there would only add the read itself to the queue.
@@ -34,6 +32,7 @@ type reviewer struct {
 	turns    *turns
 	panicked func(cause any)
 	premises Premises
+	names    *identity.Names
 	// slowAt is when the real request last beat a review.
 	slowAt atomic.Pointer[time.Time]
 }
@@ -82,7 +81,7 @@ func (r *reviewer) awaitReview(reviewed <-chan answer, q Question) (a answer, en
 	select {
 	case a = <-reviewed:
 		return a, nil
-	case <-time.After(reviewPatience):
+	case <-time.After(slowReview):
 	}
 	if !hasRealRequest(q) {
 		return answer{verdict: Unknown}, nil
@@ -101,7 +100,7 @@ func (r *reviewer) first(ctx context.Context, reviewed, requested <-chan answer,
 		}
 		return a
 	case a := <-requested:
-		endTurn(a.verdict != Unknown && time.Since(began) < reviewPatience)
+		endTurn(a.verdict != Unknown && time.Since(began) < slowReview)
 		if a.verdict != Unknown {
 			r.slowAt.Store(new(time.Now()))
 			return a
@@ -121,19 +120,19 @@ func (r *reviewer) isSlow() bool {
 }
 
 // whoami asks whom the credential stands for. The verdict is Allowed if the cluster has said.
-func (r *reviewer) whoami(ctx context.Context, c *identity.Consumer) (authenticationv1.UserInfo, Verdict) {
-	ctx, cancel := context.WithTimeout(ctx, selfReviewTimeout)
+func (r *reviewer) whoami(ctx context.Context, c *identity.Consumer, timeout time.Duration) (identity.Said, Verdict) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	var user authenticationv1.UserInfo
+	said := identity.Said{At: time.Now()}
 	a := r.send(causeCredential, func() answer {
 		var err error
-		user, err = c.Whoami(ctx, "")
-		if err != nil {
+		if said.UserInfo, err = c.Whoami(ctx, ""); err != nil {
 			return failure(err)
 		}
+		r.names.Note(c, said)
 		return answer{verdict: Allowed}
 	})
-	return user, a.verdict
+	return said, a.verdict
 }
 
 // send makes one request and counts it. A panic makes its verdict Unknown.

@@ -42,10 +42,11 @@ func withRig(t *testing.T, test func(*testing.T, *rig)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{t: t, fake: newFake(), settings: new(settings.DefaultCluster())}
+		r.settings.AuthorizationTTL = time.Minute          // so that it can be told from RBACDecisionTTL
 		r.settings.Streams.SilenceTimeout = 24 * time.Hour // the fake sends no bookmarks
 		r.checker = NewChecker(Options{
 			Rules: func() read.Rules { return read.Rules{Settings: r.settings, HasCredential: true} },
-			Own:   read.Own{Transport: r.fake}, Premises: r, Panicked: func(cause any) { t.Error(cause) },
+			Own:   read.Own{Transport: r.fake}, Premises: r, Names: identity.NewNames(func(error) {}), Panicked: func(cause any) { t.Error(cause) },
 			Reviews: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "reviews"}, []string{"result", "cause"}),
 		})
 		ctx, stop := context.WithCancel(t.Context())
@@ -117,6 +118,7 @@ func (r *rig) hold(q Question) *openWatch {
 	if verdict != Allowed {
 		r.t.Fatalf("the watch of %s is %s", q.Path(), verdict)
 	}
+	synctest.Wait() // until RBAC has been listed
 	ctx, end := context.WithCancelCause(r.t.Context())
 	w := &openWatch{ctx: ctx}
 	w.pass = r.checker.hold(permit, control{

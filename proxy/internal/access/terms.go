@@ -27,6 +27,8 @@ type terms struct {
 	settings     func() *settings.Cluster
 	policy       *rbac.Policy
 	impersonates bool
+	// tokenEnds is when the token says that it expires, or zero.
+	tokenEnds time.Time
 	// phase, from 0 to 1, brings the consumer's first renewal forward, so that a crowd's renewals are spread out.
 	phase float64
 }
@@ -46,23 +48,23 @@ type standing struct {
 
 func (s standing) isInDoubt(now time.Time) bool { return !s.doubt.IsZero() && !s.doubt.After(now) }
 
-// allow records a review that began at the given time.
-func (t *terms) allow(d *decision, grant rbac.Grant, began time.Time) {
-	if grant != d.grant || t.support(d) != rbac.Contradicted {
+// allow records an "allowed" whose times are set.
+func (t *terms) allow(d *decision, got answer) {
+	if got.grant != d.grant || t.support(d) != rbac.Contradicted {
 		d.doubted = time.Time{}
 	}
-	d.renewed = !d.reviewed.IsZero()
-	d.grant, d.reviewed, d.confirmed, d.void = grant, began, began, ""
+	d.renewed, d.isMaster, d.isWitnessed, d.isAwaited = !d.reviewed.IsZero(), got.isMaster, false, false
+	d.grant, d.reviewed, d.confirmed, d.void = got.grant, got.reviewed, earlier(got.reviewed, got.accepted), ""
 
-	life := t.settings().AuthorizationTTL
-	if !grant.IsZero() {
-		life = t.settings().RBACDecisionTTL
+	life, unconfirmed := t.settings().RBACDecisionTTL, t.settings().AuthorizationTTL
+	if got.grant.IsZero() {
+		life = min(life, unconfirmed)
 	}
-	if !d.renewed && life > t.settings().AuthorizationTTL {
+	if !d.renewed && life > unconfirmed {
 		// Decisions that were made together must not all expire together.
-		life = max(life-rand.N(life*2/3+1), t.settings().AuthorizationTTL)
+		life = max(life-rand.N(life*2/3+1), unconfirmed)
 	}
-	d.expires = began.Add(life)
+	d.expires = d.reviewed.Add(life)
 	d.setUntil(t.deadline(d))
 }
 
@@ -87,6 +89,14 @@ func (t *terms) isFresh(d *decision, accepted, now time.Time) bool {
 	}
 	until := earlier(checked.Add(t.settings().ReadTTL), earlier(d.reviewed.Add(t.settings().AuthorizationTTL), d.expires))
 	return d.void == "" && now.Before(until) && !s.isInDoubt(now)
+}
+
+// isKeptOpen reports whether the cluster is sending the watch of a decision on the consumer's own credential.
+// The consumer could have had all its events by staying connected.
+func (t *terms) isKeptOpen(d *decision, now time.Time) bool {
+	s := t.assess(d, now)
+	return d.ownWatches > 0 && d.void == "" && now.Before(s.until) && !s.isInDoubt(now) &&
+		(t.tokenEnds.IsZero() || now.Before(t.tokenEnds))
 }
 
 // isCurrent reports whether an open watch may use the decision, with no renewal yet.
@@ -162,6 +172,9 @@ func (t *terms) doubt(d *decision, support rbac.Support, now time.Time) time.Tim
 
 // losses returns the moments at which the latest changes to RBAC may show in a review of the decision.
 func (t *terms) losses(d *decision) []time.Time {
+	if d.isMaster {
+		return nil
+	}
 	right, impersonation := t.policy.LastLoss(d.scope.authorizedIn())
 	if !t.impersonates {
 		return []time.Time{right}

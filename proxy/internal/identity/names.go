@@ -4,12 +4,11 @@ import (
 	"cmp"
 	"context"
 	"net/http"
-	"strings"
 	"sync"
 	"time"
 
-	"github.com/golang-jwt/jwt/v5"
 	lru "github.com/hashicorp/golang-lru/v2"
+	authenticationv1 "k8s.io/api/authentication/v1"
 
 	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/task"
@@ -23,8 +22,8 @@ const (
 	retryInterval = time.Minute
 )
 
-// Names finds out what a cluster calls its consumers, for logs and status. Nothing is decided by a name, so no read
-// waits for one. Until its name is known, a consumer is called "token:" and the start of its key.
+// Names knows whom a cluster takes its consumers' credentials for. No read waits for a name, which is only for logs
+// and the status. Until its name is known, a consumer is called "token:" and the start of its key.
 type Names struct {
 	known *lru.Cache[string, knownName]
 	// counted is told the outcome of each request.
@@ -44,6 +43,14 @@ type knownName struct {
 	groups []string
 	// retryAt is zero unless the lookup failed, and the name is only a stand-in.
 	retryAt time.Time
+	said    Said
+}
+
+// Said is the cluster's word on a credential. The zero value is none.
+type Said struct {
+	authenticationv1.UserInfo
+	// At is when it was asked for.
+	At time.Time
 }
 
 // NewNames returns the names of one cluster. It tells counted the outcome of each request that it makes.
@@ -106,6 +113,29 @@ func (n *Names) Resolve(c *Consumer, prefix string, found func(name string)) {
 	}
 }
 
+// Said returns the cluster's last word on a credential. It asks nothing, but waits for a lookup that is under way.
+func (n *Names) Said(ctx context.Context, c *Consumer) Said {
+	found := make(chan struct{})
+	n.mu.Lock()
+	if n.waiting[c.Key] == nil {
+		close(found)
+	} else {
+		n.waiting[c.Key] = append(n.waiting[c.Key], func(string) { close(found) })
+	}
+	n.mu.Unlock()
+	select {
+	case <-found:
+	case <-ctx.Done():
+	}
+	known, _ := n.known.Peek(c.Key)
+	return known.said
+}
+
+// Note takes in what the cluster has said of a credential.
+func (n *Names) Note(c *Consumer, said Said) {
+	n.known.Add(c.Key, knownName{name: said.Username, groups: said.Groups, said: said})
+}
+
 // await joins the consumer's lookup, or begins one. It reports false once Run has ended.
 func (n *Names) await(c *Consumer, prefix string, found func(string)) bool {
 	n.mu.Lock()
@@ -120,10 +150,13 @@ func (n *Names) await(c *Consumer, prefix string, found func(string)) bool {
 func (n *Names) lookUp(c *Consumer, prefix string) {
 	ctx, cancel := context.WithTimeout(n.lookups.Context(), lookupTimeout)
 	defer cancel()
+	asked := time.Now()
 	user, err := c.Whoami(ctx, prefix)
 	n.counted(err)
 	known := knownName{name: user.Username, groups: user.Groups}
 	switch code := kube.Code(err); {
+	case err == nil && prefix == "":
+		known.said = Said{user, asked}
 	case err == nil:
 	case code == http.StatusNotFound, code == http.StatusForbidden:
 		// Servers before 1.28 can't say. They have accepted the token, so what it says of itself will do.
@@ -150,26 +183,4 @@ func (c *Consumer) nameFor(credential string) string {
 		return user + " (impersonated by " + credential + ")"
 	}
 	return credential
-}
-
-// claims are what a token says of itself.
-type claims struct {
-	jwt.RegisteredClaims
-	// Kubernetes is in a bound service account token. An old one from a Secret has an issuer of its own instead.
-	Kubernetes *struct{} `json:"kubernetes.io"`
-}
-
-// claims returns nothing unless the credential is a bearer JWT. The cluster ignores any other Authorization header.
-func (c *Consumer) claims() claims {
-	var parsed claims
-	bearer, isBearer := strings.CutPrefix(c.header.Get("Authorization"), "Bearer ")
-	if _, _, err := jwt.NewParser().ParseUnverified(bearer, &parsed); err != nil || !isBearer {
-		return claims{}
-	}
-	return parsed
-}
-
-func (c claims) isServiceAccount() bool {
-	fromKubernetes := c.Kubernetes != nil || c.Issuer == "kubernetes/serviceaccount"
-	return fromKubernetes && strings.HasPrefix(c.Subject, "system:serviceaccount:")
 }

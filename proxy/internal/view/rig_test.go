@@ -52,7 +52,7 @@ func startRig(t *testing.T, model *kubetest.Cluster, own, hers *kubetest.Link) *
 		Own: read.Own{Transport: own}, Identity: func() string { return "" }, Rules: rules, Budget: memory, Metrics: counters,
 	})
 	checker := access.NewChecker(access.Options{
-		Rules: rules, Own: read.Own{Transport: bindings{}}, Premises: plainServer{},
+		Rules: rules, Own: read.Own{Transport: bindings{}}, Premises: plainServer{}, Names: identity.NewNames(func(error) {}),
 		Reviews: counters.AccessReviews.MustCurryWith(prometheus.Labels{"cluster": ""}),
 	})
 	r.Resolver = NewResolver(Options{

@@ -55,6 +55,7 @@ func stricter(c, other settings.Cluster) settings.Cluster {
 	c.NoCache = slices.Concat(c.NoCache, other.NoCache)
 	c.CacheSecrets = c.CacheSecrets && other.CacheSecrets
 	c.Assume, c.SessionReads = common(c.Assume, other.Assume), common(c.SessionReads, other.SessionReads)
+	c.ShareAtOnce = c.ShareAtOnce || other.ShareAtOnce
 	c.ReadTTL = min(c.ReadTTL, other.ReadTTL)
 	c.AuthorizationTTL = min(c.AuthorizationTTL, other.AuthorizationTTL)
 	c.RBACDecisionTTL = min(c.RBACDecisionTTL, other.RBACDecisionTTL)

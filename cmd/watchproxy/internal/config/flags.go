@@ -124,8 +124,9 @@ func clusterFlags(c *settings.Cluster) *pflag.FlagSet {
 		{"session-reads", resources(&c.SessionReads), "read from the cache, which may lack others' writes; globs"},
 		{"poll", resources(&c.Poll), "watch by listing, for APIs that can only list; repeatable globs"},
 		{"poll-interval", duration(&c.PollInterval, positive), "how often --poll lists"},
+		{"share-at-once", boolean(&c.ShareAtOnce), "fill every stream on the proxy's credential, even for a consumer that reads alone"},
 		{"authorization-ttl", authorizationTTL(c),
-			"how long an access check lasts; at most 1m (default: 10s for new reads, 1m for open watches)"},
+			"how long an access check lasts; at most 1m (default: 10s for new reads, 10m for open watches)"},
 		{"rbac-decision-ttl", duration(&c.RBACDecisionTTL, positive),
 			"how long an open watch keeps a decision that RBAC made; --authorization-ttl, if set, is the default"},
 	})
@@ -140,7 +141,7 @@ func clusterFlags(c *settings.Cluster) *pflag.FlagSet {
 		{"history-age", duration(&s.HistoryAge, positive), "how long a stream keeps events for resumes"},
 		{"history-bytes", size(&s.HistoryBytes), "how much of them one stream keeps"},
 		{"max-concurrent-lists", count(&s.MaxConcurrentLists, positive), "streams that may list at once"},
-		{"bookmark-wait-bytes", size(&s.BookmarkWaitBytes), "a lone most-recent list above this size waits for the stream"},
+		{"bookmark-wait-bytes", size(&s.BookmarkWaitBytes), "a most-recent list above this size waits for a bookmark, and is not compared"},
 		{"merge-namespaces", count(&s.MergeNamespaces, notNegative), "watched namespaces at which one cluster-wide stream takes over; 0 never does"},
 		{"merge-selectors", count(&s.MergeSelectors, notNegative), "distinct selectors at which one stream of all objects takes over; 0 never does"},
 	})

@@ -55,7 +55,7 @@ func startRig(t *testing.T, a *authorizer, own, hers *kubetest.Link) *rig {
 		Own: read.Own{Transport: own}, Identity: func() string { return "" }, Rules: rules, Budget: memory, Metrics: counters,
 	})
 	checker := access.NewChecker(access.Options{
-		Rules: rules, Own: read.Own{Transport: a}, Premises: plainServer{},
+		Rules: rules, Own: read.Own{Transport: a}, Premises: plainServer{}, Names: identity.NewNames(func(error) {}),
 		Reviews: counters.AccessReviews.MustCurryWith(prometheus.Labels{"cluster": ""}),
 	})
 	r.Resolver = NewResolver(Options{

@@ -81,8 +81,8 @@ test-kcp: ## Run against a real kcp, which takes minutes to build the first time
 	$(FETCH) kcp kubectl
 	go -C test test -race -count=1 -timeout=30m -tags kcp ./kcp
 
-test-k9s: ## Run k9s through /views/mine, in tmux, which must be on the PATH
-	$(FETCH) etcd kube-apiserver k9s
+test-k9s: ## Run k9s, stern and Prometheus through views and the fleet; tmux must be on the PATH
+	$(FETCH) etcd kube-apiserver k9s stern prometheus
 	go -C test test -race -count=1 -tags k9s ./k9s
 
 test-gitops: ## Run Argo CD's and Flux's controllers through the proxy, and measure what the cluster gets

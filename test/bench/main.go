@@ -54,6 +54,7 @@ var rows = []row{
 	{"agents", topicSpared, (*bench).fewAgents},
 	{"agents2000", topicSpared, (*bench).manyAgents},
 	{"tenants", topicSpared, (*bench).tenants},
+	{"large-tenant", topicSpared, (*bench).largeTenant},
 	{"controlplane", topicSpared, (*bench).controlPlane},
 	{"selections", topicSpared, (*bench).smallSelections},
 	{"restarts", topicSpared, (*bench).restarts},

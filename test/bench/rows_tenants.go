@@ -1,13 +1,17 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"net/http"
+	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/watchproxy/watchproxy/test/bed"
+	"github.com/watchproxy/watchproxy/test/bed/relay"
 )
 
 const (
@@ -22,9 +26,13 @@ type tenant struct {
 	namespaces []string
 }
 
-func (b *bench) newTenants(count int) []tenant {
+func (b *bench) newRole(name, resource string) {
 	b.admin.Create(bed.Collection(rbacVersion, "clusterroles", ""),
-		bed.Map{"metadata": bed.Map{"name": "tenant"}, "rules": []bed.Rule{bed.Read("configmaps")}})
+		bed.Map{"metadata": bed.Map{"name": name}, "rules": []bed.Rule{bed.Read(resource)}})
+}
+
+func (b *bench) newTenants(count int) []tenant {
+	b.newRole("tenant", "configmaps")
 	tenants := make([]tenant, count)
 	for i := range tenants {
 		tenants[i].User = b.cluster.NewUser()
@@ -46,10 +54,12 @@ func (b *bench) newTenants(count int) []tenant {
 }
 
 func (b *bench) bindTenant(user bed.User, namespace string) error {
+	return b.bind(namespace, "tenant", "tenant", bed.Map{"kind": "User", "name": user.Name})
+}
+
+func (b *bench) bind(namespace, name, role string, subject bed.Map) error {
 	return b.send(http.MethodPost, bed.Collection(rbacVersion, "rolebindings", namespace), bed.Map{
-		"metadata": bed.Map{"name": "tenant"},
-		"roleRef":  bed.Map{"kind": "ClusterRole", "name": "tenant"},
-		"subjects": []bed.Map{{"kind": "User", "name": user.Name}},
+		"metadata": bed.Map{"name": name}, "roleRef": bed.Map{"kind": "ClusterRole", "name": role}, "subjects": []bed.Map{subject},
 	})
 }
 
@@ -98,11 +108,12 @@ func (b *bench) tenants() []line {
 	slowest.require("under 1 s", slowest.ours() < 1)
 	expiry := proxyLine(sub+"from a new RoleBinding to that tenant's 410", seconds, results[watchproxy].expiry.Seconds())
 	expiry.require("within 2 s", expiry.ours() <= 2)
+	cpu := newLine(sub+"API server CPU", seconds, results, func(r tenancy) float64 { return r.cpu })
+	cpu.require("no more than directly", cpu.gain() >= 1)
 	return []line{
 		watches, reviews,
 		newLine(sub+"other requests", number, results, func(r tenancy) float64 { return r.requests - r.reviews }),
-		newLine(sub+"API server CPU", seconds, results, func(r tenancy) float64 { return r.cpu }),
-		cold, median, slowest, expiry,
+		cpu, cold, median, slowest, expiry,
 	}
 }
 
@@ -158,4 +169,69 @@ func (t tenant) reads(bt bed.T, way route) (client *bed.Client, paths []string) 
 		paths = append(paths, bed.ConfigMaps(namespace))
 	}
 	return bed.NewClient(bt, way.Endpoint, t.User), paths
+}
+
+// largeTenant has one tenant of many namespaces, far from a cluster whose other RoleBindings keep changing.
+// Only the number of those scales.
+func (b *bench) largeTenant() []line {
+	const namespaces, distance, churnPause, watches = 500, 40 * time.Millisecond, time.Second / 5, 200
+	b = b.onNewCluster()
+	b.newRole("tenant", "configmaps")
+	b.newRole("other", "pods")
+	user, bindings := b.cluster.NewUser(), b.count(50_000)
+	area := func(i int) string { return fmt.Sprint("area-", i%namespaces) }
+	b.parallel(namespaces, 16, func(i int) error {
+		return errors.Join(b.send(http.MethodPost, "/api/v1/namespaces", bed.Map{"metadata": bed.Map{"name": area(i)}}),
+			b.send(http.MethodPost, bed.ConfigMaps(area(i)), object(objectName(0))), b.bindTenant(user, area(i)))
+	})
+	b.parallel(bindings, 16, func(i int) error {
+		return b.bind(area(i), fmt.Sprint("other-", i), "tenant", bed.Map{"kind": "User", "name": fmt.Sprint("other-", i)})
+	})
+	link := relay.StartHTTP(b.t, b.cluster.Endpoint, relay.HTTPOptions{})
+	link.Use(delayed(distance))
+	proxy, all := b.start(watchproxy, link.Endpoint), bed.Query(bed.ConfigMaps(""), anyVersion)
+	// Another tenant has come first, so the proxy has the ConfigMaps and the bindings.
+	first := bed.NewClient(b.t, proxy.View("mine"), b.cluster.NewUser())
+	bed.Eventually(b.t, func() error { return first.Probe(all) })
+	ctx, stop := context.WithCancel(b.t.Context())
+	var churning sync.WaitGroup
+	defer churning.Wait()
+	defer stop()
+	churning.Go(func() {
+		for i := 0; bed.Sleep(ctx, churnPause); i++ {
+			if err := b.bind(area(i), fmt.Sprint("churn-", i), "other", bed.Map{"kind": "Group", "name": "system:authenticated"}); err != nil {
+				b.t.Errorf("%v", err)
+			}
+		}
+	})
+
+	mine, start := bed.NewClient(b.t, proxy.View("mine"), user), time.Now()
+	if got := len(mine.List(all).Items); got != namespaces {
+		b.t.Fatalf("the tenant has listed %d objects", got)
+	}
+	work := fmt.Sprintf("a tenant of %d namespaces, %s away, among %s RoleBindings of which 5 change each second: its first list",
+		namespaces, distance, commas(bindings))
+	list := proxyLine(work, seconds, time.Since(start).Seconds())
+	list.require("under 1 s", list.ours() < 1)
+
+	s := b.newSwarm()
+	bytesOfWatch := func(client *bed.Client) float64 {
+		s.add(client, bed.ConfigMaps(""), anyVersion)
+		s.awaitWatching()
+		before := b.memory(proxy).heap
+		for range watches {
+			s.add(client, bed.ConfigMaps(""), anyVersion)
+		}
+		s.awaitWatching()
+		return (b.memory(proxy).heap - before) / watches
+	}
+	plain := bytesOfWatch(b.client(proxy))
+	heap := proxyLine(sub+"live heap for each further watch, to a plain one's", factor, bytesOfWatch(mine)/plain)
+	heap.require("1×, with a fifth more for noise", heap.ours() <= 1.2)
+	bed.Sleep(b.t.Context(), b.span(30*time.Second))
+	bed.Check(b.t, b.update(target{area(0), objectName(0)}))
+	s.await("changes have arrived", &s.changes, s.size)
+	lost := proxyLine(sub+"watches that were ended", number, float64(s.opened.Load()-s.size))
+	lost.require("0", lost.ours() == 0)
+	return []line{list, heap, lost}
 }

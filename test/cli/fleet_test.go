@@ -136,11 +136,14 @@ func (f *fleet) testAnswers(t *testing.T) {
 	for i, want := range slices.Concat(f.east.direct.List(f.path).Items, f.west.direct.List(f.path).Items) {
 		got := list.Items[i]
 		annotation := fmt.Sprintf(`,"annotations":{%q:%q}`, clusterKey, got.Annotations[clusterKey])
-		same(t, strings.Replace(string(got.Raw), annotation, "", 1), string(want.Raw))
+		same(t, got.Namespace, f.namespace+"@"+got.Annotations[clusterKey])
+		same(t, strings.NewReplacer(annotation, "", got.Namespace, f.namespace).Replace(string(got.Raw)), string(want.Raw))
 	}
 	metadata := client.With("Accept", "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1")
 	same(t, placed(metadata.List(bed.Query(f.path, "fieldSelector=metadata.name=own")).Items...), "[west/own]")
 	same(t, placed(client.Object(f.path+"/own")), "[west/own]")
+	same(t, placed(client.Object(bed.ConfigMaps(f.namespace+"@west")+"/first")), "[west/first]")
+	same(t, placed(client.List(bed.Query(f.path, "fieldSelector=metadata.namespace="+f.namespace+"@east")).Items...), "[east/first]")
 	same(t, client.Do(http.MethodGet, f.path+"/none", nil).Code, "404")
 	same(t, client.Do(http.MethodGet, bed.Secrets(f.namespace), nil).Code, "403")
 	same(t, client.Do(http.MethodGet, bed.Query(f.path, "labelSelector=a+b"), nil).Code, "400")
@@ -191,6 +194,8 @@ func (f *fleet) testKubectl(t *testing.T) {
 	bed.Contains(t, words(kubectl.Output("get", "configmaps")), "CLUSTER NAME DATA AGE east first 1", "west own 1")
 	bed.Contains(t, words(kubectl.Output("get", "configmap", "own")), "CLUSTER NAME DATA AGE west own 1")
 	bed.Contains(t, kubectl.Run("get", "configmap", "first").Stderr, "Conflict", `clusters "east", "west"`)
+	bed.Contains(t, words(kubectl.Output("get", "configmap", "first", "-n", f.namespace+"@west")), "AGE west first 1")
+	same(t, words(kubectl.Output("get", "namespace", f.namespace+"@west", "-o=name")), "namespace/"+f.namespace+"@west")
 	bed.Contains(t, kubectl.Run("delete", "configmap", "own").Stderr, "MethodNotAllowed", "read-only")
 	same(t, words(kubectl.Output("auth", "can-i", "list", "pods")), "yes")
 	bed.Contains(t, words(f.kubectl(t, "--as", f.name, "-n", f.namespace).Output("auth", "can-i", "--list")),
@@ -220,7 +225,7 @@ func (f *fleet) testViews(t *testing.T) {
 	same(t, f.client(t, f.user).Do(http.MethodGet, all, nil).Code, "403")
 	kubectl := f.kubectl(t, "--as", f.name, "--view=mine")
 	bed.Contains(t, words(kubectl.Output("get", "configmaps", "-A")),
-		"NAMESPACE CLUSTER NAME DATA AGE "+f.namespace+" east first 1", f.namespace+" west own 1")
+		"NAMESPACE CLUSTER NAME DATA AGE "+f.namespace+"@east east first 1", f.namespace+"@west west own 1")
 	same(t, words(kubectl.Output("auth", "can-i", "-A", "watch", "configmaps")), "yes")
 
 	mine := view("mine", f.user)
@@ -261,9 +266,15 @@ func (f *fleet) testOutage(t *testing.T) {
 	open := from(whole)
 
 	f.cutWest(t)
-	partial := client.List(f.path)
+	refusal := client.Do(http.MethodGet, f.path, nil)
+	same(t, refusal.Code, "503")
+	bed.Contains(t, string(refusal.Body), `lack cluster \"west\"`)
+	same(t, placed(client.List(bed.Query(f.path, "resourceVersion=0")).Items...), "[east/first west/first west/own]")
+	table := f.kubectl(t, "--as", f.name, "-n", f.namespace).Run("get", "configmaps")
+	bed.Contains(t, words(table.Stdout+table.Stderr), "east first 1", `Warning: left out cluster "west"`)
+	partial := client.List(bed.Query(f.path, "allowPartial=true"))
 	same(t, placed(partial.Items...), "[east/first]")
-	bed.Contains(t, client.Get(f.path).Header.Get("Warning"), `left out cluster \"west\"`)
+	bed.Contains(t, client.Get(bed.Query(f.path, "allowPartial=true")).Header.Get("Warning"), `left out cluster \"west\"`)
 	same(t, client.Do(http.MethodGet, f.path+"/own", nil).Code, "503")
 	late := from(partial.Metadata.ResourceVersion)
 	f.west.direct.Patch(f.path+"/own", bed.ConfigMap("own", "missed"))
@@ -278,6 +289,18 @@ func (f *fleet) testOutage(t *testing.T) {
 	open.Expect(bed.Modified, "own")
 	from(bookmark.ResourceVersion).Expect(bed.Modified, "own")
 	same(t, placed(late.Expect(bed.Added, "first").Object, late.Expect(bed.Added, "own").Object), "[west/first west/own]")
+}
+
+func TestTheFleetSaysWhyItMayNotActAsAUser(t *testing.T) {
+	f := newFixture(t)
+	proxy := bed.StartProxyWith(t, bed.ProxyOptions{
+		Kubeconfig: bed.Kubeconfig(t, f.context("east", bed.Reader), f.context("west", bed.Reader)), Args: []string{"--all-contexts"},
+	})
+	kubectl := bed.NewKubectl(t, proxy.Cluster("*"), proxy.Issue("--all-contexts", "--fleet", "--as", "alice"))
+	said := kubectl.Run("get", "configmaps").Stderr
+	_, last, _ := strings.Cut(said, "Error from server")
+	bed.Contains(t, last, "east", "impersonate", "alice", "ClusterRole")
+	lacks(t, said, "unknown")
 }
 
 // testPage runs the manual's code on another origin.

@@ -1,7 +1,7 @@
 //go:build k9s
 
-// Package k9s_test runs the real k9s in a terminal, and reads its screen.
-// That needs tmux and a large download, so `make test-k9s` runs it and CI does not.
+// Package k9s_test runs the real k9s in a terminal, and reads its screen. It also runs stern and Prometheus.
+// That needs tmux and large downloads, so `make test-k9s` runs it and CI does not.
 package k9s_test
 
 import (

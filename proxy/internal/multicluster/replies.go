@@ -66,7 +66,7 @@ func (rs replies[T]) failure() error {
 		status = answer.NewStatus(http.StatusServiceUnavailable, status.Message).ErrStatus
 	}
 	// With no Retry-After, since each try would wait for every member again.
-	status.Message, status.Details = fmt.Sprintf("%s: %s", named([]string{first.Name}), status.Message), nil
+	status.Message, status.Details = about(first.Name, status.Message), nil
 	if len(failed) > 1 {
 		status.Message += fmt.Sprintf(" (%s failed too)", named(failed[1:].names()))
 	}
@@ -85,9 +85,9 @@ func (rs replies[T]) incomplete() error {
 	if len(missing) == 0 {
 		return nil
 	}
-	return answer.NewStatus(http.StatusServiceUnavailable, fmt.Sprintf("this list would lack %s. %s: %s. "+
+	return answer.NewStatus(http.StatusServiceUnavailable, fmt.Sprintf("this list would lack %s (%s). "+
 		"For the other clusters' objects, add %s=true to the query", named(missing.names()),
-		named(missing[:1].names()), strings.TrimSuffix(missing[0].err.Error(), "."), partialParameter))
+		about(missing[0].Name, missing[0].err.Error()), partialParameter))
 }
 
 // warnings returns the headers that name each member that failed, and then pass on the members' own Warnings.
@@ -140,6 +140,14 @@ func (ns *notes) headers(lead, others string) []string {
 		}
 	}
 	return headers
+}
+
+// about begins a message with its cluster, unless it does already.
+func about(cluster, message string) string {
+	if name := named([]string{cluster}); !strings.HasPrefix(message, name) {
+		return name + ": " + message
+	}
+	return message
 }
 
 // named gives `cluster "a"`, `clusters "a", "b"` or `clusters "a", "b" and 7 more`.

@@ -60,13 +60,13 @@ func (r *Resolver) mine(ctx context.Context, q access.Question, held *Scope) (*S
 	}
 	s.reader, s.alias, s.verb, s.content = reader, reader, q.Verb, digestOf(describe(s.Namespaces), describe(s.allowed))
 	limits := r.Rules().Settings
-	// The user's groups may be one AuthorizationTTL old already.
-	s.refresh = max(limits.AuthorizationTTL, limits.RBACDecisionTTL-limits.AuthorizationTTL)
+	// The user's groups may be one ReadTTL old already, and the check needs time too.
+	s.refresh = max(limits.ReadTTL, limits.RBACDecisionTTL-2*limits.ReadTTL)
 	if s.isBeyondRBAC || s.wasRefused && !s.OfNamespaces {
-		s.refresh = limits.AuthorizationTTL // the objects don't tell all
+		s.refresh = min(limits.AuthorizationTTL, time.Minute) // the objects don't tell all
 	}
 	if s.reach.Reach != nil {
-		s.alias, s.state = digestOf(apipath.MineView, "user", s.reach.User, what), s.reach.State
+		s.alias, s.state, s.bindings = digestOf(apipath.MineView, "user", s.reach.User, what), s.reach.State, s.reach.Reach
 	}
 	if s.reach.Reach != nil && s.isWhole == s.reach.Everywhere { // or else the bindings don't explain it
 		if s.changed = s.reach.Changed; !s.isBeyondRBAC && !s.reach.HasOwnGroups {
@@ -118,7 +118,7 @@ type search struct {
 func (r *Resolver) search(ctx context.Context, q access.Question, held *Scope) (s search, err error) {
 	s.Scope = &Scope{OfNamespaces: q.GroupResource() == namespacesResource, isWhole: held != nil && held.isWhole}
 	s.found = time.Now()
-	if held != nil && !held.isWhole && r.hasLostPart(ctx, q, held) {
+	if held != nil && !held.isWhole && r.hasLostPart(ctx, held) {
 		return s, ErrChanged
 	}
 	if !s.isWhole {
@@ -140,12 +140,9 @@ func (r *Resolver) search(ctx context.Context, q access.Question, held *Scope) (
 }
 
 // hasLostPart reports whether the bindings alone show that a namespace has gone, which then needs no review.
-func (r *Resolver) hasLostPart(ctx context.Context, q access.Question, held *Scope) bool {
-	if !held.inDoubt() {
-		return false
-	}
-	reach, err := r.reach(ctx, q, true)
-	if err != nil {
+func (r *Resolver) hasLostPart(ctx context.Context, held *Scope) bool {
+	reach := held.bindings.Again()
+	if reach == nil {
 		return false
 	}
 	bound := query.NewNamespaces(reach.Namespaces...)

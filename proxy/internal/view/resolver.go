@@ -5,6 +5,7 @@ import (
 	"context"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -121,9 +122,16 @@ func (r *Resolver) checkEach(ctx context.Context, questions ...access.Question) 
 	}
 	// The first goes alone, since its answer may show that the credential is still good, and so spare the others.
 	err := check(0)
-	checks.SetLimit(parallelReviews)
-	for i := 1; i < len(questions) && err == nil; i++ {
-		checks.Go(func() error { return check(i) })
+	var taken atomic.Int64
+	for workers := min(len(questions)-1, parallelReviews); workers > 0 && err == nil; workers-- {
+		checks.Go(func() error {
+			for i := int(taken.Add(1)); i < len(questions); i = int(taken.Add(1)) {
+				if err := check(i); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
 	}
 	return found, cmp.Or(checks.Wait(), err)
 }

@@ -55,6 +55,8 @@ type origin struct {
 	refresh time.Duration
 	// state, which may be nil, says how the objects stand that it was made from.
 	state func() (state rbac.State, next <-chan struct{})
+	// bindings is nil unless they are those objects.
+	bindings *rbac.Reach
 }
 
 // permits are the cluster's word for a scope: one for the whole, or one for each part. They hold a credential.

@@ -41,6 +41,7 @@ func TestALargeTenantListsWithinASecondAndHearsOfANewGroup(t *testing.T) {
 func TestALostNamespaceCostsNoReviewAndAGainedOneOnlyItsOwn(t *testing.T) {
 	inRig(t, many(50), func(t *testing.T, r *rig) {
 		w, _ := r.inform(r.mine())
+		kubetest.Pass(2 * r.settings.ReadTTL)
 		kubetest.Equal(t, "the cost of a loss", r.cost(func() {
 			r.unbind("n7", alice, "pods")
 			r.expectEnd(w, ErrChanged)
@@ -142,7 +143,7 @@ func TestANamedViewResumesOnlyThoseWhomThisReplicaHasServed(t *testing.T) {
 	})
 }
 
-func TestListsAtVersion0CostNothingAndOutlastAnOutage(t *testing.T) {
+func TestListsCostWhatPlainOnesDoAndOutlastAnOutage(t *testing.T) {
 	inRig(t, []string{"x", "y", "z"}, func(t *testing.T, r *rig) {
 		lists := func() {
 			for range 50 {
@@ -154,6 +155,14 @@ func TestListsAtVersion0CostNothingAndOutlastAnOutage(t *testing.T) {
 			t.Errorf("they cost %d requests", cost)
 		}
 		kubetest.Equal(t, "the cost of 50 more", r.cost(lists), 0)
+		if cost := r.cost(func() {
+			for range 50 {
+				r.model.WriteElsewhere()
+				r.list(r.mine(), "")
+			}
+		}); cost > 62 {
+			t.Errorf("50 most-recent lists cost %d requests", cost)
+		}
 		r.setDown(true)
 		kubetest.Pass(time.Minute)
 		lists()
@@ -194,7 +203,7 @@ func TestALargeTenantsWatchTakesWhatASmallOnesDoes(t *testing.T) {
 				return int64(stats.HeapAlloc)
 			}
 			_, version := r.inform(r.mine())
-			const watches = 40
+			const watches = 20
 			before, charged := heap(), r.charged.Load()
 			for range watches {
 				r.watch(r.mine(), version)

@@ -31,6 +31,8 @@ const (
 	GolangciLint Tool = "golangci-lint"
 	KCP          Tool = "kcp"
 	K9s          Tool = "k9s"
+	Stern        Tool = "stern"
+	Prometheus   Tool = "prometheus"
 	Promtool     Tool = "promtool"
 	// Python is an interpreter that can import the Kubernetes client.
 	Python   Tool = "python3"
@@ -81,9 +83,9 @@ func releaseOf(tool Tool) (release, error) {
 		return pinned("5.8.1", "kustomize", "sigs.k8s.io/kustomize/kustomize/v5")
 	case GolangciLint:
 		return pinned("2.12.2", "golangci-lint", "github.com/golangci/golangci-lint/v2/cmd/golangci-lint")
-	case Promtool:
+	case Prometheus, Promtool:
 		return release{tool: tool, version: "any", debian: &debianProgram{
-			pkg: "prometheus", path: "/usr/bin/promtool", otherwise: "put promtool in KUBEBUILDER_ASSETS",
+			pkg: "prometheus", path: "/usr/bin/" + string(tool), otherwise: "put " + string(tool) + " in KUBEBUILDER_ASSETS",
 		}}, nil
 	case Python:
 		return release{tool: tool, version: "any", conda: "python-kubernetes=35.0.0", debian: &debianProgram{
@@ -99,6 +101,8 @@ func releaseOf(tool Tool) (release, error) {
 		return release{tool: tool, version: "0.26.0", module: &kcp}, nil
 	case K9s:
 		return pinned("0.50.18", "k9s", "")
+	case Stern:
+		return pinned("1.34.0", "stern", "github.com/stern/stern")
 	case ArgoCD:
 		if hasMicromamba() {
 			return pinned("3.4.3", "argocd-cli", "")

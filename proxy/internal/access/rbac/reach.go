@@ -63,6 +63,15 @@ func (p *Policy) Reach(ctx context.Context, user authenticationv1.UserInfo, requ
 	}
 }
 
+// Again returns the same user's reach as it is now, or nil if that can't be told at once.
+func (r *Reach) Again() *Reach {
+	now := &Reach{policy: r.policy, request: r.request, subjects: r.subjects}
+	if pending, err := now.fill(); pending != nil || err != nil {
+		return nil
+	}
+	return now
+}
+
 // fill returns a channel to wait on, if it is too early to tell.
 func (r *Reach) fill() (pending <-chan struct{}, err error) {
 	p := r.policy

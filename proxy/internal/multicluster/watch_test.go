@@ -238,7 +238,7 @@ func FuzzAVersionReadsBackOrGets410(f *testing.F) {
 }
 
 func TestTheFleetKeepsTheContract(t *testing.T) {
-	readtest.Contract(t, func(t *testing.T, link *kubetest.Link) readtest.Subject {
+	readtest.Contract(t, func(_ *testing.T, link *kubetest.Link) readtest.Subject {
 		asked := &Request{Request: &http.Request{}, Path: "/api/v1/pods", Identity: http.Header{}}
 		ready := func() status.ClusterState { return status.ClusterReady }
 		empty := kubetest.NewCluster("pods").NewLink()

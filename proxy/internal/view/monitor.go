@@ -189,7 +189,9 @@ func (m *monitor) inDoubt() bool { return m.last.Load().inDoubt() }
 
 // await waits while the scope is in doubt. A version sent meanwhile could pass for one of the next scope.
 func (m *monitor) await(ctx context.Context) error {
-	for last := m.last.Load(); m.ctx.Err() == nil && last.inDoubt(); last = m.last.Load() {
+	// A scope that was found later than the events holds for them, so that changes which never stop can't starve them.
+	since := time.Now()
+	for last := m.last.Load(); m.ctx.Err() == nil && last.inDoubt() && !last.found.After(since); last = m.last.Load() {
 		select {
 		case <-last.renewed:
 		case <-m.ctx.Done():

@@ -66,6 +66,7 @@ func TestChangesThatLeaveAScopeAsItIsEndNothingAndCostNothing(t *testing.T) {
 		kubetest.Equal(t, "the cost", r.cost(func() {
 			for _, namespace := range many(20) {
 				r.bind(namespace, "Group system:authenticated", "secrets")
+				r.unbind(namespace, "Group system:authenticated", "secrets")
 				r.bind("x", "Group system:authenticated", "pods")
 				r.unbind("x", "Group system:authenticated", "pods")
 				r.model.Put("x/a", "blue")
@@ -79,7 +80,7 @@ func TestChangesThatLeaveAScopeAsItIsEndNothingAndCostNothing(t *testing.T) {
 }
 
 func TestARestartOfTheAPIServerEndsOnlyTheWatchesWhoseScopeChangedMeanwhile(t *testing.T) {
-	inRig(t, []string{"x"}, func(t *testing.T, r *rig) {
+	inRig(t, []string{"x"}, func(_ *testing.T, r *rig) {
 		restart := func(namespace, role string) {
 			r.setDown(true)
 			kubetest.Pass(time.Minute)
@@ -99,7 +100,7 @@ func TestARestartOfTheAPIServerEndsOnlyTheWatchesWhoseScopeChangedMeanwhile(t *t
 }
 
 func TestAScopeThatCannotBeCheckedEndsItsWatchWith503(t *testing.T) {
-	inRig(t, []string{"x"}, func(t *testing.T, r *rig) {
+	inRig(t, []string{"x"}, func(_ *testing.T, r *rig) {
 		w, _ := r.inform(r.mine())
 		r.change(func() { r.failing = "selfsubjectreviews" })
 		r.expectEnd(w, errUnknownScope)
@@ -107,7 +108,7 @@ func TestAScopeThatCannotBeCheckedEndsItsWatchWith503(t *testing.T) {
 }
 
 func TestAResumeIsRefusedAfterAScopeHasComeAndGoneOrWhereGroupsMayHave(t *testing.T) {
-	inRig(t, []string{"x"}, func(t *testing.T, r *rig) {
+	inRig(t, []string{"x"}, func(_ *testing.T, r *rig) {
 		other := r.replica()
 		other.inform(other.mine())
 		r.bind("y", alice, "pods")
@@ -124,7 +125,7 @@ func TestAResumeIsRefusedAfterAScopeHasComeAndGoneOrWhereGroupsMayHave(t *testin
 }
 
 func TestANamedViewResumesOnlyThoseWhomThisReplicaHasServed(t *testing.T) {
-	inRig(t, []string{""}, func(t *testing.T, r *rig) {
+	inRig(t, []string{""}, func(_ *testing.T, r *rig) {
 		next := r.replica()
 		next.named("x", "y")
 		edited := next.Named(next.catalog.Get("team"), Resource{HasNamespaces: true})

@@ -26,8 +26,8 @@ func TestInformersHoldEveryClustersObjectsAndSeeNoDeleteInAnOutage(t *testing.T)
 	path := bed.ConfigMaps(namespace)
 	admin.Create(path, bed.ConfigMap("a", "old"))
 	proxy := bed.StartProxyWith(t, bed.ProxyOptions{
-		Kubeconfig: bed.Kubeconfig(t, bed.KubeContext{Name: "east", Endpoint: cluster.Endpoint, User: bed.Reader},
-			bed.KubeContext{Name: "eu/west", Endpoint: west.Endpoint, User: bed.Reader}),
+		Kubeconfig: bed.Kubeconfig(t, bed.KubeContext{Name: "east", Endpoint: cluster.Endpoint, User: bed.Admin},
+			bed.KubeContext{Name: "eu/west", Endpoint: west.Endpoint, User: bed.Admin}),
 		Args: []string{"--all-contexts", "--max-backoff=100ms"},
 	})
 	front := relay.StartHTTP(t, proxy.Endpoint, relay.HTTPOptions{})

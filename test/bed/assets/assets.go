@@ -83,9 +83,11 @@ func releaseOf(tool Tool) (release, error) {
 		return pinned("5.8.1", "kustomize", "sigs.k8s.io/kustomize/kustomize/v5")
 	case GolangciLint:
 		return pinned("2.12.2", "golangci-lint", "github.com/golangci/golangci-lint/v2/cmd/golangci-lint")
-	case Prometheus, Promtool:
+	case Prometheus: // Debian's has no Kubernetes discovery
+		return pinned("2.34.0", "prometheus", "")
+	case Promtool:
 		return release{tool: tool, version: "any", debian: &debianProgram{
-			pkg: "prometheus", path: "/usr/bin/" + string(tool), otherwise: "put " + string(tool) + " in KUBEBUILDER_ASSETS",
+			pkg: "prometheus", path: "/usr/bin/promtool", otherwise: "put promtool in KUBEBUILDER_ASSETS",
 		}}, nil
 	case Python:
 		return release{tool: tool, version: "any", conda: "python-kubernetes=35.0.0", debian: &debianProgram{

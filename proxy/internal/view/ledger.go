@@ -39,7 +39,9 @@ type record struct {
 	epoch *epoch
 	// scopes are the last that were found in the epoch, by verb. An alias has none, since it is not one credential's.
 	scopes map[string]*Scope
-	used   time.Time
+	// verb is that of the last request.
+	verb string
+	used time.Time
 }
 
 func (r *record) size() int64 {
@@ -158,18 +160,24 @@ func (l *ledger) enter(s *Scope, resource string) entry {
 		scopes[s.verb] = s
 	}
 	l.putLocked(s.alias, &record{epoch: e})
-	l.putLocked(s.reader, &record{epoch: e, scopes: scopes})
+	l.putLocked(s.reader, &record{epoch: e, scopes: scopes, verb: s.verb})
 	return entry{l, e, digestOf(resource)}
 }
 
 // findLocked returns the reader's epoch, and a copy of its scopes.
 func (l *ledger) findLocked(s *Scope) (*epoch, map[string]*Scope) {
 	scopes := map[string]*Scope{}
+	other, hasAlias := l.records.Peek(s.alias)
 	if own, ok := l.records.Peek(s.reader); ok {
+		// The user has since had another scope with another credential, and may bring a version from there.
+		// A watch that follows its own list doesn't, and must not be refused for ever.
+		if own.verb == "watch" && hasAlias && !other.epoch.has(s) {
+			own.epoch.floor, own.epoch.isReached = unknown, false
+		}
 		maps.Copy(scopes, own.scopes)
 		return own.epoch, scopes
 	}
-	if other, ok := l.records.Peek(s.alias); ok {
+	if hasAlias {
 		own := *other.epoch
 		own.contents, own.over = maps.Clone(own.contents), make(chan struct{})
 		own.began = time.Time{}

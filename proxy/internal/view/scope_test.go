@@ -124,6 +124,24 @@ func TestAResumeIsRefusedAfterAScopeHasComeAndGoneOrWhereGroupsMayHave(t *testin
 	})
 }
 
+func TestAUserWhoReturnsToAnEarlierCredentialResumesFromNothingThatTheOtherHad(t *testing.T) {
+	inRig(t, []string{"x"}, func(_ *testing.T, r *rig) {
+		r.bind("z", team, "pods")
+		r.inform(r.mine())
+		r.change(func() { r.groups = []string{"team"} })
+		inTeam := r.as("in the team", "", r.Mine())
+		_, version := r.inform(inTeam)
+		r.change(func() { r.groups = nil })
+		r.expectEnd(r.watch(r.mine(), version), ErrChanged)
+
+		_, page := r.list(r.mine(), "")
+		r.watch(inTeam, version)
+		w := r.watch(r.mine(), page.ResourceVersion)
+		r.model.Put("x/a", "blue")
+		r.expect(w, "x/a")
+	})
+}
+
 func TestANamedViewResumesOnlyThoseWhomThisReplicaHasServed(t *testing.T) {
 	inRig(t, []string{""}, func(_ *testing.T, r *rig) {
 		next := r.replica()

@@ -28,6 +28,9 @@ import (
 // fixedCost is how many requests more than a direct connection the proxy may cost a cluster in any one phase.
 const fixedCost = 12
 
+// rbacWatches are those that the proxy may come to keep on roles and bindings.
+const rbacWatches = 4
+
 // fixedBytes is for the cluster's roles and bindings, which the proxy may come to list.
 const fixedBytes = 256 << 10
 
@@ -157,12 +160,12 @@ func (b *balance) phase(name string, allowance int, do func(*way)) {
 }
 
 // take returns what has reached the API server since it was last called.
-// The probes of its health are left out, since their number depends on how long the test takes.
+// Probes of its health and its refusals as it starts are left out, since their number depends on the time that passes.
 func (w *way) take() (requests int, bytes int64, what map[string]int) {
 	since := w.counted
 	w.counted, what = time.Now(), map[string]int{}
 	for _, r := range w.requests.Requests(relay.Any) {
-		if r.Code == http.StatusBadGateway || r.Path == "/readyz" || r.Path == "/version" {
+		if r.Code == http.StatusBadGateway || r.Code == http.StatusForbidden || r.Path == "/readyz" || r.Path == "/version" {
 			continue
 		}
 		if bytes += r.Bytes; r.Time.After(since) {
@@ -204,10 +207,11 @@ func TestAConsumerCostsTheClusterNoMoreThroughTheProxyThanDirectly(t *testing.T)
 				return
 			}
 			// After a fault each stream checks that etcd has not been restored, by its version and by a comparison.
-			checks := fixedCost + 2*len(b.resources())
-			b.phase("a silent cut", checks, func(w *way) { w.sockets.Freeze() })
+			// After a restart it also tries its old version first, and an owner's right may be reviewed.
+			streams := len(b.resources()) + rbacWatches
+			b.phase("a silent cut", fixedCost+2*streams, func(w *way) { w.sockets.Freeze() })
 			cluster.Restart()
-			b.phase("the API server's restart", checks, func(*way) {})
+			b.phase("the API server's restart", fixedCost+4*streams, func(*way) {})
 		})
 	}
 }

@@ -25,23 +25,26 @@ func servedVersion(name string, schema bed.Map) bed.Map {
 }
 
 // forBothRights runs a test with a proxy that may read CRDs, and with one that may read only the custom resource
-// and the APIServices, which show that it is not aggregated.
+// and the APIServices, which show that it is not aggregated. The first runs again with the consumer as the owner.
 func forBothRights(t *testing.T, test func(*rig, bed.CRD), args ...string) {
 	t.Parallel()
-	for name, readsCRDs := range map[string]bool{"may read CRDs": true, "may not": false} {
+	for name, c := range map[string]struct {
+		readsCRDs bool
+		sharing   string
+	}{"may read CRDs": {true, atOnce}, "may not": {false, atOnce}, "owned": {true, owned}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			cluster := bed.Shared(t)
 			r := &rig{t: t, direct: cluster.Client(bed.Admin), requests: relay.StartHTTP(t, cluster.Endpoint, relay.HTTPOptions{})}
 			crd, user := r.direct.CreateCRD(bed.CRD{Schema: schemaWith(bed.Map{})}), bed.Reader
-			if !readsCRDs {
+			if !c.readsCRDs {
 				user = cluster.NewUser()
 				r.direct.Grant(user, "", bed.Allow(crd.Plural+"."+crd.Group, "list", "watch"),
 					bed.Allow("apiservices.apiregistration.k8s.io", "list", "watch"))
 			}
 			r.proxy = bed.StartProxyWith(t, bed.ProxyOptions{
 				Kubeconfig: bed.Kubeconfig(t, bed.KubeContext{Name: "test", Endpoint: r.requests.Endpoint, User: user}),
-				Args:       append([]string{"--max-backoff=500ms"}, args...),
+				Args:       append([]string{"--max-backoff=500ms", c.sharing}, args...),
 			})
 			r.namespace, r.client = r.direct.NewNamespace(), r.proxy.Client(bed.Admin)
 			r.direct.Create(crd.Path(r.namespace), crd.Object("a", "first"))
@@ -126,7 +129,7 @@ func TestACRDThatReturnsWithAnotherScopeBeforeThe404IsBelievedEndsItsWatchers(t 
 		expect(r.t, "the last events", expectCleanEnd(r.t, old), "DELETED a")
 		r.watchCustom(crd, "")
 		expect(r.t, "the answer at the old scope", ask(r.t, r.client, crd.Path(r.namespace)+"?resourceVersion=0").Code, http.StatusNotFound)
-	}, "--not-found-timeout=10m")
+	}, "--not-found-timeout=10m", atOnce) // an owner just goes on at the same path
 }
 
 func TestADedicatedWatchOfADeletedCRDGivesDeletesAndAnEnd(t *testing.T) {

@@ -182,8 +182,8 @@ func limitLoads(t *testing.T, group string, limit int64) relay.Middleware {
 }
 
 func crowdListsLittle(t *testing.T, cluster *bed.Cluster, restart func(), _ ...string) {
-	const kinds, perKind, atOnce = 20, 10, 4
-	r := newRigOn(t, cluster, relay.HTTPOptions{}, fmt.Sprint("--max-concurrent-lists=", atOnce), "--max-backoff=2s", "--shutdown-grace-period=2s")
+	const kinds, perKind, maxLists = 20, 10, 4
+	r := newRigOn(t, cluster, relay.HTTPOptions{}, fmt.Sprint("--max-concurrent-lists=", maxLists), "--max-backoff=2s", "--shutdown-grace-period=2s")
 	crds := make([]bed.CRD, kinds)
 	for i := range crds {
 		crds[i] = r.direct.PostCRD(bed.CRD{Group: r.namespace + ".example.com"})
@@ -220,7 +220,7 @@ func crowdListsLittle(t *testing.T, cluster *bed.Cluster, restart func(), _ ...s
 	} {
 		outage.begin()
 		r.requests.Forget()
-		r.requests.Use(limitLoads(t, crds[0].Group, atOnce))
+		r.requests.Use(limitLoads(t, crds[0].Group, maxLists))
 		outage.end()
 		converge()
 		bed.WaitFor(t, "watchers on the cache", kinds*perKind, func() int { return watchers(r.proxy, "cache") })

@@ -74,13 +74,16 @@ func newRigOn(t *testing.T, cluster *bed.Cluster, options relay.HTTPOptions, arg
 	return r
 }
 
-// owned gives a proxy its default back: a stream that has one reader is on that reader's credential.
-const owned = "--share-at-once=false"
+const (
+	// atOnce lets one consumer stand for a crowd.
+	atOnce = "--share-at-once"
+	// owned gives a proxy its default back: a stream that has one reader is on that reader's credential.
+	owned = "--share-at-once=false"
+)
 
-// startProxy lets one consumer stand for a crowd.
 func startProxy(t *testing.T, upstream bed.Endpoint, args ...string) *bed.Proxy {
 	t.Helper()
-	return bed.StartProxy(t, upstream, append([]string{"--max-backoff=500ms", "--share-at-once"}, args...)...)
+	return bed.StartProxy(t, upstream, append([]string{"--max-backoff=500ms", atOnce}, args...)...)
 }
 
 func (r *rig) path(resource string) string { return bed.Collection("v1", resource, r.namespace) }

@@ -185,7 +185,8 @@ func (g *Registry) Doubt(collection apipath.Collection, code int) error {
 		return nil
 	}
 	for k, m := range res.streams {
-		if k.namespace != "" && k.namespace != collection.Namespace {
+		// Only discovery says that a resource has namespaces at all.
+		if k.namespace != collection.Namespace && (k.namespace != "" || res.described.IsZero()) {
 			continue
 		}
 		if fault := m.Doubt(code); fault != nil {

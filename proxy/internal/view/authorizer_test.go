@@ -15,7 +15,6 @@ import (
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 
-	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/kubetest"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -124,7 +123,7 @@ func (a *authorizer) review(r *http.Request) (*http.Response, error) {
 	groups, _ := json.Marshal(a.groups)
 	latency, failing, isDown := a.latency, a.failing, a.isDown
 	a.mu.Unlock()
-	backoff.Sleep(r.Context(), latency)
+	time.Sleep(latency)
 	switch {
 	case isDown:
 		return nil, io.ErrClosedPipe

@@ -52,6 +52,13 @@ func (c *Checker) Reach(ctx context.Context, q Question) (Reach, error) {
 	return Reach{reach, user.Username, slices.ContainsFunc(user.Groups, isOwn)}, err
 }
 
+// Knows reports whether a Check is likely to need no request.
+func (c *Checker) Knows(q Question) bool {
+	entry := c.acquire(q.Consumer)
+	defer c.release(entry)
+	return entry.knows(q)
+}
+
 // Parts are the permits of a consumer who may see only parts of a collection, kept current for all its watches of it.
 type Parts struct{ passes []*pass }
 

@@ -5,7 +5,6 @@ import (
 	"context"
 	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -120,18 +119,15 @@ func (r *Resolver) checkEach(ctx context.Context, questions ...access.Question) 
 			return errNoVerdict
 		}
 	}
-	// The first goes alone, since its answer may show that the credential is still good, and so spare the others.
-	err := check(0)
-	var taken atomic.Int64
-	for workers := min(len(questions)-1, parallelReviews); workers > 0 && err == nil; workers-- {
-		checks.Go(func() error {
-			for i := int(taken.Add(1)); i < len(questions); i = int(taken.Add(1)) {
-				if err := check(i); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
+	checks.SetLimit(parallelReviews)
+	var err error
+	// The first review goes alone, since it may show that the credential is still good, and so spare the others.
+	for i, hasAsked := 0, false; i < len(questions) && err == nil; i++ {
+		if isKnown := r.Access.Knows(questions[i]); isKnown || !hasAsked {
+			hasAsked, err = hasAsked || !isKnown, check(i)
+		} else {
+			checks.Go(func() error { return check(i) })
+		}
 	}
 	return found, cmp.Or(checks.Wait(), err)
 }

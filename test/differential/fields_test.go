@@ -119,7 +119,7 @@ func TestEveryFieldSelectorPicksWhatTheServersDoes(t *testing.T) {
 	direct := newSide(t, cluster.Endpoint)
 	crd := selectableCRD(direct)
 	// It evaluates every selector itself, from the first.
-	proxied := newSide(t, bed.StartProxy(t, cluster.Endpoint, "--merge-selectors=1", "--cache-secrets").Endpoint)
+	proxied := newSide(t, bed.StartProxy(t, cluster.Endpoint, shareAtOnce, "--merge-selectors=1", "--cache-secrets").Endpoint)
 
 	for i := range selectables(t, "", crd) {
 		namespace := direct.NewNamespace()

@@ -101,7 +101,7 @@ func TestACachedGetNeedsTheRightToGetThatNameAndOutlastsAnOutage(t *testing.T) {
 	t.Parallel()
 	cluster := bed.Shared(t)
 	link := relay.StartTCP(t, cluster.Endpoint)
-	proxy, direct := bed.StartProxy(t, link.Endpoint, "--max-backoff=200ms"), cluster.Client(bed.Admin)
+	proxy, direct := bed.StartProxy(t, link.Endpoint, shareAtOnce, "--max-backoff=200ms"), cluster.Client(bed.Admin)
 	namespace := direct.NewNamespace()
 	path := configMaps.path(namespace)
 	direct.Create(path, bed.ConfigMap("mine", "1"))

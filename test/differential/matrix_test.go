@@ -21,7 +21,8 @@ type scope struct {
 func (s scope) expectOrigin(t *testing.T, what string, r *bed.Response, allowed ...string) {
 	t.Helper()
 	if s.mode == alone && !slices.Contains(allowed, origin(r)) {
-		allowed = []string{shared, "forward/not-current", "dedicated/before-history", "forward/before-history"}
+		// A custom resource's streaming list doesn't say what kind its lists have.
+		allowed = []string{shared, "forward/not-current", "dedicated/before-history", "forward/before-history", "forward/unknown-format"}
 	}
 	expectOrigin(t, what, r, allowed...)
 }

@@ -23,6 +23,7 @@ type link struct {
 	wrapped       http.RoundTripper
 	authorization []string
 	leaf          *x509.Certificate
+	formerLeaves  []*x509.Certificate
 	authorities   []string
 	// trust is the part of the cluster's mark that its CAs make. It is empty if it has none of its own.
 	trust string
@@ -72,6 +73,7 @@ func (l *link) connect(d *dialer, old *link) {
 		}
 		l.asProxy = newPool(d, config)
 	}
+	l.formerLeaves = old.leavesBefore(l.leaf)
 	l.wrap()
 }
 

@@ -93,6 +93,7 @@ func (p *profile) read(last material) (material, error) {
 
 func (p *profile) readCA(m *material) error {
 	ca, err := p.ca.read()
+	ca = withoutAddedCAs(ca)
 	if err != nil || !p.ca.isSet() || ca != "" && ca == m.ca {
 		return err
 	}

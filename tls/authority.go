@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"sync"
 	"time"
 )
 
@@ -29,13 +30,18 @@ const (
 // Authority is a CA that signs serving certificates.
 type Authority struct {
 	pair tls.Certificate
+	// byName has a *Serving for each name that CertificateFor was given.
+	byName sync.Map
 }
 
 // GenerateAuthority returns a new CA as PEM: its PKCS #8 private key, then its certificate.
-func GenerateAuthority() ([]byte, error) {
+func GenerateAuthority() ([]byte, error) { return GenerateNamedAuthority("watchproxy CA") }
+
+// GenerateNamedAuthority is GenerateAuthority for a CA whose name begins with these words.
+func GenerateNamedAuthority(name string) ([]byte, error) {
 	pair, err := sign(&x509.Certificate{
 		// Consumers that trust several of these CAs tell them apart by name.
-		Subject:               pkix.Name{CommonName: "watchproxy CA " + rand.Text()[:8]},
+		Subject:               pkix.Name{CommonName: name + " " + rand.Text()[:8]},
 		NotAfter:              time.Now().Add(authorityLifetime),
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 		IsCA:                  true,
@@ -75,12 +81,33 @@ func (a *Authority) CertificatePEM() []byte {
 // Issue returns a certificate for the loopback names and for these DNS names and IP addresses.
 // Refresh renews it before it expires. Its key never leaves memory.
 func (a *Authority) Issue(names []string) (*Serving, error) {
+	return a.issue(append([]string{"localhost", "127.0.0.1", "::1"}, names...))
+}
+
+// CertificateFor returns a certificate for just one DNS name or IP address. It keeps and renews each that it has
+// made, so the caller must not let strangers choose the name.
+func (a *Authority) CertificateFor(name string) (*tls.Certificate, error) {
+	kept, found := a.byName.Load(name)
+	if !found {
+		issued, err := a.issue([]string{name})
+		if err != nil {
+			return nil, err
+		}
+		kept, _ = a.byName.LoadOrStore(name, issued)
+	}
+	serving := kept.(*Serving)
+	if _, err := serving.Refresh(); err != nil && time.Now().After(serving.Leaf().NotAfter) {
+		return nil, err
+	}
+	return serving.current.Load(), nil
+}
+
+func (a *Authority) issue(names []string) (*Serving, error) {
 	template := x509.Certificate{
 		Subject:     pkix.Name{CommonName: "watchproxy"},
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}
-	names = append([]string{"localhost", "127.0.0.1", "::1"}, names...)
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
 		if ip := net.ParseIP(name); ip != nil {
 			template.IPAddresses = append(template.IPAddresses, ip)

@@ -99,3 +99,22 @@ func TestFilesAreReloadedOnceCertificateAndKeyMatch(t *testing.T) {
 		t.Errorf("both files new: got %v, %v, and %s is served", changed, err, serving.Leaf().Subject)
 	}
 }
+
+func TestACertificateForOneNameCoversNoOtherAndIsRenewed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		authority, _ := generate(t)
+		for _, name := range []string{"prod.example", "192.0.2.1"} {
+			first, err := authority.CertificateFor(name)
+			if err != nil || first.Leaf.VerifyHostname(name) != nil || first.Leaf.VerifyHostname("localhost") == nil {
+				t.Fatalf("%s: got %v, %v", name, first, err)
+			}
+			if again, _ := authority.CertificateFor(name); again != first {
+				t.Errorf("%s got a second certificate at once", name)
+			}
+			time.Sleep(servingLifetime)
+			if renewed, err := authority.CertificateFor(name); err != nil || time.Until(renewed.Leaf.NotAfter) < renewBefore {
+				t.Errorf("%s was not renewed: %v", name, err)
+			}
+		}
+	})
+}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/watchproxy/watchproxy/internal/cabundle"
 	"github.com/watchproxy/watchproxy/internal/mark"
 )
 
@@ -36,7 +37,7 @@ type link struct {
 // were made with other TLS material.
 func (l *link) connect(d *dialer, old *link) {
 	m := l.material
-	l.authorities = authoritiesIn(m.ca)
+	l.authorities = cabundle.Certificates([]byte(m.ca))
 	if l.authorities != nil {
 		// Clusters behind one gateway share its CA, and differ by path.
 		l.trust = mark.Hash(append([]string{d.endpoint.url.Path, d.endpoint.query}, l.authorities...)...)

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	certutil "k8s.io/client-go/util/cert"
-
 	"github.com/watchproxy/watchproxy/internal/cabundle"
 	"github.com/watchproxy/watchproxy/internal/mark"
 )
@@ -73,15 +71,4 @@ func (c *Cluster) IsFromSecretOf(m mark.Mark) bool {
 func withoutAddedCAs(bundle string) string {
 	own, _ := cabundle.Split([]byte(bundle))
 	return string(own)
-}
-
-// authoritiesIn returns a bundle's certificates in a form that is the same however the bundle is written.
-func authoritiesIn(bundle string) []string {
-	certificates, _ := certutil.ParseCertsPEM([]byte(bundle)) // it fails only for no bundle
-	var authorities []string
-	for _, certificate := range certificates {
-		authorities = append(authorities, string(certificate.Raw))
-	}
-	slices.Sort(authorities)
-	return slices.Compact(authorities)
 }

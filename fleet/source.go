@@ -10,6 +10,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/watchproxy/watchproxy/cluster"
+	"github.com/watchproxy/watchproxy/internal/clustersecret"
 )
 
 // Source is one place where clusters are found.
@@ -46,6 +47,9 @@ type Entry struct {
 	Context clientcmdapi.Context
 	// Current marks the context that the kubeconfig had as its current one when it was first read.
 	Current bool
+
+	// Secret is for the watchproxy command. It is nil unless the entry is of ClusterSecrets.
+	Secret *clustersecret.State
 
 	// secretName is set for a cluster from a Secret. It is the name to fall back on.
 	secretName string

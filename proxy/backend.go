@@ -3,7 +3,6 @@ package proxy
 import (
 	"cmp"
 	"context"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/http"
@@ -73,7 +72,6 @@ func startBackend(c *common, member Member, predecessor *backend) *backend {
 	if b.Cluster == nil {
 		b.identifier = identity.Identifier{
 			Cluster: b.Name, Tokens: c.Tokens, ProxyImpersonates: func() bool { return false },
-			Certificates: identity.Certificates{Own: func() *x509.Certificate { return nil }},
 		}
 		b.Err = cmp.Or(b.Err, errLoading)
 		b.faults.Fail(diagnosis.Of(diagnosis.Attempt{Cluster: b.Name}, b.Err))
@@ -109,7 +107,7 @@ func (b *backend) build(c *common, log zerolog.Logger) {
 		IsOwn:             b.Cluster.IsOwnCredential,
 		ProxyImpersonates: b.Cluster.Impersonates, Tokens: c.Tokens, AllowAnonymous: c.Settings.AnonymousAuth,
 		Certificates: identity.Certificates{
-			Own: b.Cluster.ClientCertificate, Everywhere: c.Settings.AcceptClusterCertificates,
+			Holds: b.Cluster.HoldsCertificate, Everywhere: c.Settings.AcceptClusterCertificates,
 		},
 	}
 	b.writes = writeloop.NewTracker(&b.Settings, log,

@@ -100,7 +100,7 @@ func (p *Proxy) replaceLocked(members []Member, atRoot string) {
 		next[name] = b
 	}
 	p.table.Store(p.table.Load().Next(next, atRoot))
-	p.urls.Store(new(p.urls.Load().next(next)))
+	p.urls.Store(new(newURLTable(next)))
 
 	var stopping sync.WaitGroup
 	for name, b := range old {

@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 
+	"github.com/watchproxy/watchproxy/internal/mark"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/tunnel"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
@@ -18,8 +18,7 @@ import (
 )
 
 // urlTable finds a cluster by its own URL, for requests that come through a tunnel. It has the claims on each
-// HOST:PORT, the oldest first, so that a newcomer takes no request from a cluster that is served.
-// It is replaced whole, and never changed.
+// HOST:PORT. It is replaced whole, and never changed.
 type urlTable map[string][]urlClaim
 
 type urlClaim struct {
@@ -46,45 +45,33 @@ func (c urlClaim) contests(other urlClaim) bool {
 	return (c.covers(other.path) || other.covers(c.path)) && !c.backend.Cluster.SameRoute(other.backend.Cluster)
 }
 
-// next returns the table of these backends. Of those that arrive together, the longer path comes first,
-// and then one with a credential, since only that can share watches.
-func (t urlTable) next(backends map[string]*backend) urlTable {
-	next := urlTable{}
+// newURLTable orders claims by nothing but what they are, so that every replica chooses alike: the longer path comes
+// first, and then one with a credential, since only that can share watches.
+func newURLTable(backends map[string]*backend) urlTable {
+	table := urlTable{}
 	for _, b := range backends {
 		if b.Cluster == nil {
 			continue
 		}
 		server, err := url.Parse(b.Cluster.Server())
 		if err == nil && server.Scheme == "https" {
-			address := canonicalAddress(net.JoinHostPort(server.Hostname(), cmp.Or(server.Port(), "443")))
-			next[address] = append(next[address], urlClaim{b, server.EscapedPath()})
+			address := tunnel.AddressOf(server)
+			table[address] = append(table[address], urlClaim{b, server.EscapedPath()})
 		}
 	}
-	for address, claims := range next {
-		rank := func(c urlClaim) int {
-			i := slices.IndexFunc(t[address], func(old urlClaim) bool {
-				return old.backend.Name == c.backend.Name && old.path == c.path
-			})
-			if i < 0 {
-				return len(t[address])
-			}
-			return i
-		}
+	for _, claims := range table {
 		slices.SortFunc(claims, func(a, b urlClaim) int {
-			return cmp.Or(rank(a)-rank(b), len(b.path)-len(a.path), b.credentials()-a.credentials(),
-				cmp.Compare(a.backend.Name, b.backend.Name))
+			return cmp.Or(len(b.path)-len(a.path), b.credentials()-a.credentials(), cmp.Compare(a.backend.Name, b.backend.Name))
 		})
 	}
-	return next
+	return table
 }
 
-func canonicalAddress(address string) string { return strings.ToLower(address) }
-
-// claimsOn returns the clusters whose URLs cover a path. It fails unless they all lead to the same server:
+// claimsOn returns the claims whose URLs cover a path. It fails unless they all lead to the same server:
 // a guess would send one cluster's tokens and writes to another.
-func (t urlTable) claimsOn(address, path string) ([]urlClaim, error) {
+func claimsOn(claims []urlClaim, path string) ([]urlClaim, error) {
 	var covering []urlClaim
-	for _, c := range t[canonicalAddress(address)] {
+	for _, c := range claims {
 		if !c.covers(path) {
 			continue
 		}
@@ -100,11 +87,10 @@ func (t urlTable) claimsOn(address, path string) ([]urlClaim, error) {
 }
 
 // CheckTunnel returns nil if a cluster's own URL has this HOST:PORT, and no other cluster contests that URL.
-// The watchproxy command asks it before it accepts a CONNECT.
 func (p *Proxy) CheckTunnel(address string) error {
-	table, err := *p.urls.Load(), tunnel.ErrNotServed
-	for _, c := range table[canonicalAddress(address)] {
-		_, err = table.claimsOn(address, c.path)
+	claims, err := (*p.urls.Load())[strings.ToLower(address)], tunnel.ErrNotServed
+	for _, c := range claims {
+		_, err = claimsOn(claims, c.path)
 		if err == nil {
 			break
 		}
@@ -132,43 +118,58 @@ func (p *Proxy) CheckURLs() error {
 // routeTunnels serves a request that came through a tunnel at its cluster's own URL, and gives byName the others.
 func (p *Proxy) routeTunnels(byName http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		address := tunnel.Address(r)
-		if address == "" {
+		through := tunnel.Of(r)
+		if through == nil {
 			byName.ServeHTTP(w, r)
 			return
 		}
 		path := route.PathAsSent(r)
-		claims, err := p.urls.Load().claimsOn(address, path)
-		if err != nil {
-			p.refuseURL(w, path, err)
-			return
+		meant := slices.DeleteFunc(slices.Clone((*p.urls.Load())[through.Address()]), func(c urlClaim) bool {
+			return !through.MayMean(c.backend.Name)
+		})
+		claims, err := claimsOn(meant, path)
+		var c urlClaim
+		if err == nil {
+			c = choose(claims, r, through.Mark())
 		}
-		c := choose(claims, r)
-		to := route.Route[backend]{Cluster: c.backend, Root: c.path, Path: cmp.Or(path[len(c.path):], "/"), Mark: tunnel.Mark(r)}
-		frontend{p.common}.serve(w, r, to)
+		switch {
+		case (err != nil || !c.backend.identifier.CanCarry(r)) && through.PassNext():
+			// On 503 with Retry-After client-go sends any request again, and then it needs a new connection.
+			w.Header().Set("Connection", "close")
+			w.Header().Set("Retry-After", "1")
+			p.refuseURL(w, path, "watchproxy can't serve this request, and passes the next connection through to the cluster")
+		case errors.Is(err, tunnel.ErrContested):
+			p.refuseURL(w, path, err.Error())
+		case err != nil:
+			p.refuseURL(w, path, "watchproxy serves no cluster at this URL")
+		default:
+			to := route.Route[backend]{Cluster: c.backend, Root: c.path, Path: cmp.Or(path[len(c.path):], "/"), Mark: through.Mark()}
+			frontend{p.common}.serve(w, r, to)
+		}
 	})
 }
 
 // choose picks among several names for one URL: the one that the request's credential is for, or else one that its
-// tunnel was meant for, or else the oldest. Where a gateway routes by token, any of them serves any token rightly,
+// mark was made for, or else the first. Where a gateway routes by token, any of them serves any token rightly,
 // since nothing is shared behind one.
-func choose(claims []urlClaim, r *http.Request) urlClaim {
+func choose(claims []urlClaim, r *http.Request, printed mark.Mark) urlClaim {
 	if len(claims) == 1 {
 		return claims[0]
 	}
-	i := slices.IndexFunc(claims, func(c urlClaim) bool { return c.backend.identifier.Recognizes(r) })
-	if i < 0 {
-		i = slices.IndexFunc(claims, func(c urlClaim) bool { return c.backend.Cluster.Resembles(tunnel.Mark(r)) })
+	for _, fits := range []func(urlClaim) bool{
+		func(c urlClaim) bool { return c.backend.identifier.Recognizes(r) },
+		func(c urlClaim) bool { return c.backend.Cluster.IsFromSecretOf(printed) },
+		func(c urlClaim) bool { return c.backend.Cluster.Resembles(printed) },
+	} {
+		if i := slices.IndexFunc(claims, fits); i >= 0 {
+			return claims[i]
+		}
 	}
-	return claims[max(i, 0)]
+	return claims[0]
 }
 
 // refuseURL answers 503 and not 404, for the reason that refuseUnknownCluster gives.
-func (p *Proxy) refuseURL(writer http.ResponseWriter, path string, err error) {
-	message := "watchproxy serves no cluster at this URL"
-	if errors.Is(err, tunnel.ErrContested) {
-		message = err.Error()
-	}
+func (p *Proxy) refuseURL(writer http.ResponseWriter, path, message string) {
 	w := answer.NewWriter(writer, answer.Options{
 		Path: path, StallTimeout: p.common.Settings.StalledConsumerTimeout, OnHeader: func(answer.Outcome) {},
 	})

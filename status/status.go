@@ -64,6 +64,8 @@ type Cluster struct {
 	Endpoints    []Endpoint `json:"endpoints,omitempty"`
 	Queues       []Queue    `json:"queues"`
 	Premises     []Premise  `json:"premises"`
+
+	PassedThrough *PassedThrough `json:"passedThrough,omitempty"`
 }
 
 // Work is a kind of costly work, for which consumers take turns.

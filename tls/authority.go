@@ -78,6 +78,9 @@ func (a *Authority) CertificatePEM() []byte {
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.pair.Leaf.Raw})
 }
 
+// Is reports whether a certificate is the CA's own.
+func (a *Authority) Is(certificate *x509.Certificate) bool { return a.pair.Leaf.Equal(certificate) }
+
 // Issue returns a certificate for the loopback names and for these DNS names and IP addresses.
 // Refresh renews it before it expires. Its key never leaves memory.
 func (a *Authority) Issue(names []string) (*Serving, error) {

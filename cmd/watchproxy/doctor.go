@@ -30,6 +30,9 @@ It needs no running proxy and changes nothing. The exit code is 1 if there is a 
   # What would Argo CD's service account run into?
   watchproxy doctor --for argocd --as system:serviceaccount:kube-system:argocd-manager
 
+  # The same for each of Argo CD's cluster Secrets, in the namespaces that it is limited to
+  watchproxy doctor --for argocd --cluster-secrets argocd
+
   # Let the proxy share the watches of two resources, and no others
   watchproxy doctor --resource pods,deployments.apps`,
 		Args: onlyFlags,
@@ -61,7 +64,7 @@ It needs no running proxy and changes nothing. The exit code is 1 if there is a 
 	set.DurationVar(&checks.Timeout, "timeout", 30*time.Second, "how long all the checks may take")
 	set.VarP(config.Choice(&output, "text", "json"), "output", "o", "the form of the report")
 	set.AddFlagSet(flags.Pick("mode", "assume", "no-cache", "cache-secrets", "hide", "hide-unlistable", "disable-shim", "server-version", "api-group", "exec-timeout"))
-	set.AddFlagSet(flags.Pick("endpoint"))
+	set.AddFlagSet(flags.Pick("endpoint", "cluster-secrets", "cluster-secret-exec", "cluster-secret-exec-env"))
 	return cmd
 }
 

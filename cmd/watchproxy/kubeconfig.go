@@ -39,11 +39,7 @@ cluster which one it is, if it can, so that what it prints leads to no other of 
   watchproxy kubeconfig --as alice --as-group dev --duration 8h
 
   # One context in which alice reads her namespaces in every cluster
-  watchproxy kubeconfig --all-contexts --fleet --view mine --as alice
-
-  # Cluster API's clusters for Flux, through a proxy in its cluster
-  watchproxy kubeconfig --cluster-secrets fleet --format flux \
-    --proxy-url http://watchproxy.watchproxy.svc:7446 --tls-ca-file ca.crt | kubectl apply -f -`,
+  watchproxy kubeconfig --all-contexts --fleet --view mine --as alice`,
 		Args: onlyFlags,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := checkRequest(request, cmd.Flags().Changed); err != nil {

@@ -18,14 +18,14 @@ kubeconfigSecrets: {}
 
 # Serve the clusters in Argo CD's and Cluster API's Secrets, as they come and go; see docs/gitops.md.
 clusterSecrets:
-  # The proxy may list and watch every Secret in these, and in no other.
+  # The proxy may list and watch every Secret in these, and in no other. With config.keep-attached it may patch them.
   namespaces: []
   # The exec plugins that a Secret may run, such as "argocd-k8s-auth aws", and the variables that it may give them.
   # Whoever can write a Secret there gains the identity of these plugins.
   exec: []
   execEnv: []
 
-# The HTTP proxy for `watchproxy argocd attach` and proxy-url. It needs a certificate from tls.
+# The HTTP proxy for `watchproxy argocd attach --proxy-url` and proxy-url. It needs a certificate from tls.
 connect:
   # It is always on with clusterSecrets.
   enabled: false

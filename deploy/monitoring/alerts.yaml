@@ -30,6 +30,13 @@ groups:
         annotations:
           summary: "Cluster {{ $labels.cluster }} is not ready, refuses the proxy's credential, fails a stream or has a wrong endpoint."
           description: "`watchproxy status errors` gives the cause and the cure."
+      - alert: WatchproxyClusterPassedThrough
+        expr: watchproxy_cluster_passed_through{reason!="detached"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Cluster {{ $labels.cluster }} gets no cache and no shim: {{ $labels.reason }}."
+          description: "`watchproxy status passed-through` gives the cause and the cure."
       - alert: WatchproxyStreamStale
         # A cluster that is down has its own alert, in place of one for each resource.
         expr: watchproxy_streams{state="stale"} > 0 and on (job, instance, cluster) watchproxy_cluster_up == 1

@@ -21,7 +21,7 @@ const AuthorityName = "watchproxy tunnel CA"
 
 const comment = "\n# Added by watchproxy\n"
 
-var certificateBlock = regexp.MustCompile(`(` + comment + `)?-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----\n?`)
+var certificateBlock = regexp.MustCompile(`-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----\n?`)
 
 // Add returns the bundle's own part, and then the certificates of ca in place of any that were added before.
 func Add(bundle, ca []byte) []byte {
@@ -37,13 +37,12 @@ func Add(bundle, ca []byte) []byte {
 // Split returns the bundle byte for byte as it was before Add, and the certificates that were added.
 func Split(bundle []byte) (own []byte, added []*x509.Certificate) {
 	next := 0
-	for _, at := range certificateBlock.FindAllSubmatchIndex(bundle, -1) {
-		start, end, hasComment := at[0], at[1], at[2] >= 0
-		parsed, err := cert.ParseCertsPEM(bundle[start:end])
-		if err != nil || !hasComment && !strings.HasPrefix(parsed[0].Subject.CommonName, AuthorityName) {
-			continue
+	for _, at := range certificateBlock.FindAllIndex(bundle, -1) {
+		before, hasComment := bytes.CutSuffix(bundle[next:at[0]], []byte(comment))
+		parsed, err := cert.ParseCertsPEM(bundle[at[0]:at[1]])
+		if err == nil && (hasComment || strings.HasPrefix(parsed[0].Subject.CommonName, AuthorityName)) {
+			own, added, next = appendLines(own, before), append(added, parsed[0]), at[1]
 		}
-		own, added, next = appendLines(own, bundle[next:start]), append(added, parsed[0]), end
 	}
 	return appendLines(own, bundle[next:]), added
 }
@@ -54,4 +53,20 @@ func appendLines(text, more []byte) []byte {
 		text = append(text, '\n')
 	}
 	return append(text, more...)
+}
+
+// Certificates returns a bundle's certificates in a form that is the same however the bundle is written.
+func Certificates(bundle []byte) []string {
+	certificates, _ := cert.ParseCertsPEM(bundle) // it fails only for no bundle
+	var raw []string
+	for _, certificate := range certificates {
+		raw = append(raw, string(certificate.Raw))
+	}
+	slices.Sort(raw)
+	return slices.Compact(raw)
+}
+
+// Equal reports whether two bundles have the same certificates.
+func Equal(a, b []byte) bool {
+	return bytes.Equal(a, b) || slices.Equal(Certificates(a), Certificates(b))
 }

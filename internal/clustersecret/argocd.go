@@ -14,7 +14,7 @@ import (
 )
 
 // Argo CD's name and URL for the cluster that it runs in. It reaches that one with its pod's own CA,
-// whatever a Secret says, so no proxy can stand in between.
+// whatever a Secret says, so no Secret of that cluster is served or attached.
 const (
 	InClusterName   = "in-cluster"
 	inClusterServer = "https://kubernetes.default.svc"
@@ -23,25 +23,19 @@ const (
 // ExecExtension is the kubeconfig extension of a cluster that holds its exec plugin's configuration.
 const ExecExtension = "client.authentication.k8s.io/exec"
 
-// ArgoCD is the format of Argo CD's cluster Secrets. It leaves out the cluster that Argo CD runs in.
-var ArgoCD = Format{
-	Owner:         "Argo CD",
-	labelSelector: "argocd.argoproj.io/secret-type=cluster",
-	Name: func(s *Secret) string {
-		if IsInCluster(s) {
-			return ""
-		}
-		return ArgoCDName(s)
-	},
-	Access: argoAccess,
+const argoTypeLabel = "argocd.argoproj.io/secret-type"
+
+// ArgoCD is the format of Argo CD's cluster Secrets.
+var ArgoCD = &Format{
+	Command: "argocd", Secrets: "Argo CD's cluster Secrets",
+	Name: argoName, Access: argoAccess, Attach: attachArgoCD, Detach: detachArgoCD,
 }
 
-// ArgoCDName is the name of the cluster in one of Argo CD's Secrets, or the Secret's own if it has none.
-func ArgoCDName(s *Secret) string { return cmp.Or(string(s.Data["name"]), s.Name) }
+func argoName(s *Secret) string { return cmp.Or(string(s.Data["name"]), s.Name) }
 
-// IsInCluster reports whether one of Argo CD's Secrets has the name or the URL of Argo CD's own cluster.
+// IsInCluster reports whether a Secret is one of Argo CD's, with the name or the URL of Argo CD's own cluster.
 func IsInCluster(s *Secret) bool {
-	return ArgoCDName(s) == InClusterName || argoServer(s) == inClusterServer
+	return s.Labels[argoTypeLabel] == "cluster" && (argoName(s) == InClusterName || argoServer(s) == inClusterServer)
 }
 
 func argoServer(s *Secret) string { return strings.TrimRight(string(s.Data["server"]), "/") }
@@ -96,10 +90,11 @@ func parseArgoConfig(document []byte) (argoConfig, error) {
 
 func argoAccess(s *Secret) (Access, error) {
 	access := Access{Cluster: clientcmdapi.Cluster{Server: argoServer(s)}}
-	document, err := Detach(s)
+	document, added, err := directConfig(s)
 	if err != nil {
 		return access, err
 	}
+	access.Added = added
 	config, err := parseArgoConfig(document)
 	if err != nil {
 		return access, err

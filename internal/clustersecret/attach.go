@@ -5,117 +5,173 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net/url"
+	"strings"
+
+	"github.com/watchproxy/watchproxy/internal/cabundle"
+	"github.com/watchproxy/watchproxy/internal/tunnel"
 )
 
-// Annotation is on each of Argo CD's Secrets that has been attached. Its name and format are stored in users'
-// clusters, so every later release must read them.
-const Annotation = "watchproxy.io/direct"
+// An attached Secret's proxyUrl has a tag as its user's name, and a query that clients never send. The query has
+// what the URL took the place of, as JSON, under these keys. They are stored in users' clusters.
+const (
+	oldProxyURL   = "proxyUrl"
+	oldServerName = "serverName"
+	oldCAData     = "caData"
+	oldTLS        = "tlsClientConfig"
+	// newServerName is there only if serverName was set.
+	newServerName = "name"
+)
 
-// Proxy is what an attached Secret says in place of its own values.
-type Proxy struct {
-	URL, ServerName string
-	CA              []byte
+const configKey = "config"
+
+// TagOf returns the tag that attaching gives a Secret.
+func TagOf(s *Secret) string { return tunnel.TagPrefix + s.Namespace + "." + s.Name }
+
+func attachArgoCD(s *Secret, proxy Proxy) (Edit, error) {
+	config, _, err := directConfig(s)
+	if err != nil {
+		return Edit{}, err
+	}
+	direct, err := parseArgoConfig(config)
+	if err != nil {
+		return Edit{}, err
+	}
+	if proxy.URL != "" && direct.ProxyURL == proxy.URL {
+		return Edit{}, errors.New("it names this proxy already, but its " + Annotation + " annotation, " +
+			"with the cluster's own CA, is lost; write the Secret anew")
+	}
+	old := url.Values{}
+	setTLS := func(key string, value json.RawMessage) json.RawMessage {
+		was, noTLS, failed := config.swapTLS(key, value, "")
+		setGiven(old, oldTLS, noTLS)
+		err = cmp.Or(err, failed)
+		return was
+	}
+	switch own := direct.TLS.CAData; {
+	case direct.TLS.Insecure: // it trusts the proxy as it is, and client-go would refuse a CA
+	case len(own) > 0:
+		setTLS("caData", encode(cabundle.Add(own, proxy.CA)))
+	case proxy.URL != "": // ours takes the place of the system's, but all its requests go to the proxy
+		setGiven(old, oldCAData, string(setTLS("caData", encode(cabundle.Add(nil, proxy.CA)))))
+	}
+	if proxy.ServerName != "" {
+		old.Set(newServerName, proxy.ServerName)
+		setGiven(old, oldServerName, string(setTLS("serverName", encode(proxy.ServerName))))
+	}
+	if proxy.URL != "" && err == nil {
+		err = config.setProxyURL(proxy.URL, TagOf(s), old)
+	}
+	return Edit{configKey, config}, err
 }
 
-// record is the content of the Annotation.
-type record struct {
-	// ProxyURL and ServerName are what was written. A config with neither has been put back by its owner.
-	ProxyURL   string `json:"proxyUrl"`
-	ServerName string `json:"serverName"`
-	Old        fields `json:"old"`
+func setGiven(values url.Values, key, value string) {
+	if value != "" {
+		values.Set(key, value)
+	}
 }
 
-// fields are the values that attaching changes, each as JSON, or nil where the config has no such key.
-type fields struct {
-	ProxyURL   json.RawMessage `json:"proxyUrl,omitempty"`
-	CAData     json.RawMessage `json:"caData,omitempty"`
-	ServerName json.RawMessage `json:"serverName,omitempty"`
-	Insecure   json.RawMessage `json:"insecure,omitempty"`
-	// NoTLS is "absent" or "null" for a config whose tlsClientConfig is.
-	NoTLS string `json:"tlsClientConfig,omitempty"`
+func (o *object) setProxyURL(proxyURL, tag string, old url.Values) error {
+	u, err := url.Parse(proxyURL)
+	if err != nil {
+		return err
+	}
+	was, err := o.swap("proxyUrl", json.RawMessage(null))
+	if err != nil {
+		return err
+	}
+	setGiven(old, oldProxyURL, string(was))
+	u.User, u.RawQuery = url.User(tag), old.Encode()
+	_, err = o.swap("proxyUrl", encode(u.String()))
+	return err
+}
+
+func detachArgoCD(s *Secret) (Edit, error) {
+	config, _, err := directConfig(s)
+	return Edit{configKey, config}, err
+}
+
+// directConfig returns the config that leads to the cluster itself, and what it has taken out for that.
+func directConfig(s *Secret) (object, Added, error) {
+	config, added, err := withoutVersion1(s)
+	if err != nil {
+		return nil, added, err
+	}
+	now, err := parseArgoConfig(config)
+	if err != nil {
+		return nil, added, err
+	}
+	var old url.Values
+	if u, err := url.Parse(now.ProxyURL); err == nil && isTag(u.User) {
+		old, added.Tag, added.ProxyURL = u.Query(), u.User.Username(), u.Scheme+"://"+u.Host
+	}
+	var errs [3]error
+	if name := old.Get(newServerName); name != "" && name == now.TLS.ServerName {
+		added.ServerName = name
+		_, _, errs[0] = config.swapTLS("serverName", raw(old.Get(oldServerName)), old.Get(oldTLS))
+	}
+	own, cas := cabundle.Split(now.TLS.CAData)
+	if added.CAs = cas; cas != nil {
+		value := raw(old.Get(oldCAData))
+		if len(own) > 0 {
+			value = encode(own)
+		}
+		_, _, errs[1] = config.swapTLS("caData", value, old.Get(oldTLS))
+	}
+	if added.Tag != "" {
+		_, errs[2] = config.swap("proxyUrl", raw(old.Get(oldProxyURL)))
+	}
+	if err := cmp.Or(errs[:]...); err != nil {
+		return nil, added, err
+	}
+	if _, err := parseArgoConfig(config); err != nil {
+		return nil, added, errors.New("the query of its proxyUrl is damaged")
+	}
+	return config, added, nil
+}
+
+func isTag(user *url.Userinfo) bool {
+	_, hasPassword := user.Password()
+	return !hasPassword && strings.HasPrefix(user.Username(), tunnel.TagPrefix)
+}
+
+// raw returns nil for no text.
+func raw(text string) json.RawMessage {
+	if text == "" {
+		return nil
+	}
+	return json.RawMessage(text)
 }
 
 const absent, null = "absent", "null"
 
-// Attach returns the config and the Annotation with which one of Argo CD's Secrets leads through the proxy.
-// For a Secret that is attached already, the Annotation still has the cluster's own values.
-func Attach(s *Secret, proxy Proxy) (config []byte, annotation string, err error) {
-	direct, err := Detach(s)
+// swapTLS is swap for a key of tlsClientConfig. noTLS is absent or null if that was, and it becomes so again if it is
+// left empty and emptyAs says which.
+func (o *object) swapTLS(key string, value json.RawMessage, emptyAs string) (old json.RawMessage, noTLS string, err error) {
+	const tlsKey = "tlsClientConfig"
+	text, err := o.swap(tlsKey, json.RawMessage("{}"))
 	if err != nil {
 		return nil, "", err
-	}
-	parsed, err := parseArgoConfig(direct)
-	if err != nil {
-		return nil, "", err
-	}
-	if parsed.ProxyURL == proxy.URL {
-		return nil, "", fmt.Errorf("it names this proxy already, but has no %s annotation with the cluster's own CA",
-			Annotation)
-	}
-	if old, err := url.Parse(parsed.ProxyURL); err != nil || old.User != nil {
-		return nil, "", errors.New("its proxyUrl may hold a password, which Argo CD would show in the annotation")
-	}
-	edited := object(direct)
-	old, err := edited.swapFields(fields{
-		ProxyURL: encode(proxy.URL), CAData: encode(proxy.CA), ServerName: encode(proxy.ServerName),
-		Insecure: encode(false),
-	})
-	return edited, string(encode(record{proxy.URL, proxy.ServerName, old})), err
-}
-
-// Detach returns the config that leads to the cluster itself. Unless something else has edited the Secret,
-// that is byte for byte what it had before Attach. Such edits, a new token for one, are kept.
-func Detach(s *Secret) ([]byte, error) {
-	config := object(s.Data["config"])
-	annotation, attached := s.Annotations[Annotation]
-	if !attached {
-		return config, nil
-	}
-	var r record
-	if json.Unmarshal([]byte(annotation), &r) != nil || r.ProxyURL == "" || r.ServerName == "" {
-		return nil, fmt.Errorf("its %s annotation is damaged", Annotation)
-	}
-	now, err := parseArgoConfig(config)
-	if err != nil {
-		return nil, err
-	}
-	if now.ProxyURL != r.ProxyURL && now.TLS.ServerName != r.ServerName {
-		return config, nil
-	}
-	_, err = config.swapFields(r.Old)
-	return config, err
-}
-
-// swapFields puts the values in a config, and returns those that it had.
-func (o *object) swapFields(next fields) (old fields, err error) {
-	const key = "tlsClientConfig"
-	text, err := o.swap(key, json.RawMessage("{}"))
-	if err != nil {
-		return old, err
 	}
 	tls := object(text)
 	if text == nil || string(text) == null {
-		old.NoTLS, tls = cmp.Or(string(text), absent), object("{}")
+		noTLS, tls = cmp.Or(string(text), absent), object("{}")
 	}
-	var errs [5]error
-	old.CAData, errs[0] = tls.swap("caData", next.CAData)
-	old.ServerName, errs[1] = tls.swap("serverName", next.ServerName)
-	old.Insecure, errs[2] = tls.swap("insecure", next.Insecure)
+	old, err = tls.swap(key, value)
 	switch empty := string(tls) == "{}"; {
-	case empty && next.NoTLS == absent:
+	case err != nil:
+		return nil, "", err
+	case empty && emptyAs == absent:
 		tls = nil
-	case empty && next.NoTLS == null:
+	case empty && emptyAs == null:
 		tls = object(null)
 	}
-	_, errs[3] = o.swap(key, json.RawMessage(tls))
-	old.ProxyURL, errs[4] = o.swap("proxyUrl", next.ProxyURL)
-	return old, cmp.Or(errs[:]...)
+	_, err = o.swap(tlsKey, json.RawMessage(tls))
+	return old, noTLS, err
 }
 
-// encode differs from json.Marshal in that it leaves the text of a json.RawMessage as it is.
-func encode[T string | bool | []byte | record](value T) json.RawMessage {
+// encode differs from json.Marshal in that it leaves "&" as it is.
+func encode[T string | []byte](value T) json.RawMessage {
 	var text bytes.Buffer
 	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false)

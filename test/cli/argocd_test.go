@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -51,10 +52,15 @@ type storedSecret struct {
 	Data     map[string][]byte
 }
 
-// secrets returns the namespace's Secrets by name, without their versions.
+const tunnelCA = "watchproxy-tunnel-ca"
+
+// secrets returns the namespace's Secrets but tunnelCA by name, without their versions.
 func (h hub) secrets() map[string]storedSecret {
 	all := map[string]storedSecret{}
 	for _, item := range h.direct.List(bed.Secrets(h.namespace)).Items {
+		if item.Name == tunnelCA {
+			continue
+		}
 		var s storedSecret
 		item.Decode(h.t, &s)
 		s.Metadata.ResourceVersion = ""
@@ -117,19 +123,19 @@ func TestAttachMovesWhatItCanAndDetachRestoresItExactly(t *testing.T) {
 	down := unreachable(t, "down")
 	h.add(bed.ArgoSecret(t, "down", down.Endpoint.URL, bed.ArgoConfig(down.Endpoint, down.User)))
 	before, proxy := h.secrets(), h.serve("--not-found-timeout=100ms")
-	attach := []string{"attach", "--proxy-url", proxy.ConnectURL, "--state-dir", proxy.Options.StateDir}
+	attach := []string{"attach", "--proxy-url", proxy.ConnectURL}
 
 	hasRows(t, h.argoCD(0, append(attach, "--dry-run", "--cluster", "token", "certificate")...).Stdout,
 		map[string]string{"token": "would be attached", "certificate": "would be attached"})
 	bed.Contains(t, h.argoCD(1, append(attach, "--cluster=token", "--cluster=typo")...).Stderr, `"typo"`)
-	otherCA := bed.WriteFile(t, "ca.crt", bed.NewCA(t).Cert)
-	hasRows(t, h.argoCD(1, append(attach, "--cluster=token", "--tls-ca-file", otherCA)...).Stdout,
-		map[string]string{"token": "left alone.*certificate"})
 	hasRows(t, h.argoCD(1, append(attach, "--cluster=token", "--proxy-url", proxy.AdminURL)...).Stdout,
 		map[string]string{"token": "left alone.*--connect-listen"})
-	hasRows(t, h.argoCD(1, append(attach, "--cluster=password", "--skip-check")...).Stdout,
+	hasRows(t, h.argoCD(1, append(attach, "--cluster=password", "--skip-check", "--state-dir", proxy.Options.StateDir)...).Stdout,
 		map[string]string{"password": "left alone.*has a user"})
 	h.expectSecrets(before)
+	if h.direct.Probe(bed.Secrets(h.namespace)+"/"+tunnelCA) == nil {
+		t.Error("a CA was made, though nothing was attached")
+	}
 
 	result := h.argoCD(1, attach...)
 	hasRows(t, result.Stdout, map[string]string{
@@ -158,6 +164,62 @@ func TestAttachMovesWhatItCanAndDetachRestoresItExactly(t *testing.T) {
 	h.expectSecrets(before)
 }
 
+func TestAProxyThatHasItsClustersFromKubeconfigsIsAttachedByItsOwnCertificate(t *testing.T) {
+	h := newHub(t)
+	h.add(bed.ArgoSecret(t, "prod", h.URL, bed.ArgoConfig(h.Endpoint, bed.Admin)))
+	before, proxy := h.secrets(), bed.StartProxy(t, h.Endpoint, "--connect-listen=127.0.0.1:0")
+	attach := []string{"attach", "--proxy-url", proxy.ConnectURL}
+
+	hasRows(t, h.argoCD(1, attach...).Stdout, map[string]string{"prod": "left alone.*--tls-ca-file"})
+	otherCA := bed.WriteFile(t, "ca.crt", bed.NewCA(t).Cert)
+	hasRows(t, h.argoCD(1, append(attach, "--tls-ca-file", otherCA)...).Stdout, map[string]string{"prod": "left alone.*certificate"})
+	h.expectSecrets(before)
+
+	h.argoCD(0, append(attach, "--state-dir", proxy.Options.StateDir)...)
+	if watch := h.watch(h.secrets()["cluster-prod"].client(t)); watch.Source() != "cache" {
+		t.Errorf("the watch is from %q, because of %s", watch.Source(), watch.Reason())
+	}
+	h.argoCD(0, "detach")
+	h.expectSecrets(before)
+}
+
+func TestAttachingToASharedProxyNeedsNoRightToCreate(t *testing.T) {
+	h := newHub(t)
+	h.add(bed.ArgoSecret(t, "prod", h.newCluster().URL, bed.ArgoConfig(h.Endpoint, bed.Admin)))
+	proxy, operator := h.serve(), h.NewUser()
+	h.direct.Grant(operator, h.namespace, bed.Allow("secrets", "list", "patch"))
+	h.kubeconfig = bed.Kubeconfig(t, h.context("home", operator))
+
+	bed.Contains(t, h.argoCD(1, "attach").Stderr, "can't write Secret", tunnelCA, "forbidden")
+	h.argoCD(0, "attach", "--proxy-url", proxy.ConnectURL, "--state-dir", proxy.Options.StateDir)
+	if watch := h.watch(h.secrets()["cluster-prod"].client(t)); watch.Source() != "cache" {
+		t.Errorf("the watch is from %q, because of %s", watch.Source(), watch.Reason())
+	}
+}
+
+func TestDoctorKeepsToTheNamespacesOfASecret(t *testing.T) {
+	h := newHub(t)
+	tenant, first, second := h.NewUser(), h.direct.NewNamespace(), h.direct.NewNamespace()
+	everything := bed.Rule{Verbs: []string{"*"}, APIGroups: []string{"*"}, Resources: []string{"*"}}
+	h.direct.Grant(tenant, first, everything)
+	h.add(bed.ArgoSecret(t, "team", h.URL, bed.ArgoConfig(h.Endpoint, tenant)))
+	doctor := func(namespaces string) bed.Result {
+		h.direct.Patch(bed.Secrets(h.namespace)+"/cluster-team", bed.Map{"stringData": bed.Map{"namespaces": namespaces}})
+		// Other tests add kinds to this cluster, some of them broken.
+		return bed.Run(t, bed.Watchproxy(t, "doctor", "--for=argocd", "--resource=configmaps,secrets",
+			"--kubeconfig", h.kubeconfig, "--cluster-secrets", h.namespace))
+	}
+	if result := doctor(first); result.Code != 0 || !strings.Contains(result.Stdout, `2 resources in namespace "`+first) {
+		t.Errorf("a healthy Secret: %+v", result)
+	}
+	result := doctor(first + ", " + second)
+	bed.Contains(t, result.Stdout, "FAULT", "kind: Role\n", "namespace: "+second)
+	lacks(t, result.Stdout, "kind: ClusterRole", "namespace: "+first)
+	result = doctor("")
+	bed.Contains(t, result.Stdout, "FAULT", "limited to some namespaces")
+	lacks(t, result.Stdout, "kind: ClusterRole")
+}
+
 func TestAttachPrintsSecretsForTheirOwnerWithNoProxyInReach(t *testing.T) {
 	h := newHub(t)
 	ca := bed.NewCA(t)
@@ -184,16 +246,27 @@ func TestAttachPrintsSecretsForTheirOwnerWithNoProxyInReach(t *testing.T) {
 	lacks(t, result.Stdout, "in-cluster")
 	hasRows(t, result.Stderr, map[string]string{"prod": "would be attached", "in-cluster": "stays direct"})
 	h.direct.Apply(bed.Secrets(h.namespace)+"/cluster-prod", result.Stdout)
-	encodedCA, _ := json.Marshal(ca.Cert)
-	bed.Contains(t, string(h.secrets()["cluster-prod"].Data["config"]), `"serverName":"`+host, string(encodedCA))
+	bothCAs, _ := json.Marshal(slices.Concat(h.CA, []byte("\n# Added by watchproxy\n"), ca.Cert))
+	bed.Contains(t, string(h.secrets()["cluster-prod"].Data["config"]), `"serverName":"`+host, string(bothCAs))
 
 	h.direct.Apply(bed.Secrets(h.namespace)+"/cluster-prod", h.argoCD(0, "detach", "--output=yaml").Stdout)
 	h.expectSecrets(before)
 
+	// A proxy that follows the Secrets needs only the CA beside them, which is then printed too.
+	h.direct.Patch(services+"/watchproxy", bed.Map{"metadata": bed.Map{"annotations": bed.Map{
+		"watchproxy.io/cluster-secrets": "other," + h.namespace,
+	}}})
+	result = h.argoCD(0, "attach", "--proxy-url=http://"+host+":7446", "--skip-check", "--output=yaml")
+	bed.Contains(t, result.Stdout, "name: "+tunnelCA, "@"+host+":7446")
+	lacks(t, result.Stdout, "serverName")
+
 	h.argoCD(0, "attach", "--proxy-url=http://"+host+":7446", "--skip-check")
 	h.direct.Patch(bed.Secrets(h.namespace)+"/cluster-prod", bed.Map{"metadata": bed.Map{"annotations": nil}})
-	hasRows(t, h.argoCD(0, "detach").Stdout, map[string]string{"prod": "unchanged.*annotation was lost"})
+	hasRows(t, h.argoCD(0, "detach").Stdout, map[string]string{"prod": "detached"})
+	h.expectSecrets(before)
 
+	bed.Contains(t, h.argoCD(1, "attach", "--skip-check").Stderr, "--skip-check is for --proxy-url")
+	bed.Contains(t, h.argoCD(1, "attach", "--proxy-url=").Stderr, "want http://HOST:PORT")
 	nowhere := bed.Run(t, bed.Watchproxy(t, "argocd", "detach", "--kubeconfig", bed.WriteFile(t, "empty", nil)))
 	bed.Contains(t, nowhere.Stderr, "no cluster to read Secrets from: kubeconfig ")
 	bed.Contains(t, h.argoCD(1, "attach", "--proxy-url=https://"+host).Stderr, "want http://HOST:PORT")
@@ -235,6 +308,7 @@ func TestKubeconfigPrintsTheSecretsClustersAndNamesThoseThatItSkips(t *testing.T
 	h.direct.Apply(bed.Secrets(h.namespace)+"/watchproxy-b", result.Stdout).Decode(t, &flux)
 	bed.Contains(t, string(flux.Data["value"]), "proxy-url: http://", "@"+strings.TrimPrefix(proxy.ConnectURL, "http://"))
 	works(flux.Data["value"], "b")
+	bed.Contains(t, result.Stderr, "won't follow when that is rotated", "watchproxy flux attach --namespace "+h.namespace)
 
 	issued := proxy.Issue("--cluster-secrets", h.namespace, "--cluster=a", "--as-proxy")
 	waitCode(t, bed.NewClient(t, proxy.Cluster("a"), issued), h.path, http.StatusOK)

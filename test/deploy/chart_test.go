@@ -109,7 +109,7 @@ func TestConfigTakesEveryFlagThatNoOtherValueSets(t *testing.T) {
 		}
 	}
 	accepted := decode[schema](t, read(t, chart+"/values.schema.json")).Properties.Config.PropertyNames.Enum
-	notForConfig := regexp.MustCompile(`listen$|kubeconfig|context|^(tls|token|shutdown)-|^cluster-secret|^(config|state-dir|issued-tokens|help)$`)
+	notForConfig := regexp.MustCompile(`listen$|kubeconfig|context|^(tls|token|shutdown)-|^cluster-secret|^(config|state-dir|issued-tokens|connect-others|write-pod-trust|help)$`)
 	want := []string{"clusters", "views"}
 	for _, flag := range regexp.MustCompile(`(?m)^ {2,6}(?:-\w, )?--([a-z0-9-]+)`).FindAllStringSubmatch(bed.Output(t, bed.Watchproxy(t, "serve", "--help")), -1) {
 		if !notForConfig.MatchString(flag[1]) {

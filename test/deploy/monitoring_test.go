@@ -51,7 +51,7 @@ func shippedQueries(t *testing.T) (queries []query) {
 var (
 	// A name with an underscore is a metric's, unless a call's bracket follows or it is a variable.
 	selector    = regexp.MustCompile(`\b([a-z]+_\w+)(\(|\{[^}]*\})?`)
-	matcher     = regexp.MustCompile(`(\w+)(=~?)("[^"]*")`)
+	matcher     = regexp.MustCompile(`(\w+)(=~?|!=)("[^"]*")`)
 	labelsInUse = regexp.MustCompile(`(?:by|on) \(([^)]*)\)|\{\{(\w+)\}\}|\$labels\.(\w+)`)
 )
 
@@ -94,6 +94,14 @@ func isSeries(line, metric string, labels []string) bool {
 	return !slices.ContainsFunc(labels, func(label string) bool { return !strings.Contains(has, ","+label) })
 }
 
+func passedThroughMetrics(t *testing.T) bed.Metrics {
+	cluster := bed.Shared(t)
+	admin := cluster.Client(bed.Admin)
+	namespace := admin.NewNamespace()
+	admin.Create(bed.Secrets(namespace), bed.ArgoSecret(t, "prod", cluster.URL, bed.ArgoConfig(cluster.Endpoint, bed.Reader)))
+	return bed.StartProxy(t, cluster.Endpoint, "--cluster-secrets="+namespace, "--connect-listen=127.0.0.1:0", "--connect-others").Metrics()
+}
+
 // A series exists only once something has happened, so this makes each of those things happen.
 func TestAlertsAndDashboardNameOnlySeriesThatTheProxyServes(t *testing.T) {
 	t.Parallel()
@@ -118,7 +126,7 @@ func TestAlertsAndDashboardNameOnlySeriesThatTheProxyServes(t *testing.T) {
 		return client.Do(http.MethodPut, path+"/a", bed.ConfigMap("a", bed.UniqueName("value"))).Code
 	})
 	proxy.Client(proxy.Issue("--as-proxy")).Get("/version")
-	healthy := proxy.Metrics()
+	healthy := proxy.Metrics() + passedThroughMetrics(t)
 	link.Refuse()
 
 	queries := shippedQueries(t)

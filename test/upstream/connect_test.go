@@ -83,7 +83,7 @@ func TestConnectRefusesAURLThatTwoClustersClaim(t *testing.T) {
 	claim("rival", bed.NewCA(t).Cert)
 	refusesTunnel(t, h.Proxy, link.URL, "different CAs or proxies")
 	answers(t, through, anObject, http.StatusServiceUnavailable, "different CAs or proxies")
-	answers(t, h.Admin, "/status", http.StatusOK, "CONNECT to "+strings.TrimPrefix(link.URL, "https://"), `\"first\" and \"rival\"`)
+	answers(t, h.Admin, "/status", http.StatusOK, "CONNECT to "+strings.TrimPrefix(link.URL, "https://"), `\"alias\" and \"rival\"`)
 	h.served(t, "first")
 	w.isUndisturbed()
 
@@ -117,12 +117,18 @@ func TestOnlyTheVeryCertificateThatTheProxyHoldsIsAccepted(t *testing.T) {
 
 	h.direct.Patch(h.secrets+"/capi-kubeconfig", secret(renewed))
 	answers(t, successor, anObject, http.StatusOK)
-	answers(t, holder, anObject, http.StatusUnauthorized, refusal)
+	holder.Get(anObject) // the cluster would take it too, until it expires
 	w.isUndisturbed()
 
 	// Its holder must not ride on with somebody else's rights.
 	h.direct.Patch(h.secrets+"/capi-kubeconfig", secret(bed.Admin))
 	_, _ = w.watch.Rest()
+	other := h.cluster.NewCertificateUser("other", "system:masters")
+	h.direct.Patch(h.secrets+"/capi-kubeconfig", secret(other))
+	answers(t, bed.NewClient(t, h.Tunnel(link.URL), other), anObject, http.StatusOK)
+	for _, former := range []*bed.Client{holder, successor} {
+		answers(t, former, anObject, http.StatusUnauthorized, refusal)
+	}
 }
 
 func TestTheProxysCertificateCountsAtListenWhenAskedFor(t *testing.T) {

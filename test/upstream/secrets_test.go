@@ -15,6 +15,7 @@ type hub struct {
 	*bed.Proxy
 	cluster *bed.Cluster
 	direct  *bed.Client
+	account bed.User
 	// secrets is the path of those in the namespace.
 	namespace, secrets string
 }
@@ -26,7 +27,7 @@ func startHub(t *testing.T, args ...string) hub {
 	h.direct = h.cluster.Client(bed.Admin)
 	namespace, account := h.direct.NewNamespace(), h.cluster.NewUser()
 	h.direct.Grant(account, namespace, bed.Allow("secrets", "list", "watch"))
-	h.namespace, h.secrets = namespace, bed.Secrets(namespace)
+	h.account, h.namespace, h.secrets = account, namespace, bed.Secrets(namespace)
 	kubeconfig := bed.Kubeconfig(t, bed.KubeContext{Name: "home", Endpoint: h.cluster.Endpoint, User: account})
 	h.Proxy = start(t, kubeconfig, append(args, "--cluster-secrets="+namespace)...)
 	return h

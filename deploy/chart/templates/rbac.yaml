@@ -28,7 +28,8 @@
 
 {{- if .Values.rbac.create -}}
 {{- range (.Values.clusterSecrets).namespaces -}}
-  {{- $secrets := dict "verbs" $read "apiGroups" (list "") "resources" (list "secrets") -}}
+  {{- $verbs := ternary (append $read "patch") $read (eq (get $.Values.config "keep-attached" | toString) "true") -}}
+  {{- $secrets := dict "verbs" $verbs "apiGroups" (list "") "resources" (list "secrets") -}}
   {{- $_ := set $byNamespace . (append (get $byNamespace . | default list) $secrets) -}}
 {{- end -}}
 {{- end -}}

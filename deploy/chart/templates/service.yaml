@@ -1,7 +1,10 @@
 apiVersion: v1
 kind: Service
 {{ include "watchproxy.metadata" (list . "") }}
-  {{- with .Values.service.annotations }}
+  {{- $annotations := deepCopy (.Values.service.annotations | default dict) }}
+  {{- /* `watchproxy argocd attach --skip-check` reads this. */}}
+  {{- with (.Values.clusterSecrets).namespaces }}{{ $_ := set $annotations "watchproxy.io/cluster-secrets" (join "," .) }}{{ end }}
+  {{- with $annotations }}
   annotations:
     {{- toYaml . | nindent 4 }}
   {{- end }}
@@ -12,5 +15,5 @@ spec:
   ports:
     - {name: https, port: {{ int .Values.service.port }}, targetPort: https}
     {{- with include "watchproxy.connectPort" . }}
-    - {name: connect, port: {{ . }}, targetPort: connect}
+    - {name: connect, port: {{ . }}, targetPort: connect, appProtocol: tcp}
     {{- end }}

@@ -14,44 +14,58 @@ import (
 	"github.com/watchproxy/watchproxy/internal/kube"
 )
 
-// secretsCopy has the entries of one format in one namespace. Only a list that succeeded, or an event, changes them.
+// secretsCopy has the entries of one namespace. Only a list that succeeded, or an event, changes them.
 type secretsCopy struct {
 	namespace string
-	format    clustersecret.Format
 	policy    Policy
+	changed   func()
 
 	mu sync.Mutex
 	// entries are by the names of their Secrets.
 	entries map[string]Entry
-	err     error
+	// authority is nil unless the namespace has one that can be read.
+	authority         *clustersecret.Authority
+	err, authorityErr error
 }
 
 func (c *secretsCopy) Replace(secrets []*clustersecret.Secret, _ uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	last := c.entries
-	c.entries = map[string]Entry{}
+	c.entries, c.authority, c.authorityErr = map[string]Entry{}, nil, nil
 	for _, s := range secrets {
 		c.putLocked(s, last)
 	}
+	c.changed()
 }
 
 func (c *secretsCopy) Apply(change watch.EventType, s *clustersecret.Secret) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if change == watch.Deleted {
-		delete(c.entries, s.Name)
-	} else {
+	_, wasEntry := c.entries[s.Name]
+	isAuthority := s.Name == clustersecret.AuthorityName
+	switch {
+	case change != watch.Deleted:
 		c.putLocked(s, c.entries)
+	case isAuthority:
+		c.authority, c.authorityErr = nil, nil
+	default:
+		delete(c.entries, s.Name)
+	}
+	if _, isEntry := c.entries[s.Name]; wasEntry || isEntry || isAuthority {
+		c.changed()
 	}
 }
 
 func (c *secretsCopy) putLocked(s *clustersecret.Secret, last map[string]Entry) {
-	if c.format.Name(s) == "" {
+	switch format := clustersecret.FormatOf(s); {
+	case s.Name == clustersecret.AuthorityName:
+		c.authority, c.authorityErr = clustersecret.ParseAuthority(s)
+	case format == nil || clustersecret.IsInCluster(s):
 		delete(c.entries, s.Name)
-		return
+	default:
+		c.entries[s.Name] = newEntry(s, format, c.policy, last[s.Name])
 	}
-	c.entries[s.Name] = newEntry(s, c.format, c.policy, last[s.Name])
 }
 
 func (c *secretsCopy) SetState(s kube.State) {
@@ -60,7 +74,7 @@ func (c *secretsCopy) SetState(s kube.State) {
 	c.err = nil
 	if s.Err != nil {
 		attempt := diagnosis.Attempt{Verb: s.Verb, Resource: secretsResource.GroupResource(), Namespace: c.namespace}
-		c.err = fmt.Errorf("%s's clusters are not followed: %s", c.format.Owner, diagnosis.Of(attempt, s.Err).Cause)
+		c.err = fmt.Errorf("cluster Secrets are not followed: %s", diagnosis.Of(attempt, s.Err).Cause)
 	}
 }
 
@@ -69,9 +83,13 @@ func (c *secretsCopy) load() ([]Entry, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var entries []Entry
-	errs := []error{c.err}
+	errs := []error{c.err, c.authorityErr}
 	for _, name := range slices.Sorted(maps.Keys(c.entries)) {
-		entries, errs = append(entries, c.entries[name]), append(errs, c.entries[name].fault)
+		e := c.entries[name]
+		e.Secret.Authority = c.authority
+		if _, isChosen := e.Secret.Choice(); isChosen || !e.needsChoice {
+			entries, errs = append(entries, e), append(errs, e.fault)
+		}
 	}
 	return entries, errors.Join(errs...)
 }

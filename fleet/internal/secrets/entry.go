@@ -28,18 +28,23 @@ type Entry struct {
 
 	// SecretName is NAMESPACE.SECRET, which no other Secret has.
 	SecretName string
+	Secret     clustersecret.State
+	// needsChoice is set for a kubeconfig that nothing marks as a cluster's. It is served once `flux attach` was run.
+	needsChoice bool
 	// fault is what is wrong with a cluster that is served all the same.
 	fault error
 }
 
 // newEntry reads a Secret. last is its entry until now, or the zero Entry.
-func newEntry(s *clustersecret.Secret, format clustersecret.Format, policy Policy, last Entry) Entry {
+func newEntry(s *clustersecret.Secret, format *clustersecret.Format, policy Policy, last Entry) Entry {
 	e := Entry{Name: format.Name(s), Origin: s.String(), SecretName: s.Namespace + "." + s.Name}
 	// Argo CD names a cluster after its URL if it is given no name. Such a cluster must still be reached at that URL.
 	if !isUsableName(e.Name) {
 		e.Name = e.SecretName
 	}
 	access, err := format.Access(s)
+	e.Secret = clustersecret.StateOf(s, format, access)
+	e.needsChoice = format == clustersecret.Kubeconfig && !clustersecret.IsClusterAPI(s)
 	if err == nil {
 		e.Config, err = anonymousConfig(&access.Cluster)
 	}
@@ -48,6 +53,7 @@ func newEntry(s *clustersecret.Secret, format clustersecret.Format, policy Polic
 		server := access.Cluster.Server
 		if last.Config != nil && (server == "" || server == last.Config.Host) {
 			last.fault = problem("%s can't be used: %w; its last good state stays in use", s, err)
+			last.Secret.Version = s.ResourceVersion
 			return last
 		}
 		e.Config, e.Err = nil, problem("%s can't be used: %w", s, err)

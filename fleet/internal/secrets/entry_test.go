@@ -24,7 +24,7 @@ clusters: [{name: c, cluster: {server: "https://a.test", %s}}]
 users: [{name: u, user: {%s}}]
 contexts: [{name: x, context: {cluster: c, user: u}}]`, cluster, user)}}
 	s.Namespace, s.Name, s.Labels = "fleet", "a-kubeconfig", map[string]string{"cluster.x-k8s.io/cluster-name": "a"}
-	return newEntry(s, clustersecret.ClusterAPI, testPolicy, Entry{})
+	return newEntry(s, clustersecret.Kubeconfig, testPolicy, Entry{})
 }
 
 func pluginEntry(fields string) Entry {
@@ -84,6 +84,30 @@ func TestAnAllowedPluginWinsOverATokenAsInArgoCD(t *testing.T) {
 		plugin := e.Config.ExecProvider
 		if got := fmt.Sprintf("%s %v %v", plugin.Command, plugin.Args, plugin.Env); got != want {
 			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestAnOperatorCanPinAPathThatAPluginIsGiven(t *testing.T) {
+	policy := Policy{
+		Commands: []string{"argocd-k8s-auth azure", "argocd-k8s-auth aws --cluster-name * --profile /mount/profile"},
+		Env:      []string{"AZURE_FEDERATED_TOKEN_FILE=/var/run/token"},
+	}
+	azure := func(path string) string {
+		return `{"execProviderConfig":{"apiVersion":"client.authentication.k8s.io/v1beta1","command":"argocd-k8s-auth",` +
+			`"args":["azure"],"env":{"AZURE_FEDERATED_TOKEN_FILE":"` + path + `"}}}`
+	}
+	for config, allowed := range map[string]bool{
+		azure("/var/run/token"): true,
+		azure("/var/run/other"): false,
+		azure("relative"):       false,
+		`{"awsAuthConfig":{"clusterName":"a","profile":"/mount/profile"}}`:  true,
+		`{"awsAuthConfig":{"clusterName":"a","profile":"/mount/other"}}`:    false,
+		`{"awsAuthConfig":{"clusterName":"/a","profile":"/mount/profile"}}`: false,
+	} {
+		s := &clustersecret.Secret{Data: map[string][]byte{"server": []byte("https://a.test"), "config": []byte(config)}}
+		if e := newEntry(s, clustersecret.ArgoCD, policy, Entry{}); (e.Config.ExecProvider != nil) != allowed {
+			t.Errorf("%s: want allowed %t, got %v", config, allowed, e.fault)
 		}
 	}
 }

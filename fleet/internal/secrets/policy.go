@@ -12,9 +12,11 @@ import (
 
 // Policy says what a Secret may have the proxy run. The zero Policy allows nothing.
 type Policy struct {
-	// Commands are each a command, and then any arguments that a plugin's own must begin with.
+	// Commands are each a command, and then any arguments that a plugin's own must begin with. A "*" stands for
+	// any one argument that names no file.
 	Commands []string
-	// Env names the environment variables that a plugin may be given.
+	// Env names the environment variables that a plugin may be given. NAME=VALUE allows just that value, which may
+	// then name a file.
 	Env []string
 }
 
@@ -48,15 +50,16 @@ func (p Policy) checkPlugin(plugin *clientcmdapi.ExecConfig) error {
 		return fmt.Errorf("--cluster-secret-exec does not allow the exec plugin %q with its arguments", plugin.Command)
 	}
 	if slices.ContainsFunc(plugin.Args[pinned:], filePath.MatchString) {
-		return namesFile("an argument of its exec plugin")
+		return fmt.Errorf("%w, unless --cluster-secret-exec has it", namesFile("an argument of its exec plugin"))
 	}
 	for _, variable := range plugin.Env {
-		if !slices.Contains(p.Env, variable.Name) {
-			name, _, _ := strings.Cut(variable.Name, "=")
-			return fmt.Errorf("--cluster-secret-exec-env does not allow its exec plugin's variable %q", name)
-		}
-		if filePath.MatchString(variable.Value) {
-			return namesFile("its exec plugin's variable " + variable.Name)
+		name, _, isOdd := strings.Cut(variable.Name, "=")
+		switch {
+		case !isOdd && slices.Contains(p.Env, name+"="+variable.Value):
+		case isOdd || !slices.Contains(p.Env, name):
+			return fmt.Errorf("--cluster-secret-exec-env does not allow its exec plugin's variable %q with its value", name)
+		case filePath.MatchString(variable.Value):
+			return fmt.Errorf("%w, unless --cluster-secret-exec-env has %s=PATH", namesFile("its exec plugin's variable "+name), name)
 		}
 	}
 	return nil
@@ -67,9 +70,13 @@ func (p Policy) pinnedArguments(plugin *clientcmdapi.ExecConfig) (n int, allowed
 	line := append([]string{plugin.Command}, plugin.Args...)
 	for _, command := range p.Commands {
 		words := strings.Fields(command)
-		if len(words) > 0 && len(words) <= len(line) && slices.Equal(words, line[:len(words)]) {
+		if len(words) > 0 && len(words) <= len(line) && words[0] == line[0] && slices.EqualFunc(words, line[:len(words)], fits) {
 			n, allowed = max(n, len(words)-1), true
 		}
 	}
 	return n, allowed
+}
+
+func fits(word, argument string) bool {
+	return word == argument || word == "*" && !filePath.MatchString(argument)
 }

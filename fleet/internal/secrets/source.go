@@ -1,4 +1,4 @@
-// Package secrets finds clusters in the Secrets of Argo CD and Cluster API, and follows their changes.
+// Package secrets finds clusters in the Secrets of Argo CD, Cluster API and Flux, and follows their changes.
 //
 // Whoever writes a Secret is not trusted with the proxy's host. A Secret can name no file, and can run only
 // a plugin that the Policy allows. A bad Secret is the fault of its cluster alone, and a cluster whose credential
@@ -27,9 +27,12 @@ const silenceTimeout, maxBackoff = 75 * time.Second, 5 * time.Second
 var secretsResource = schema.GroupVersionResource{Version: "v1", Resource: "secrets"}
 
 // Source follows the Secrets of some namespaces. Load may be called at any time; List and Run must not overlap.
-type Source struct{ parts []*part }
+type Source struct {
+	parts   []*part
+	changed chan struct{}
+}
 
-// part is the Secrets of one format in one namespace.
+// part is the Secrets of one namespace.
 type part struct {
 	secretsCopy
 	reflector kube.Reflector[clustersecret.Secret]
@@ -37,20 +40,28 @@ type part struct {
 
 // New reads nothing yet. The transport takes relative URLs.
 func New(transport http.RoundTripper, namespaces []string, policy Policy) *Source {
-	s := &Source{}
+	s := &Source{changed: make(chan struct{}, 1)}
 	for _, namespace := range slices.Compact(slices.Sorted(slices.Values(namespaces))) {
 		collection := apipath.Collection{GroupVersionResource: secretsResource, Namespace: namespace}
-		for _, format := range []clustersecret.Format{clustersecret.ArgoCD, clustersecret.ClusterAPI} {
-			client := kube.Server{SilenceTimeout: silenceTimeout}.Client(transport, collection, string(wire.JSON))
-			client.Query = format.Query()
-			p := &part{secretsCopy: secretsCopy{namespace: namespace, format: format, policy: policy}}
-			p.reflector = kube.Reflector[clustersecret.Secret]{
-				Client: client, Copy: p, MaxBackoff: maxBackoff, RefusedPause: maxBackoff, Grace: maxBackoff,
-			}
-			s.parts = append(s.parts, p)
+		client := kube.Server{SilenceTimeout: silenceTimeout}.Client(transport, collection, string(wire.JSON))
+		client.Query = clustersecret.Query()
+		p := &part{secretsCopy: secretsCopy{namespace: namespace, policy: policy, changed: s.signal}}
+		p.reflector = kube.Reflector[clustersecret.Secret]{
+			Client: client, Copy: p, MaxBackoff: maxBackoff, RefusedPause: maxBackoff, Grace: maxBackoff,
 		}
+		s.parts = append(s.parts, p)
 	}
 	return s
+}
+
+// Changed has a value while there is an edit that its one receiver has not been told of.
+func (s *Source) Changed() <-chan struct{} { return s.changed }
+
+func (s *Source) signal() {
+	select {
+	case s.changed <- struct{}{}:
+	default:
+	}
 }
 
 // List reads the Secrets once, and returns what it could not read.

@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// fakeHome answers for Argo CD's Secrets, and has none of Cluster API's.
+// fakeHome answers for one namespace's Secrets.
 type fakeHome struct {
 	mu    sync.Mutex
 	code  int
@@ -24,19 +24,11 @@ func (h *fakeHome) RoundTrip(r *http.Request) (*http.Response, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	response := &http.Response{StatusCode: h.code, Header: http.Header{"Content-Type": {"application/json"}}, Request: r}
-	isArgo := !r.URL.Query().Has("fieldSelector")
-	switch {
-	case r.URL.Query().Has("watch") && h.code == http.StatusOK:
+	response.Body = io.NopCloser(strings.NewReader(h.list))
+	if r.URL.Query().Has("watch") && h.code == http.StatusOK {
 		body, events := io.Pipe()
 		context.AfterFunc(r.Context(), func() { events.CloseWithError(r.Context().Err()) })
-		response.Body = body
-		if isArgo {
-			h.watch = events
-		}
-	case isArgo:
-		response.Body = io.NopCloser(strings.NewReader(h.list))
-	default:
-		response.Body = io.NopCloser(strings.NewReader(listOf(10)))
+		response.Body, h.watch = body, events
 	}
 	return response, nil
 }
@@ -62,7 +54,8 @@ func (h *fakeHome) endWatch() {
 
 func secretNamed(name string) string {
 	const server = "aHR0cHM6Ly9hLnRlc3Q=" // https://a.test
-	return fmt.Sprintf(`{"metadata":{"name":%q,"resourceVersion":"11"},"data":{"server":%q}}`, name, server)
+	const labels = `{"argocd.argoproj.io/secret-type":"cluster"}`
+	return fmt.Sprintf(`{"metadata":{"name":%q,"resourceVersion":"11","labels":%s},"data":{"server":%q}}`, name, labels, server)
 }
 
 func listOf(version int, items ...string) string {

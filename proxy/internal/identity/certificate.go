@@ -1,50 +1,42 @@
 package identity
 
 import (
-	"bytes"
 	"crypto/x509"
 	"errors"
 	"net/http"
-	"time"
 
 	"github.com/watchproxy/watchproxy/internal/tunnel"
 )
 
 // Certificates says which client certificate stands for the proxy's own credential.
 type Certificates struct {
-	// Own returns the certificate that the proxy holds for the cluster, or nil.
-	Own func() *x509.Certificate
+	// Holds, which may be nil, reports whether a certificate is in date, and is the one that the proxy holds for the
+	// cluster or one that this has renewed.
+	Holds func(*x509.Certificate) bool
 	// Everywhere accepts it outside tunnels too.
 	Everywhere bool
 }
 
 // offered reports whether the request has a certificate, in a place where one may count.
 func (c Certificates) offered(r *http.Request) bool {
-	return r.TLS != nil && len(r.TLS.PeerCertificates) > 0 && (c.Everywhere || tunnel.Address(r) != "")
+	return r.TLS != nil && len(r.TLS.PeerCertificates) > 0 && (c.Everywhere || tunnel.Of(r) != nil)
 }
 
-// presented returns the request's certificate, if it is the very one that the proxy holds, and in date.
+// presented returns the request's certificate, if the proxy holds it.
 // The TLS handshake has proved that the consumer has its key.
 func (c Certificates) presented(r *http.Request) *x509.Certificate {
-	if !c.offered(r) {
+	if !c.offered(r) || c.Holds == nil || !c.Holds(r.TLS.PeerCertificates[0]) {
 		return nil
 	}
-	certificate := r.TLS.PeerCertificates[0]
-	if !certificate.Equal(c.Own()) || time.Now().After(certificate.NotAfter) {
-		return nil
-	}
-	return certificate
+	return r.TLS.PeerCertificates[0]
 }
 
 var errCertificateEnded = errors.New("the client certificate has expired, or no longer stands for the proxy's own")
 
-// stillStands lets a request that is under way outlast a renewal, which keeps the subject and the CA.
-// After any other change it would go on with rights that its certificate never had.
+// stillStands ends a request that is under way after any change but a renewal. It would go on with rights that its
+// certificate never had.
 func (c Certificates) stillStands(certificate *x509.Certificate) error {
-	own := c.Own()
-	renewed := own != nil && bytes.Equal(own.RawSubject, certificate.RawSubject) &&
-		bytes.Equal(own.RawIssuer, certificate.RawIssuer) && bytes.Equal(own.AuthorityKeyId, certificate.AuthorityKeyId)
-	if !renewed || time.Now().After(certificate.NotAfter) {
+	if !c.Holds(certificate) {
 		return errCertificateEnded
 	}
 	return nil
@@ -66,4 +58,13 @@ func (id *Identifier) Recognizes(r *http.Request) bool {
 	}
 	_, err := id.Tokens.Verify(issued, id.Cluster)
 	return err == nil
+}
+
+// CanCarry reports whether the cluster would take a request through the proxy for whom it would directly.
+// It wouldn't for a certificate that the proxy does not hold, nor for nobody, if the proxy refuses such requests.
+func (id *Identifier) CanCarry(r *http.Request) bool {
+	if id.Certificates.offered(r) {
+		return id.Certificates.presented(r) != nil
+	}
+	return id.AllowAnonymous || r.Header.Get("Authorization") != "" || takeBearerProtocol(r.Header.Clone()) != ""
 }

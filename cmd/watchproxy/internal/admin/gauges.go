@@ -44,6 +44,8 @@ var (
 	endpointReady = describe("watchproxy_endpoint_ready", "1 if the endpoint could take requests.", "cluster", "url")
 	endpointInUse = describe("watchproxy_endpoint_in_use", "1 for the endpoint that gets them.", "cluster", "url")
 
+	passedThrough = describe("watchproxy_cluster_passed_through", "1 while CONNECT relays a cluster's connections unread.", "cluster", "reason")
+
 	queueRunning = describe("watchproxy_queue_running", "Costly work that has its turn.", "cluster", "work")
 	queueWaiting = describe("watchproxy_queue_waiting", "Requests that are waiting for their turn.", "cluster", "work")
 	queueRefused = describe("watchproxy_queue_refused_total", "Requests that got no turn.", "cluster", "work")
@@ -85,6 +87,9 @@ func (out samples) cluster(c status.Cluster) {
 	out.gauge(clusterUp, oneIf(answers && len(c.FailedChecks) == 0), c.Name)
 	for _, check := range c.FailedChecks {
 		out.gauge(failedCheck, 1, c.Name, check)
+	}
+	if c.PassedThrough != nil {
+		out.gauge(passedThrough, 1, c.Name, string(c.PassedThrough.Reason))
 	}
 	for _, endpoint := range c.Endpoints {
 		out.gauge(endpointReady, oneIf(endpoint.State == status.EndpointReady), c.Name, endpoint.URL)

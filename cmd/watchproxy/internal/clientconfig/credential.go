@@ -93,3 +93,11 @@ func (r *rendering) keepCertificate(entry fleet.Entry) (clientcmdapi.AuthInfo, e
 func hasOtherCredential(user clientcmdapi.AuthInfo) bool {
 	return user.Token+user.TokenFile+user.Username != "" || user.Exec != nil || user.AuthProvider != nil
 }
+
+// noteCopy speaks of a credential that the owner of its Secret may replace, as Cluster API does.
+func (r *rendering) noteCopy(entry fleet.Entry) {
+	if s := entry.Secret; s != nil && entry.User.Exec == nil {
+		r.note("This is a copy of the credential in %s, and won't follow when that is rotated. "+
+			"`watchproxy %s attach --namespace %s` copies none.", entry.Origin, s.Format.Command, s.Namespace)
+	}
+}

@@ -170,6 +170,7 @@ func (r *rendering) target(entry fleet.Entry) (Target, error) {
 		target.User, err = r.issue(entry.Name)
 	} else {
 		target.User, err = r.keep(entry)
+		r.noteCopy(entry)
 	}
 	if err != nil {
 		return target, err

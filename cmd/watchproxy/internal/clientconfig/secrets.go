@@ -164,5 +164,5 @@ func secretName(cluster string) string {
 		hash := sha256.Sum256([]byte(cluster))
 		name = strings.TrimPrefix(fmt.Sprintf("%s-%x", name, hash[:4]), "-")
 	}
-	return "watchproxy-" + name
+	return clustersecret.PrintedPrefix + name
 }

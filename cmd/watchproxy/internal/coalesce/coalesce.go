@@ -29,8 +29,11 @@ func (l Listener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &conn{Conn: accepted}, nil
+	return Conn(accepted), nil
 }
+
+// Conn is for a connection that came some other way.
+func Conn(c net.Conn) net.Conn { return &conn{Conn: c} }
 
 // conn needs no Close of its own: TLS ends with a short record, which takes all that is held with it.
 type conn struct {

@@ -1,6 +1,8 @@
 package config
 
 import (
+	"strings"
+
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/watchproxy/watchproxy/cluster"
@@ -19,7 +21,10 @@ func (o *Options) Kubeconfigs() fleet.KubeconfigOptions {
 
 func (o *Options) secretFlags() []declaration {
 	namespace := func(s string) error { return want(len(validation.IsDNS1123Label(s)) == 0, "a namespace's name") }
-	variable := func(s string) error { return want(len(validation.IsEnvVarName(s)) == 0, "a variable's name") }
+	variable := func(s string) error {
+		name, _, _ := strings.Cut(s, "=")
+		return want(len(validation.IsEnvVarName(name)) == 0, "a variable's name")
+	}
 	return []declaration{
 		{
 			"cluster-secrets", &list{target: &o.ClusterSecrets, kind: "NAMESPACE", commas: true, check: namespace},
@@ -31,8 +36,9 @@ func (o *Options) secretFlags() []declaration {
 		},
 		{
 			"cluster-secret-exec-env", &list{target: &o.ClusterSecretExecEnv, kind: "NAME", commas: true, check: variable},
-			"an environment variable that they may give it; repeatable",
+			"an environment variable that they may give it, or NAME=VALUE for just that value; repeatable",
 		},
+		{"keep-attached", boolean(&o.KeepAttached), "add the proxy's CA again to Secrets that are written anew, and to new ones"},
 	}
 }
 

@@ -55,6 +55,8 @@ func (o *Options) flags() *pflag.FlagSet {
 		{"admin-listen", text(&o.AdminListen, "ADDR", address), "address of /livez, /readyz, /metrics, /status and the page, over plain HTTP"},
 		{"probe-listen", text(&o.ProbeListen, "ADDR", optional(address)), "a second address with only /livez, /readyz and /metrics"},
 		{"connect-listen", text(&o.ConnectListen, "ADDR", optional(address)), "address of an HTTP proxy that serves each cluster at its own URL"},
+		{"connect-others", boolean(&o.ConnectOthers), "at a loopback --connect-listen, pass through what is for no cluster too"},
+		{"write-pod-trust", text(&o.WritePodTrust, kindDir), "keep files here by which another container of the pod trusts the proxy"},
 		{"disable-http2", boolean(&o.DisableHTTP2), "serve only HTTP/1.1: less CPU an event, but a connection a watch"},
 		{"default-cluster", text(&o.DefaultCluster, "NAME"), "of several clusters, the one that is also served at /"},
 		{"write-kubeconfig", text(&o.WriteKubeconfig, kindFile), "keep a kubeconfig here for another container of the pod"},

@@ -25,11 +25,14 @@ type Options struct {
 	ClusterSecrets       []string
 	ClusterSecretExec    []string
 	ClusterSecretExecEnv []string
+	KeepAttached         bool
 
 	Listen          string
 	AdminListen     string
 	ProbeListen     string
 	ConnectListen   string
+	ConnectOthers   bool
+	WritePodTrust   string
 	WriteKubeconfig string
 	PodTokenFile    string
 
@@ -105,6 +108,12 @@ func (o *Options) checkTogether() error {
 		return errors.New("context and all-contexts exclude each other; give one")
 	case len(o.ClusterSecretExecEnv) > 0 && len(o.ClusterSecretExec) == 0:
 		return errors.New("cluster-secret-exec-env has no use without cluster-secret-exec")
+	case o.KeepAttached && (len(o.ClusterSecrets) == 0 || o.ConnectListen == ""):
+		return errors.New("keep-attached needs cluster-secrets and connect-listen")
+	case o.ConnectOthers && o.ConnectListen == "":
+		return errors.New("connect-others has no use without connect-listen")
+	case o.WritePodTrust != "" && (!o.ConnectOthers || len(o.ClusterSecrets) == 0):
+		return errors.New("write-pod-trust is for a sidecar, with connect-others and cluster-secrets")
 	case o.TLSCertFile != "" && len(o.TLSSANs) > 0:
 		return errors.New("tls-san adds names to the generated certificate, so it can't go with tls-cert-file")
 	case !o.IssuedTokens && (len(o.SigningKeyFiles) > 0 || o.DenyListFile != ""):

@@ -168,7 +168,7 @@ func (e *exam) run(ctx context.Context) {
 		e.note("shim", "The proxy steps in at "+used.Endpoint+": "+used.Detail)
 	}
 	e.checkNames(ctx, filler)
-	e.checkUse(ctx, subject, resources)
+	e.checkEachScope(ctx, subject, resources)
 }
 
 func (e *exam) ok(check, message string) {

@@ -15,6 +15,23 @@ import (
 	"github.com/watchproxy/watchproxy/settings"
 )
 
+// checkEachScope keeps to the namespaces of a Secret that is limited to some. Argo CD asks for no more, so no more
+// is a fault, and no manifest grants it.
+func (e *exam) checkEachScope(ctx context.Context, c client, offered []resource) {
+	secret := e.entry.Secret
+	if e.Namespace != "" || secret == nil || len(secret.Namespaces) == 0 {
+		e.checkUse(ctx, c, offered)
+		return
+	}
+	for _, e.Namespace = range secret.Namespaces {
+		e.checkUse(ctx, c, offered)
+	}
+	if e.Namespace = ""; secret.ClusterResources && e.For == ArgoCD && len(e.Resources) == 0 {
+		inNone := slices.DeleteFunc(slices.Clone(offered), func(r resource) bool { return r.namespaced })
+		e.checkRead(ctx, c, e.choose(inNone, "watch"))
+	}
+}
+
 // checkUse tries the resources in the way that the proxy, or the consumer, uses them.
 func (e *exam) checkUse(ctx context.Context, c client, offered []resource) {
 	if len(offered) == 0 {
@@ -84,6 +101,13 @@ func (e *exam) checkRead(ctx context.Context, c client, resources []resource) {
 	switch {
 	case e.For == ArgoCD:
 		f.Cure = "One such kind makes Argo CD fail the whole cluster. Apply the manifest, or hide them."
+		if e.Namespace == "" && readable == 0 { // more likely a tenant than an Argo CD that was given nothing
+			f.Manifest = ""
+			f.Cure = "If Argo CD is limited to some namespaces, give --cluster-secrets or --namespace. " +
+				"If not, bind it to the ClusterRole that `argocd cluster add` makes."
+			e.fault("read", f)
+			return
+		}
 		hide := make([]string, len(refused.resources))
 		for i, gr := range refused.resources {
 			hide[i] = hideGlob(gr)

@@ -20,6 +20,7 @@ import (
 type clusters struct {
 	*fleet.Reconciler
 	kubeconfigs *fleet.Kubeconfigs
+	files       lastLoad
 	// secrets is nil without --cluster-secrets.
 	secrets *clusterSecrets
 	// fixed is the part of the reconciler's options that only a restart changes.
@@ -33,7 +34,7 @@ type clusters struct {
 // loadClusters reads the sources for the first time, and fails if the proxy should not start.
 func loadClusters(ctx context.Context, o *config.Options, fixed fleet.Options, own listeners) (*clusters, error) {
 	c := &clusters{kubeconfigs: fleet.NewKubeconfigs(o.Kubeconfigs()), fixed: fixed}
-	sources := []fleet.Source{withoutLoops{c.kubeconfigs, own}}
+	sources := []fleet.Source{withoutLoops{&c.files, own}}
 	if len(o.ClusterSecrets) > 0 {
 		var err error
 		c.secrets, err = openClusterSecrets(ctx, o, fixed.Cluster)
@@ -77,7 +78,17 @@ func (c *clusters) checkEntry(entry fleet.Entry) error {
 	return spec.Validate()
 }
 
+// refresh reads the files again, and also takes up a new credential for the cluster that holds the Secrets.
 func (c *clusters) refresh() error {
+	c.files.entries, c.files.err = c.kubeconfigs.Load()
+	if c.secrets != nil {
+		c.files.err = errors.Join(c.files.err, c.secrets.home.Refresh())
+	}
+	return c.refreshSecrets()
+}
+
+// refreshSecrets reads no file: one counts as whole once two readings agree, so those must be an interval apart.
+func (c *clusters) refreshSecrets() error {
 	err := c.Refresh()
 	if names := c.names(); len(names) == 1 && (c.sole == "" || !c.options.HasSoleEndpoints()) {
 		c.sole = names[0]
@@ -114,6 +125,14 @@ func (c *clusters) names() []string {
 	}
 	return names
 }
+
+// lastLoad is a source as it was when it was last read.
+type lastLoad struct {
+	entries []fleet.Entry
+	err     error
+}
+
+func (l *lastLoad) Load() ([]fleet.Entry, error) { return l.entries, l.err }
 
 // withoutLoops fails the entries of a source whose server, or whose forward proxy, is this proxy itself.
 type withoutLoops struct {

@@ -29,6 +29,9 @@ type listeners struct {
 
 // listen returns what it has opened, even with an error.
 func listen(o *config.Options) (l listeners, err error) {
+	if o.ConnectOthers && !isLoopback(o.ConnectListen) {
+		return l, errors.New("connect-others relays to any address, so connect-listen must be on loopback, such as 127.0.0.1:7446")
+	}
 	if l.api, err = bind("--listen", o.Listen); err != nil {
 		return l, err
 	}
@@ -43,6 +46,11 @@ func listen(o *config.Options) (l listeners, err error) {
 	}
 	l.probe, err = bind("--probe-listen", o.ProbeListen)
 	return l, err
+}
+
+func isLoopback(address string) bool {
+	resolved, err := net.ResolveTCPAddr("tcp", address)
+	return err == nil && resolved.IP.IsLoopback()
 }
 
 func bind(flag, address string) (*listener, error) {

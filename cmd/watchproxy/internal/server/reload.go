@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
 )
@@ -13,10 +14,17 @@ import (
 // Files are polled, because a mounted Secret changes by a swap of symbolic links, which notifications miss.
 
 // followClusters reloads the config file and the kubeconfigs, and rewrites the kubeconfigs that we keep.
+// It applies an edit to a cluster Secret at once.
 func (s *server) followClusters(ctx context.Context) {
 	configFile, restart, unserved := s.subject("config file"), s.subject("restart"), s.subject("cluster settings")
 	kubeconfigs, written, urls := s.subject("kubeconfig"), s.subject("written kubeconfig"), s.subject("cluster URLs")
-	wait.UntilWithContext(ctx, func(context.Context) {
+	apply := func(loadErr error) {
+		kubeconfigs.report(false, errors.Join(loadErr, s.clusters.Apply(s.proxy)))
+		if s.attachments != nil {
+			s.attachments.publish(s.clusters.Entries())
+		}
+	}
+	reload := func() {
 		options, needRestart, err := s.CommandLine.Reload(s.Options)
 		if err == nil {
 			err = s.proxy.SetViews(options.Views)
@@ -28,20 +36,42 @@ func (s *server) followClusters(ctx context.Context) {
 			restart.report(false, restartFor(needRestart))
 			s.clusters.configure(options)
 		}
-		err = s.clusters.refresh()
-		kubeconfigs.report(false, errors.Join(err, s.clusters.Apply(s.proxy)))
-		if s.listeners.connect != nil {
+		apply(s.clusters.refresh())
+		if s.attachments != nil && s.attachments.Table().MayRefuseContested() {
 			urls.report(false, s.proxy.CheckURLs())
+		} else {
+			urls.report(false, nil)
 		}
 		unserved.report(false, s.clusters.checkSettings())
 		written.report(false, errors.Join(s.writePodKubeconfig(), s.writeOwnKubeconfig()))
-	}, s.Options.ReloadInterval)
+	}
+
+	var edited <-chan struct{}
+	if s.clusters.secrets != nil {
+		edited = s.clusters.secrets.Changed()
+	}
+	due := time.NewTimer(0)
+	defer due.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-edited:
+			apply(s.clusters.refreshSecrets())
+		case <-due.C:
+			reload()
+			due.Reset(s.Options.ReloadInterval)
+		}
+	}
 }
 
-// followSecrets reloads the certificate, the signing keys and the deny list. No cluster can hold it up.
+// followSecrets reloads the certificate, the signing keys and the deny list, and keeps the pod's trust.
+// No cluster can hold it up.
 func (s *server) followSecrets(ctx context.Context) {
 	certificate, tokens := s.subject("serving certificate"), s.subject("signing keys and deny list")
+	podTrust := s.subject("pod trust")
 	wait.UntilWithContext(ctx, func(context.Context) {
+		podTrust.report(false, s.writePodTrust())
 		changed, err := s.certificate.Refresh()
 		certificate.report(changed, keepsLastGood(err))
 		if s.tokens != nil {

@@ -2,14 +2,16 @@ package server
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/watchproxy/watchproxy/cluster"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/home"
 	"github.com/watchproxy/watchproxy/fleet"
+	"github.com/watchproxy/watchproxy/internal/kube"
 )
 
 // firstListTimeout bounds the wait for the Secrets at the start. Without the wait, a new replica would turn
@@ -34,8 +36,18 @@ func openClusterSecrets(ctx context.Context, o *config.Options, options cluster.
 	return c, nil
 }
 
-// Load also takes up a new credential for the cluster that holds the Secrets.
-func (c *clusterSecrets) Load() ([]fleet.Entry, error) {
-	entries, err := c.ClusterSecrets.Load()
-	return entries, errors.Join(err, c.home.Refresh())
+// client is for single requests about the Secrets.
+func (c *clusterSecrets) client() kube.Client {
+	return kube.Client{Transport: c.home.AsProxy(), SilenceTimeout: firstListTimeout}
+}
+
+// settleIntervals of --reload-interval are the Keeper's Settle: 10 s by default, in which a controller has connected.
+const settleIntervals = 5
+
+// keepAttached runs --keep-attached until ctx ends.
+func (s *server) keepAttached(ctx context.Context) {
+	subject := s.subject("keep-attached")
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		subject.report(false, s.keeper.Keep(ctx, s.attachments.now.Load().lacking))
+	}, s.Options.ReloadInterval)
 }

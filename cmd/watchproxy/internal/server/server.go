@@ -14,6 +14,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/admin"
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/attach"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/auditfile"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/coalesce"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
@@ -21,6 +22,7 @@ import (
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/statedir"
 	"github.com/watchproxy/watchproxy/fleet"
 	"github.com/watchproxy/watchproxy/internal/token"
+	"github.com/watchproxy/watchproxy/internal/tunnel"
 	"github.com/watchproxy/watchproxy/proxy"
 	"github.com/watchproxy/watchproxy/status"
 )
@@ -51,6 +53,10 @@ type server struct {
 	own         ownKubeconfig
 	// podCluster is the one that --write-kubeconfig names.
 	podCluster string
+	// tunnels and attachments are nil without --connect-listen, and keeper without --keep-attached.
+	tunnels     *tunnel.Listener
+	attachments *attachments
+	keeper      *attach.Keeper
 
 	reloadErrors reloadErrors
 }
@@ -96,7 +102,13 @@ func (s *server) open(ctx context.Context) (err error) {
 	if err = s.proxy.SetViews(o.Views); err != nil {
 		return err
 	}
-	return s.clusters.Apply(s.proxy)
+	if err = s.clusters.Apply(s.proxy); err != nil {
+		return err
+	}
+	if o.KeepAttached {
+		s.keeper = &attach.Keeper{Client: s.clusters.secrets.client(), Settle: settleIntervals * o.ReloadInterval, Log: s.Log}
+	}
+	return s.openTunnels()
 }
 
 func (s *server) close() {
@@ -125,11 +137,11 @@ func (s *server) serve(ctx context.Context) error {
 	defer func() { _ = api.Close() }()
 	tasks.Go(func() { fail(api.ServeTLS(coalesce.Listener{Listener: s.listeners.api}, "", "")) })
 	if s.listeners.connect != nil {
-		connect, tunnels := s.newConnectServer()
+		connect := s.newConnectServer(requests)
 		defer func() { _ = connect.Close() }()
 		api.RegisterOnShutdown(func() { _ = connect.Close() })
-		tasks.Go(func() { fail(connect.Serve(coalesce.Listener{Listener: s.listeners.connect})) })
-		tasks.Go(func() { fail(api.Serve(tunnels)) })
+		tasks.Go(func() { fail(connect.Serve(s.listeners.connect)) })
+		tasks.Go(func() { fail(api.Serve(s.tunnels)) })
 	}
 	for listener, handler := range s.adminHandlers() {
 		plain := &http.Server{
@@ -148,6 +160,9 @@ func (s *server) serve(ctx context.Context) error {
 	followers.Go(func() { s.followClusters(following) })
 	if secrets := s.clusters.secrets; secrets != nil {
 		followers.Go(func() { secrets.Run(following) })
+	}
+	if s.keeper != nil {
+		followers.Go(func() { s.keepAttached(following) })
 	}
 	// Keys and the deny list count for as long as any request runs.
 	tasks.Go(func() { s.followSecrets(requests) })
@@ -188,6 +203,9 @@ func (s *server) adminHandlers() map[*listener]http.Handler {
 func (s *server) report() status.Report {
 	report := s.proxy.Report()
 	report.Version, report.Started, report.ReloadErrors = s.Version, s.started, s.reloadErrors.all()
+	for i, c := range report.Clusters {
+		report.Clusters[i].PassedThrough = s.passedThrough(c.Name)
+	}
 	return report
 }
 

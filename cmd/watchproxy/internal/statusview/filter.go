@@ -74,7 +74,7 @@ func (f Filter) Apply(report status.Report) (View, error) {
 	}
 	report.Clusters = keep(report.Clusters, func(c status.Cluster) bool {
 		left := len(c.Endpoints) + len(c.Streams) + len(c.Consumers) + len(c.WriteLoops) + len(c.Tokens) + len(c.Queues)
-		healthy := c.State == status.ClusterReady && left == 0
+		healthy := c.State == status.ClusterReady && left == 0 && c.PassedThrough == nil
 		return (len(f.Clusters) == 0 || slices.Contains(f.Clusters, c.Name)) && (!f.Unhealthy || !healthy)
 	})
 	return View{Report: report, whole: whole}, nil
@@ -94,6 +94,9 @@ func (f Filter) narrow(c *status.Cluster) {
 	c.Tokens = keep(c.Tokens, func(t status.Token) bool {
 		return f.user(t.User) && (!f.Unhealthy || t.Expiring || t.LastError != nil)
 	})
+	if f.Unhealthy && c.PassedThrough != nil && c.PassedThrough.Reason == status.PassDetached {
+		c.PassedThrough = nil
+	}
 	c.Top = f.narrowTop(c)
 	c.Unshared = keep(c.Unshared, func(u status.Unshared) bool { return f.resource(u.Resource) && !f.Unhealthy })
 	c.Queues = keep(c.Queues, func(q status.Queue) bool { return q.Waiting > 0 || !f.Unhealthy })

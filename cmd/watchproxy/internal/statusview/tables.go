@@ -33,6 +33,7 @@ var tables = []table{
 	{"errors", "Errors", "OF WHEN KIND MESSAGE", errorRows},
 	{"endpoints", "Endpoints", "URL STATE IN-USE", endpointRows},
 	{"premises", "Premises", "PREMISE STATE DETAIL", premiseRows},
+	{"passed-through", "Passed through", "REASON CONNECTIONS DETAIL", passedThroughRows},
 	{"write-loops", "Write loops", "USER RESOURCE NAMESPACES OBJECT WRITES/MIN BRAKED AGE", writeLoopRows},
 	{"streams", "Streams", "RESOURCE VERSION NAMESPACE FORMAT STATE OBJECTS BYTES WATCHES LAST-CONTACT RECONNECTS", streamRows},
 	{"consumers", "Consumers", "USER RESOURCE NAMESPACE SOURCE REASON WATCHES LAG", consumerRows},
@@ -117,6 +118,13 @@ func clusterRows(c status.Cluster, _ time.Time) [][]string {
 	// The balance has forwarded watches too, but not yet those whose user is being looked up.
 	watches := max(len(c.Consumers), c.Balance.Watches)
 	return [][]string{{string(c.State), c.Mode, number(len(c.Streams)), number(watches), c.Server}}
+}
+
+func passedThroughRows(c status.Cluster, _ time.Time) [][]string {
+	if c.PassedThrough == nil {
+		return nil
+	}
+	return [][]string{{string(c.PassedThrough.Reason), number(c.PassedThrough.Connections), c.PassedThrough.Detail}}
 }
 
 func errorRows(c status.Cluster, now time.Time) (rows [][]string) {

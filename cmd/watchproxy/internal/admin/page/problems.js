@@ -15,6 +15,7 @@ export const severity = (state) => ({ bad: 2, warn: 1 })[tone(state)] ?? 0;
 export function problemsOf({ clusters, rows, reloadErrors, now }) {
   const problems = [
     ...clusters.flatMap(clusterProblems),
+    ...clusters.filter((c) => c.passedThrough && c.passedThrough.reason !== 'detached').map(passedProblem),
     ...rows.tokens.flatMap((token) => tokenProblems(token, now)),
     ...clusters.flatMap((c) => c.writeLoops.map((loop) => loopProblem(c.name, loop))),
     ...byUser(rows.consumers.filter(isSlow)).map((user) => lagProblem(user, now)),
@@ -93,5 +94,9 @@ function lagProblem({ cluster, user, watches }, now) {
     cure: 'See whether it is short of CPU or has stopped reading, or whether its access checks go unanswered.',
   };
 }
+
+const passedProblem = ({ name, passedThrough: { reason, detail } }) => ({
+  key: 'passed', state: 'degraded', cluster: name, title: ['Cluster ', ` is passed through (${reason})`], cause: detail,
+});
 
 const reloadProblem = ({ subject, message }) => ({ key: subject, state: 'reload', title: `Not in effect: ${subject}`, cause: message });

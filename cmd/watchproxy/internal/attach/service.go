@@ -1,4 +1,4 @@
-package argocd
+package attach
 
 import (
 	"cmp"
@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"regexp"
 	"strconv"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -40,27 +41,31 @@ type service struct {
 	} `json:"spec"`
 }
 
-// CheckChartPort fails if a URL names the chart's Service, but not its port for CONNECT. Where the proxy can't be
+// followedAnnotation, on the chart's Service, has the namespaces of its --cluster-secrets.
+const followedAnnotation = "watchproxy.io/cluster-secrets"
+
+// CheckChart fails if a URL names the chart's Service, but not its port for CONNECT. Where the proxy can't be
 // asked, nothing else keeps a wrong port from cutting off every cluster. A Service that can't be read passes.
-func CheckChartPort(ctx context.Context, client kube.Client, proxyURL *url.URL) error {
+// It returns the namespaces whose Secrets the Service says that the proxy follows.
+func CheckChart(ctx context.Context, client kube.Client, proxyURL *url.URL) (followed []string, err error) {
 	namespace, name, ok := serviceOf(proxyURL)
 	if !ok {
-		return nil
+		return nil, nil
 	}
 	request := kube.NewGet(ctx, "/api/v1/namespaces/"+namespace+"/services/"+name, nil, "application/json")
 	s, _ := kube.JSON[service](client, request) // the user may have no right to it
 	if s.Labels["app.kubernetes.io/name"] != "watchproxy" || s.Labels["app.kubernetes.io/instance"] == "" {
-		return nil
+		return nil, nil
 	}
 	for _, port := range s.Spec.Ports {
 		if port.Name != "connect" {
 			continue
 		}
 		if strconv.Itoa(port.Port) != cmp.Or(proxyURL.Port(), "80") {
-			return fmt.Errorf("--proxy-url: Service %s/%s takes CONNECT at port %d", namespace, name, port.Port)
+			return nil, fmt.Errorf("--proxy-url: Service %s/%s takes CONNECT at port %d", namespace, name, port.Port)
 		}
-		return nil
+		return strings.Split(s.Annotations[followedAnnotation], ","), nil
 	}
-	return fmt.Errorf(`--proxy-url: Service %s/%s has no port named "connect"; `+
+	return nil, fmt.Errorf(`--proxy-url: Service %s/%s has no port named "connect"; `+
 		"set the chart's clusterSecrets.namespaces", namespace, name)
 }

@@ -1,4 +1,4 @@
-package argocd
+package attach
 
 import (
 	"fmt"
@@ -17,20 +17,18 @@ import (
 )
 
 // edited returns a copy of the Secret with the edit made.
-func edited(s clustersecret.Secret, e edit) clustersecret.Secret {
-	data, annotations := map[string][]byte{}, map[string]string{}
-	maps.Copy(data, s.Data)
-	maps.Copy(annotations, s.Annotations)
-	data["config"], annotations[clustersecret.Annotation] = e.config, e.annotation
-	if e.annotation == "" {
-		delete(annotations, clustersecret.Annotation)
+func edited(s clustersecret.Secret, e clustersecret.Edit) clustersecret.Secret {
+	s.Data, s.Annotations = maps.Clone(s.Data), maps.Clone(s.Annotations)
+	if s.Data == nil {
+		s.Data = map[string][]byte{}
 	}
-	s.Data, s.Annotations = data, annotations
+	s.Data[e.Key] = e.Value
+	delete(s.Annotations, clustersecret.Annotation)
 	return s
 }
 
 // PrintTable writes a row for each outcome. It shows no credential.
-func PrintTable(out io.Writer, outcomes []Outcome, dryRun bool) error {
+func PrintTable(out io.Writer, format *clustersecret.Format, outcomes []Outcome, dryRun bool) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	_, _ = fmt.Fprintln(table, "CLUSTER\tSECRET\tSERVER\tRESULT\tNOTE") // Flush reports it
 	for _, o := range outcomes {
@@ -38,7 +36,8 @@ func PrintTable(out io.Writer, outcomes []Outcome, dryRun bool) error {
 		if dryRun && (o.Result == Attached || o.Result == Detached) {
 			result = "would be " + result
 		}
-		cells := []string{clustersecret.ArgoCDName(&o.Secret), o.Secret.Name, string(o.Secret.Data["server"]), result, o.Note}
+		access, _ := format.Access(&o.Secret) // the note has its error
+		cells := []string{o.Cluster, o.Secret.Name, access.Cluster.Server, result, o.Note}
 		for i, cell := range cells {
 			cells[i] = strings.Map(printable, diagnosis.WithoutUserinfo(cell))
 		}
@@ -70,12 +69,17 @@ type manifest struct {
 }
 
 // PrintYAML writes each Secret that could be moved, whole, as its owner should keep it. That includes its credential.
-func PrintYAML(out io.Writer, outcomes []Outcome) error {
-	for _, o := range outcomes {
-		s := &o.Secret
-		if o.Result == LeftAlone || clustersecret.IsInCluster(s) {
-			continue
+func PrintYAML(out io.Writer, moved Moved) error {
+	var secrets []*clustersecret.Secret
+	if moved.Authority != nil {
+		secrets = append(secrets, moved.Authority)
+	}
+	for _, o := range moved.Outcomes {
+		if o.Result != LeftAlone && !clustersecret.IsInCluster(&o.Secret) {
+			secrets = append(secrets, &o.Secret)
 		}
+	}
+	for _, s := range secrets {
 		m := manifest{Type: s.Type, StringData: map[string]string{}, Data: map[string][]byte{}}
 		m.APIVersion, m.Kind = "v1", "Secret"
 		m.Metadata.Name, m.Metadata.Namespace, m.Metadata.Labels = s.Name, s.Namespace, s.Labels

@@ -1,4 +1,4 @@
-# Argo CD installs its own gateway, directly and not through it.
+# Argo CD installs a shared proxy, directly and not through it.
 # To move the other Applications behind it, see docs/gitops.md.
 apiVersion: argoproj.io/v1alpha1
 kind: Application
@@ -22,12 +22,9 @@ spec:
           repository: registry.example/watchproxy
         replicas: 2
         inCluster: false
-        # Serve Argo CD's own clusters. `watchproxy argocd attach` then moves them.
+        # Serve Argo CD's own clusters. `watchproxy argocd attach --proxy-url` then moves them.
         clusterSecrets:
           namespaces: [argocd]
-        config:
-          # One kind that can't be listed would fail the whole cluster.
-          hide-unlistable: true
         resources:
           limits:
             memory: 4Gi

@@ -115,10 +115,8 @@ func install(t *testing.T, admin *bed.Client, namespace string, all manifests) {
 
 func podTemplate(t *testing.T, all manifests) string {
 	t.Helper()
-	kind := "Deployment"
-	if len(all.ofKind(kind)) == 0 {
-		kind = "DaemonSet"
-	}
+	kinds := []string{"Deployment", "StatefulSet", "DaemonSet"}
+	kind := kinds[max(0, slices.IndexFunc(kinds, func(kind string) bool { return len(all.ofKind(kind)) > 0 }))]
 	return string(specOf[struct{ Template json.RawMessage }](t, all, kind).Template)
 }
 

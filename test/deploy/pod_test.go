@@ -20,13 +20,14 @@ type podSpec struct {
 }
 
 type container struct {
-	Args  []string
-	Env   []struct{ Name, Value string }
-	Ports []struct {
+	Name, Image string
+	Args        []string
+	Env         []struct{ Name, Value string }
+	Ports       []struct {
 		Name          string
 		ContainerPort int
 	}
-	VolumeMounts                                []struct{ Name, MountPath string }
+	VolumeMounts                                []struct{ Name, MountPath, SubPath string }
 	StartupProbe, ReadinessProbe, LivenessProbe *probe
 }
 
@@ -137,7 +138,7 @@ func (p *pod) localize(c container, text string) string {
 	return containerPath.ReplaceAllStringFunc(text, func(path string) string {
 		for _, m := range c.VolumeMounts {
 			if rest, _ := filepath.Rel(m.MountPath, path); filepath.IsLocal(rest) {
-				return filepath.Join(p.dir, m.Name, rest)
+				return filepath.Join(p.dir, m.Name, m.SubPath, rest)
 			}
 		}
 		parent := p.t.TempDir()

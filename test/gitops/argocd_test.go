@@ -10,6 +10,7 @@ import (
 
 const (
 	argoNamespace = "argocd"
+	inCluster     = "in-cluster"
 	argoVersion   = "argoproj.io/v1alpha1"
 	// argoTarget is the namespace that Argo CD deploys to, and its folder of the repository.
 	argoTarget        = "by-argocd"
@@ -23,6 +24,8 @@ type argoCD struct {
 	applications      string
 	redis, repoServer string
 	controller        *bed.Process
+	// env is added to that of the next controller.
+	env []string
 }
 
 func startArgoCD(h *hub) *argoCD {
@@ -34,8 +37,7 @@ func startArgoCD(h *hub) *argoCD {
 	own := func(name string) bed.Map {
 		return bed.Map{"name": name, "labels": bed.Map{"app.kubernetes.io/part-of": "argocd"}}
 	}
-	// There is no pod, so Argo CD must not look for a cluster of its own.
-	settings := bed.Map{"cluster.inClusterEnabled": "false"}
+	settings := bed.Map{"cluster.inClusterEnabled": fmt.Sprint(h.hasOwnCluster)}
 	h.admin.Create(bed.ConfigMaps(argoNamespace), bed.Map{"metadata": own("argocd-cm"), "data": settings})
 	key := bed.Map{"server.secretkey": bed.UniqueName("key")}
 	h.admin.Create(bed.Secrets(argoNamespace), bed.Map{"metadata": own("argocd-secret"), "stringData": key})
@@ -85,6 +87,10 @@ func (a *argoCD) applicationSet() bed.Map {
 func (a *argoCD) start(program string, args ...string) *bed.Process {
 	cmd := a.command(bed.Tool(a.t, assets.ArgoCD), append(args, "--logformat=text")...)
 	cmd.Env = append(cmd.Env, "ARGOCD_BINARY_NAME=argocd-"+program, "ARGOCD_GPG_ENABLED=false")
+	cmd.Env = append(cmd.Env, "ARGOCD_FAKE_IN_CLUSTER=true") // there is no pod, so its own cluster is in KUBECONFIG
+	if program == "application-controller" {
+		cmd.Env = append(cmd.Env, a.env...)
+	}
 	for _, name := range []string{"ARGOCD_PLUGINSOCKFILEPATH", "ARGOCD_TLS_DATA_PATH", "ARGOCD_SSH_DATA_PATH"} {
 		cmd.Env = append(cmd.Env, name+"="+cmd.Dir)
 	}
@@ -98,19 +104,33 @@ func (a *argoCD) startController() {
 		"--metrics-port="+port(bed.FreeAddress(a.t)), "--app-resync=86400", "--self-heal-backoff-cap-seconds=2")
 }
 
+func (a *argoCD) restartController(env []string) {
+	a.controller.Kill()
+	a.env = env
+	a.startController()
+}
+
+func argoSecret(t bed.T, name string, endpoint bed.Endpoint, user bed.User) bed.Map {
+	config := bed.ArgoConfig(endpoint, user)
+	config["tlsClientConfig"].(bed.Map)["serverName"] = endpoint.ServerName
+	secret := bed.ArgoSecret(t, name, endpoint.URL, config)
+	secret["metadata"].(bed.Map)["labels"].(bed.Map)["fleet"] = "test"
+	return secret
+}
+
 func (a *argoCD) addCluster(name string, endpoint bed.Endpoint, user bed.User) {
-	a.admin.Create(bed.Secrets(argoNamespace), bed.ArgoSecret(a.t, name, endpoint.URL, bed.ArgoConfig(endpoint, user)))
-	a.admin.Patch(bed.Secrets(argoNamespace)+"/cluster-"+name, bed.Map{"metadata": bed.Map{"labels": bed.Map{"fleet": "test"}}})
+	a.admin.Create(bed.Secrets(argoNamespace), argoSecret(a.t, name, endpoint, user))
 }
 
-// move runs `watchproxy argocd`, which must succeed.
-func (a *argoCD) move(args ...string) {
-	args = append([]string{"argocd"}, append(args, "--kubeconfig="+a.kubeconfig, "--namespace="+argoNamespace)...)
-	a.t.Logf("watchproxy argocd %s\n%s", args[1], bed.Output(a.t, bed.Watchproxy(a.t, args...)))
-}
-
-func (a *argoCD) attach(proxy *bed.Proxy) {
-	a.move("attach", "--proxy-url="+proxy.ConnectURL, "--state-dir="+proxy.Options.StateDir)
+// addOwnCluster deploys to the hub, which has no Secret.
+func (a *argoCD) addOwnCluster() {
+	app := object(argoVersion, "Application", inCluster, bed.Map{
+		"project":     "default",
+		"source":      bed.Map{"repoURL": "file://" + a.repository, "targetRevision": "main", "path": argoTarget + "/" + inCluster},
+		"destination": bed.Map{"server": "https://kubernetes.default.svc", "namespace": argoTarget},
+		"syncPolicy":  bed.Map{"automated": bed.Map{"selfHeal": true, "prune": true}},
+	})
+	a.admin.Create(a.applications, app.With(bed.Map{"metadata": bed.Map{"name": inCluster, "labels": bed.Map{"cluster": inCluster}}}))
 }
 
 type application struct {
@@ -120,7 +140,7 @@ type application struct {
 	Status    struct {
 		Sync           struct{ Status, Revision string }
 		Conditions     []struct{ Type, Message string }
-		OperationState struct{ Message string }
+		OperationState struct{ Phase, Message string }
 	}
 }
 

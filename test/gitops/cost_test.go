@@ -95,6 +95,7 @@ func payload() string {
 func TestWhatTheClusterGets(t *testing.T) {
 	h, prod := startHub(t), bed.StartCluster(t)
 	m := meter{relay.StartHTTP(t, prod.Endpoint, relay.HTTPOptions{}), t, prod}
+	endpoint := bed.Endpoint{URL: proxiable(m.URL), CA: m.CA, ServerName: "localhost"}
 	direct := prod.Client(bed.Admin)
 	direct.CreateNamespace(argoTarget)
 	for i := range bystanders {
@@ -102,9 +103,9 @@ func TestWhatTheClusterGets(t *testing.T) {
 	}
 	argo, flux := startArgoCD(h), startFlux(h)
 	push := func(folder string) string {
-		return h.commit(map[string][]bed.Map{folder + "/prod": configMaps(deployed, payload())})
+		return h.commit(map[string][]bed.Map{folder + "/prod": configMaps("prod", deployed, payload())})
 	}
-	flux.addSecret("prod", m.Endpoint, bed.Admin)
+	flux.addSecret("prod", endpoint, bed.Admin)
 	commits := map[*fluxController]string{}
 	for _, c := range flux.controllers {
 		direct.CreateNamespace(c.namespace)
@@ -113,14 +114,14 @@ func TestWhatTheClusterGets(t *testing.T) {
 		c.publish(commits[c])
 	}
 	push(argoTarget)
-	argo.addCluster("prod", m.Endpoint, bed.Admin)
+	argo.addCluster("prod", endpoint, bed.Admin)
 
 	restart := &workload{name: "Argo CD's application controller restarts", work: func() {
 		argo.controller.Kill()
 		argo.startController()
 		argo.sync("prod", h.head())
 	}}
-	var proxy *bed.Proxy
+	var proxy *sidecar
 	workloads := []*workload{
 		{name: "Argo CD's application controller starts, behind a proxy that has just started", work: func() {
 			argo.controller.Kill()
@@ -157,15 +158,18 @@ func TestWhatTheClusterGets(t *testing.T) {
 	}
 
 	measureAll()
-	proxy = h.startProxy()
-	argo.attach(proxy)
-	flux.attach("prod", proxy)
-	measureAll()
-	proxy.Options.Args = append(proxy.Options.Args, "--session-reads=*")
-	proxy.Restart()
-	measureAll()
+	h.move("argocd", "attach")
+	h.move("flux", "attach")
+	for _, args := range [][]string{nil, {"--session-reads=*"}} {
+		proxy = h.startSidecar(argoNamespace, args...)
+		argo.restartController(proxy.env)
+		for _, c := range flux.controllers {
+			c.restart(h.startSidecar(fluxNamespace, args...).env)
+		}
+		measureAll()
+	}
 
-	table := "| work | direct | proxied | with `--session-reads` |\n|---|--:|--:|--:|\n"
+	table := "| work | direct | with a sidecar | with `--session-reads` |\n|---|--:|--:|--:|\n"
 	for _, w := range workloads {
 		table += fmt.Sprintf("| %s | %s | %s | %s |\n", w.name, w.costs[0], w.costs[1], w.costs[2])
 	}
@@ -175,5 +179,42 @@ func TestWhatTheClusterGets(t *testing.T) {
 	}
 	if unchanged.costs[2].requests >= unchanged.costs[0].requests {
 		t.Error("with --session-reads, Flux sends the cluster no fewer requests")
+	}
+}
+
+func TestASyncOpensAboutAsManyConnectionsAsItDoesDirectly(t *testing.T) {
+	const objects, few = 100, 3
+	h := startHub(t)
+	h.admin.CreateNamespace(argoTarget)
+	toCluster, argo := relay.StartTCP(t, h.Endpoint), startArgoCD(h)
+	push := func() string {
+		return h.commit(map[string][]bed.Map{argoTarget + "/prod": configMaps("prod", objects, bed.UniqueName("value"))})
+	}
+	push()
+	argo.addCluster("prod", bed.Endpoint{URL: proxiable(toCluster.URL), CA: h.CA, ServerName: "localhost"}, bed.Admin)
+	count := func(links ...*relay.TCP) []int {
+		argo.sync("prod", push())
+		opened := make([]int, len(links))
+		for i, link := range links {
+			_, opened[i] = link.Connections()
+		}
+		argo.sync("prod", push())
+		for i, link := range links {
+			_, after := link.Connections()
+			opened[i] = after - opened[i]
+		}
+		return opened
+	}
+	direct := count(toCluster)[0]
+
+	h.move("argocd", "attach")
+	proxy := h.startSidecar(argoNamespace)
+	toProxy := relay.StartTCP(t, bed.Endpoint{URL: proxy.ConnectURL})
+	argo.restartController([]string{"HTTPS_PROXY=http://" + toProxy.Address()})
+	opened := count(toProxy, toCluster)
+	t.Logf("a sync of %d objects opens %d connections directly; with a sidecar %d to that, and %d to the cluster",
+		objects, direct, opened[0], opened[1])
+	if slices.Max(opened) > direct+few || proxy.requests("prod") < objects {
+		t.Errorf("too many connections, or the sidecar served only %v requests", proxy.requests("prod"))
 	}
 }

@@ -38,6 +38,7 @@ type fluxController struct {
 	fluxKind
 	objects, sources string
 	clusters         []string
+	process          *bed.Process
 }
 
 // fluxKind is what differs between the controllers.
@@ -100,21 +101,36 @@ var sourceKinds = map[string]string{
 }
 
 func (f *flux) start(kind fluxKind) {
-	f.controllers = append(f.controllers, &fluxController{
+	c := &fluxController{
 		flux: f, fluxKind: kind, sources: bed.Collection(sourceVersion, kind.source, fluxNamespace),
 		objects: f.define(kind.apiVersion, kind.kind, strings.ToLower(kind.kind)+"s", fluxNamespace, true),
+	}
+	f.controllers = append(f.controllers, c)
+	c.restart(nil)
+}
+
+// restart adds to the controller's environment.
+func (c *fluxController) restart(env []string) {
+	if c.process != nil {
+		c.process.Kill()
+	}
+	cmd := c.command(bed.Tool(c.t, c.tool), "--metrics-addr=0", "--health-addr="+bed.FreeAddress(c.t), "--log-encoding=console")
+	cmd.Env = append(cmd.Env, env...)
+	c.process = bed.Start(c.t, cmd)
+}
+
+func fluxSecret(t bed.T, name string, endpoint bed.Endpoint, user bed.User) bed.Map {
+	return bed.ClusterAPISecret(t, bed.KubeContext{
+		Name: name, Endpoint: endpoint, User: user, ClusterFields: bed.Map{"tls-server-name": endpoint.ServerName},
 	})
-	bed.Start(f.t, f.command(bed.Tool(f.t, kind.tool),
-		"--metrics-addr=0", "--health-addr="+bed.FreeAddress(f.t), "--log-encoding=console"))
 }
 
 // addSecret makes the kubeconfig Secret that leads to a cluster directly.
 func (f *flux) addSecret(name string, endpoint bed.Endpoint, user bed.User) {
-	secret := bed.ClusterAPISecret(f.t, bed.KubeContext{Name: name, Endpoint: endpoint, User: user})
-	f.admin.Create(bed.Secrets(fluxNamespace), secret)
+	f.admin.Create(bed.Secrets(fluxNamespace), fluxSecret(f.t, name, endpoint, user))
 }
 
-// attach follows the manual: it applies the printed Secret, and then names it.
+// attach moves a cluster behind a shared proxy: it applies the printed Secret, and then names it.
 func (f *flux) attach(cluster string, proxy *bed.Proxy) {
 	printed := bed.Output(f.t, proxy.Command("kubeconfig", "--cluster-secrets="+fluxNamespace, "--cluster="+cluster,
 		"--format=flux", "--proxy-url="+proxy.ConnectURL))

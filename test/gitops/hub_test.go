@@ -24,6 +24,8 @@ type hub struct {
 	admin      *bed.Client
 	kubeconfig string
 	repository string
+	// hasOwnCluster has Argo CD deploy to the hub as in-cluster.
+	hasOwnCluster bool
 }
 
 func startHub(t *testing.T) *hub {
@@ -88,12 +90,17 @@ func (h *hub) define(apiVersion, kind, plural, namespace string, hasStatus bool)
 	return path
 }
 
-// startProxy serves the clusters of Argo CD's Secrets.
+// startProxy starts a shared proxy for the clusters of Argo CD's Secrets.
 func (h *hub) startProxy() *bed.Proxy {
 	return bed.StartProxyWith(h.t, bed.ProxyOptions{
 		Kubeconfig: h.kubeconfig,
 		Args:       []string{"--cluster-secrets=" + argoNamespace, "--connect-listen=" + bed.FreeAddress(h.t)},
 	})
+}
+
+// move runs an attach or a detach, which must succeed.
+func (h *hub) move(args ...string) {
+	h.t.Logf("watchproxy %s\n%s", args, bed.Output(h.t, bed.Watchproxy(h.t, append(args, "--kubeconfig="+h.kubeconfig)...)))
 }
 
 func object(apiVersion, kind, name string, spec bed.Map) bed.Map {
@@ -104,9 +111,9 @@ func annotation(key, value string) bed.Map {
 	return bed.Map{"metadata": bed.Map{"annotations": bed.Map{key: value}}}
 }
 
-func configMaps(count int, value string) (all []bed.Map) {
+func configMaps(prefix string, count int, value string) (all []bed.Map) {
 	for i := range count {
-		all = append(all, bed.ConfigMap(fmt.Sprint("object-", i), value).With(bed.Map{"apiVersion": "v1", "kind": "ConfigMap"}))
+		all = append(all, bed.ConfigMap(fmt.Sprint(prefix, "-", i), value).With(bed.Map{"apiVersion": "v1", "kind": "ConfigMap"}))
 	}
 	return all
 }

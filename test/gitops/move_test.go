@@ -21,7 +21,7 @@ type target struct {
 
 func (c target) objects(value string) (all []bed.Map) {
 	if c.crd == nil {
-		return configMaps(3, value)
+		return configMaps(c.name, 3, value)
 	}
 	for i := range 3 {
 		// Argo CD takes a custom resource's empty labels, which the server drops, for a difference.
@@ -32,7 +32,7 @@ func (c target) objects(value string) (all []bed.Map) {
 
 func (c target) firstObject(namespace string) string {
 	if c.crd == nil {
-		return bed.ConfigMaps(namespace) + "/object-0"
+		return bed.ConfigMaps(namespace) + "/" + c.name + "-0"
 	}
 	return c.crd.Path(namespace) + "/object-0"
 }
@@ -204,7 +204,7 @@ func waitWatching(t *testing.T, proxy *bed.Proxy, targets []target) {
 	}
 }
 
-func TestTheControllersMoveBehindTheProxyAndBackUndisturbed(t *testing.T) {
+func TestTheControllersMoveBehindASharedProxyAndBackUndisturbed(t *testing.T) {
 	f := startFleet(t)
 	f.sync(f.clusters)
 	f.argo.refresh("bare", func(app application) bool { // which Argo CD can't use directly
@@ -214,7 +214,7 @@ func TestTheControllersMoveBehindTheProxyAndBackUndisturbed(t *testing.T) {
 
 	proxy := f.startProxy()
 	f.undisturbed("attach", f.clusters, func() {
-		f.argo.attach(proxy)
+		f.move("argocd", "attach", "--proxy-url="+proxy.ConnectURL)
 		for _, c := range f.all {
 			f.flux.attach(c.name, proxy)
 		}
@@ -235,7 +235,7 @@ func TestTheControllersMoveBehindTheProxyAndBackUndisturbed(t *testing.T) {
 	})
 	f.undisturbed("detach, with no proxy", f.clusters, func() {
 		proxy.Stop()
-		f.argo.move("detach")
+		f.move("argocd", "detach")
 		for _, c := range f.all {
 			f.flux.detach(c.name)
 		}

@@ -16,12 +16,14 @@ import (
 	"github.com/watchproxy/watchproxy/internal/kube"
 )
 
+// The Keeper leaves a Secret to an owner that fights it, in either of two ways. All else, such as a new token every ten
+// minutes, is the owner's ordinary work.
 const (
-	// maxUndone is how often in a row an owner may undo an edit before the Keeper leaves that Secret to it.
-	maxUndone = 3
-	// A write undoes an edit if it comes within reactionTime of it, or puts back the same content within memoryTime.
-	// Any other, such as a new token every ten minutes, is the owner's ordinary work.
-	reactionTime, memoryTime = time.Minute, 24 * time.Hour
+	// The owner puts back the same content, within memoryTime of our edit, maxUndone times in a row.
+	maxUndone, memoryTime = 3, 24 * time.Hour
+	// Or it writes new content, within reactionTime, maxAnswered times in a row. That is more, since somebody who
+	// rotates a token and then a CA does the same a few times.
+	maxAnswered, reactionTime = 10, time.Minute
 )
 
 // Keeper attaches the Secrets that are meant to be attached, and are not. One goroutine at a time calls Keep.
@@ -43,25 +45,29 @@ type history struct {
 	version string
 	seen    time.Time
 	// content is what the owner had written then. attached is when we added to that, or zero.
-	content  clustersecret.Access
-	attached time.Time
-	undone   int
-	err      error
+	content          clustersecret.Access
+	attached         time.Time
+	undone, answered int
+	err              error
 }
+
+func (h *history) isFight() bool { return h.undone >= maxUndone || h.answered >= maxAnswered }
 
 // isDue is told of a Secret that lacks the CA, and reports whether to attach it now.
 func (h *history) isDue(s *clustersecret.State, settle time.Duration) bool {
 	if h.version != s.Version {
 		isSame, held := reflect.DeepEqual(h.content, s.Access), time.Since(h.attached)
 		switch {
-		case held < reactionTime || isSame && held < memoryTime:
+		case isSame && held < memoryTime:
 			h.undone++
+		case held < reactionTime:
+			h.answered++
 		case !h.attached.IsZero(), !isSame && time.Since(h.seen) >= reactionTime:
-			h.undone = 0
+			h.undone, h.answered = 0, 0
 		}
 		h.version, h.seen, h.content, h.attached = s.Version, time.Now(), s.Access, time.Time{}
 	}
-	return h.undone < maxUndone && time.Since(h.seen) >= settle
+	return !h.isFight() && time.Since(h.seen) >= settle
 }
 
 // Keep is given every served Secret, and whether it lacks the CA. Its error names those that it can't edit.
@@ -100,7 +106,10 @@ func (k *Keeper) historyOf(s *clustersecret.State) history {
 }
 
 // HasGivenUp reports whether a Secret is left to its owner, until that writes something new.
-func (k *Keeper) HasGivenUp(s *clustersecret.State) bool { return k.historyOf(s).undone >= maxUndone }
+func (k *Keeper) HasGivenUp(s *clustersecret.State) bool {
+	h := k.historyOf(s)
+	return h.isFight()
+}
 
 // attach reads the namespace again, once for each Keep, since the proxy holds no Secret whole.
 func (k *Keeper) attach(ctx context.Context, s *clustersecret.State, h *history, listed map[string][]clustersecret.Secret) error {

@@ -22,7 +22,7 @@ func TestTheKeeperFollowsAnOwnersWorkAndGivesUpAFight(t *testing.T) {
 		"a weekly apply":                  {after: 7 * 24 * time.Hour, writes: 1, want: rounds},
 		"self-healing":                    {after: 5 * time.Second, writes: 1, want: maxUndone},
 		"an hourly apply":                 {after: time.Hour, writes: 1, want: maxUndone},
-		"two new tokens for each of ours": {after: time.Second, writes: 2, isNew: true, onlyReact: true, want: maxUndone},
+		"two new tokens for each of ours": {after: time.Second, writes: 2, isNew: true, onlyReact: true, want: maxAnswered},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			var h history

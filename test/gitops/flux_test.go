@@ -156,8 +156,16 @@ func (f *flux) deployingTo(cluster string) []*fluxController {
 
 // addCluster deploys to a cluster directly, once a commit is published. spec is added to the object's own.
 func (c *fluxController) addCluster(name string, spec bed.Map) {
+	c.addSource(name)
+	c.addObject(name, spec)
+}
+
+func (c *fluxController) addSource(name string) {
 	c.clusters = append(c.clusters, name)
 	c.admin.Create(c.sources, object(sourceVersion, sourceKinds[c.source], name, bed.Map{"interval": "24h"}))
+}
+
+func (c *fluxController) addObject(name string, spec bed.Map) {
 	c.admin.Create(c.objects, object(c.apiVersion, c.kind, name, c.spec(name).With(spec).With(bed.Map{
 		"interval": "24h", "timeout": "2m", "targetNamespace": c.namespace,
 		"kubeConfig": bed.Map{"secretRef": bed.Map{"name": name + "-kubeconfig"}},

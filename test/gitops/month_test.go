@@ -48,6 +48,9 @@ func startMonth(t *testing.T) *month {
 		m.prod.Client(bed.Admin).CreateNamespace(namespace)
 	}
 	m.admin.CreateNamespace(argoTarget)
+	for _, name := range []string{"edge", "new", "team"} { // or Argo CD may first try a commit that lacks the folder
+		m.commit(map[string][]bed.Map{argoTarget + "/" + name: configMaps(name, 3, "first")})
+	}
 	m.all = []target{{name: inCluster, direct: m.admin}}
 	m.add("prod", &owned{url: m.newAddress(), user: m.newAccount("")})
 	m.add("edge", &owned{url: m.newAddress(), user: m.prod.NewCertificateUser("edge", "system:masters")})
@@ -86,9 +89,12 @@ func (m *month) add(name string, cluster *owned) {
 	argo, flux := m.secrets(name)
 	m.admin.Create(bed.Secrets(fluxNamespace), flux)
 	for _, c := range m.flux.controllers {
-		c.addCluster(name, bed.Map{})
+		c.addSource(name)
 	}
 	m.push()
+	for _, c := range m.flux.controllers {
+		c.addObject(name, bed.Map{})
+	}
 	m.admin.Create(bed.Secrets(argoNamespace), argo)
 }
 
@@ -225,6 +231,9 @@ var events = []struct {
 	{"the proxy is killed", func(m *month, _ bool) {
 		for _, s := range m.sidecars {
 			s.Kill()
+		}
+		m.push() // work arrives while it is down
+		for _, s := range m.sidecars {
 			s.Start()
 		}
 	}},

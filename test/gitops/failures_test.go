@@ -26,6 +26,10 @@ type failure struct {
 	cause  string
 }
 
+func (f failure) String() string {
+	return fmt.Sprint(f.lasted.Round(100*time.Millisecond), " of ", f.cause)
+}
+
 // verdict reads an object. One that neither fails nor is well, as while it is tried again, stays as it was.
 type verdict func(object []byte) (cause string, isWell bool)
 
@@ -100,6 +104,18 @@ func (f *failures) observe(object []byte, judge verdict) {
 		delete(f.since, key)
 		f.total[key] = failure{total.lasted + time.Since(since), total.cause}
 	}
+}
+
+// expect returns an error unless each of these is failing.
+func (f *failures) expect(keys ...string) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, key := range keys {
+		if _, isFailing := f.since[key]; !isFailing {
+			return fmt.Errorf("%s is not seen to fail", key)
+		}
+	}
+	return nil
 }
 
 // take returns the failures since it was last called, or an error while one lasts.

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -27,6 +29,7 @@ type month struct {
 	owned       map[string]*owned
 	// sidecars has Argo CD's first. It is empty in a direct run.
 	sidecars []*sidecar
+	failures *failures
 }
 
 // owned is what the owner knows of a cluster.
@@ -111,6 +114,25 @@ func (m *month) apply(name string) {
 	argo, flux := m.secrets(name)
 	m.admin.Patch(bed.Secrets(argoNamespace)+"/cluster-"+name, argo)
 	m.admin.Patch(bed.Secrets(fluxNamespace)+"/"+name+"-kubeconfig", flux)
+}
+
+// replaceToken edits a cluster's Secrets in place, so that they stay attached.
+func (m *month) replaceToken(name, old, next string) {
+	for path, key := range map[string]string{
+		bed.Secrets(argoNamespace) + "/cluster-" + name: "config", bed.Secrets(fluxNamespace) + "/" + name + "-kubeconfig": "value",
+	} {
+		var secret struct{ Data map[string][]byte }
+		m.admin.Object(path).Decode(m.t, &secret)
+		m.admin.Patch(path, bed.Map{"stringData": bed.Map{key: strings.Replace(string(secret.Data[key]), old, next, 1)}})
+	}
+}
+
+// awaitFailure has a cluster looked at again, until its Application and its Kustomization are seen to fail.
+func (m *month) awaitFailure(name string) {
+	m.argo.refresh(name, func(app application) bool { return app.Status.Sync.Status == "Unknown" })
+	kustomize := m.flux.controllers[0]
+	m.admin.Patch(kustomize.objects+"/"+name, annotation("reconcile.fluxcd.io/requestedAt", bed.UniqueName("request")))
+	wait(m.t, func() error { return m.failures.expect("Application "+name, "Kustomization "+name) })
 }
 
 func (m *month) applyBundle(bundle []byte) {
@@ -205,11 +227,19 @@ var events = []struct {
 		}
 	}},
 	{"a token is rotated", func(m *month, _ bool) {
-		old := m.owned["prod"].user.Name
+		old := strings.TrimPrefix(m.owned["prod"].user.Name, "system:serviceaccount:default:")
 		m.owned["prod"].user = m.newAccount("")
 		m.apply("prod")
 		m.deploy()
-		m.prod.Client(bed.Admin).Delete(bed.Collection("v1", "serviceaccounts", "default") + "/" + old[len("system:serviceaccount:default:"):])
+		m.prod.Client(bed.Admin).Delete(bed.Collection("v1", "serviceaccounts", "default") + "/" + old)
+	}},
+	// This one fails directly too, which shows that failures are seen.
+	{"a wrong token is written, and then mended", func(m *month, _ bool) {
+		right, wrong := m.owned["new"].user.Token, bed.UniqueName("wrong")
+		m.replaceToken("new", right, wrong)
+		m.awaitFailure("new")
+		m.replaceToken("new", wrong, right)
+		m.sync(slices.DeleteFunc(slices.Clone(m.all), func(c target) bool { return c.name != "new" }))
 	}},
 	{"a certificate is renewed", func(m *month, _ bool) {
 		m.owned["edge"].user = m.prod.NewCertificateUser("edge", "system:masters")
@@ -244,7 +274,7 @@ var events = []struct {
 func runMonth(t *testing.T, withSidecars bool) (all []map[string]failure) {
 	m := startMonth(t)
 	m.sync(m.all)
-	timer := m.timeFailures()
+	m.failures = m.timeFailures()
 	for _, event := range events {
 		began := time.Now()
 		event.happen(m, withSidecars)
@@ -254,7 +284,7 @@ func runMonth(t *testing.T, withSidecars bool) (all []map[string]failure) {
 			m.expectServed(event.name)
 		}
 		wait(t, func() error {
-			taken, err := timer.take()
+			taken, err := m.failures.take()
 			if err == nil {
 				all = append(all, taken)
 			}
@@ -267,17 +297,17 @@ func runMonth(t *testing.T, withSidecars bool) (all []map[string]failure) {
 
 func TestNothingFailsForLongerWithASidecarThanDirectly(t *testing.T) {
 	var direct, attached []map[string]failure
-	if !t.Run("direct", func(t *testing.T) { direct = runMonth(t, false) }) ||
-		!t.Run("sidecar", func(t *testing.T) { attached = runMonth(t, true) }) {
-		return
+	// Side by side, both runs meet the same load on the machine.
+	var runs sync.WaitGroup
+	runs.Go(func() { t.Run("direct", func(t *testing.T) { direct = runMonth(t, false) }) })
+	runs.Go(func() { t.Run("sidecar", func(t *testing.T) { attached = runMonth(t, true) }) })
+	runs.Wait()
+	if direct == nil { // it failed, or was left out
+		direct = make([]map[string]failure, len(events))
 	}
 	for i, failures := range attached {
 		for key, f := range failures {
-			var alike failure
-			if direct != nil {
-				alike = direct[i][key]
-			}
-			if alike.cause == "" || f.lasted > alike.lasted+jitter {
+			if alike := direct[i][key]; alike.cause == "" || f.lasted > alike.lasted+jitter {
 				t.Errorf("%s: %s failed for %s, and directly for %s: %s", events[i].name, key, f.lasted, alike.lasted, f.cause)
 			}
 		}

@@ -29,11 +29,9 @@ type Options struct {
 	Cluster string
 	// Identity is the proxy's own credential, in words.
 	Identity string
-	// Settings are the defaults if they are wholly zero.
 	Settings settings.Cluster
 	// Own carries the proxy's credential. It is nil without one.
-	Own http.RoundTripper
-	// The zero Log discards, and nil Metrics count nothing.
+	Own     http.RoundTripper
 	Log     zerolog.Logger
 	Metrics *metrics.Metrics
 }
@@ -43,7 +41,7 @@ type Shim struct {
 	opts       Options
 	configured []schema.GroupVersion
 	ledger     *ledger
-	sightings  *sightings
+	served     *servedEndpoints
 	openapi    *openapi.Builder
 	// unlistable is nil unless such resources are hidden.
 	unlistable *unlistable.Tracker
@@ -53,15 +51,11 @@ type Shim struct {
 
 // New starts nothing. The settings must be valid.
 func New(opts Options) *Shim {
-	opts.Settings = opts.Settings.OrDefault()
-	if opts.Metrics == nil {
-		opts.Metrics = metrics.New()
-	}
 	s := &Shim{
-		opts:      opts,
-		ledger:    newLedger(opts),
-		sightings: newSightings(opts.Settings.Streams.NotFoundTimeout),
-		openapi:   openapi.NewBuilder(),
+		opts:    opts,
+		ledger:  newLedger(opts),
+		served:  newServedEndpoints(opts.Settings.Streams.NotFoundTimeout),
+		openapi: openapi.NewBuilder(),
 	}
 	for _, name := range opts.Settings.Shim.APIGroups {
 		if gv, err := schema.ParseGroupVersion(name); err == nil && gv.Group != "" {

@@ -162,12 +162,11 @@ func (m *month) restartPods(withSidecars bool) {
 	}
 }
 
-// deploy has a new commit applied everywhere, and drift mended.
+// deploy has a new commit applied everywhere.
 func (m *month) deploy() {
 	m.t.Helper()
 	m.push()
 	m.sync(m.all)
-	m.mendDrift(m.all)
 }
 
 // awaitAttached waits until --keep-attached has done its work.
@@ -182,7 +181,7 @@ func (m *month) awaitAttached() {
 	}
 }
 
-// expectServed has a commit deployed, which must go through each sidecar.
+// expectServed has drift mended, which must go through each sidecar, if there are any.
 func (m *month) expectServed(event string) {
 	m.t.Helper()
 	count := func() map[string]float64 {
@@ -195,7 +194,7 @@ func (m *month) expectServed(event string) {
 		return counts
 	}
 	before := count()
-	m.deploy()
+	m.mendDrift(m.all)
 	for key, after := range count() {
 		if after <= before[key] {
 			m.t.Errorf("%s: %s got no request", event, key)
@@ -279,10 +278,8 @@ func runMonth(t *testing.T, withSidecars bool) (all []map[string]failure) {
 		began := time.Now()
 		event.happen(m, withSidecars)
 		m.deploy() // while the Secrets are as their owner left them
-		if len(m.sidecars) > 0 {
-			m.awaitAttached()
-			m.expectServed(event.name)
-		}
+		m.awaitAttached()
+		m.expectServed(event.name)
 		wait(t, func() error {
 			taken, err := m.failures.take()
 			if err == nil {

@@ -8,45 +8,13 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/http/httptest"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/watchproxy/watchproxy/test/bed"
 	"github.com/watchproxy/watchproxy/test/bed/relay"
 )
-
-// jumpHost leads every CONNECT to one address, as if each name were that in its network.
-type jumpHost struct {
-	URL     string
-	tunnels atomic.Int32
-}
-
-func startJumpHost(t *testing.T, to string) *jumpHost {
-	p := &jumpHost{}
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.Header.Get("Proxy-Authorization") != "Basic bWU6c2VjcmV0" {
-			w.WriteHeader(http.StatusProxyAuthRequired)
-			return
-		}
-		p.tunnels.Add(1)
-		client, _, _ := http.NewResponseController(w).Hijack()
-		defer client.Close()
-		server, err := net.Dial("tcp", to)
-		if err != nil {
-			return
-		}
-		defer server.Close()
-		_, _ = io.WriteString(client, "HTTP/1.1 200 OK\r\n\r\n")
-		go func() { _, _ = io.Copy(server, client); _ = server.(*net.TCPConn).CloseWrite() }()
-		_, _ = io.Copy(client, server)
-	}))
-	t.Cleanup(server.Close)
-	p.URL = strings.Replace(server.URL, "://", "://me:secret@", 1)
-	return p
-}
 
 // startEcho is a service with no TLS. It greets, and sends back what it got once that has ended.
 func startEcho(t *testing.T) (address string, got <-chan []byte) {
@@ -88,7 +56,7 @@ func TestOtherTrafficIsPassedThroughOnlyWhenAskedForOnLoopback(t *testing.T) {
 	t.Parallel()
 	cluster := bed.Shared(t)
 	echo, _ := startEcho(t)
-	corporate := startJumpHost(t, echo)
+	corporate := relay.StartForwardProxy(t, bed.Endpoint{URL: "http://" + echo})
 	kubeconfig := bed.Kubeconfig(t, bed.KubeContext{Name: "home", Endpoint: cluster.Endpoint, User: bed.Reader})
 	proxy := bed.StartProxyWith(t, bed.ProxyOptions{
 		Kubeconfig: kubeconfig, Args: []string{connectListen, "--connect-others"}, Env: []string{"HTTPS_PROXY=" + corporate.URL},
@@ -98,7 +66,7 @@ func TestOtherTrafficIsPassedThroughOnlyWhenAskedForOnLoopback(t *testing.T) {
 		if code, got := exchange(t, proxy, address, large); code != http.StatusOK || got != "hello "+string(large) {
 			t.Errorf("%s: got %d, and %d bytes", address, code, len(got))
 		}
-		if got := corporate.tunnels.Load(); got != int32(i) {
+		if got := corporate.Tunnels(); got != i {
 			t.Errorf("after %s, HTTPS_PROXY has had %d tunnels", address, got)
 		}
 	}
@@ -164,7 +132,7 @@ func TestATunnelReachesOnlyTheClusterOfItsSecret(t *testing.T) {
 			url = site.URL
 		} else {
 			site.Use(relay.Answer(relay.Path(anObject), codes[name]))
-			config["proxyUrl"] = startJumpHost(t, site.Address()).URL
+			config["proxyUrl"] = relay.StartForwardProxy(t, site.Endpoint).URL
 		}
 		h.direct.Create(h.secrets, bed.ArgoSecret(t, name, url, config))
 	}

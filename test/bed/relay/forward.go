@@ -14,7 +14,7 @@ import (
 
 // ForwardProxy tunnels every CONNECT to one address, whatever it names.
 type ForwardProxy struct {
-	// URL is for a kubeconfig's proxy-url. A CONNECT without a user and password, as it has, is refused.
+	// URL is for a kubeconfig's proxy-url. A CONNECT without its user and password is refused.
 	URL string
 
 	address string
@@ -34,7 +34,7 @@ func StartForwardProxy(t bed.T, to bed.Endpoint) *ForwardProxy {
 func (p *ForwardProxy) Tunnels() int { return int(p.tunnels.Load()) }
 
 func (p *ForwardProxy) tunnel(w http.ResponseWriter, r *http.Request) {
-	if r.Method != http.MethodConnect || r.Header.Get("Proxy-Authorization") == "" {
+	if r.Method != http.MethodConnect || r.Header.Get("Proxy-Authorization") != "Basic bWU6c2VjcmV0" {
 		w.WriteHeader(http.StatusProxyAuthRequired)
 		return
 	}
@@ -53,7 +53,7 @@ func (p *ForwardProxy) tunnel(w http.ResponseWriter, r *http.Request) {
 	fmt.Fprint(down, "HTTP/1.1 200 OK\r\n\r\n")
 	go func() {
 		_, _ = io.Copy(up, down)
-		up.Close()
+		_ = up.(*net.TCPConn).CloseWrite()
 	}()
 	_, _ = io.Copy(down, up)
 }

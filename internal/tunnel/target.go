@@ -14,7 +14,7 @@ import (
 	"github.com/watchproxy/watchproxy/internal/mark"
 )
 
-// TagPrefix, and then NAMESPACE.SECRET, is the user's name in an attached Secret's proxy URL. Clients send that name
+// TagPrefix comes before NAMESPACE.SECRET in the user's name of an attached Secret's proxy URL. Clients send that name
 // with their CONNECT, and so say which Secret they came from.
 const TagPrefix = "watchproxy."
 

@@ -3,7 +3,6 @@ package proxy
 import (
 	"cmp"
 	"context"
-	"crypto/x509"
 	"errors"
 	"sync/atomic"
 
@@ -70,7 +69,6 @@ func startBackend(c *common, member Member, predecessor *backend) *backend {
 		b.setup.Store(&setup{settings: member.Settings})
 		b.identifier = identity.Identifier{
 			Cluster: b.Name, Tokens: c.Tokens, ProxyImpersonates: func() bool { return false },
-			Certificates: identity.Certificates{Own: func() *x509.Certificate { return nil }},
 		}
 		b.Err = cmp.Or(member.Err, errLoading)
 		b.faults.Fail(diagnosis.Of(diagnosis.Attempt{Cluster: b.Name}, b.Err))
@@ -95,7 +93,7 @@ func (b *backend) build() {
 		IsOwn:             b.Cluster.IsOwnCredential,
 		ProxyImpersonates: b.Cluster.Impersonates, Tokens: b.Tokens, AllowAnonymous: b.Settings.AnonymousAuth,
 		Certificates: identity.Certificates{
-			Own: b.Cluster.ClientCertificate, Everywhere: b.Settings.AcceptClusterCertificates,
+			Holds: b.Cluster.HoldsCertificate, Everywhere: b.Settings.AcceptClusterCertificates,
 		},
 	}
 	b.names = identity.NewNames(func(err error) { b.access.CountNameLookup(err) })

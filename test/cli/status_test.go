@@ -15,7 +15,7 @@ import (
 func startBusy(t *testing.T, f fixture, args ...string) (*bed.Proxy, bed.User) {
 	proxy := bed.StartProxyWith(t, bed.ProxyOptions{
 		Kubeconfig: bed.Kubeconfig(t, f.context("prod", bed.Reader), unreachable(t, "edge")),
-		Args:       append([]string{"--all-contexts", "--default-cluster=prod"}, args...),
+		Args:       append([]string{"--all-contexts", "--default-cluster=prod", "--share-at-once"}, args...),
 	})
 	user := f.reader()
 	client := proxy.Client(user)
@@ -31,7 +31,7 @@ func startBusy(t *testing.T, f fixture, args ...string) (*bed.Proxy, bed.User) {
 func startTroubled(t *testing.T, f fixture) *bed.Proxy {
 	proxy := bed.StartProxyWith(t, bed.ProxyOptions{
 		Kubeconfig: bed.Kubeconfig(t, f.context("test", f.reader())),
-		Args:       []string{"--server-version=v1.31.0", "--write-loop-object-limit=1"},
+		Args:       []string{"--server-version=v1.31.0", "--write-loop-object-limit=1", "--share-at-once"},
 	})
 	client := proxy.Client(bed.Admin)
 	f.watch(client)

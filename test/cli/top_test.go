@@ -33,7 +33,7 @@ func TestTopNamesTheHeaviestAndItsBalanceIsWhatTheClusterGot(t *testing.T) {
 
 	want := regexp.MustCompile(fmt.Sprintf(`WHY
 test admin writer/1 0 9 %d 0 0%% \d+ write 9.*
-test %s reader/1 2 4 \d+ 2 75%% \d+ review \d, unknown-parameter 1
+test %s reader/1 2 4 \d+ 2 75%% \d+ dedicated 2, review 1, unknown-parameter 1
 test <unidentified> reader/1 0 2 \d+ 0 0%% 2 non-resource 2
 test admin forwarded/1 1 1 \d+ 0 0%% 1 unknown-parameter 1
 $`, written, user.Name))

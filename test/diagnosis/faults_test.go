@@ -131,7 +131,7 @@ func logged(proxy *bed.Proxy, words ...string) (lines []string) {
 func TestARunningProxyNamesEachFault(t *testing.T) {
 	t.Parallel()
 	broken, kubeconfig := brokenClusters(t, bed.Shared(t))
-	proxy := bed.StartProxyWith(t, bed.ProxyOptions{Kubeconfig: kubeconfig, Args: []string{"--all-contexts", "--dead-connection-timeout=6s"}})
+	proxy := bed.StartProxyWith(t, bed.ProxyOptions{Kubeconfig: kubeconfig, Args: []string{"--all-contexts", "--dead-connection-timeout=6s", "--share-at-once"}})
 	for _, c := range broken {
 		t.Run(c.Name, func(t *testing.T) {
 			// A stranger is told only the kind. No token can be issued for a context that can't be used.

@@ -47,7 +47,7 @@ func TestDoctorsManifestLetsARunningProxyShareWatches(t *testing.T) {
 	namespace := admin.NewNamespace()
 	own := admin.NewServiceAccount(namespace, "watchproxy")
 	config := kubeconfig(t, cluster.Endpoint, own)
-	proxy := bed.StartProxyWith(t, bed.ProxyOptions{Kubeconfig: config, Args: []string{"--max-backoff=100ms", "--not-found-timeout=200ms"}})
+	proxy := bed.StartProxyWith(t, bed.ProxyOptions{Kubeconfig: config, Args: []string{"--max-backoff=100ms", "--not-found-timeout=200ms", "--share-at-once"}})
 	consumer, path := proxy.Client(bed.Admin), bed.ConfigMaps(namespace)
 	waitFault(t, proxy, "leaf", "rbac", func() { _ = sharedWatch(consumer, path) })
 
@@ -66,7 +66,7 @@ func TestTheManifestInStatusHealsARunningProxy(t *testing.T) {
 	cluster := bed.Shared(t)
 	own := cluster.NewCertificateUser(`R&D "proxy": <1>`)
 	proxy := bed.StartProxyWith(t, bed.ProxyOptions{
-		Kubeconfig: kubeconfig(t, cluster.Endpoint, own), Args: []string{"--max-backoff=100ms", "--not-found-timeout=200ms"},
+		Kubeconfig: kubeconfig(t, cluster.Endpoint, own), Args: []string{"--max-backoff=100ms", "--not-found-timeout=200ms", "--share-at-once"},
 	})
 	consumer, path := proxy.Client(bed.Admin), bed.Collection("apps/v1", "deployments", "")
 	f := waitFault(t, proxy, "leaf", "rbac", func() { _ = sharedWatch(consumer, path) })

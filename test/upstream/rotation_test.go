@@ -10,6 +10,12 @@ import (
 	"github.com/watchproxy/watchproxy/test/bed/relay"
 )
 
+// startSharing has a lone consumer's stream use the proxy's credential, which these tests are about.
+func startSharing(t *testing.T, kubeconfig string, args ...string) *bed.Proxy {
+	t.Helper()
+	return start(t, kubeconfig, append(args, "--share-at-once")...)
+}
+
 func newReader(cluster *bed.Cluster) bed.User {
 	user := cluster.NewUser()
 	cluster.Client(bed.Admin).Grant(user, "", bed.Read("configmaps"))
@@ -22,7 +28,7 @@ func TestASwappedTokenFileIsUsedAsSoonAsTheOldTokenDies(t *testing.T) {
 	link := relay.StartHTTP(t, cluster.Endpoint, relay.HTTPOptions{})
 	old, next := newReader(cluster), newReader(cluster)
 	file := bed.WriteFile(t, "token", []byte(old.Token))
-	proxy := start(t, bed.Kubeconfig(t, bed.KubeContext{Name: "test", Endpoint: link.Endpoint, UserFields: bed.Map{"tokenFile": file}}), "--reload-interval=1h")
+	proxy := startSharing(t, bed.Kubeconfig(t, bed.KubeContext{Name: "test", Endpoint: link.Endpoint, UserFields: bed.Map{"tokenFile": file}}), "--reload-interval=1h")
 	w := newWitness(t, proxy.Client(bed.Admin))
 
 	write(t, file, []byte(next.Token+"\n"))
@@ -49,7 +55,7 @@ func TestClientCertificateFilesRotateUnderOpenWatches(t *testing.T) {
 	link := relay.StartTCP(t, cluster.Endpoint)
 	old, next := cluster.NewCertificateUser("old", "system:masters"), cluster.NewCertificateUser("next", "system:masters")
 	cert, key := bed.WriteFile(t, "tls.crt", old.Cert), bed.WriteFile(t, "tls.key", old.Key)
-	proxy := start(t, bed.Kubeconfig(t, bed.KubeContext{Name: "test", Endpoint: link.Endpoint, UserFields: bed.Map{"client-certificate": cert, "client-key": key}}))
+	proxy := startSharing(t, bed.Kubeconfig(t, bed.KubeContext{Name: "test", Endpoint: link.Endpoint, UserFields: bed.Map{"client-certificate": cert, "client-key": key}}))
 	own := asProxy(t, proxy, "test")
 	w := newWitness(t, proxy.Client(bed.Admin))
 
@@ -72,7 +78,7 @@ func TestAChangedKubeconfigSwapsTheCredentialUnderOpenWatches(t *testing.T) {
 	cluster := bed.Shared(t)
 	context := bed.KubeContext{Name: "test", Endpoint: cluster.Endpoint, User: bed.Reader}
 	config := bed.Kubeconfig(t, context)
-	proxy := start(t, config)
+	proxy := startSharing(t, config)
 	own := asProxy(t, proxy, "test")
 	w := newWitness(t, proxy.Client(bed.Admin))
 
@@ -90,7 +96,7 @@ func TestAnEmptiedCAFileKeepsTheLastGoodUntilItIsReplaced(t *testing.T) {
 	server := relay.StartHTTP(t, bed.Shared(t).Endpoint, relay.HTTPOptions{})
 	link := relay.StartTCP(t, server.Endpoint)
 	file := bed.WriteFile(t, "ca.crt", server.CA)
-	proxy := start(t, bed.Kubeconfig(t, bed.KubeContext{
+	proxy := startSharing(t, bed.Kubeconfig(t, bed.KubeContext{
 		Name: "test", Endpoint: bed.Endpoint{URL: link.URL}, User: bed.Reader, ClusterFields: bed.Map{"certificate-authority": file},
 	}))
 	client := proxy.Client(bed.Admin)
@@ -131,7 +137,7 @@ func TestABadExecPluginCostsOnlyItsOwnCluster(t *testing.T) {
 			"exec": bed.Map{"apiVersion": version, "interactiveMode": "Never", "command": "sh", "args": []string{"-c", script}},
 		}})
 	}
-	proxy := start(t, bed.Kubeconfig(t, contexts...), "--all-contexts", "--exec-timeout=2s")
+	proxy := startSharing(t, bed.Kubeconfig(t, contexts...), "--all-contexts", "--exec-timeout=2s")
 	defer proxy.Stop() // unlike a kill, this ends a plugin that hangs
 	w := newWitness(t, bed.NewClient(t, proxy.Cluster("healthy"), bed.Admin))
 

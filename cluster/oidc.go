@@ -60,8 +60,9 @@ type oidcLogin struct {
 	persister rest.AuthProviderConfigPersister
 	// config has the newest tokens. It is replaced, and never changed.
 	config map[string]string
-	// unsaved holds while the kubeconfig lacks the newest tokens.
+	// unsaved holds, and isUnsaved is set, while the kubeconfig lacks the newest tokens.
 	unsaved     *diagnosis.Latch
+	isUnsaved   bool
 	clusterName string
 }
 
@@ -70,17 +71,23 @@ func (l *oidcLogin) run(ctx context.Context, _ endpoint, limit time.Duration) (m
 		shared.Lock()
 		defer shared.Unlock()
 		stored := shared.Stored()
-		if sameLogin(stored, l.config) && expiryOf(stored).After(expiryOf(l.config)) {
+		// With equal ID tokens, the stored refresh token is the newer, unless ours could not be stored.
+		order := expiryOf(stored).Compare(expiryOf(l.config))
+		if sameLogin(stored, l.config) && (order > 0 || order == 0 && !l.isUnsaved) {
 			l.config = stored
 		}
 	}
 	if time.Until(expiryOf(l.config)) <= expiryMargin {
 		ctx, cancel := context.WithTimeout(ctx, limit)
 		defer cancel()
-		if err := l.refresh(ctx); err != nil {
+		before := l.config
+		err := l.refresh(ctx)
+		if !maps.Equal(before, l.config) {
+			l.save()
+		}
+		if err != nil {
 			return material{}, time.Time{}, l.problem("can't refresh its ID token: " + err.Error())
 		}
-		l.save()
 	}
 	token := l.config[idTokenKey]
 	if !httpguts.ValidHeaderFieldValue(token) {
@@ -146,10 +153,12 @@ func (l *oidcLogin) refresh(ctx context.Context) error {
 	}
 	id, _ := issued.Extra("id_token").(string)
 	// The old refresh token may be spent, even if no ID token came with the new one.
-	l.config = withTokens(l.config, id, issued.RefreshToken)
-	if expiryOf(l.config).IsZero() {
+	next := withTokens(l.config, id, issued.RefreshToken)
+	if expiryOf(next).IsZero() {
+		l.config = withTokens(l.config, l.config[idTokenKey], issued.RefreshToken)
 		return errors.New("the issuer sent no id_token that expires")
 	}
+	l.config = next
 	return nil
 }
 
@@ -179,7 +188,8 @@ func (l *oidcLogin) save() {
 	if l.persister == nil {
 		return
 	}
-	if err := l.persister.Persist(l.config); err != nil {
+	err := l.persister.Persist(l.config)
+	if l.isUnsaved = err != nil; l.isUnsaved {
 		l.unsaved.Fail(diagnosis.Of(diagnosis.Attempt{Cluster: l.clusterName}, &diagnosis.Problem{
 			Kind:  diagnosis.Kubeconfig,
 			Cause: "refreshed OIDC tokens can't be stored, and are in use until a restart: " + err.Error(),

@@ -81,17 +81,30 @@ func (c *candidate) checkSoon() {
 func (c *candidate) check(ctx context.Context, d depth) checkResult {
 	// A plugin's time is not the endpoint's. If it fails, consumers with tokens of their own still need a server.
 	if _, err := c.credentials.login(ctx, c.credentials.current()); err != nil {
-		found := checkBy(ctx, c.noCredential, d)
+		found := checkAnonymously(ctx, c.noCredential, d)
 		found.unasked = true
 		return found
+	}
+	if !c.credentials.current().hasCredential() {
+		return checkAnonymously(ctx, c.asProxy, d)
 	}
 	return checkBy(ctx, c.asProxy, d)
 }
 
+// checkAnonymously takes a 401 for a good answer: with anonymous access off, a ready server gives no other.
+func checkAnonymously(ctx context.Context, transport http.RoundTripper, d depth) checkResult {
+	found := checkBy(ctx, transport, d)
+	if kube.Code(found.err) == http.StatusUnauthorized {
+		return checkResult{rank: ready}
+	}
+	return found
+}
+
 func checkBy(ctx context.Context, transport http.RoundTripper, d depth) checkResult {
 	readiness := askReadiness(ctx, transport)
+	hasNoReadiness := kube.Code(readiness) == http.StatusNotFound
 	switch code := kube.Code(readiness); {
-	case readiness == nil, code == http.StatusNotFound:
+	case readiness == nil, hasNoReadiness:
 		readiness = nil
 	case code == http.StatusForbidden, code == http.StatusTooManyRequests: // the read decides
 	case errors.Is(readiness, errSilent), code > http.StatusNotImplemented, code == 0 && !isNotReady(readiness):
@@ -111,7 +124,8 @@ func checkBy(ctx context.Context, transport http.RoundTripper, d depth) checkRes
 	switch {
 	case err == nil:
 		return checkResult{rank: ready, uid: uid}
-	case kube.IsTransient(err) && !isBusy:
+	case kube.IsTransient(err) && !isBusy,
+		hasNoReadiness && kube.Code(err) == http.StatusNotFound: // a gateway may never have had a server behind it
 		return checkResult{rank: unready, err: err}
 	case readiness != nil: // a starting server refuses everything
 		return checkResult{rank: unready, err: readiness}

@@ -89,14 +89,22 @@ func (ch *chooser) choose(ctx context.Context) (*choice, error) {
 	}
 }
 
-// startChecks makes the first checks in the order of the list, so that no race decides which cluster is meant.
+// startChecks makes the first checks side by side, but acts on them in the order of the list,
+// so that no race decides which cluster is meant.
 func (ch *chooser) startChecks() {
-	_ = ch.life.start(func(ctx context.Context) { // choose notices a cluster that is closed
-		for _, c := range ch.candidates {
-			wait := ch.check(ctx, c)
-			_ = ch.life.start(func(ctx context.Context) { ch.keepChecking(ctx, c, wait) })
-		}
-	})
+	turn := make(chan struct{})
+	close(turn)
+	for _, c := range ch.candidates {
+		ours, next := turn, make(chan struct{})
+		turn = next
+		_ = ch.life.start(func(ctx context.Context) { // choose notices a cluster that is closed
+			found := c.check(ctx, readAlways)
+			<-ours
+			wait := ch.act(ctx, c, found, 0)
+			close(next)
+			ch.keepChecking(ctx, c, wait)
+		})
+	}
 }
 
 func (ch *chooser) keepChecking(ctx context.Context, c *candidate, wait time.Duration) {
@@ -116,7 +124,11 @@ func (ch *chooser) check(ctx context.Context, c *candidate) time.Duration {
 	ch.mu.Lock()
 	d, losses := ch.depthLocked(c), ch.losses
 	ch.mu.Unlock()
-	found := c.check(ctx, d)
+	return ch.act(ctx, c, c.check(ctx, d), losses)
+}
+
+// act takes the result of a check that began after so many losses.
+func (ch *chooser) act(ctx context.Context, c *candidate, found checkResult, losses int) time.Duration {
 	if ctx.Err() != nil {
 		return 0
 	}

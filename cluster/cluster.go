@@ -90,8 +90,8 @@ func New(spec Spec, options Options) (*Cluster, error) {
 }
 
 func (c *Cluster) transportsTo(e *endpoint) (asProxy, noCredential http.RoundTripper) {
-	return &asProxyTransport{endpoint: e, credentials: c.credentials, userAgent: c.options.UserAgent},
-		&noCredentialTransport{endpoint: e, credentials: c.credentials}
+	gateway := &gatewayCheck{asProxy: &asProxyTransport{endpoint: e, credentials: c.credentials, userAgent: c.options.UserAgent}}
+	return gatewayTransport{gateway, gateway.asProxy}, gatewayTransport{gateway, &noCredentialTransport{endpoint: e, credentials: c.credentials}}
 }
 
 // Update takes the spec's credentials and CA in place of the present ones, and ends no request.

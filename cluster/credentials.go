@@ -86,7 +86,8 @@ func (c *credentials) reconnect() {
 	defer c.mu.Unlock()
 	old := c.link.Load()
 	next := *old
-	next.noCredential, next.asProxy = newPool(c.dialer, old.noCredential.config), newPool(c.dialer, old.asProxy.config)
+	next.noCredential = newConsumerPool(c.dialer, old.noCredential.config)
+	next.asProxy = newPool(c.dialer, old.asProxy.config)
 	next.wrap()
 	c.link.Store(&next)
 	old.asProxy.retireFor(next.asProxy)

@@ -60,7 +60,7 @@ func (l *link) connect(d *dialer, old *link) {
 		}
 	}
 	if l.noCredential == nil {
-		l.noCredential = newPool(d, l.tlsConfig(d.endpoint.serverName))
+		l.noCredential = newConsumerPool(d, l.tlsConfig(d.endpoint.serverName))
 	}
 	if l.asProxy == nil {
 		config := l.tlsConfig(d.endpoint.serverName)

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/pem"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -22,8 +24,10 @@ const etcdFails = "[+]ping ok\n[-]etcd failed: reason withheld\n[-]etcd-readines
 type mood struct {
 	// readyz and namespaces are status codes, where those are not 200.
 	readyz, namespaces int
-	uid                string
-	hung, dead         bool
+	// lost is the status that a gateway gives for every path, in the server's place.
+	lost       int
+	uid        string
+	hung, dead bool
 }
 
 // fakeServer is an API server on pipes, so that tests run in virtual time. It answers with its name.
@@ -40,6 +44,8 @@ type fakeServer struct {
 	seen  map[string]int
 	conns []net.Conn
 }
+
+type connectionKey struct{}
 
 func (s *fakeServer) Addr() net.Addr { return &net.TCPAddr{} }
 func (s *fakeServer) Close() error   { s.closing.Do(func() { close(s.closed) }); return nil }
@@ -88,7 +94,25 @@ func (s *fakeServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.seen[r.URL.Path]++
 	s.seen[""]++
 	s.mu.Unlock()
+	if r.URL.Path == "/status" {
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(http.StatusNotFound)
+		_, _ = io.WriteString(w, `{"kind":"Status"}`)
+		return
+	}
+	if m.lost != 0 || r.URL.Path == "/unrouted" {
+		w.Header().Set("Content-Type", "text/html")
+		w.WriteHeader(cmp.Or(m.lost, http.StatusNotFound))
+		_, _ = io.WriteString(w, "<p>no such cluster")
+		return
+	}
+	w.Header().Set("Audit-Id", "1")
 	switch path := r.URL.Path; {
+	case strings.HasPrefix(r.Header.Get("Authorization"), "Bearer expired"):
+		w.Header().Set("Connection", "close")
+		w.WriteHeader(http.StatusUnauthorized)
+	case path == "/connection":
+		_, _ = fmt.Fprintf(w, "%p", r.Context().Value(connectionKey{}))
 	case m.hung:
 		<-r.Context().Done()
 	case path == readinessPath && m.readyz != 0:
@@ -123,6 +147,9 @@ func startPlane(t *testing.T, moods ...mood) (Spec, []*fakeServer) {
 			dialed: make(chan net.Conn, 64), closed: make(chan struct{}), release: make(chan struct{}),
 		}
 		s.Server = &httptest.Server{Listener: s, Config: &http.Server{Handler: s, ErrorLog: log.New(io.Discard, "", 0)}}
+		s.Config.ConnContext = func(ctx context.Context, c net.Conn) context.Context {
+			return context.WithValue(ctx, connectionKey{}, c)
+		}
 		s.EnableHTTP2 = true
 		s.StartTLS()
 		t.Cleanup(func() {

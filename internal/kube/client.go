@@ -27,6 +27,19 @@ import (
 // a slow consumer costs, and what one list can bring in each round trip.
 const StreamWindow = 1 << 20
 
+// NarrowWindow takes the place of StreamWindow when memory is short.
+const NarrowWindow = 64 << 10
+
+type narrowKey struct{}
+
+// WithNarrowWindow returns the context for a request that is to have the NarrowWindow.
+func WithNarrowWindow(ctx context.Context) context.Context {
+	return context.WithValue(ctx, narrowKey{}, true)
+}
+
+// HasNarrowWindow reports whether a context is from WithNarrowWindow.
+func HasNarrowWindow(ctx context.Context) bool { return ctx.Value(narrowKey{}) != nil }
+
 // ErrMoved ends a watch whose API server is no longer used. Another server of the cluster will resume it.
 var ErrMoved = errors.New("the cluster's requests have moved to another endpoint")
 

@@ -29,6 +29,8 @@ type clusters struct {
 	options *config.Options
 	// sole is the first cluster that was served alone. --endpoint never passes from it to another.
 	sole string
+	// served are the names as of the last refresh, which each cluster's settings need.
+	served []string
 }
 
 // loadClusters reads the sources for the first time, and fails if the proxy should not start.
@@ -90,8 +92,8 @@ func (c *clusters) refresh() error {
 // refreshSecrets reads no file: one counts as whole once two readings agree, so those must be an interval apart.
 func (c *clusters) refreshSecrets() error {
 	err := c.Refresh()
-	if names := c.names(); len(names) == 1 && (c.sole == "" || !c.options.HasSoleEndpoints()) {
-		c.sole = names[0]
+	if c.served = c.names(); len(c.served) == 1 && (c.sole == "" || !c.options.HasSoleEndpoints()) {
+		c.sole = c.served[0]
 	}
 	return err
 }
@@ -113,7 +115,7 @@ func (c *clusters) configure(o *config.Options) {
 	c.kubeconfigs.SetOptions(o.Kubeconfigs())
 	options := c.fixed
 	options.DefaultCluster = o.DefaultCluster
-	options.Settings = func(name string) settings.Cluster { return o.ClusterAmong(name, c.names()) }
+	options.Settings = func(name string) settings.Cluster { return o.ClusterAmong(name, c.served) }
 	options.Endpoints = func(name string) []string { return o.Endpoints(name, c.sole) }
 	c.SetOptions(options)
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"reflect"
 	"regexp"
 	"runtime"
 	"slices"
@@ -27,6 +28,9 @@ type ownKubeconfig struct {
 	bearers map[string]string
 	// resource is one that the user can probably list.
 	resource string
+	// targets were last written, and file is how that left it.
+	targets []clientconfig.Target
+	file    os.FileInfo
 }
 
 func (s *server) writeOwnKubeconfig() (err error) {
@@ -61,11 +65,26 @@ func (s *server) writeOwnKubeconfig() (err error) {
 	if targets[0].Namespace != "" {
 		s.own.resource = "pods"
 	}
+	return s.own.write(targets)
+}
+
+// write leaves a file alone that has these targets, and that nobody has touched. Encoding a fleet's is slow.
+func (k *ownKubeconfig) write(targets []clientconfig.Target) error {
+	now, err := os.Stat(k.path)
+	if err == nil && k.file != nil && now.ModTime().Equal(k.file.ModTime()) && now.Size() == k.file.Size() &&
+		reflect.DeepEqual(targets, k.targets) {
+		return nil
+	}
 	content, err := clientconfig.Kubeconfig(targets...)
 	if err != nil {
 		return err
 	}
-	return atomicfile.Replace(s.own.path, content, 0o600)
+	if err := atomicfile.Replace(k.path, content, 0o600); err != nil {
+		return err
+	}
+	k.targets = targets
+	k.file, err = os.Stat(k.path)
+	return err
 }
 
 func (k *ownKubeconfig) bearerFor(name string) (bearer string, err error) {

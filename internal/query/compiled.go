@@ -1,40 +1,54 @@
 package query
 
 import (
+	"maps"
 	"math"
+	"runtime"
+	"slices"
+	"sort"
 	"strconv"
+	"strings"
+	"sync"
+	"weak"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
-// longSelector is the length from which a selector is compiled. The library tries each term and value in turn, and
-// a selector can have thousands. A compiled one costs a look-up for each of the object's labels, however long it is.
-const longSelector = 256
+const (
+	// longSelector is the length from which a selector is compiled. The library tries each term and value in turn, and
+	// a selector can have thousands. A compiled one costs a search for each of the object's labels.
+	longSelector = 256
+	// BytesPerByte is the most memory that a selector takes for each byte of its text.
+	BytesPerByte = 24
+)
 
 // rule is all that a selector's terms say of one key.
 type rule struct {
+	key                 string
 	required, forbidden bool
-	// allowed is nil if any value is.
-	allowed, denied sets.Set[string]
+	// allowed is nil if any value is. Both are sorted.
+	allowed, denied []string
 	// A numeric value must lie strictly between the bounds that are set.
 	above, below *int64
+}
+
+func has(sorted []string, value string) bool {
+	_, found := slices.BinarySearch(sorted, value)
+	return found
 }
 
 func (r *rule) add(operator selection.Operator, values ...string) {
 	switch operator {
 	case selection.In, selection.Equals, selection.DoubleEquals:
-		if r.allowed == nil {
-			r.allowed = sets.New(values...)
-		} else {
-			r.allowed = r.allowed.Intersection(sets.New(values...))
+		if slices.Sort(values); r.allowed != nil {
+			values = slices.DeleteFunc(values, func(value string) bool { return !has(r.allowed, value) })
 		}
-		r.required = true
+		r.required, r.allowed = true, values
 	case selection.NotIn, selection.NotEquals:
-		r.denied.Insert(values...)
+		r.denied = append(r.denied, values...)
 	case selection.Exists:
 		r.required = true
 	case selection.DoesNotExist:
@@ -56,7 +70,7 @@ func valueOr(bound *int64, otherwise int64) int64 {
 }
 
 func (r *rule) accepts(value string) bool {
-	if r.forbidden || r.denied.Has(value) || r.allowed != nil && !r.allowed.Has(value) {
+	if r.forbidden || has(r.denied, value) || r.allowed != nil && !has(r.allowed, value) {
 		return false
 	}
 	if r.above == nil && r.below == nil {
@@ -66,45 +80,69 @@ func (r *rule) accepts(value string) bool {
 	return err == nil && (r.above == nil || number > *r.above) && (r.below == nil || number < *r.below)
 }
 
-type rules map[string]*rule
+// rules are sorted by key.
+type rules []rule
 
-func (all rules) of(key string) *rule {
-	if all[key] == nil {
-		all[key] = &rule{denied: sets.New[string]()}
+func newRules(byKey map[string]*rule) rules {
+	all := make(rules, 0, len(byKey))
+	for _, key := range slices.Sorted(maps.Keys(byKey)) {
+		slices.Sort(byKey[key].denied)
+		all = append(all, *byKey[key])
 	}
-	return all[key]
+	return all
 }
 
-// compiled is a long selector.
+func (all rules) find(key string) *rule {
+	i := sort.Search(len(all), func(i int) bool { return all[i].key >= key })
+	if i == len(all) || all[i].key != key {
+		return nil
+	}
+	return &all[i]
+}
+
+func ruleFor(byKey map[string]*rule, key string) *rule {
+	if byKey[key] == nil {
+		byKey[key] = &rule{key: key}
+	}
+	return byKey[key]
+}
+
+// compiled is a long selector. It never changes, and all requests with the same words share it.
 type compiled struct {
+	// selector is the one that has this.
+	selector       Selector
 	labels, fields rules
 	requiredLabels int
+	anchor         Term
 }
 
+// compile lets go of the library's form of the labels.
 func (s *Selector) compile() {
 	var labelTerms labels.Requirements
 	if s.labels != nil {
 		labelTerms, _ = s.labels.Requirements()
 	}
-	c := &compiled{labels: rules{}, fields: rules{}}
+	byLabel, byField := map[string]*rule{}, map[string]*rule{}
 	for _, term := range labelTerms {
-		c.labels.of(term.Key()).add(term.Operator(), term.ValuesUnsorted()...)
+		ruleFor(byLabel, term.Key()).add(term.Operator(), term.ValuesUnsorted()...)
 	}
 	for _, term := range s.fieldTerms {
-		c.fields.of(term.Field).add(term.Operator, term.Value)
+		ruleFor(byField, term.Field).add(term.Operator, term.Value)
 	}
+	c := &compiled{labels: newRules(byLabel), fields: newRules(byField), anchor: s.Anchor()}
 	for _, r := range c.labels {
 		if r.required {
 			c.requiredLabels++
 		}
 	}
-	s.compiled = c
+	s.compiled, s.labels = c, nil
+	c.selector = *s
 }
 
 func (c *compiled) matches(o *wire.Object) bool {
 	missing := c.requiredLabels
 	for _, label := range o.Labels {
-		r := c.labels[label.Key]
+		r := c.labels.find(label.Key)
 		if r != nil && !r.accepts(label.Value) {
 			return false
 		}
@@ -113,10 +151,50 @@ func (c *compiled) matches(o *wire.Object) bool {
 		}
 	}
 	// These are few, since a selector reaches a store only with labels that the server accepts.
-	for field, r := range c.fields {
-		if !r.accepts((*objectFields)(o).Get(field)) {
+	for i := range c.fields {
+		if r := &c.fields[i]; !r.accepts((*objectFields)(o).Get(r.key)) {
 			return false
 		}
 	}
 	return missing == 0
+}
+
+// inUse has a weak.Pointer[compiled] for the words of each long selector that is in use.
+var inUse sync.Map
+
+// words are a label selector and a field selector.
+type words [2]string
+
+func findCompiled(w words) *compiled {
+	if found, ok := inUse.Load(w); ok {
+		return found.(weak.Pointer[compiled]).Value()
+	}
+	return nil
+}
+
+// compiling is held for a selector of hugeSelector bytes or more, whose parsing takes many times what is kept of it.
+var compiling sync.Mutex
+
+const hugeSelector = 4 << 10
+
+func parseLong(w words) (Selector, error) {
+	c := findCompiled(w)
+	if c == nil && len(w[0])+len(w[1]) >= hugeSelector {
+		compiling.Lock()
+		defer compiling.Unlock()
+		c = findCompiled(w)
+	}
+	if c != nil {
+		return c.selector, nil
+	}
+	w = words{strings.Clone(w[0]), strings.Clone(w[1])} // they may be parts of a longer query
+	s, err := parse(w[0], w[1])
+	if err != nil {
+		return s, err
+	}
+	s.compile()
+	entry := weak.Make(s.compiled)
+	inUse.Store(w, entry)
+	runtime.AddCleanup(s.compiled, func(w words) { inUse.CompareAndDelete(w, entry) }, w)
+	return s, nil
 }

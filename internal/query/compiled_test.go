@@ -3,8 +3,10 @@ package query
 import (
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
@@ -40,6 +42,9 @@ func TestACompiledSelectorPicksWhatTheLibraryDoesAndItsAnchorIsAmongThat(t *test
 		if got := long.Matches(o); got != want {
 			t.Fatalf("%q and %q on %s %v: got %t", s.Labels, s.Fields, o.Name, o.Labels, got)
 		}
+		if long.Anchor() != s.Anchor() || long.Empty() != s.Empty() || long.IsMutable() != s.IsMutable() {
+			t.Fatalf("%q and %q have other traits once they are compiled", s.Labels, s.Fields)
+		}
 		if anchor := s.Anchor(); want && anchor != (Term{}) {
 			picked++
 			if v, has := o.Labels.Lookup(anchor.Key); !has || v != anchor.Value {
@@ -49,6 +54,35 @@ func TestACompiledSelectorPicksWhatTheLibraryDoesAndItsAnchorIsAmongThat(t *test
 	}
 	if picked == 0 {
 		t.Error("no selector with an anchor picked anything")
+	}
+}
+
+func TestEqualLongSelectorsAreHeldOnceAndOnlyWhileInUse(t *testing.T) {
+	var terms []string
+	for i := range 7000 {
+		terms = append(terms, fmt.Sprintf("k%d!=v", i))
+	}
+	text := strings.Join(terms, ",")
+	live := func() int {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int(stats.HeapAlloc)
+	}
+	before, selectors := live(), make([]Selector, 100)
+	for i := range selectors {
+		selectors[i], _ = ParseSelector(text, "")
+	}
+	if held := live() - before; held > BytesPerByte*len(text) || selectors[99].Labels != text {
+		t.Errorf("100 selectors of %d bytes take %d", len(text), held)
+	}
+	runtime.KeepAlive(selectors)
+	for deadline := time.Now().Add(10 * time.Second); ; runtime.GC() {
+		if _, isKept := inUse.Load(words{text, ""}); !isKept {
+			break
+		} else if time.Now().After(deadline) {
+			t.Fatal("a selector that nobody uses is kept")
+		}
 	}
 }
 

@@ -28,12 +28,19 @@ type Selector struct {
 	fields fields.Selector
 	// fieldTerms are the requirements of fields, which would allocate them at each call.
 	fieldTerms fields.Requirements
-	// compiled is set for a long selector.
+	// compiled is set for a long selector, and takes the place of labels.
 	compiled *compiled
 }
 
 // ParseSelector reads a label selector and a field selector.
 func ParseSelector(labelSelector, fieldSelector string) (Selector, error) {
+	if len(labelSelector)+len(fieldSelector) >= longSelector {
+		return parseLong(words{labelSelector, fieldSelector})
+	}
+	return parse(labelSelector, fieldSelector)
+}
+
+func parse(labelSelector, fieldSelector string) (Selector, error) {
 	s := Selector{Labels: labelSelector, Fields: fieldSelector}
 	parsedLabels, err := labels.Parse(labelSelector)
 	if err != nil {
@@ -48,9 +55,6 @@ func ParseSelector(labelSelector, fieldSelector string) (Selector, error) {
 	}
 	if !parsedFields.Empty() {
 		s.fields, s.fieldTerms = parsedFields, parsedFields.Requirements()
-	}
-	if len(labelSelector)+len(fieldSelector) >= longSelector {
-		s.compile()
 	}
 	return s, nil
 }
@@ -68,7 +72,11 @@ func (s *Selector) Values() url.Values {
 }
 
 // Empty reports whether the selector picks every object.
-func (s *Selector) Empty() bool { return s.labels == nil && s.fields == nil }
+func (s *Selector) Empty() bool { return !s.hasLabels() && s.fields == nil }
+
+func (s *Selector) hasLabels() bool {
+	return s.labels != nil || s.compiled != nil && len(s.compiled.labels) > 0
+}
 
 // FieldLabels yields the label of each of the field selector's terms.
 func (s *Selector) FieldLabels() iter.Seq[string] {
@@ -95,7 +103,7 @@ func (s *Selector) Evaluable() bool {
 func IsMetadataField(label string) bool { return label == NameField || label == NamespaceField }
 
 // IsMutable reports whether a change can make an object enter or leave the selector.
-func (s *Selector) IsMutable() bool { return s.labels != nil || !s.Evaluable() }
+func (s *Selector) IsMutable() bool { return s.hasLabels() || !s.Evaluable() }
 
 // Same reports whether two selectors are the same words.
 func (s *Selector) Same(other *Selector) bool {
@@ -130,6 +138,9 @@ type Term struct {
 // Anchor returns a term, other than the name and the namespace, that every object has which the selector picks.
 // It is zero if there is none. A node is preferred, then any field: they tend to pick the fewest.
 func (s *Selector) Anchor() Term {
+	if s.compiled != nil {
+		return s.compiled.anchor
+	}
 	if node := s.Pinned(NodeField); node != "" {
 		return Term{true, NodeField, node}
 	}

@@ -17,6 +17,9 @@ import (
 // to drop its managedFields, to put it together for a view, or for the fleet.
 const poolShare = 4
 
+// streamBytes is what a stream with no objects takes: its goroutines, its upstream watch and that one's buffer.
+const streamBytes = 40 << 10
+
 // common is all that the clusters of a proxy share: its options and its limits.
 type common struct {
 	Options
@@ -25,9 +28,8 @@ type common struct {
 	budget  *budget.Budget
 	watches *openWatches
 	// seats are for the costly work that the proxy does itself.
-	seats *fair.Pool
-	// readAhead is the memory for bodies that are held so that they can be sent again.
-	readAhead *budget.Pool
+	seats     *fair.Pool
+	memory    *fair.Memory
 	dropper   *forward.Dropper
 	gathered  *budget.Pool
 	views     view.Catalog
@@ -55,6 +57,7 @@ func newCommon(opts Options, isServed func(name string) bool) (*common, error) {
 		}
 	}
 	memory := budget.New(opts.Settings.MaxCacheBytes, opts.Settings.MaxStreams)
+	memory.ChargeForPlaces(streamBytes)
 	accessLog := accesslog.Log{Audit: accesslog.NewAudit(opts.AuditLog)}
 	if opts.Settings.AccessLog {
 		accessLog.Lines = &opts.Log
@@ -64,7 +67,7 @@ func newCommon(opts Options, isServed func(name string) bool) (*common, error) {
 		budget:    memory,
 		watches:   newOpenWatches(opts.Settings),
 		seats:     fair.NewPool(),
-		readAhead: budget.NewSeparatePool(forward.MaxReadAheadBytes),
+		memory:    fair.NewMemory(opts.Settings.MaxRequestBytes, memory),
 		dropper:   &forward.Dropper{Lists: memory.NewPool(opts.Settings.MaxCacheBytes / poolShare), Charge: memory.Charge},
 		gathered:  memory.NewPool(opts.Settings.MaxCacheBytes / poolShare),
 		documents: documents.NewStore(memory),

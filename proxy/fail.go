@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"errors"
-	"math/rand/v2"
 	"net/http"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -10,7 +9,6 @@ import (
 	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/source"
-	"github.com/watchproxy/watchproxy/proxy/internal/fair"
 	"github.com/watchproxy/watchproxy/proxy/internal/multicluster"
 	"github.com/watchproxy/watchproxy/proxy/internal/view"
 )
@@ -19,16 +17,13 @@ import (
 // request is passed on. Any other failure is a 503.
 func (r *request) fail(err error) {
 	miss, isMiss := errors.AsType[source.Miss](err)
-	busy, isBusy := errors.AsType[*fair.Refusal](err)
 	switch code := kube.Code(err); {
 	case r.backend == nil:
 		multicluster.Fail(r.w, err)
+	case r.refuseIfBusy(err):
 	case isMiss:
 		detour, _ := errors.AsType[read.Detour](err)
 		r.forward(forwarding{reason: source.Reason(miss), transport: detour.Transport})
-	case isBusy:
-		seconds := 1 + rand.N(limitRetryAfter) // those who are refused together must not come back together
-		r.w.Refuse(source.OverLimit, apierrors.NewTooManyRequests(busy.Error(), seconds))
 	case refuseIfUnmet(r.w, err):
 	case errors.Is(err, view.ErrChanged):
 		r.w.Refuse(source.ViewChanged, view.ErrChanged)

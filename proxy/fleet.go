@@ -66,6 +66,7 @@ func (f *fleetFrontend) serveFleet(
 
 func (r *request) serveRead(reader read.Reader, q read.Request) {
 	r.reader, r.read, r.plan.WebSocket = reader, q, r.Header.Get("Upgrade") != ""
+	r.charge.isWatch.Store(q.Watch)
 	if q.Watch {
 		r.serveWatch()
 	} else {

@@ -33,7 +33,25 @@ type labels struct {
 // a refusal that is not to be believed, or a fault of the proxy's or of a load balancer: those become a 503
 // with cause and cure.
 func (r *request) forward(how forwarding) {
-	b, out := r.backend, r.Request
+	b := r.backend
+	releaseBody, err := r.holdBody()
+	defer releaseBody()
+	if err != nil {
+		r.failToForward(err)
+		return
+	}
+	isLasting := r.plan.Verb == "watch" || r.plan.Duplex || r.plan.Target.Subresource == "log"
+	ctx, release, err := r.charge.holdUpstream(r.Context(), isLasting)
+	if err != nil {
+		r.failToForward(err)
+		return
+	}
+	defer release()
+	answered := func() {}
+	if r.isWrite() && !r.plan.Duplex && !r.charge.isStreamed.Load() {
+		answered = r.charge.noteWrite()
+		defer answered()
+	}
 	if how.transport == nil {
 		how.transport = r.consumer
 	}
@@ -42,19 +60,20 @@ func (r *request) forward(how forwarding) {
 		starting = b.health.Starting(r.Context())
 	} else {
 		trace := &httptrace.ClientTrace{WroteHeaders: func() { r.sent.Store(true) }}
-		out = r.WithContext(httptrace.WithClientTrace(r.Context(), trace))
+		ctx = httptrace.WithClientTrace(ctx, trace)
 	}
 	upstream := forward.Request{
 		Transport: current{b}.Observe(how.transport), Root: r.root, Path: r.path, Server: b.Cluster.Server(),
-		Duplex: r.plan.Duplex, ReadAhead: b.readAhead, Fail: r.failToForward,
+		Fail: r.failToForward,
 		Inspect: func(response *http.Response) error {
+			answered()
 			if starting != nil && diagnosis.IsRefusal(response.StatusCode) {
 				return starting
 			}
 			return r.acceptAnswer(response, how)
 		},
 	}
-	upstream.Serve(r.w, out)
+	upstream.Serve(r.w, r.WithContext(ctx))
 }
 
 // acceptAnswer labels the cluster's answer, or returns the fault that is to be answered in its place.
@@ -79,19 +98,32 @@ func (r *request) acceptAnswer(response *http.Response, how forwarding) error {
 			return err
 		}
 	}
-	b.dropper.Apply(response, r.plan.Verb, r.plan.Drop)
+	r.dropManagedFields(response)
 	stripLabels(response.Header)
 	b.origins.Strip(response.Header)
 	r.w.Label(label.source, label.reason)
 	return nil
 }
 
+// dropManagedFields does so if the consumer has asked for it.
+func (r *request) dropManagedFields(response *http.Response) {
+	if forward.Changes(response, r.plan.Drop) && r.charge.whole == nil {
+		var compressor int64
+		if r.plan.Verb != "watch" && response.Header.Get("Content-Encoding") == "gzip" {
+			compressor = forward.GzipBytes
+		}
+		r.charge.meterPieces(r.Context(), response, compressor)
+	}
+	r.backend.dropper.Apply(response, r.plan.Verb, r.plan.Drop)
+}
+
 // failToForward answers a request that did not reach the cluster, or whose answer did not come back.
 func (r *request) failToForward(err error) {
 	switch {
 	case r.w.Started(): // an upgraded connection has no way to say it
+	case !r.sent.Load() && r.refuseIfBusy(err):
 	case refuseIfUnmet(r.w, err):
-	case errors.Is(err, forward.ErrBody):
+	case errors.Is(err, errBody):
 		r.w.Refuse(source.BadRequest, apierrors.NewBadRequest(err.Error()))
 	case r.isWrite() && !kube.IsAnswer(err) && (r.sent.Load() || r.plan.Target.Resource == "events"):
 		// A Status tells a client that its write was refused, and some then drop it. After a broken connection

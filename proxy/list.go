@@ -11,7 +11,7 @@ import (
 // serveList is the way of every list, and of a GET that the cache may have: of one cluster, a view or the fleet.
 func (r *request) serveList() {
 	switch page := r.list(); {
-	case page == nil:
+	case page == nil, !r.holdForPage(page):
 	case r.read.Name == "":
 		deliver.MustBeWhole(deliver.List(r.w, r.Request, &page.List, page.Warnings))
 	case page.DropsManagedFields:

@@ -70,6 +70,7 @@ func (ws *openWatches) track(r *request) bool {
 		r.w.Refuse(source.OverLimit, err)
 		return false
 	}
+	r.charge.isWatch.Store(true)
 	stop := context.AfterFunc(r.backend.tasks.Context(), func() { r.end(errDraining) })
 	r.atClose(func() {
 		stop()

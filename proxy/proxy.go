@@ -52,11 +52,24 @@ func New(opts Options) (*Proxy, error) {
 	}
 	p.common.refresh = p.refresh
 	fleet := newFleetFrontend(p.common, p.table.Load)
-	p.handler = shim.WithPing(p.routeTunnels(route.NewRouter(p.table.Load, fleet.route)))
+	p.handler = route.NewRouter(p.table.Load, fleet.route)
 	return p, nil
 }
 
-func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) { p.handler.ServeHTTP(w, r) }
+func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if p.isByName(w, r) {
+		p.handler.ServeHTTP(w, r)
+	}
+}
+
+// isByName serves a ping, and a request through a tunnel, and reports true for any other.
+// It returns before that is served, to keep the stack of a watch short: see serveWatch.
+//
+//go:noinline
+func (p *Proxy) isByName(w http.ResponseWriter, r *http.Request) (isLeft bool) {
+	shim.WithPing(p.routeTunnels(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { isLeft = true }))).ServeHTTP(w, r)
+	return isLeft
+}
 
 // Run ties the proxy's life to ctx. When ctx ends, it ends the open watches cleanly, stops every cluster's work,
 // and returns once that has stopped. From then on the proxy answers 503, and SetClusters does nothing.

@@ -15,7 +15,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/watchproxy/watchproxy/cluster"
-	"github.com/watchproxy/watchproxy/proxy/internal/forward"
 	"github.com/watchproxy/watchproxy/settings"
 )
 
@@ -38,6 +37,11 @@ type rig struct {
 
 func newRig(t *testing.T, upstream roundTripFunc) *rig {
 	t.Helper()
+	return newRigWith(t, settings.Proxy{}, upstream)
+}
+
+func newRigWith(t *testing.T, limits settings.Proxy, upstream roundTripFunc) *rig {
+	t.Helper()
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Authorization") != "" {
 			w.WriteHeader(http.StatusUnauthorized)
@@ -50,7 +54,7 @@ func newRig(t *testing.T, upstream roundTripFunc) *rig {
 	}
 	t.Cleanup(c.Close)
 	r := &rig{t: t}
-	r.Proxy, err = New(Options{Log: zerolog.New(zerolog.SyncWriter(&r.log))})
+	r.Proxy, err = New(Options{Settings: limits, Log: zerolog.New(zerolog.SyncWriter(&r.log))})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -133,27 +137,6 @@ func TestPanicsAreCountedAndARemovedClusterLeavesNoSeries(t *testing.T) {
 	r.SetClusters(nil, "")
 	if series := testutil.CollectAndCount(r.common.metrics); series != 0 {
 		t.Errorf("%d series are left", series)
-	}
-}
-
-func TestBodiesAreHeldForReplayOnlyWithinTheBudget(t *testing.T) {
-	var replayable bool
-	r := newRig(t, func(request *http.Request) (*http.Response, error) {
-		replayable = request.GetBody != nil
-		body, _ := io.ReadAll(request.Body)
-		return ok(bytes.NewReader(body))
-	})
-	const room = 10
-	taken := r.common.readAhead.NewHold().Take(forward.MaxReadAheadBytes - room)
-	if !taken {
-		t.Fatal("the budget is in use")
-	}
-	for _, size := range []int{room, room + 1, room} {
-		body := strings.Repeat("x", size)
-		answer, _ := r.do(httptest.NewRequest(http.MethodPost, "/api/v1/nodes", strings.NewReader(body)))
-		if answer.Body.String() != body || replayable != (size <= room) {
-			t.Errorf("a body of %d bytes arrived as %q; replayable: %v", size, answer.Body, replayable)
-		}
 	}
 }
 

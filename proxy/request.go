@@ -52,6 +52,7 @@ type request struct {
 	// trail is nil unless the request is being logged. endCause is set when a watch ends.
 	trail    *accesslog.Trail
 	endCause string
+	charge   charge
 	// cleanups are run by close, the last first.
 	cleanups []func()
 }

@@ -40,22 +40,34 @@ func (f frontend) begin(w http.ResponseWriter, in *http.Request, to route.Route[
 		backend: to.Cluster, common: f.common, began: time.Now(), root: to.Root, meter: &usage.Meter{},
 		cleanups: make([]func(), 0, 4),
 	}
-	ctx, end := context.WithCancelCause(in.Context())
+	ctx, end := context.WithCancelCause(r.charge.begin(in.Context(), r))
 	r.Request, r.end = in.WithContext(ctx), end
 	if r.view, r.path, r.isInView = apipath.SplitView(to.Path); r.isInView {
 		r.root += apipath.ViewsRoot + r.view
 	}
-	r.w = answer.NewWriter(w, answer.Options{
-		Path: r.path, StallTimeout: f.Settings.StalledConsumerTimeout, OnWrite: r.meter.AddBytes,
+	options := answer.Options{
+		Path: r.path, StallTimeout: f.Settings.StalledConsumerTimeout,
+		OnWrite: func(bytes int) {
+			r.charge.progress.Add(1)
+			r.meter.AddBytes(bytes)
+		},
 		OnHeader: func(outcome answer.Outcome) {
 			r.timeout.stop()
 			r.record(outcome)
+			if isAccepted(outcome) {
+				r.charge.prove()
+			}
 		},
-	})
+	}
+	if r.charge.conn != nil {
+		options.MaxWrite = r.charge.conn.maxWrite
+	}
+	r.w = answer.NewWriter(w, options)
 	r.atClose(func() {
 		r.timeout.stop()
 		end(nil)
 		r.w.Close()
+		r.charge.close()
 		r.recordEnd()
 	})
 	return r
@@ -64,7 +76,7 @@ func (f frontend) begin(w http.ResponseWriter, in *http.Request, to route.Route[
 // prepare finds who asks for what, and which handler and Reader are to answer.
 // It reports false if it has answered the request itself.
 func (f frontend) prepare(r *request, printed mark.Mark) bool {
-	if !f.screen(r) || !f.admit(r) || !f.identify(r) {
+	if !f.screen(r) || !f.admit(r) || !f.identify(r) || !r.charge.take() {
 		return false
 	}
 	b := r.backend

@@ -12,6 +12,7 @@ import (
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/proxy/internal/deliver"
+	"github.com/watchproxy/watchproxy/proxy/internal/fair"
 	"github.com/watchproxy/watchproxy/proxy/internal/usage"
 	"github.com/watchproxy/watchproxy/status"
 )
@@ -20,10 +21,12 @@ import (
 var errTimedOut = errors.New("the watch's timeoutSeconds has passed")
 
 // serveWatch is the way of every watch that isn't forwarded: of one cluster, a view or the fleet.
+//
+// Go halves an idle goroutine's stack from 16 KiB only if less than 3.2 KiB are in use, the server's frames included.
+// So whatever has large locals is in a function of its own, which has returned by the time that a watch waits.
 func (r *request) serveWatch() {
-	watch, err := r.reader.Watch(r.Context(), r.read)
-	if err != nil {
-		r.fail(err)
+	watch := r.openWatch()
+	if watch == nil {
 		return
 	}
 	defer watch.Close()
@@ -36,16 +39,47 @@ func (r *request) serveWatch() {
 	var batch wire.Batch
 	for err == nil {
 		if err = r.next(watch, &batch); err == nil && batch.Len() > 0 {
-			err = events.Send(&batch)
+			err = r.send(events, &batch)
 		}
 	}
-	r.noteEnd(err)
-	if read.Last(watch, &batch, err, r.read.Bookmarks); batch.Len() > 0 {
-		_ = events.Send(&batch) // the watch is over either way
+	r.endWatch(watch, events, &batch, err)
+}
+
+// openWatch returns nil once the request is answered.
+//
+//go:noinline
+func (r *request) openWatch() read.Watch {
+	watch, err := r.reader.Watch(r.Context(), r.read)
+	if err != nil {
+		r.fail(err)
+		return nil
+	}
+	return watch
+}
+
+//go:noinline
+func (r *request) endWatch(watch read.Watch, events deliver.Events, batch *wire.Batch, cause error) {
+	r.noteEnd(cause)
+	if read.Last(watch, batch, cause, r.read.Bookmarks); batch.Len() > 0 {
+		_ = events.Send(batch) // the watch is over either way
 	}
 }
 
+// send writes a batch, with a buffer only if there is one to spare: a consumer that doesn't read would keep it.
+func (r *request) send(events deliver.Events, batch *wire.Batch) error {
+	if batch.Size() > smallBatchBytes {
+		spare := r.common.memory.Brief.NewHold()
+		defer spare.Close()
+		if !spare.Take(batchBytes + int64(batch.Size())) {
+			batch.DropBuffer()
+		}
+	}
+	return events.Send(batch)
+}
+
 // openEvents sends the headers, over HTTP or as a WebSocket's handshake, and starts the watch's timer.
+//
+//go:noinline
 func (r *request) openEvents(watch read.Watch) (deliver.Events, error) {
 	head := r.noteStart(watch)
 	if r.read.Timeout > 0 {
@@ -68,6 +102,7 @@ func (r *request) openEvents(watch read.Watch) (deliver.Events, error) {
 
 // next is the watch's Next, with the events as the consumer is to get them, and counted.
 func (r *request) next(watch read.Watch, batch *wire.Batch) error {
+	r.charge.progress.Add(1)
 	if err := watch.Next(r.Context(), batch); err != nil || batch.Len() == 0 {
 		return err
 	}
@@ -111,9 +146,12 @@ func (r *request) noteEnd(cause error) {
 
 // nameOfEnd is the metric's word for why a watch ended.
 func nameOfEnd(cause error, stalled bool) string {
+	_, isBusy := errors.AsType[*fair.Refusal](cause)
 	switch {
 	case stalled:
 		return "stalled"
+	case isBusy:
+		return "memory"
 	case errors.Is(cause, errTimedOut):
 		return "timeout"
 	case errors.Is(cause, errDraining):

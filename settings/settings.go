@@ -33,6 +33,8 @@ type Proxy struct {
 	MaxSelectorBytes      int64
 	// MaxCacheBytes bounds what is held for all clusters together: objects, history, lists and documents.
 	MaxCacheBytes int64
+	// MaxRequestBytes bounds what requests and connections hold, of which each user has a fair share. Zero is no limit.
+	MaxRequestBytes int64
 	// StalledConsumerTimeout is how long a write to a consumer may block.
 	StalledConsumerTimeout time.Duration
 	// WebSocketPingInterval is how often a WebSocket watch is pinged.

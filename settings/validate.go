@@ -18,6 +18,7 @@ func (p Proxy) Validate() error {
 	positive(&v, "MaxStreams", p.MaxStreams)
 	positive(&v, "MaxSelectorBytes", p.MaxSelectorBytes)
 	positive(&v, "MaxCacheBytes", p.MaxCacheBytes)
+	notNegative(&v, "MaxRequestBytes", p.MaxRequestBytes)
 	positive(&v, "StalledConsumerTimeout", p.StalledConsumerTimeout)
 	positive(&v, "WebSocketPingInterval", p.WebSocketPingInterval)
 	return v.asError("Proxy")

@@ -21,6 +21,7 @@ Every flag is also a key of the --config file.`,
   watchproxy serve --all-contexts --listen :7443 --tls-san proxy.example.com`,
 		Args: onlyFlags,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			unknownLimit := server.AdoptMemoryLimit()
 			options, err := flags.Resolve()
 			if err != nil {
 				return err
@@ -30,6 +31,9 @@ Every flag is also a key of the --config file.`,
 				return err
 			}
 			logging.Capture(log)
+			if unknownLimit != nil {
+				log.Warn().Err(unknownLimit).Msg("can't read the container's memory limit: set GOMEMLIMIT to 80% of it")
+			}
 			return server.Run(cmd.Context(), server.Process{Options: options, CommandLine: flags, Version: release(), Log: log, Stdout: cmd.OutOrStdout()})
 		},
 	}

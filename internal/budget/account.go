@@ -32,6 +32,9 @@ const (
 	TooLarge
 )
 
+// accountPlaces is what a cluster's connections and goroutines cost, in tenants' places.
+const accountPlaces = 6
+
 // Account is one cluster's part of the budget. It is safe for concurrent use.
 type Account struct {
 	budget *Budget
@@ -50,6 +53,7 @@ func (b *Budget) NewAccount() *Account {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.accounts[a] = struct{}{}
+	b.Charge(accountPlaces * b.placeBytes)
 	return a
 }
 
@@ -57,7 +61,10 @@ func (b *Budget) NewAccount() *Account {
 func (a *Account) Close() {
 	a.budget.mu.Lock()
 	defer a.budget.mu.Unlock()
-	delete(a.budget.accounts, a)
+	if _, isOpen := a.budget.accounts[a]; isOpen {
+		delete(a.budget.accounts, a)
+		a.budget.Charge(-accountPlaces * a.budget.placeBytes)
+	}
 }
 
 // Bytes is what the account has charged.
@@ -82,6 +89,7 @@ func (a *Account) Admit(t Tenant) bool {
 	}
 	a.tenants[t] = struct{}{}
 	b.tenants++
+	b.Charge(b.placeBytes)
 	return true
 }
 
@@ -92,6 +100,7 @@ func (a *Account) Leave(t Tenant) {
 	if _, has := a.tenants[t]; has {
 		delete(a.tenants, t)
 		a.budget.tenants--
+		a.budget.Charge(-a.budget.placeBytes)
 	}
 }
 

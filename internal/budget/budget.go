@@ -6,6 +6,7 @@
 //
 // Memory is counted in one of four ways. A Tenant charges for what it keeps, a Claim for a list that is on its
 // way in, and a Loan for what is held on behalf of one consumer. A Pool belongs to no cluster, and has a limit of its own.
+// Shares are outside the budget, and are divided among users as it is among clusters.
 package budget
 
 import (
@@ -20,6 +21,8 @@ import (
 type Budget struct {
 	maxBytes   int64
 	maxTenants int
+	// placeBytes is charged for each tenant.
+	placeBytes int64
 	meter
 	// common is the part of the bytes that belongs to no account.
 	common atomic.Int64
@@ -41,6 +44,12 @@ func (m *meter) settled() int64 { return m.bytes.Load() - m.claimed.Load() }
 // New returns a budget with nothing spent.
 func New(maxBytes int64, maxTenants int) *Budget {
 	return &Budget{maxBytes: maxBytes, maxTenants: maxTenants, accounts: map[*Account]struct{}{}}
+}
+
+// ChargeForPlaces has each account and tenant cost memory of its own, but all tenants no more than half of the
+// budget. Call it before there are any.
+func (b *Budget) ChargeForPlaces(size int64) {
+	b.placeBytes = min(size, b.maxBytes/2/int64(b.maxTenants))
 }
 
 // MaxBytes is the limit.

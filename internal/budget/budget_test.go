@@ -165,3 +165,19 @@ func TestLoansAreCalledInByWhatTheirLossCosts(t *testing.T) {
 		}
 	}
 }
+
+func TestAccountsAndTenantsCostTheirPlacesUntilTheyGo(t *testing.T) {
+	b := New(1000, 10)
+	b.ChargeForPlaces(80)
+	a, one := b.NewAccount(), &tenant{}
+	if a.Admit(one); b.Bytes() != (accountPlaces+1)*50 {
+		t.Errorf("%d bytes are charged", b.Bytes())
+	}
+	for range 2 {
+		a.Leave(one)
+		a.Close()
+	}
+	if b.Bytes() != 0 {
+		t.Errorf("%d bytes are left", b.Bytes())
+	}
+}

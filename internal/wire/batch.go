@@ -44,6 +44,8 @@ type Batch struct {
 	Blocks *Blocks
 
 	buffer *batchBuffer
+	// unbuffered is set from DropBuffer until Reset.
+	unbuffered bool
 	// framedColumns is set after the first event, which alone has a Table's columns.
 	framedColumns bool
 }
@@ -84,6 +86,13 @@ func (b *Batch) Events() []Event {
 // Len is the number of events.
 func (b *Batch) Len() int { return len(b.Events()) }
 
+// Size is about the number of bytes that WriteTo writes, for a batch that has events.
+func (b *Batch) Size() int { return b.buffer.size }
+
+// DropBuffer has a batch with events written straight from its objects, with a write for each and no compression.
+// It then holds no memory of its own while a consumer doesn't read.
+func (b *Batch) DropBuffer() { b.unbuffered, b.buffer.frames = true, nil }
+
 // Full reports whether the batch should be sent before more is added.
 func (b *Batch) Full() bool { return b.buffer != nil && b.buffer.size >= batchBytes }
 
@@ -104,7 +113,7 @@ func (b *Batch) frame(out *gatherer, events []Event) {
 
 // WriteTo writes the events of a batch that has some, as the body of an HTTP watch has them.
 func (b *Batch) WriteTo(w io.Writer) (int64, error) {
-	out := gatherer{to: w, buffer: b.buffer.frames[:0], limit: batchBytes}
+	out := gatherer{to: w, buffer: b.buffer.frames[:0], limit: batchBytes, unbuffered: b.unbuffered}
 	b.frame(&out, b.buffer.events)
 	out.flush()
 	b.buffer.frames = out.buffer

@@ -3,6 +3,7 @@ package wire
 import (
 	"bytes"
 	"hash/crc32"
+	"runtime"
 	"sync"
 
 	"github.com/klauspost/compress/flate"
@@ -32,6 +33,9 @@ var deflaters = sync.Pool{New: func() any {
 	return &deflater{flate: writer}
 }}
 
+// deflating keeps a crowd from having a deflater of 1 MiB each. More at once would be no quicker.
+var deflating = make(chan struct{}, runtime.GOMAXPROCS(0))
+
 func (d *deflater) Write(p []byte) (int, error) {
 	d.length, d.crc = d.length+uint32(len(p)), crc32.Update(d.crc, crc32.IEEETable, p)
 	return d.flate.Write(p)
@@ -39,6 +43,8 @@ func (d *deflater) Write(p []byte) (int, error) {
 
 // deflate compresses what frame adds to a gatherer.
 func deflate(frame func(*gatherer)) block {
+	deflating <- struct{}{}
+	defer func() { <-deflating }()
 	d := deflaters.Get().(*deflater)
 	defer deflaters.Put(d)
 	d.output.Reset()

@@ -15,15 +15,17 @@ type gatherer struct {
 	to     io.Writer
 	buffer []byte
 	// limit is the size at which the buffer is written.
-	limit   int
-	written int64
-	err     error
+	limit int
+	// unbuffered has every object written as a large one is.
+	unbuffered bool
+	written    int64
+	err        error
 }
 
 // add takes the buffer with an object's start appended, and the rest of the object.
 func (g *gatherer) add(start, body []byte, tail string) {
 	g.buffer = start
-	if len(body) < largeBody {
+	if len(body) < largeBody && !g.unbuffered {
 		g.buffer = append(g.buffer, body...)
 	} else {
 		g.flush()

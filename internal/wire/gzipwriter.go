@@ -2,8 +2,11 @@ package wire
 
 import (
 	"encoding/binary"
+	"hash/crc32"
 	"io"
+	"math"
 	"runtime"
+	"slices"
 	"strconv"
 
 	"k8s.io/apimachinery/pkg/watch"
@@ -82,6 +85,12 @@ func (z *GzipWriter) WriteList(l *List) error {
 
 // WriteBatch writes what Batch.WriteTo does.
 func (z *GzipWriter) WriteBatch(b *Batch) error {
+	if b.unbuffered {
+		if _, err := b.WriteTo(stored{z}); err != nil {
+			return err
+		}
+		return z.store(nil) // a reader gives out what it has at an empty block
+	}
 	out := gatherer{to: z.to, buffer: b.buffer.frames[:0], limit: batchBytes}
 	for rest := b.buffer.events; len(rest) > 0 && out.err == nil; {
 		// Consumers differ in which changes come to them together, so each change is a block of its own.
@@ -102,6 +111,28 @@ func (z *GzipWriter) WriteBatch(b *Batch) error {
 	}
 	out.flush()
 	b.buffer.frames = out.buffer
+	return out.err
+}
+
+// stored writes bytes as they are.
+type stored struct{ *GzipWriter }
+
+func (s stored) Write(p []byte) (int, error) {
+	for piece := range slices.Chunk(p, math.MaxUint16) {
+		if err := s.store(piece); err != nil {
+			return 0, err
+		}
+	}
+	return len(p), nil
+}
+
+// store writes a block that is not compressed.
+func (z *GzipWriter) store(p []byte) error {
+	z.length, z.crc = z.length+uint32(len(p)), crc32.Update(z.crc, crc32.IEEETable, p)
+	head := binary.LittleEndian.AppendUint16(append(z.begin(nil), 0), uint16(len(p)))
+	out := gatherer{to: z.to}
+	out.write(binary.LittleEndian.AppendUint16(head, ^uint16(len(p))))
+	out.write(p)
 	return out.err
 }
 

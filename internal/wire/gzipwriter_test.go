@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"k8s.io/apimachinery/pkg/watch"
 )
@@ -160,5 +161,46 @@ func TestACrowdSharesABlockThatCannotBeKept(t *testing.T) {
 	runtime.GC()
 	if blocks.get(r, compress) != held || compressed != 1 {
 		t.Errorf("compressed %d times", compressed)
+	}
+}
+
+func TestWhatIsWrittenWithoutABufferIsTheSameAndCanBeReadAtOnce(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	for _, encoding := range []Encoding{JSON, Protobuf} {
+		l := randomList(random, encoding, 900, nil)
+		var buffered, unbuffered bytes.Buffer
+		_, _ = l.WriteTo(&buffered)
+		l.Unbuffered = true
+		if _, _ = l.WriteTo(&unbuffered); !bytes.Equal(buffered.Bytes(), unbuffered.Bytes()) {
+			t.Errorf("the list in %s differs", encoding)
+		}
+
+		var gzipped bytes.Buffer
+		var reader *gzip.Reader
+		z := NewGzipWriter(&gzipped)
+		for objects := range slices.Chunk(l.Items, 30) {
+			var batch Batch
+			for _, o := range objects {
+				batch.Add(watch.Modified, o, time.Time{})
+			}
+			want := batch.Bytes()
+			if reader == nil || random.IntN(3) > 0 {
+				batch.DropBuffer()
+			}
+			if z.WriteBatch(&batch) != nil || batch.unbuffered && cap(batch.buffer.frames) > 1024 {
+				t.Fatalf("the batch keeps %d bytes, or its write failed", cap(batch.buffer.frames))
+			}
+			if reader == nil {
+				reader, _ = gzip.NewReader(&gzipped)
+			}
+			got := make([]byte, len(want))
+			if _, err := io.ReadFull(reader, got); err != nil || !bytes.Equal(got, want) {
+				t.Fatalf("a batch in %s differs: %v", encoding, err)
+			}
+		}
+		_ = z.Close()
+		if rest, err := io.ReadAll(reader); err != nil || len(rest) > 0 {
+			t.Errorf("the end has %d bytes: %v", len(rest), err)
+		}
 	}
 }

@@ -21,6 +21,8 @@ type List struct {
 	More func() ([]*Object, error)
 	// DropsManagedFields has them cut from each item as it is written, so that no copy of the list is held.
 	DropsManagedFields bool
+	// Unbuffered has WriteTo hold no copy of the items, at the cost of a write for each.
+	Unbuffered bool
 	// Blocks, which may be nil, is where the items are kept once they have been compressed.
 	Blocks *Blocks
 }
@@ -44,9 +46,13 @@ var listBuffers = sync.Pool{New: func() any { return new(listBuffer) }}
 // WriteTo writes a list or a Table, a chunk at a time.
 func (l *List) WriteTo(w io.Writer) (written int64, err error) {
 	before, after := l.envelope()
-	buffer := listBuffers.Get().(*listBuffer)
-	defer listBuffers.Put(buffer)
-	out := gatherer{to: w, buffer: append(buffer[:0], before...), limit: listChunk}
+	out := gatherer{to: w, limit: listChunk, unbuffered: l.Unbuffered}
+	if !l.Unbuffered {
+		buffer := listBuffers.Get().(*listBuffer)
+		defer listBuffers.Put(buffer)
+		out.buffer = buffer[:0]
+	}
+	out.buffer = append(out.buffer, before...)
 	index := 0
 	for item, err := range l.All() {
 		if err = cmp.Or(err, out.err); err != nil {

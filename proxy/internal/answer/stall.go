@@ -17,6 +17,9 @@ type stallGuard struct {
 	timeout time.Duration
 	// steps is odd while a write is under way.
 	steps atomic.Uint64
+	// began is when the last write did, as the time since created.
+	began   atomic.Int64
+	created time.Time
 
 	// mu keeps the timer off a writer whose request is over.
 	mu            sync.Mutex
@@ -27,6 +30,7 @@ type stallGuard struct {
 }
 
 func (g *stallGuard) beginWrite() {
+	g.began.Store(int64(time.Since(g.created)))
 	first := g.steps.Add(1) == 1
 	if first {
 		g.mu.Lock()
@@ -36,6 +40,13 @@ func (g *stallGuard) beginWrite() {
 }
 
 func (g *stallGuard) endWrite() { g.steps.Add(1) }
+
+func (g *stallGuard) blockedFor() time.Duration {
+	if g.steps.Load()%2 == 0 {
+		return 0
+	}
+	return time.Since(g.created) - time.Duration(g.began.Load())
+}
 
 func (g *stallGuard) look() {
 	g.mu.Lock()
@@ -62,6 +73,14 @@ func (g *stallGuard) endBy(deadline time.Time) {
 	defer g.mu.Unlock()
 	if !g.over {
 		_ = http.NewResponseController(g.writer).SetWriteDeadline(deadline) // the write reports it
+	}
+}
+
+func (g *stallGuard) endReads() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !g.over {
+		_ = http.NewResponseController(g.writer).SetReadDeadline(time.Unix(1, 0)) // the read reports it
 	}
 }
 

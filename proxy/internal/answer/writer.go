@@ -28,6 +28,8 @@ type Options struct {
 	OnHeader func(Outcome)
 	// OnWrite, if set, is told the size of each part of the body. For an upgrade any goroutine may call it.
 	OnWrite func(bytes int)
+	// MaxWrite, if set, says how much of a write of that size the server may be given at once.
+	MaxWrite func(size int) int
 }
 
 // Writer is the http.ResponseWriter of one request. It supports flushing and hijacking.
@@ -43,7 +45,7 @@ func NewWriter(next http.ResponseWriter, opts Options) *Writer {
 	if opts.OnWrite == nil {
 		opts.OnWrite = func(int) {}
 	}
-	return &Writer{next: next, opts: opts, stall: stallGuard{writer: next, timeout: opts.StallTimeout}}
+	return &Writer{next: next, opts: opts, stall: stallGuard{writer: next, timeout: opts.StallTimeout, created: time.Now()}}
 }
 
 // Label says who answers, and why.
@@ -62,6 +64,12 @@ func (w *Writer) Stalled() bool { return w.stall.hasStalled() }
 // Interrupt makes writes fail, a blocked one too, after a moment in which last words can still go out.
 // Any goroutine may call it.
 func (w *Writer) Interrupt() { w.stall.endBy(time.Now().Add(time.Second / 4)) }
+
+// InterruptBody makes reads of the request's body fail, a blocked one too. Any goroutine may call it.
+func (w *Writer) InterruptBody() { w.stall.endReads() }
+
+// BlockedFor is how long the write that is under way has taken, or zero. Any goroutine may call it.
+func (w *Writer) BlockedFor() time.Duration { return w.stall.blockedFor() }
 
 // Abort breaks the connection, or its HTTP/2 stream, in place of an answer. It is recorded as a 502, and does
 // not return.
@@ -85,8 +93,20 @@ func (w *Writer) WriteHeader(code int) {
 	w.next.WriteHeader(code)
 }
 
-func (w *Writer) Write(p []byte) (int, error) {
+func (w *Writer) Write(p []byte) (written int, err error) {
 	w.start(http.StatusOK)
+	if w.opts.MaxWrite == nil || len(p) == 0 {
+		return w.write(p)
+	}
+	for most := w.opts.MaxWrite(len(p)); written < len(p) && err == nil; {
+		var n int
+		n, err = w.write(p[written:min(len(p), written+most)])
+		written += n
+	}
+	return written, err
+}
+
+func (w *Writer) write(p []byte) (int, error) {
 	w.stall.beginWrite()
 	defer w.stall.endWrite()
 	n, err := w.next.Write(p)

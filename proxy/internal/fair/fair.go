@@ -1,8 +1,9 @@
 // Package fair has users take turns at costly work, so that one who asks for much delays only their own requests.
 //
 // A job runs when it has a seat. Until then it waits in its user's queue, and it is refused if that queue is full or
-// the wait is too long. Work that the proxy does itself has seats that all clusters share, since they bound its
-// memory. Work that waits for a cluster has seats of that cluster's own, so a slow cluster holds up no other.
+// the wait is too long. Work that the proxy does itself has seats that all clusters share, and there a name is
+// one user whichever cluster gave it. Work that waits for a cluster has seats of that cluster's own, so a slow
+// cluster holds up no other. Memory is shared among the same users.
 package fair
 
 import (
@@ -21,8 +22,8 @@ const (
 	upstreamCost = 1
 	// maxWait is how long the API server lets a request with no timeout of its own wait in a queue.
 	maxWait = 15 * time.Second
-	// maxHold is how long opening a watch keeps its seat. A consumer may read its initial events as slowly as it likes,
-	// and one resource may hang upstream, and neither must stop that user's other watches.
+	// maxHold is how long a job keeps its seat. A consumer may read as slowly as it likes, and one resource may
+	// hang upstream, and neither must stop other users' lists, or that user's other watches.
 	maxHold = 2 * time.Second
 )
 
@@ -41,9 +42,10 @@ type Job struct {
 }
 
 // IsSmall reports whether the work is too slight to take a turn.
-func IsSmall(work status.Work, size int) bool { return isLocal(work) && size <= smallBytes }
+func IsSmall(work status.Work, size int) bool { return IsLocal(work) && size <= smallBytes }
 
-func isLocal(work status.Work) bool {
+// IsLocal reports whether the proxy does the work itself.
+func IsLocal(work status.Work) bool {
 	return work == status.WorkList || work == status.WorkInitialState
 }
 
@@ -73,17 +75,14 @@ func NewScheduler(shared *Pool) *Scheduler {
 // The error is a *Refusal, or the cause for which ctx ended.
 func (s *Scheduler) Admit(ctx context.Context, job Job) (release func(), err error) {
 	pool, cost := s.upstream, int64(upstreamCost)
-	if isLocal(job.Work) {
+	if IsLocal(job.Work) {
 		pool, cost = s.local, int64(job.Size)
 	}
-	patience := maxWait
-	if job.Timeout > 0 {
-		patience = min(maxWait, job.Timeout/2)
-	}
+	patience := patienceFor(job.Timeout)
 	timeUp := time.After(patience)
 
 	for {
-		t := pool.join(flowKey{s, job.User}, cost)
+		t := pool.join(job.User, cost)
 		if t == nil {
 			s.meter.refuse(job)
 			return nil, refusal(job, fmt.Sprintf("%d of that user's requests are waiting", maxWaiting))
@@ -93,7 +92,7 @@ func (s *Scheduler) Admit(ctx context.Context, job Job) (release func(), err err
 			name, err = s.wait(ctx, job, t, timeUp, patience)
 		}
 		if name == "" && err == nil {
-			return s.begin(job, func() { pool.leave(t) }), nil
+			return s.begin(job, pool, t), nil
 		}
 		pool.leave(t)
 		if err != nil {
@@ -130,16 +129,17 @@ func (s *Scheduler) wait(
 }
 
 // begin counts a job as running, and returns the function that ends its turn.
-func (s *Scheduler) begin(job Job, leave func()) (release func()) {
+func (s *Scheduler) begin(job Job, pool *Pool, t *ticket) (release func()) {
 	s.meter.addRunning(job.Work, 1)
 	end := sync.OnceFunc(func() {
 		s.meter.addRunning(job.Work, -1)
-		leave()
+		pool.leave(t)
 	})
+	overdue := end
 	if job.Work == status.WorkList {
-		return end // a list has its buffers for as long as it is being written
+		overdue = func() { pool.standAside(t) } // it still counts against its own user
 	}
-	timer := time.AfterFunc(maxHold, end)
+	timer := time.AfterFunc(maxHold, overdue)
 	return func() {
 		timer.Stop()
 		end()

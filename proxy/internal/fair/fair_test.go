@@ -133,7 +133,7 @@ func TestAJobIsRefusedAtOnceByAFullQueueAndOtherwiseAfterItsWait(t *testing.T) {
 		}{
 			{0, len(all) - 1, "500 of that user's", 1},
 			{2 * time.Second, len(all) - 2, "waited for 2s", 2},
-			{maxWait - 2*time.Second, sharedSeats, "waited for 15s", maxWaiting + 2},
+			{maxWait - 2*time.Second, sharedSeats, "waited for 15s", maxWaiting + 1},
 		} {
 			time.Sleep(step.after)
 			synctest.Wait()
@@ -153,7 +153,24 @@ func TestClustersShareOnlyTheSeatsForTheProxysOwnWork(t *testing.T) {
 		start(t, slow, watch, 100)
 		expectBegun(t, "the slow cluster's lists", start(t, slow, list("admin"), 100), sharedSeats)
 		expectBegun(t, "the other's watches", start(t, other, watch, 100), sharedSeats)
-		expectBegun(t, "the other's lists", start(t, other, list("admin"), 100), 1)
+		expectBegun(t, "the same user's lists of the other", start(t, other, list("admin"), 100), 0)
+		expectBegun(t, "another user's", start(t, other, list("other"), 100), 1)
+	})
+}
+
+func TestListsLeftUnreadOnManyClustersSoonCountAgainstTheirOwnUsersAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		shared := NewPool()
+		var unread []*attempt
+		for i := range 50 {
+			s := NewScheduler(shared)
+			unread = append(unread, start(t, s, list("careless"), 1)...)
+			start(t, s, list(fmt.Sprint("token:", i)), 1)
+		}
+		time.Sleep(3 * maxHold)
+		synctest.Wait()
+		expectBegun(t, "another user's lists", start(t, NewScheduler(shared), list("polite"), 20), sharedSeats)
+		expectBegun(t, "those that are unread", unread, 16)
 	})
 }
 

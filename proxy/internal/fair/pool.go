@@ -7,10 +7,10 @@ import (
 )
 
 const (
-	// sharedSeats is how many jobs may run at once for users who have one running already.
+	// sharedSeats is how many jobs may run at once for users who have one running already, and for one user.
 	sharedSeats = 16
 	// maxSeats includes those that are kept for users with nothing running, so that a user who fills the shared seats
-	// and then reads nothing holds up nobody else. A gzipped list takes about 1 MiB while it has a seat.
+	// and then reads nothing holds up nobody else.
 	maxSeats = 48
 	// maxWaiting is the length of one user's queue.
 	maxWaiting = 500
@@ -23,7 +23,7 @@ const (
 type Pool struct {
 	mu    sync.Mutex
 	taken int
-	flows map[flowKey]*flow
+	flows map[string]*flow
 	// next holds the flows that have jobs waiting.
 	next flowHeap
 	// clock is the highest that a flow's spent has been as it got a seat. A flow earns nothing by being idle.
@@ -32,23 +32,19 @@ type Pool struct {
 }
 
 // NewPool returns a pool whose seats are all free.
-func NewPool() *Pool { return &Pool{flows: map[flowKey]*flow{}} }
-
-// flowKey tells users apart. Two clusters' users of one name are not the same.
-type flowKey struct {
-	scheduler *Scheduler
-	user      string
-}
+func NewPool() *Pool { return &Pool{flows: map[string]*flow{}} }
 
 // flow is one user's jobs. It exists only while there are some.
 type flow struct {
-	key     flowKey
+	user    string
 	running int
 	waiting []*ticket
 	spent   int64
 	// index is its place in Pool.next.
 	index int
 }
+
+func (f *flow) isFull() bool { return f.running >= sharedSeats }
 
 // ticket is one job's claim to a seat.
 type ticket struct {
@@ -57,6 +53,8 @@ type ticket struct {
 	arrival uint64
 	// seated is closed when the job may begin.
 	seated chan struct{}
+	// hasSeat is set from then until the job ends or stands aside. The pool's lock guards it.
+	hasSeat bool
 }
 
 func (t *ticket) isSeated() bool {
@@ -69,13 +67,13 @@ func (t *ticket) isSeated() bool {
 }
 
 // join puts a job in its user's queue, and seats it at once if it can. It returns nil if that queue is full.
-func (p *Pool) join(key flowKey, cost int64) *ticket {
+func (p *Pool) join(user string, cost int64) *ticket {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	f := p.flows[key]
+	f := p.flows[user]
 	if f == nil {
-		f = &flow{key: key}
-		p.flows[key] = f
+		f = &flow{user: user}
+		p.flows[user] = f
 	}
 	if len(f.waiting) >= maxWaiting {
 		return nil
@@ -98,7 +96,7 @@ func (p *Pool) leave(t *ticket) {
 	f := t.flow
 	wasWaiting := len(f.waiting) > 0
 	if t.isSeated() {
-		p.taken--
+		p.freeSeatLocked(t)
 		f.running--
 	} else {
 		f.waiting = slices.DeleteFunc(f.waiting, func(other *ticket) bool { return other == t })
@@ -107,9 +105,24 @@ func (p *Pool) leave(t *ticket) {
 		p.reorderLocked(f)
 	}
 	if f.running == 0 && len(f.waiting) == 0 {
-		delete(p.flows, f.key)
+		delete(p.flows, f.user)
 	}
 	p.dispatchLocked()
+}
+
+// standAside gives up the seat of a job that goes on running.
+func (p *Pool) standAside(t *ticket) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.freeSeatLocked(t)
+	p.dispatchLocked()
+}
+
+func (p *Pool) freeSeatLocked(t *ticket) {
+	if t.hasSeat {
+		t.hasSeat = false
+		p.taken--
+	}
 }
 
 func (p *Pool) dispatchLocked() {
@@ -118,11 +131,12 @@ func (p *Pool) dispatchLocked() {
 		if f.running == 0 {
 			seats = maxSeats
 		}
-		if p.taken >= seats {
+		if p.taken >= seats || f.isFull() {
 			return
 		}
 		t := f.waiting[0]
 		f.waiting = f.waiting[1:]
+		t.hasSeat = true
 		p.taken++
 		f.running++
 		p.clock = max(p.clock, f.spent)
@@ -151,6 +165,8 @@ func (h flowHeap) Less(i, j int) bool {
 	switch {
 	case (a.running == 0) != (b.running == 0):
 		return a.running == 0
+	case a.isFull() != b.isFull():
+		return b.isFull()
 	case a.spent != b.spent:
 		return a.spent < b.spent
 	default:

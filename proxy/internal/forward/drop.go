@@ -21,13 +21,23 @@ type Dropper struct {
 	Charge func(delta int64)
 }
 
-// Apply has the answer to a get, a list or a watch changed as it is read. One that turns out malformed is cut off.
-func (d *Dropper) Apply(response *http.Response, verb string, drop wire.Drop) {
+// GzipBytes is what Apply holds for a gzipped answer that is not a watch.
+const GzipBytes = 1 << 20
+
+// Changes reports whether Apply changes an answer.
+func Changes(response *http.Response, drop wire.Drop) bool {
 	encoding, err := wire.EncodingOf(response.Header.Get("Content-Type"))
 	coding := response.Header.Get("Content-Encoding")
-	if err != nil || response.StatusCode != http.StatusOK || !drop.In(encoding) || coding != "" && coding != "gzip" {
+	return err == nil && response.StatusCode == http.StatusOK && drop.In(encoding) && (coding == "" || coding == "gzip")
+}
+
+// Apply has the answer to a get, a list or a watch changed as it is read. One that turns out malformed is cut off.
+func (d *Dropper) Apply(response *http.Response, verb string, drop wire.Drop) {
+	if !Changes(response, drop) {
 		return
 	}
+	encoding, _ := wire.EncodingOf(response.Header.Get("Content-Type"))
+	coding := response.Header.Get("Content-Encoding")
 	header, body := response.Header.Clone(), response.Body
 	response.Header.Del("Content-Length")
 	if verb == "watch" {

@@ -5,10 +5,8 @@
 package forward
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"log"
 	"net/http"
@@ -17,23 +15,11 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/kube"
 )
 
-const (
-	// maxReplayBytes is above the 3 MiB that the API server accepts in a write.
-	maxReplayBytes = 4 << 20
-	// MaxReadAheadBytes bounds all bodies together: they are read before the cluster has seen their tokens.
-	MaxReadAheadBytes = 32 * maxReplayBytes
-)
-
-var (
-	// ErrBody is a request whose own body could not be read.
-	ErrBody = errors.New("reading the request's body")
-	// ErrEnd gives an answer a clean end, if it is the cause for which the request's context ends.
-	ErrEnd = errors.New("connect again")
-)
+// ErrEnd gives an answer a clean end, if it is the cause for which the request's context ends.
+var ErrEnd = errors.New("connect again")
 
 // Request is how one request is forwarded.
 type Request struct {
@@ -42,10 +28,6 @@ type Request struct {
 	Root, Path string
 	// Server is the cluster's URL.
 	Server string
-	// Duplex is set when the body may be one side of a conversation, and can't be read ahead.
-	Duplex bool
-	// ReadAhead has MaxReadAheadBytes. A body that doesn't fit is sent as it comes.
-	ReadAhead *budget.Pool
 	// Inspect sees the answer first. It may change it, or return an error to have Fail answer instead.
 	Inspect func(*http.Response) error
 	Fail    func(error)
@@ -53,18 +35,6 @@ type Request struct {
 
 // Serve forwards the request.
 func (f *Request) Serve(w http.ResponseWriter, r *http.Request) {
-	size := r.ContentLength
-	if size < 0 {
-		size = maxReplayBytes
-	}
-	hold := f.ReadAhead.NewHold()
-	if !f.Duplex && size > 0 && size <= maxReplayBytes && hold.Take(size) {
-		defer hold.Close()
-		if err := makeReplayable(r); err != nil {
-			f.Fail(fmt.Errorf("%w: %w", ErrBody, err))
-			return
-		}
-	}
 	proxy := httputil.ReverseProxy{
 		Transport:      f.Transport,
 		Rewrite:        f.rewrite,
@@ -79,20 +49,6 @@ func (f *Request) Serve(w http.ResponseWriter, r *http.Request) {
 // quiet drops what ReverseProxy says of a cut answer.
 // The consumer sees the cut, and a lasting fault is logged elsewhere.
 var quiet = log.New(io.Discard, "", 0)
-
-// makeReplayable reads a write's body ahead, so that the transport can send it again after a GOAWAY that refused it.
-func makeReplayable(r *http.Request) error {
-	body, err := io.ReadAll(io.LimitReader(r.Body, maxReplayBytes+1))
-	if err == nil && int64(len(body)) < r.ContentLength {
-		err = io.ErrUnexpectedEOF
-	}
-	if len(body) > maxReplayBytes {
-		r.Body = io.NopCloser(io.MultiReader(bytes.NewReader(body), r.Body))
-	} else {
-		kube.SetBody(r, body)
-	}
-	return err
-}
 
 func (f *Request) rewrite(r *httputil.ProxyRequest) {
 	path, _ := url.PathUnescape(f.Path) // the server has parsed it once already

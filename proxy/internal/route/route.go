@@ -33,7 +33,12 @@ func NewRouter[C any](table func() *Table[C], serve func(http.ResponseWriter, *h
 	router.NotFoundHandler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		serve(w, r, Route[C]{Cluster: table().AtRoot, Path: PathAsSent(r)})
 	})
-	return router
+	// The router's own ServeHTTP would stay on every watch's stack, with two copies of its request.
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		match := new(mux.RouteMatch)
+		router.Match(r, match)
+		match.Handler.ServeHTTP(w, r)
+	})
 }
 
 // hasPrefix is mux's PathPrefix for the path as it was sent.

@@ -72,6 +72,9 @@ func (c *CommandLine) Resolve() (*Options, error) {
 	if err := errors.Join(append(errs, o.checkTogether())...); err != nil {
 		return nil, err
 	}
+	if limit := memoryLimit(); limit > 0 {
+		o.Proxy = o.Proxy.WithRestForRequests(limit)
+	}
 	return o, nil
 }
 

@@ -160,6 +160,11 @@ func TestTheCacheFollowsTheMemoryLimit(t *testing.T) {
 	defer debug.SetMemoryLimit(debug.SetMemoryLimit(10e9))
 	equal(t, "by default", resolve(t, "# nothing").Proxy.MaxCacheBytes, 4e9)
 	equal(t, "when given", resolve(t, "max-cache-bytes: 1G").Proxy.MaxCacheBytes, 1e9)
+	for cache, want := range map[string]int64{"4G": 4e9 - 12<<20, "1G": 7e9 - 12<<20, "9G": 1e9} {
+		equal(t, "requests, beside a cache of "+cache, resolve(t, "max-cache-bytes: "+cache).Proxy.MaxRequestBytes, want)
+	}
+	debug.SetMemoryLimit(1000 << 20)
+	equal(t, "streams", resolve(t, "# nothing").Proxy.MaxStreams, 5120)
 }
 
 func TestReloadNamesKeysThatNeedARestartAndRefusesAnEmptiedFile(t *testing.T) {

@@ -92,7 +92,7 @@ func (o *Options) flags() *pflag.FlagSet {
 		{"max-watches", count(&o.Proxy.MaxWatches, positive), "open watches of all consumers"},
 		{"max-watches-per-identity", count(&o.Proxy.MaxWatchesPerIdentity, positive), "open watches of one consumer"},
 		{"max-streams", count(&o.Proxy.MaxStreams, positive), "shared upstream watches"},
-		{"max-cache-bytes", size(&o.Proxy.MaxCacheBytes), "all that is held for all clusters; 40% of GOMEMLIMIT if that is set"},
+		{"max-cache-bytes", size(&o.Proxy.MaxCacheBytes), "all that is held for all clusters; 32% of the memory limit if there is one"},
 		{"max-selector-bytes", size(&o.Proxy.MaxSelectorBytes), "the selectors of one request"},
 		{"max-header-bytes", size(&o.MaxHeaderBytes), "the URL and headers of one request"},
 		{"read-header-timeout", duration(&o.ReadHeaderTimeout, positive), "how long a consumer may take to send its headers"},

@@ -73,8 +73,13 @@ type Options struct {
 	endpointsGiven bool
 }
 
-// cachePercent of GOMEMLIMIT leaves room for lists in flight, consumers and the garbage collector.
-const cachePercent = 40
+// memoryLimit is Go's, or zero if it has none.
+func memoryLimit() int64 {
+	if limit := debug.SetMemoryLimit(-1); limit != math.MaxInt64 {
+		return limit
+	}
+	return 0
+}
 
 func defaults() *Options {
 	connection := cluster.DefaultOptions()
@@ -95,8 +100,8 @@ func defaults() *Options {
 		endpoints:             map[string][]string{},
 		everyCluster:          settings.DefaultCluster(),
 	}
-	if limit := debug.SetMemoryLimit(-1); limit != math.MaxInt64 {
-		o.Proxy.MaxCacheBytes = max(limit/100*cachePercent, 1)
+	if limit := memoryLimit(); limit > 0 {
+		o.Proxy = o.Proxy.Within(limit)
 	}
 	return o
 }

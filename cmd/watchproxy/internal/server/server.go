@@ -135,6 +135,8 @@ func (s *server) serve(ctx context.Context) error {
 
 	api := newAPIServer(requests, s.Options, s.proxy, s.tlsConfig(s.Options.Proxy.AcceptClusterCertificates), s.Log)
 	defer func() { _ = api.Close() }()
+	s.proxy.ConfigureServer(api)
+	tasks.Go(func() { watchMemory(requests, s.proxy.EndStalled, s.Log) })
 	tasks.Go(func() { fail(api.ServeTLS(coalesce.Listener{Listener: s.listeners.api}, "", "")) })
 	if s.listeners.connect != nil {
 		connect := s.newConnectServer(requests)

@@ -1,0 +1,278 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/watchproxy/watchproxy/internal/apipath"
+	"github.com/watchproxy/watchproxy/internal/budget"
+	"github.com/watchproxy/watchproxy/internal/query"
+	"github.com/watchproxy/watchproxy/internal/read"
+	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/proxy/internal/fair"
+	"github.com/watchproxy/watchproxy/proxy/internal/forward"
+)
+
+// What a request is charged. `make soak ARGS='-only sizing'` measures the first.
+const (
+	// requestBytes is a handler's stack and state, and the server's for it.
+	requestBytes = 25 << 10
+	// headerCopies are the text as it came, as it was parsed, and as it goes upstream. A field costs fieldBytes more.
+	headerCopies, fieldBytes = 2, 64
+	// upgradeBytes is a connection that the server has given up, its goroutines, and a message.
+	upgradeBytes = 64 << 10
+	// smallBodyBytes is the most of a body that arrives unasked, and the size up to which a write never waits.
+	smallBodyBytes = 64 << 10
+	// listBytes is a list's buffer, a run of its objects, and that run gzipped.
+	listBytes = 768 << 10
+	// smallListBytes is the size up to which a list can do without all that.
+	smallListBytes = 128 << 10
+	// batchBytes is a watch's buffer for one write. A batch up to smallBatchBytes fits in the server's, and can't block.
+	batchBytes, smallBatchBytes = 128 << 10, 3 << 10
+)
+
+// charge is the memory that a request holds, on its user's account. It is a budget.Holder.
+type charge struct {
+	r *request
+	// conn is nil unless the server was configured, and for a request of the fleet's to one cluster.
+	conn *connection
+	// whole is the request to the fleet that this one is a part of, or nil.
+	whole *request
+	// open is nil for a request that is refused first, and for one to the fleet, whose parts are charged.
+	open *budget.Part
+	user atomic.Pointer[budget.User]
+
+	// isWatch is set once the request is known to be one, and isWrite while its outcome is awaited.
+	isWatch, isWrite atomic.Bool
+	// uploadBegan is set while the body is being read ahead, and isStreamed if the transport reads it.
+	isStreamed  atomic.Bool
+	uploadBegan atomic.Pointer[time.Time]
+	// progress changes whenever the consumer has been sent what had been read for it.
+	progress atomic.Uint32
+	// turn guards hasTurn, which is set once a part of a request to the fleet has taken a turn for them all.
+	turn    sync.Mutex
+	hasTurn bool
+}
+
+// requestKey is the context key of the request that work is done for.
+type requestKey struct{}
+
+// begin returns the context for a request.
+func (c *charge) begin(ctx context.Context, r *request) context.Context {
+	c.r = r
+	if c.whole, _ = ctx.Value(requestKey{}).(*request); c.whole == nil {
+		c.conn = connectionOf(ctx)
+	}
+	if c.conn != nil {
+		c.conn.requests.Add(1)
+	}
+	return context.WithValue(ctx, requestKey{}, r)
+}
+
+func (c *charge) close() {
+	if c.open != nil {
+		c.open.Close()
+	}
+	if c.conn != nil {
+		c.conn.requests.Add(-1)
+	}
+}
+
+// take charges an identified request for what it holds from the start, before its query is parsed.
+// It reports false once it has refused the request.
+func (c *charge) take() bool {
+	r := c.r
+	user := budget.User{Lane: laneOf(r)}
+	var isVouched bool
+	if user.Name, isVouched = r.backend.names.Vouched(r.consumer); !isVouched {
+		user.Name, user.Unproven = r.consumer.Key, true
+	}
+	c.setUser(user)
+	c.open = r.common.memory.Open.NewPart(user, c)
+	if c.open.Take(costOf(r.Request)) {
+		return true
+	}
+	if c.conn != nil && c.conn.requests.Load() == 1 {
+		r.w.Header().Set("Connection", "close")
+	}
+	r.refuseBusy(fair.NoMemory(user))
+	return false
+}
+
+// laneOf sets apart what must get through however much else its user holds: a leader that can't renew or follow
+// its Lease stops working, and a controller that can't write stops too.
+func laneOf(r *request) string {
+	if strings.Contains(r.path, "/"+coordinationv1.GroupName+"/") {
+		if target, _ := apipath.Parse(r.path); target.Group == coordinationv1.GroupName {
+			return "leases"
+		}
+	}
+	if r.isWrite() && r.ContentLength <= smallBodyBytes && r.Header.Get("Upgrade") == "" {
+		return "small writes"
+	}
+	return ""
+}
+
+func costOf(r *http.Request) int64 {
+	text := len(r.URL.Path) + len(r.URL.RawQuery) + fieldBytes*strings.Count(r.URL.RawQuery, "&")
+	for name, values := range r.Header {
+		for _, value := range values {
+			text += len(name) + len(value) + fieldBytes
+		}
+	}
+	cost := int64(requestBytes + headerCopies*text)
+	if strings.Contains(r.URL.RawQuery, "Selector=") {
+		cost += int64(query.BytesPerByte * len(r.URL.RawQuery))
+	}
+	if r.Header.Get("Upgrade") != "" {
+		cost += upgradeBytes
+	}
+	if r.ContentLength < 0 {
+		return cost + 2*smallBodyBytes
+	}
+	return cost + 2*min(r.ContentLength, smallBodyBytes) // the server's copy, and ours or the transport's
+}
+
+func (c *charge) setUser(user budget.User) {
+	c.user.Store(&user)
+	c.conn.belongTo(user)
+	if c.whole != nil && (!user.Unproven || c.whole.charge.user.Load() == nil) {
+		c.whole.charge.setUser(user)
+	}
+}
+
+// prove moves the request to its user, once the cluster has accepted its credential.
+func (c *charge) prove() {
+	user, r := c.user.Load(), c.r
+	if c.open == nil || !user.Unproven {
+		return
+	}
+	r.backend.names.Resolve(r.consumer, r.plan.Target.Prefix, func(name string) {
+		proven := budget.User{Name: name, Lane: user.Lane}
+		c.setUser(proven)
+		c.open.Move(proven)
+	})
+}
+
+// proveIfAccepted is for a request that has no answer yet.
+func (c *charge) proveIfAccepted() {
+	if c.open != nil && c.r.backend.access.HasAccepted(c.r.consumer) {
+		c.prove()
+	}
+}
+
+func (c *charge) currentUser() budget.User {
+	if user := c.user.Load(); user != nil {
+		return *user
+	}
+	return budget.User{Name: c.r.RemoteAddr, Unproven: true}
+}
+
+// noteWrite keeps the request and its connection from being ended, until done is called.
+func (c *charge) noteWrite() (done func()) {
+	c.isWrite.Store(true)
+	if c.conn != nil {
+		c.conn.writes.Add(1)
+	}
+	return sync.OnceFunc(func() {
+		c.isWrite.Store(false)
+		if c.conn != nil {
+			c.conn.writes.Add(-1)
+		}
+	})
+}
+
+func (c *charge) MayEnd() bool { return !c.isWrite.Load() }
+
+func (c *charge) IsStalled() bool {
+	if c.whole != nil {
+		return c.whole.charge.IsStalled()
+	}
+	began := c.uploadBegan.Load()
+	return c.r.w.BlockedFor() >= fair.StallTime || began != nil && time.Since(*began) >= fair.StallTime
+}
+
+func (c *charge) End() {
+	if c.whole != nil {
+		c.whole.charge.End()
+		return
+	}
+	_ = c.giveUp()
+	if c.r.w.Interrupt(); c.uploadBegan.Load() != nil || c.isStreamed.Load() {
+		c.r.w.InterruptBody()
+	}
+}
+
+// giveUp ends the request for want of memory. A watch ends cleanly, so that its consumer resumes and doesn't list.
+func (c *charge) giveUp() (cause error) {
+	cause = fair.NoMemory(c.currentUser())
+	if c.isWatch.Load() {
+		cause = fmt.Errorf("%w: %w", cause, forward.ErrEnd)
+	}
+	c.r.end(cause)
+	return cause
+}
+
+// hold takes memory for a piece of work, from what is spare or else in the user's turn. The error is a *fair.Refusal.
+func (c *charge) hold(size int64) (release func(), err error) {
+	r := c.r
+	if spare := r.common.memory.Brief.NewHold(); spare.Take(size) {
+		return spare.Close, nil
+	}
+	timeout, _ := time.ParseDuration(r.URL.Query().Get("timeout")) // without one, the wait is the usual
+	ctx, cancel := fair.WithPatience(r.Context(), timeout)
+	defer cancel()
+	part := r.common.memory.Work.NewPart(c.currentUser(), c)
+	if part.Await(ctx, size) != nil {
+		return nil, fair.NoMemory(c.currentUser())
+	}
+	return part.Close, nil
+}
+
+// holdForPage takes the memory for writing a page, until the request ends. It reports false once it has refused that.
+func (r *request) holdForPage(page *read.Page) bool {
+	size := int64(listBytes)
+	switch {
+	case r.read.Name != "":
+		if size = 2 * int64(page.Size()); size <= smallBodyBytes {
+			return true
+		}
+	case page.More == nil && page.Size() <= smallListBytes:
+		spare := r.common.memory.Brief.NewHold()
+		page.Unbuffered = !spare.Take(listBytes / 2)
+		r.atClose(spare.Close)
+		return true
+	}
+	r.charge.proveIfAccepted()
+	release, err := r.charge.hold(size)
+	if err != nil {
+		r.refuseIfBusy(err)
+		return false
+	}
+	r.atClose(release)
+	return true
+}
+
+// refuseIfBusy answers 429 and reports true if a request got no turn or no memory, or was ended for that.
+func (r *request) refuseIfBusy(err error) bool {
+	busy, isBusy := errors.AsType[*fair.Refusal](errors.Join(err, context.Cause(r.Context())))
+	if isBusy {
+		r.refuseBusy(busy)
+	}
+	return isBusy
+}
+
+func (r *request) refuseBusy(busy *fair.Refusal) {
+	seconds := 1 + rand.N(limitRetryAfter) // those who are refused together must not come back together
+	r.w.Refuse(source.OverLimit, apierrors.NewTooManyRequests(busy.Error(), seconds))
+}

@@ -31,7 +31,7 @@ var proxyFlags = []string{
 func main() {
 	flags := flag.NewFlagSet("soak", flag.ExitOnError)
 	duration := flags.Duration("duration", 10*time.Minute, fmt.Sprintf("how long to go on, once all has started; there are at least %d rounds", minRounds))
-	seed := flags.Uint64("seed", 0, "decides the order of faults and of writes, but not their timing; 0 picks one")
+	seed := flags.Uint64("seed", 0, "decides the order of faults, writes and careless consumers, but not their timing; 0 picks one")
 	only := flags.String("only", "", "a regular expression for the parts to run: chaos, and the names of the pressure cases")
 	_ = flags.Parse(os.Args[1:]) // It exits on an error.
 	parts, err := regexp.Compile(*only)
@@ -49,7 +49,7 @@ func main() {
 		if parts.MatchString("chaos") && !bed.Scope(t, func(t bed.T) { start(t, *seed).run(*duration) }) {
 			t.Errorf("the chaos run failed")
 		}
-		runPressure(t, parts)
+		runPressure(t, parts, *seed)
 		finished = t.Context().Err() == nil
 	})
 	if code != 0 || !finished {

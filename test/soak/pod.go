@@ -8,7 +8,7 @@ import (
 	"github.com/watchproxy/watchproxy/test/bed"
 )
 
-// pod is a proxy with the memory settings that the chart gives it for a limit, and with that limit enforced.
+// pod is a proxy with the GOMEMLIMIT that it would take from a container's limit.
 type pod struct {
 	*bed.Proxy
 	t bed.T
@@ -20,12 +20,13 @@ func startPod(t bed.T, limit int, args []string, contexts ...bed.KubeContext) *p
 	proxy := bed.StartProxyWith(t, bed.ProxyOptions{
 		Kubeconfig: bed.Kubeconfig(t, contexts...),
 		Args:       append([]string{"--all-contexts", "--profiling", "--max-watches-per-identity=10000"}, args...),
-		Env:        []string{fmt.Sprintf("GOMEMLIMIT=%dMiB", limit*8/10), "GOGC=100"},
+		Env:        []string{fmt.Sprintf("GOMEMLIMIT=%dMiB", min(limit*8/10, limit-40)), "GOGC=100"},
 	})
 	p := &pod{Proxy: proxy, t: t, limit: float64(limit)}
-	// The cap counts what the runtime has mapped and never touched, which a container's limit does not.
+	// The cap counts what the runtime has never touched, or has given back, which a container's limit does not.
+	// So it only protects the machine, and the cases compare the resident peak with the limit.
 	untouched := p.memory("VmData") - p.memory("RssAnon")
-	bed.Check(t, capMemory(proxy.Pid(), uint64(p.limit+untouched)*mebibyte))
+	bed.Check(t, capMemory(proxy.Pid(), uint64(2*p.limit+untouched)*mebibyte))
 	p.atStart = p.peak()
 	return p
 }
@@ -42,6 +43,11 @@ func (p *pod) memory(field string) float64 {
 		p.t.Fatalf("the proxy has died in a pod of %v MiB (%v)", p.limit, err)
 	}
 	return kibibytes / 1024
+}
+
+// live is the heap and the stacks after a collection.
+func (p *pod) live() float64 {
+	return (measure(p.t, p.Proxy).heap + p.Metrics().Sum("go_memstats_stack_inuse_bytes")) / mebibyte
 }
 
 func (p *pod) budget() float64 {

@@ -3,7 +3,6 @@ package main
 import "golang.org/x/sys/unix"
 
 // capMemory has the kernel refuse a process more writable memory than this, at which Go's runtime exits.
-// That stands in for a container's limit, and needs no root.
 func capMemory(pid int, bytes uint64) error {
 	return unix.Prlimit(pid, unix.RLIMIT_DATA, &unix.Rlimit{Cur: bytes, Max: bytes}, nil)
 }

@@ -21,9 +21,10 @@ type pressure struct {
 	t       bed.T
 	cluster *bed.Cluster
 	direct  *bed.Client
+	seed    uint64
 }
 
-func runPressure(t bed.T, only *regexp.Regexp) {
+func runPressure(t bed.T, only *regexp.Regexp, seed uint64) {
 	for _, each := range []struct {
 		name string
 		run  func(pressure)
@@ -31,6 +32,7 @@ func runPressure(t bed.T, only *regexp.Regexp) {
 		{"too-large", pressure.tooLarge}, {"pass-through", pressure.passThrough}, {"abandoned", pressure.abandonedLists},
 		{"large-events", pressure.largeEvents}, {"neighbour", pressure.neighbour}, {"selectors", pressure.longSelectors},
 		{"many-lists", pressure.manyLists}, {"fetches", pressure.fetches}, {"sizing", pressure.sizing},
+		{"careless-128", func(p pressure) { p.careless(128) }}, {"careless-512", func(p pressure) { p.careless(512) }},
 	} {
 		if !only.MatchString(each.name) || t.Context().Err() != nil {
 			continue
@@ -38,7 +40,7 @@ func runPressure(t bed.T, only *regexp.Regexp) {
 		fmt.Printf("\n%s\n", each.name)
 		passed := bed.Scope(t, func(t bed.T) {
 			cluster := bed.StartCluster(t)
-			each.run(pressure{t, cluster, cluster.Client(bed.Admin)})
+			each.run(pressure{t, cluster, cluster.Client(bed.Admin), seed})
 		})
 		if !passed {
 			t.Errorf("the case %s failed", each.name)
@@ -50,7 +52,7 @@ func runPressure(t bed.T, only *regexp.Regexp) {
 func (p pressure) inPod(limit int, part func(pressure, *pod), args ...string) {
 	passed := bed.Scope(p.t, func(t bed.T) {
 		own := bed.KubeContext{Name: "test", Endpoint: p.cluster.Endpoint, User: bed.Reader}
-		part(pressure{t, p.cluster, p.direct.For(t)}, startPod(t, limit, args, own))
+		part(pressure{t, p.cluster, p.direct.For(t), p.seed}, startPod(t, limit, args, own))
 	})
 	if !passed {
 		p.t.Errorf("a part failed")
@@ -128,10 +130,9 @@ func readUntil(body io.Reader, text string) error {
 
 // streamList reads a streaming list up to its closing bookmark.
 func streamList(ctx context.Context, client *bed.Client, f format, path string) error {
-	const query = "?watch=true&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true"
 	ctx, cancel := context.WithTimeout(ctx, 3*bed.Patience)
 	defer cancel()
-	body, err := open(ctx, client, f, path+query)
+	body, err := open(ctx, client, f, path+withState)
 	if err != nil {
 		return err
 	}

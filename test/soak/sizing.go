@@ -2,17 +2,18 @@ package main
 
 import (
 	"fmt"
+	"io"
 	"net/http"
+	"time"
 
 	"github.com/watchproxy/watchproxy/test/bed"
 )
 
 // advisedMiB is the memory limit that docs/deployment.md advises.
-func advisedMiB(objectBytes, watchers, clusters int) int {
-	return 64 + (objectBytes*7/2+watchers*64<<10)>>20 + clusters
-}
+func advisedMiB(objectBytes int) int { return 128 + 4*objectBytes>>20 }
 
-// sizing measures what objects, watchers and clusters each cost, in a pod of the size that the manual advises.
+// sizing measures what objects, watchers and clusters each cost, in the pod of the manual's example.
+// Its watchers then pause.
 func (p pressure) sizing() {
 	path := bed.ConfigMaps(p.direct.NewNamespace())
 	const objects, objectBytes, clusters, watchers = 5000, 10 << 10, 50, 2000
@@ -22,34 +23,39 @@ func (p pressure) sizing() {
 		contexts = append(contexts, bed.KubeContext{Name: fmt.Sprint("c", i), Endpoint: p.cluster.Endpoint, User: bed.Reader})
 	}
 	show := func(what string, value float64) { fmt.Printf("%-90s %8.4g\n", what, value) }
-	live := func(proxy *pod) float64 {
-		return (measure(p.t, proxy.Proxy).heap + proxy.Metrics().Sum("go_memstats_stack_inuse_bytes")) / mebibyte
-	}
-	one := startPod(p.t, advisedMiB(objects*objectBytes, 2*watchers, 1), nil, contexts[0])
-	many := startPod(p.t, advisedMiB(0, len(contexts), len(contexts)), nil, contexts...)
+	one := startPod(p.t, 512, nil, contexts[0])
+	many := startPod(p.t, advisedMiB(0), nil, contexts...)
 	show("an idle proxy: resident MiB", one.peak())
 	empty := bed.ConfigMaps(p.direct.NewNamespace())
 	one.Client(bed.Admin).Watch(empty)
 	for _, each := range contexts {
 		bed.NewClient(p.t, many.Cluster(each.Name), bed.Admin).Watch(empty)
 	}
-	before := live(one)
-	show("a cluster with one stream: live KiB", (live(many)-before)*1024/clusters)
+	before := one.live()
+	show("a cluster with one stream: live KiB", (many.live()-before)*1024/clusters)
 
 	size := float64(len(one.Client(bed.Admin).Must(http.MethodGet, path, nil).Body)) / mebibyte
-	show("objects of 10 KiB: live memory to their JSON", (live(one)-before)/size)
-	for _, own := range []bool{false, true} {
-		before, client := live(one), one.Client(bed.Admin)
-		p.together(watchers, 16, func(int) error {
-			through := client
+	show("objects of 10 KiB: live memory to their JSON", (one.live()-before)/size)
+	var bodies [2 * watchers]io.ReadCloser
+	for round, own := range []bool{false, true} {
+		before, shared := one.live(), narrowDialer(one)
+		p.together(watchers, 16, func(i int) (err error) {
+			through := shared
 			if own {
-				through = client.Over(bed.HTTP2)
+				through = narrowDialer(one)
 			}
-			_, err := open(p.t.Context(), through, asJSON, empty+"?watch=true")
+			bodies[round*watchers+i], err = through(asJSON, empty+"?watch=true")
 			return err
 		})
-		show(fmt.Sprintf("a watcher (on a connection of its own: %t): live KiB", own), (live(one)-before)*1024/watchers)
+		charged := map[bool]float64{false: 26, true: 26 + 32}[own] // see proxy/charge.go
+		atMost(p.t, fmt.Sprintf("a watcher (on a connection of its own: %t): live KiB", own), (one.live()-before)*1024/watchers, charged)
 	}
 	many.expectWithinLimit(fmt.Sprintf("%d clusters", len(contexts)))
-	one.expectWithinLimit(fmt.Sprintf("%.0f MiB of objects and %d watchers", size, 2*watchers))
+
+	// Twice what their windows hold.
+	p.fill(empty, 6, configMap(25<<10))
+	p.direct.Create(empty, bed.ConfigMap("last", "the-end"))
+	bed.Sleep(p.t.Context(), 6*time.Second)
+	p.together(len(bodies), 16, func(i int) error { return readUntil(bodies[i], "the-end") })
+	one.expectWithinLimit(fmt.Sprintf("%.0f MiB of objects and %d watchers that pause for 6 s", size, 2*watchers))
 }

@@ -75,6 +75,7 @@ func (p *Part) endWaitLocked(err error) {
 	p.wait, s.blocked = nil, s.blocked-p.size
 	if err == nil {
 		p.resizeLocked(p.size + w.size)
+		p.began = time.Now()
 	}
 	s.forgetIfEmptyLocked(user)
 	w.done <- err

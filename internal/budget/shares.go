@@ -238,7 +238,8 @@ func (u *share) goesBefore(other *share, unprovenFirst bool) bool {
 func (u *share) newestToEnd(minAge time.Duration, onlyStalled bool) *Part {
 	for place := u.parts.Back(); place != nil; place = place.Prev() {
 		p := place.Value.(*Part)
-		if time.Since(p.began) >= minAge && p.holder.MayEnd() && (!onlyStalled || p.holder.IsStalled()) {
+		// Time that it has spent waiting for room is not its own doing.
+		if p.wait == nil && time.Since(p.began) >= minAge && p.holder.MayEnd() && (!onlyStalled || p.holder.IsStalled()) {
 			return p
 		}
 	}

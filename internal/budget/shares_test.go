@@ -159,6 +159,24 @@ func TestAWaiterTakesRoomOnlyFromThoseWhoHaveHadTheirTime(t *testing.T) {
 	}
 }
 
+func TestAHolderIsNotEndedForTheTimeThatItHasWaited(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := NewShares(100, time.Second)
+		write, growing := newHolder(s, User{Name: "writer"}), newHolder(s, User{Name: "polite"})
+		write.isWrite = true
+		write.Take(50)
+		growing.Take(45)
+		go func() { _ = growing.Await(t.Context(), 30) }()
+		time.Sleep(time.Minute)
+		newHolder(s, User{Name: "other"}).Take(10)
+		write.Close()
+		newHolder(s, User{Name: "another"}).Take(30)
+		if growing.ended.Load() || s.Bytes() != 75 {
+			t.Errorf("ended: %t, and %d bytes are held", growing.ended.Load(), s.Bytes())
+		}
+	})
+}
+
 func TestACrowdThatGrowsBitByBitAllFinishesNearTheLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const size, step, maxSteps = 1000, 50, 30 // some need more than there is

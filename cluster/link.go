@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/watchproxy/watchproxy/internal/cabundle"
 	"github.com/watchproxy/watchproxy/internal/mark"
 )
 
@@ -23,6 +24,7 @@ type link struct {
 	wrapped       http.RoundTripper
 	authorization []string
 	leaf          *x509.Certificate
+	formerLeaves  []*x509.Certificate
 	authorities   []string
 	// trust is the part of the cluster's mark that its CAs make. It is empty if it has none of its own.
 	trust string
@@ -35,7 +37,7 @@ type link struct {
 // were made with other TLS material.
 func (l *link) connect(d *dialer, old *link) {
 	m := l.material
-	l.authorities = authoritiesIn(m.ca)
+	l.authorities = cabundle.Certificates([]byte(m.ca))
 	if l.authorities != nil {
 		// Clusters behind one gateway share its CA, and differ by path.
 		l.trust = mark.Hash(append([]string{d.endpoint.url.Path, d.endpoint.query}, l.authorities...)...)
@@ -72,6 +74,7 @@ func (l *link) connect(d *dialer, old *link) {
 		}
 		l.asProxy = newPool(d, config)
 	}
+	l.formerLeaves = old.leavesBefore(l.leaf)
 	l.wrap()
 }
 

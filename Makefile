@@ -1,15 +1,25 @@
-VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+RELEASE   := $(shell sed -n 's/^version: //p' deploy/chart/Chart.yaml)
+# Only a clean checkout of the release's tag is that release. Any other names its commit.
+COMMIT    := $(shell git describe --tags --match=v$(RELEASE) --candidates=0 --dirty=.dirty 2>/dev/null || \
+               git describe --exclude='*' --always --abbrev=12 --dirty=.dirty 2>/dev/null || echo unknown)
+VERSION   ?= $(if $(filter v$(RELEASE),$(COMMIT)),$(COMMIT),v$(RELEASE)+$(COMMIT))
+# The image goes to a file in DIST, unless IMAGE names a repository to push it to.
+IMAGE     ?=
+TAG       ?= $(RELEASE)
+ARCHES    ?= amd64 arm64
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
 DIST      ?= dist
 FUZZTIME  ?= 1m
 # ARGS goes to the demo, the benchmark, and the soak and parity tests: make bench ARGS='-rows list -scale 0.1'
 ARGS      ?=
 
-STAMP := -X main.version=$(VERSION)
+STAMP  := -X main.version=$(VERSION)
+STATIC := CGO_ENABLED=0 go build -race=false -trimpath -buildvcs=false -ldflags '-s -w $(STAMP)'
+SHA256 := $$(command -v sha256sum || echo shasum -a 256)
 
 # Argo CD's module holds a second copy of Kubernetes, too big to build with the race detector.
 PLAIN_MODULES := $(patsubst %/go.mod,%,$(wildcard test/argocd/go.mod))
-RACE_MODULES  := . test $(filter-out test/tools test/gitops $(PLAIN_MODULES),$(patsubst %/go.mod,%,$(wildcard test/*/go.mod)))
+RACE_MODULES  := . test deploy/image $(filter-out test/tools test/gitops $(PLAIN_MODULES),$(patsubst %/go.mod,%,$(wildcard test/*/go.mod)))
 # test, lint and vet run in MODULES: all, but those in SKIP.
 MODULES       ?= $(filter-out $(SKIP),$(RACE_MODULES) $(PLAIN_MODULES))
 # test/gitops runs the controllers as programs, so it can be checked without building them.
@@ -35,7 +45,7 @@ done; \
 endef
 
 .DEFAULT_GOAL := help
-.PHONY: help build install test precompile test-old test-new test-parity test-failover test-kcp test-k9s test-gitops mutants lint vet fuzz demo bench bench-access pgo soak dist manifests
+.PHONY: help build install test precompile test-old test-new test-parity test-failover test-kcp test-k9s test-gitops mutants lint vet fuzz demo bench bench-access pgo soak dist image release manifests
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -47,7 +57,7 @@ install: ## Install watchproxy into Go's bin directory
 	go install -ldflags '$(STAMP)' ./cmd/watchproxy
 
 test: ## Fetch kube-apiserver and all else that the tests need, and run them
-	$(FETCH) etcd kube-apiserver kubectl helm kustomize python3 chromium
+	$(FETCH) etcd kube-apiserver kubectl helm kustomize actionlint python3 chromium
 	CGO_ENABLED=0 go test -count=1 -vet=off -race=false -trimpath -run ConvergesOrIsTold ./cache
 	go build -race -pgo=off -o bin/race/watchproxy ./cmd/watchproxy
 	@export WATCHPROXY_TEST_BINARY='$(CURDIR)/bin/race/watchproxy' GORACE="atexit_sleep_ms=0 $$GORACE"; \
@@ -134,12 +144,38 @@ dist: ## Write static archives for PLATFORMS, and their checksums, to DIST
 	for platform in $(PLATFORMS); do \
 		os=$${platform%/*}; arch=$${platform#*/}; name=watchproxy_$(VERSION)_$${os}_$$arch; \
 		echo '$(DIST)'/$$name.tar.gz; \
-		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -race=false -trimpath -ldflags '-s -w $(STAMP)' -o "$$stage/$$name/" ./cmd/watchproxy; \
+		GOOS=$$os GOARCH=$$arch $(STATIC) -o "$$stage/$$name/" ./cmd/watchproxy; \
 		cp LICENSE $(wildcard README.md) "$$stage/$$name"; \
 		tar -czf '$(DIST)'/$$name.tar.gz -C "$$stage/$$name" $$(ls "$$stage/$$name"); \
 		archives="$$archives $$name.tar.gz"; \
 	done; \
-	cd '$(DIST)'; $$(command -v sha256sum || echo shasum -a 256) $$archives > checksums.txt
+	cd '$(DIST)'; $(SHA256) $$archives > checksums.txt
+
+image: ## Build the image for ARCHES into DIST/image.tar, or push it: IMAGE=registry.example/watchproxy
+	@set -e; stage=$$(mktemp -d); trap 'rm -rf "$$stage"' EXIT; sources=; \
+	for arch in $(ARCHES); do \
+		GOOS=linux GOARCH=$$arch $(STATIC) -o "$$stage/$$arch/" ./cmd/watchproxy; \
+		sources="$$sources linux/$$arch=$$stage/$$arch"; \
+	done; \
+	go -C deploy/image run . -version '$(VERSION)' -name '$(or $(IMAGE),registry.example/watchproxy):$(TAG)' \
+		$(if $(IMAGE),-push,-output '$(abspath $(DIST))/image.tar') $$sources
+
+# The packed chart names the image that was pushed, so it installs with no value set.
+release: ## Push the image to IMAGE, and write the archives, the chart, an SBOM and their checksums to DIST
+	@[ -n '$(IMAGE)' ] || { echo 'set IMAGE to the repository to push the image to' >&2; exit 1; }
+	@[ -z "$$(ls -A '$(DIST)' 2>/dev/null)" ] || { echo '$(DIST) is not empty: remove it, or set DIST' >&2; exit 1; }
+	@$(MAKE) --no-print-directory dist
+	@set -e; stage=$$(mktemp -d); trap 'rm -rf "$$stage"' EXIT; helm=$$($(FETCH) helm); syft=$$($(FETCH) syft); \
+	for archive in '$(DIST)'/*.tar.gz; do \
+		unpacked="$$stage/programs/$$(basename "$$archive" .tar.gz)"; mkdir -p "$$unpacked"; tar -xzf "$$archive" -C "$$unpacked"; \
+	done; \
+	SYFT_CHECK_FOR_APP_UPDATE=false "$$syft" scan --quiet "dir:$$stage/programs" --source-name watchproxy --source-version '$(VERSION)' \
+		--output spdx-json='$(DIST)/watchproxy_$(VERSION).spdx.json'; \
+	cp -R deploy/chart "$$stage/chart"; \
+	sed 's|repository: registry.example/watchproxy|repository: $(IMAGE)|' deploy/chart/values.yaml > "$$stage/chart/values.yaml"; \
+	"$$helm" package "$$stage/chart" --app-version '$(TAG)' --destination '$(DIST)'; \
+	$(MAKE) --no-print-directory image > '$(DIST)/image.txt'; \
+	cd '$(DIST)'; cat image.txt; $(SHA256) watchproxy* image.txt > checksums.txt
 
 manifests: ## Render deploy/kustomize/watchproxy.yaml from the chart
 	@helm=$$($(FETCH) helm) && \

@@ -3,7 +3,7 @@
 controller:
   initContainers:
     - name: watchproxy
-      image: registry.example/watchproxy:devel # no image is published yet: name your own build
+      image: registry.example/watchproxy:0.3.0 # no image is published yet: name your own build
       restartPolicy: Always # starts before the controller, and stops after it
       args:
         - serve

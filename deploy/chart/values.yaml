@@ -1,7 +1,8 @@
-# No image is published yet. Build deploy/image/Dockerfile, push it, and name it here.
 image:
+  # Where `make image IMAGE=...` pushed it. A released chart names the released image.
   repository: registry.example/watchproxy
-  tag: devel
+  # The default is the chart's version.
+  tag: ""
   # sha256:..., which wins over the tag.
   digest: ""
   pullPolicy: IfNotPresent

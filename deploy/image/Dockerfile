@@ -1,11 +1,11 @@
-# From the top of the repository:
-#   docker build -f deploy/image/Dockerfile --build-arg VERSION=$(git describe --tags --always) -t IMAGE .
+# For those who must build with Docker; `make image` needs none. From the top of the repository:
+#   docker build -f deploy/image/Dockerfile --build-arg VERSION=VERSION -t IMAGE:TAG .
 FROM --platform=$BUILDPLATFORM golang:1.26 AS build
 WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-ARG TARGETOS TARGETARCH VERSION=devel
+ARG TARGETOS TARGETARCH VERSION
 RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH \
     go build -trimpath -ldflags "-s -w -X main.version=$VERSION" -o /out/ ./cmd/watchproxy
 

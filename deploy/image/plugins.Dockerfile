@@ -1,4 +1,4 @@
-# Adds the exec plugins of EKS and GKE to an image made from Dockerfile. It has no shell or Python, so
+# Adds the exec plugins of EKS and GKE to the image. That has no shell or Python, so
 # they are static builds, and `aws eks get-token` won't do. Pin each REF to a tag or a commit.
 #   docker build -f deploy/image/plugins.Dockerfile --build-arg BASE=IMAGE \
 #     --build-arg EKS_REF=REF --build-arg GKE_REF=REF -t IMAGE-plugins deploy/image

@@ -8,4 +8,3 @@ images:
   # No image is published yet: name your own build.
   - name: registry.example/watchproxy
     newName: registry.example/watchproxy
-    newTag: devel

@@ -206,7 +206,7 @@ spec:
               app.kubernetes.io/instance: "watchproxy"
       containers:
         - name: watchproxy
-          image: "registry.example/watchproxy:devel"
+          image: "registry.example/watchproxy:0.3.0"
           imagePullPolicy: IfNotPresent
           args: [serve, --config=/etc/watchproxy/config/config.yaml]
           env:

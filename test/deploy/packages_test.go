@@ -26,7 +26,7 @@ func build(t *testing.T, dir string, env []string, program string, args ...strin
 	}
 }
 
-func expectWorkingBinary(t *testing.T, binary string) {
+func expectWorkingBinary(t *testing.T, binary, version string) {
 	t.Helper()
 	command := func(args ...string) *exec.Cmd {
 		cmd := bed.Watchproxy(t, args...)
@@ -45,7 +45,7 @@ func expectWorkingBinary(t *testing.T, binary string) {
 	bed.NewClient(t, bed.Endpoint{URL: "http://" + serving.Admin}, bed.Anonymous).Get("/")
 }
 
-func TestTheArchiveAndAnInstallFromACloneEachShareAWatch(t *testing.T) {
+func TestTheArchiveTheImageAndAnInstallFromACloneEachShareAWatch(t *testing.T) {
 	t.Parallel()
 	dist, clone, bin := t.TempDir(), t.TempDir(), t.TempDir()
 	build(t, root, nil, "make", "dist", "DIST="+dist, "VERSION="+version, "PLATFORMS="+runtime.GOOS+"/"+runtime.GOARCH)
@@ -55,13 +55,22 @@ func TestTheArchiveAndAnInstallFromACloneEachShareAWatch(t *testing.T) {
 		t.Errorf("checksums.txt has %q, want %q", got, want)
 	}
 	build(t, dist, nil, "tar", "-xzf", archive)
-	expectWorkingBinary(t, filepath.Join(dist, "watchproxy"))
+	expectWorkingBinary(t, filepath.Join(dist, "watchproxy"), version)
+	expectImage(t)
 
 	build(t, root, nil, "git", "clone", "--quiet", ".", clone)
 	// With the flags of `make dist`, this finds every package compiled.
 	env := []string{"GOBIN=" + bin, "CGO_ENABLED=0", "GOFLAGS=" + os.Getenv("GOFLAGS") + " -race=false -trimpath"}
 	build(t, clone, env, "make", "install", "VERSION="+version)
-	expectWorkingBinary(t, filepath.Join(bin, "watchproxy"))
+	installed := filepath.Join(bin, "watchproxy")
+	expectWorkingBinary(t, installed, version)
+
+	build(t, clone, nil, "git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "--allow-empty", "--message=Untagged")
+	commit := bed.Output(t, exec.Command("git", "-C", clone, "rev-parse", "HEAD"))[:12]
+	for _, install := range [][]string{{"make", "install"}, {"go", "install", "-buildvcs=true", "./cmd/watchproxy"}} {
+		build(t, clone, env, install[0], install[1:]...)
+		bed.Contains(t, bed.Output(t, exec.Command(installed, "version")), "v"+chartVersion(t)+"+"+commit+" ")
+	}
 }
 
 func TestTheImageIsBuiltFromEveryFolderThatTheCommandNeeds(t *testing.T) {

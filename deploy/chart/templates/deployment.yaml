@@ -59,7 +59,7 @@ spec:
       containers:
         - name: watchproxy
           {{- with .Values.image }}
-          image: {{ print .repository (ternary (print ":" .tag) (print "@" .digest) (empty .digest)) | quote }}
+          image: {{ print .repository (ternary (print ":" (.tag | default $.Chart.AppVersion)) (print "@" .digest) (empty .digest)) | quote }}
           imagePullPolicy: {{ .pullPolicy }}
           {{- end }}
           args: [serve, --config=/etc/watchproxy/config/config.yaml{{ range .Values.extraArgs }}, {{ toJson . }}{{ end }}]

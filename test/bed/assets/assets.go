@@ -32,6 +32,8 @@ const (
 	KCP          Tool = "kcp"
 	K9s          Tool = "k9s"
 	Promtool     Tool = "promtool"
+	Actionlint   Tool = "actionlint"
+	Syft         Tool = "syft"
 	// Python is an interpreter that can import the Kubernetes client.
 	Python   Tool = "python3"
 	Chromium Tool = "chromium"
@@ -81,6 +83,10 @@ func releaseOf(tool Tool) (release, error) {
 		return pinned("5.8.1", "kustomize", "sigs.k8s.io/kustomize/kustomize/v5")
 	case GolangciLint:
 		return pinned("2.12.2", "golangci-lint", "github.com/golangci/golangci-lint/v2/cmd/golangci-lint")
+	case Actionlint:
+		return pinned("1.7.12", "actionlint", "github.com/rhysd/actionlint/cmd/actionlint")
+	case Syft:
+		return pinned("1.44.0", "syft", "github.com/anchore/syft/cmd/syft")
 	case Promtool:
 		return release{tool: tool, version: "any", debian: &debianProgram{
 			pkg: "prometheus", path: "/usr/bin/promtool", otherwise: "put promtool in KUBEBUILDER_ASSETS",

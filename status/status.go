@@ -15,7 +15,7 @@ type Report struct {
 	ReloadErrors []ReloadError `json:"reloadErrors,omitempty"`
 }
 
-// ReloadError is a change to the proxy's files that is not in effect.
+// ReloadError is a fault of the proxy's own files or settings, such as a change that is not in effect.
 type ReloadError struct {
 	Subject string `json:"subject"`
 	Message string `json:"message"`
@@ -66,6 +66,11 @@ type Cluster struct {
 	Premises     []Premise  `json:"premises"`
 
 	PassedThrough *PassedThrough `json:"passedThrough,omitempty"`
+}
+
+// IsUp reports whether the cluster answers, and does not fail its /readyz.
+func (c Cluster) IsUp() bool {
+	return (c.State == ClusterReady || c.State == ClusterDegraded) && len(c.FailedChecks) == 0
 }
 
 // Work is a kind of costly work, for which consumers take turns.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
+	"time"
 )
 
 // Serving is a certificate that can change while it is served. It is safe for concurrent use.
@@ -51,6 +52,24 @@ func (s *Serving) Refresh() (changed bool, err error) {
 
 // Leaf returns the certificate that is served now, for its names and its expiry.
 func (s *Serving) Leaf() *x509.Certificate { return s.current.Load().Leaf }
+
+// Check says why consumers would refuse the certificate: it is out of date, or is for none of the hosts, if any are given.
+func (s *Serving) Check(hosts []string) error {
+	leaf, now := s.Leaf(), time.Now()
+	if now.Before(leaf.NotBefore) || now.After(leaf.NotAfter) {
+		return fmt.Errorf("the serving certificate is valid only from %s to %s: renew it",
+			leaf.NotBefore.Format(time.RFC3339), leaf.NotAfter.Format(time.RFC3339))
+	}
+	if len(hosts) == 0 || slices.ContainsFunc(hosts, func(host string) bool { return leaf.VerifyHostname(host) == nil }) {
+		return nil
+	}
+	names := slices.Clone(leaf.DNSNames)
+	for _, ip := range leaf.IPAddresses {
+		names = append(names, ip.String())
+	}
+	return fmt.Errorf("the serving certificate is for %q, and consumers use %q: give it one of those names, "+
+		"or name theirs in tls-host (the chart's tls.hosts)", names, hosts)
+}
 
 // Config returns a server configuration that always presents the current certificate.
 func (s *Serving) Config() *tls.Config {

@@ -49,10 +49,13 @@ It needs no running proxy and changes nothing. The exit code is 1 if there is a 
 			} else {
 				err = report.WriteText(cmd.OutOrStdout())
 			}
-			if err == nil && !report.OK {
-				err = fmt.Errorf("clusters with a fault: %d of %d", report.Faulty(), len(report.Clusters))
+			switch {
+			case err != nil || report.OK:
+				return err
+			case report.Faulty() == 0:
+				return errors.New("the proxy's own certificate has a fault")
 			}
-			return err
+			return fmt.Errorf("clusters with a fault: %d of %d", report.Faulty(), len(report.Clusters))
 		},
 	}
 	set := cmd.Flags()
@@ -94,6 +97,9 @@ func runDoctor(cmd *cobra.Command, flags *config.CommandLine, checks doctor.Opti
 	}
 	checks.Endpoints = func(name string) []string { return options.Endpoints(name, sole) }
 	report := doctor.Run(cmd.Context(), entries, checks)
+	if options.TLSCertFile != "" {
+		report.CheckCertificate(options.TLSCertFile, options.TLSKeyFile, options.TLSHosts)
+	}
 	return report, cmd.Context().Err() // an interrupted check has found nothing
 }
 

@@ -28,9 +28,6 @@ spec:
         resources:
           limits:
             memory: 4Gi
-        tls:
-          certManager:
-            enabled: true
         networkPolicy:
           enabled: true
           consumers:

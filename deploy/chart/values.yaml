@@ -8,13 +8,12 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# More than one needs a certificate from tls and, with issued tokens, issuedTokens.secretName.
 replicas: 1
 
 # Serve the cluster that the proxy runs in, as "in-cluster", with the ServiceAccount's token.
 inCluster: true
 # Other clusters: NAME: a Secret that holds a kubeconfig with the proxy's own credential.
-# A Secret that is missing blocks nothing. A new NAME replaces the pods, which clusterSecrets never does.
+# A missing Secret fails only its own cluster. A new NAME replaces the pods, which clusterSecrets never does.
 kubeconfigSecrets: {}
 
 # Serve the clusters in Argo CD's and Cluster API's Secrets, as they come and go; see docs/gitops.md.
@@ -26,7 +25,7 @@ clusterSecrets:
   exec: []
   execEnv: []
 
-# The HTTP proxy for `watchproxy argocd attach --proxy-url` and proxy-url. It needs a certificate from tls.
+# The HTTP proxy for `watchproxy argocd attach --proxy-url` and proxy-url.
 connect:
   # It is always on with clusterSecrets.
   enabled: false
@@ -34,10 +33,13 @@ connect:
   port: 7446
 
 # The config file; see docs/configuration.md. Addresses, files and shutdown times come from the other values.
+# A change replaces the pods.
 config: {}
 
-# With neither source, each pod makes its own CA, which consumers lose when the pod is replaced.
+# With neither secretName nor certManager, the pods make a CA once, and keep it in the Secret NAME-state.
 tls:
+  # The names that consumers use, if not the Service's. A generated certificate gets them, and your own must have one.
+  hosts: []
   # A kubernetes.io/tls Secret.
   secretName: ""
   certManager:
@@ -51,7 +53,7 @@ tls:
 
 issuedTokens:
   enabled: false
-  # A Secret whose entry "keys" has one signing key a line. Without it, tokens die with the pod.
+  # A Secret whose entry "keys" has one signing key a line. Without it, the pods make a key as they do a CA.
   secretName: ""
   # IDs of revoked tokens. A change restarts nothing.
   denyList: []
@@ -69,6 +71,7 @@ serviceAccount:
 # What the proxy may list and watch in its own cluster. It gets no other verb on these.
 # A watch of anything else still works, unshared, on the consumer's credential.
 rbac:
+  # Without this the pods can't share what they generate, so several need tls, and issuedTokens.secretName for tokens.
   create: true
   rules:
     # Named one by one, since "*" would include Secrets.

@@ -40,9 +40,6 @@ spec:
     resources:
       limits:
         memory: 256Mi
-    tls:
-      certManager:
-        enabled: true
     networkPolicy:
       enabled: true
       consumers:

@@ -37,18 +37,7 @@ metadata:
     app.kubernetes.io/instance: watchproxy
     app.kubernetes.io/name: watchproxy
 data:
-  config.yaml: |
-    admin-listen: 127.0.0.1:7444
-    context:
-    - in-cluster
-    issued-tokens: false
-    listen: :7443
-    probe-listen: :7445
-    shutdown-delay-duration: 5s
-    shutdown-grace-period: 20s
-    state-dir: /var/lib/watchproxy/state
-    tls-cert-file: /etc/watchproxy/tls/tls.crt
-    tls-private-key-file: /etc/watchproxy/tls/tls.key
+  denied-tokens: ""
 
 ---
 # Source: watchproxy/templates/rbac.yaml
@@ -140,6 +129,39 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "watchproxy:watchproxy"}
 subjects:
   - {kind: ServiceAccount, name: "watchproxy", namespace: "watchproxy"}
+---
+# Source: watchproxy/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/instance: watchproxy
+    app.kubernetes.io/name: watchproxy
+  name: watchproxy:watchproxy
+  namespace: watchproxy
+rules:
+  - apiGroups:
+    - ""
+    resourceNames:
+    - watchproxy-ca
+    resources:
+    - configmaps
+    verbs:
+    - create
+    - patch
+---
+# Source: watchproxy/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: watchproxy
+    app.kubernetes.io/name: watchproxy
+  name: watchproxy:watchproxy
+  namespace: watchproxy
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "watchproxy:watchproxy"}
+subjects:
+  - {kind: ServiceAccount, name: "watchproxy", namespace: "watchproxy"}
 
 ---
 # Source: watchproxy/templates/service.yaml
@@ -158,6 +180,24 @@ spec:
     app.kubernetes.io/instance: "watchproxy"
   ports:
     - {name: https, port: 443, targetPort: https}
+---
+# Source: watchproxy/templates/service.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: watchproxy-metrics
+  namespace: "watchproxy"
+  labels:
+    app.kubernetes.io/component: metrics
+    app.kubernetes.io/instance: watchproxy
+    app.kubernetes.io/name: watchproxy
+spec:
+  clusterIP: None
+  selector:
+    app.kubernetes.io/name: watchproxy
+    app.kubernetes.io/instance: "watchproxy"
+  ports:
+    - {name: metrics, port: 7445, targetPort: probes}
 
 ---
 # Source: watchproxy/templates/deployment.yaml
@@ -186,16 +226,32 @@ spec:
         app.kubernetes.io/instance: watchproxy
         app.kubernetes.io/name: watchproxy
       annotations:
-        checksum/config: c6b8f48c418041d91c549e5e22d22ae6c23939adefe9ff8b044bbb4c29e19583
+        watchproxy.io/config: |-
+          admin-listen: 127.0.0.1:7444
+          ca-configmap: watchproxy/watchproxy-ca
+          context:
+          - in-cluster
+          issued-tokens: false
+          listen: :7443
+          peer-metrics-url: http://watchproxy-metrics.watchproxy.svc:7445/metrics
+          probe-listen: :7445
+          shutdown-delay-duration: 5s
+          shutdown-grace-period: 20s
+          state-dir: /var/lib/watchproxy/state
+          tls-cert-file: /etc/watchproxy/tls/tls.crt
+          tls-host:
+          - watchproxy.watchproxy.svc
+          - watchproxy.watchproxy.svc.cluster.local
+          tls-private-key-file: /etc/watchproxy/tls/tls.key
     spec:
       serviceAccountName: "watchproxy"
       automountServiceAccountToken: true
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 30
       securityContext:
         runAsNonRoot: true
         seccompProfile:
           type: RuntimeDefault
+      terminationGracePeriodSeconds: 30
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -208,12 +264,12 @@ spec:
         - name: watchproxy
           image: "registry.example/watchproxy:0.3.0"
           imagePullPolicy: IfNotPresent
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
           args: [serve, --config=/etc/watchproxy/config/config.yaml]
-          env:
-            - name: GOMEMLIMIT
-              value: "858993459"
-            - name: HOME
-              value: /var/lib/watchproxy
           ports:
             - {name: https, containerPort: 7443}
             - {name: probes, containerPort: 7445}
@@ -230,11 +286,11 @@ spec:
               memory: 1Gi
             requests:
               cpu: 250m
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
+          env:
+            - name: GOMEMLIMIT
+              value: "858993459"
+            - name: HOME
+              value: /var/lib/watchproxy
           volumeMounts:
             - {name: home, mountPath: /var/lib/watchproxy}
             - {name: config, mountPath: /etc/watchproxy/config, readOnly: true}
@@ -243,6 +299,13 @@ spec:
         - name: home
           emptyDir: {sizeLimit: 16Mi}
         - name: config
-          configMap: {name: watchproxy}
+          projected:
+            sources:
+              - downwardAPI:
+                  items:
+                    - {path: config.yaml, fieldRef: {fieldPath: "metadata.annotations['watchproxy.io/config']"}}
+              - configMap:
+                  name: watchproxy
+                  items: [{key: denied-tokens, path: denied-tokens}]
         - name: tls
           secret: {secretName: "watchproxy-tls"}

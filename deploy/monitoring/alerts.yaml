@@ -77,7 +77,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "A change to the files of {{ $labels.instance }} is not in effect."
+          summary: "A file or setting of {{ $labels.instance }} is wrong, or not in effect."
           description: "`watchproxy status errors` names it. A broken file also stops the next start."
       - alert: WatchproxyCacheNearlyFull
         expr: watchproxy_cache_bytes / watchproxy_cache_limit_bytes > 0.9

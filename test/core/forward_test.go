@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -11,6 +12,7 @@ import (
 	"net/http"
 	"os/exec"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -71,6 +73,49 @@ func TestExecAndPortForwardCarryEveryByteAndTheEndOfInput(t *testing.T) {
 			upgraded := func(r relay.Request) bool { return r.Header.Get("Upgrade") == want }
 			if got := link.Count(upgraded); got != 2 || want == protocol && link.Count(func(r relay.Request) bool { return r.Header.Get("Upgrade") != "" }) != 2 {
 				t.Errorf("%d upgrades were to %s, or some were to another protocol", got, want)
+			}
+		})
+	}
+}
+
+func TestAnExecAndAPortForwardOutlastTheStartOfADrain(t *testing.T) {
+	for _, websockets := range []string{"false", "true"} {
+		t.Run("websockets="+websockets, func(t *testing.T) {
+			f := newFixture(t)
+			f.startPod()
+			proxy := bed.StartProxy(t, f.Endpoint, "--shutdown-grace-period=2m")
+			command := func(args ...string) *exec.Cmd {
+				cmd := bed.NewKubectl(t, proxy.Endpoint, bed.Admin).Command(append([]string{"--namespace=" + f.namespace}, args...)...)
+				cmd.Env = append(cmd.Env, "KUBECTL_REMOTE_COMMAND_WEBSOCKETS="+websockets, "KUBECTL_PORT_FORWARD_WEBSOCKETS="+websockets)
+				return cmd
+			}
+			cmd := command("exec", "-i", podName, "--", "cat")
+			input, err := cmd.StdinPipe()
+			bed.Check(t, err)
+			cat, forward := bed.Start(t, cmd), bed.Start(t, command("port-forward", "--address=127.0.0.1", podName, ":80"))
+			address := strings.Fields(forward.WaitLog("Forwarding from"))[2]
+			fmt.Fprintln(input, "before")
+			cat.WaitLog("before")
+			watch := proxy.Client(bed.Admin).Watch(f.configMaps)
+
+			proxy.Signal(syscall.SIGTERM)
+			_, err = watch.Rest()
+			bed.Check(t, err)
+			proxy.WaitLog("waiting for execs")
+			fmt.Fprintln(input, "during")
+			cat.WaitLog("during")
+			if input.Close(); cat.Wait() != exitCode {
+				t.Errorf("the exec ended with code %d", cat.Wait())
+			}
+			conn, err := net.Dial("tcp", address)
+			bed.Check(t, err)
+			defer conn.Close()
+			bed.Check(t, errors.Join(conn.SetDeadline(time.Now().Add(bed.Patience)), conn.(*net.TCPConn).CloseWrite()))
+			if output, err := io.ReadAll(conn); err != nil || string(output) != farewell {
+				t.Errorf("the port gave %q and %v", output, err)
+			}
+			if forward.Kill(); proxy.Wait() != 0 || strings.Contains(proxy.Log(), "the grace period is over") {
+				t.Error("the proxy did not stop cleanly after the last of them")
 			}
 		})
 	}

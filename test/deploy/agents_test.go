@@ -24,10 +24,14 @@ func TestNodeAgentsTrustTheSharedProxyAndShareWatchesOnTheirOwnTokens(t *testing
 	t.Parallel()
 	cluster, ca := bed.Shared(t), bed.NewCA(t)
 	admin, values := cluster.Client(bed.Admin), string(read(t, root+"/deploy/node-agents/values.yaml"))
+	values += "\ntls: {certManager: {enabled: true}}\nkubeconfigSecrets: {second: second}"
 	// The names are those of the guide's namespace, which another test has taken on this cluster.
 	documented := render(t, "watchproxy", values)
 	pair := ca.Serving(t, append(servingNames(t, documented), "127.0.0.1")...)
-	proxyPod, _ := installPod(t, values, secrets{"watchproxy-tls": tlsSecret(pair)})
+	proxyPod, _ := installPod(t, values, secrets{
+		"watchproxy-tls": tlsSecret(pair),
+		"second":         {"value": bed.KubeconfigBytes(t, bed.KubeContext{Name: "default", Endpoint: cluster.Endpoint, User: bed.Reader})},
+	})
 	proxy := proxyPod.run(proxyPod.Containers[0], cluster.Endpoint, ca.Cert)
 
 	namespace, all := restricted(admin, "node-agent"), kustomize(t, "node-agents")
@@ -44,7 +48,7 @@ func TestNodeAgentsTrustTheSharedProxyAndShareWatchesOnTheirOwnTokens(t *testing
 		through := bed.Endpoint{URL: proxy.URL, CA: read(t, pod.localize(agent, accountDir+"/ca.crt"))}
 		user := bed.User{Token: string(read(t, pod.localize(agent, accountDir+"/token")))}
 
-		port := specOf[struct{ Ports []struct{ Port int } }](t, documented, "Service").Ports[0].Port
+		port := specOf[struct{ Ports []struct{ Port int } }](t, documented.service(), "Service").Ports[0].Port
 		if got := agent.env("KUBERNETES_SERVICE_PORT"); got != strconv.Itoa(port) {
 			t.Errorf("the agent goes to port %s, and the Service has %d", got, port)
 		}

@@ -67,33 +67,33 @@ func TestARestrictedNamespaceAcceptsTheChartAndRefusesAWorsePod(t *testing.T) {
 func TestTheChartRefusesBadValuesAndNamesThem(t *testing.T) {
 	t.Parallel()
 	for values, want := range map[string]string{
-		`replicas: 2`:                  "need one certificate",
-		`autoscaling: {enabled: true}`: "need one certificate",
-		`{replicas: 2, tls: {secretName: a}, issuedTokens: {enabled: true}}`:                                 "issuedTokens.secretName",
-		`{autoscaling: {enabled: true}, tls: {certManager: {enabled: true}}, issuedTokens: {enabled: true}}`: "issuedTokens.secretName",
-		`{serviceMonitor: {enabled: true}, networkPolicy: {enabled: true, consumers: [{podSelector: {}}]}}`:  "networkPolicy.scrapers",
-		`rbac: {extraRules: [{apiGroups: [apps], resources: [deployments], verbs: [delete]}]}`:               "verbs",
-		`rbac: {extraRules: [{apiGroups: ["*"], resources: ["*"]}]}`:                                         "rbac.allowSecrets",
-		`rbac: {rules: [{apiGroups: [""], resources: [secrets]}]}`:                                           "rbac.allowSecrets",
-		`tls: {secretName: a, certManager: {enabled: true}}`:                                                 "exclude each other",
-		`tls: {certManager: {enabled: true, serviceNames: false}}`:                                           "tls.certManager.dnsNames",
-		`extraVolumes: [{name: config}]`:                                                                     "a volume named config",
-		`replicaCount: 2`:                                                                                    "replicaCount",
-		`tls: {secret: a}`:                                                                                   "secret",
-		`config: {max-stalness: 1m}`:                                                                         "max-stalness",
-		`config: {clusters: {a: {access-log: true}}}`:                                                        "access-log",
-		`config: {admin-listen: ":7444"}`:                                                                    "admin-listen",
-		`config: {write-loop: off}`:                                                                          "write-loop",
-		`config: {max-cache-bytes: 1Gi}`:                                                                     "doesn't fit",
-		`resources: {limits: {memory: 512m}}`:                                                                "memory",
-		`kubeconfigSecrets: {../a: b}`:                                                                       "../a",
-		`clusterSecrets: {namespaces: [argocd]}`:                                                             "must outlast the pod",
-		`clusterSecrets: {namespaces: ["*"]}`:                                                                "namespaces",
-		`clusterSecrets: {execEnv: [A]}`:                                                                     "clusterSecrets.exec",
-		`{connect: {enabled: true, port: 443}, tls: {secretName: a}}`:                                        "connect.port",
-		`inCluster: false`:                                                                                   "no cluster",
-		`serviceAccount: {create: false}`:                                                                    "serviceAccount.name",
-		`networkPolicy: {enabled: true}`:                                                                     "networkPolicy.consumers",
+		`{rbac: {create: false}, replicas: 2}`:                                                                                      "need one certificate",
+		`{rbac: {create: false}, autoscaling: {enabled: true}}`:                                                                     "need one certificate",
+		`{rbac: {create: false}, replicas: 2, tls: {secretName: a}, issuedTokens: {enabled: true}}`:                                 "issuedTokens.secretName",
+		`{rbac: {create: false}, autoscaling: {enabled: true}, tls: {certManager: {enabled: true}}, issuedTokens: {enabled: true}}`: "issuedTokens.secretName",
+		`{serviceMonitor: {enabled: true}, networkPolicy: {enabled: true, consumers: [{podSelector: {}}]}}`:                         "networkPolicy.scrapers",
+		`rbac: {extraRules: [{apiGroups: [apps], resources: [deployments], verbs: [delete]}]}`:                                      "verbs",
+		`rbac: {extraRules: [{apiGroups: ["*"], resources: ["*"]}]}`:                                                                "rbac.allowSecrets",
+		`rbac: {rules: [{apiGroups: [""], resources: [secrets]}]}`:                                                                  "rbac.allowSecrets",
+		`tls: {secretName: a, certManager: {enabled: true}}`:                                                                        "exclude each other",
+		`tls: {certManager: {enabled: true, serviceNames: false}}`:                                                                  "tls.certManager.dnsNames",
+		`extraVolumes: [{name: config}]`:                                                                                            "a volume named config",
+		`replicaCount: 2`:                                                                                                           "replicaCount",
+		`tls: {secret: a}`:                                                                                                          "secret",
+		`config: {max-stalness: 1m}`:                                                                                                "max-stalness",
+		`config: {clusters: {a: {access-log: true}}}`:                                                                               "access-log",
+		`config: {admin-listen: ":7444"}`:                                                                                           "admin-listen",
+		`config: {write-loop: off}`:                                                                                                 "write-loop",
+		`config: {max-cache-bytes: 1Gi}`:                                                                                            "doesn't fit",
+		`resources: {limits: {memory: 512m}}`:                                                                                       "memory",
+		`kubeconfigSecrets: {../a: b}`:                                                                                              "../a",
+		`{rbac: {create: false}, clusterSecrets: {namespaces: [argocd]}}`:                                                           "must outlast the pod",
+		`clusterSecrets: {namespaces: ["*"]}`:                                                                                       "namespaces",
+		`clusterSecrets: {execEnv: [A]}`:                                                                                            "clusterSecrets.exec",
+		`{connect: {enabled: true, port: 443}, tls: {secretName: a}}`:                                                               "connect.port",
+		`inCluster: false`:                                                                                                          "no cluster",
+		`serviceAccount: {create: false}`:                                                                                           "serviceAccount.name",
+		`networkPolicy: {enabled: true}`:                                                                                            "networkPolicy.consumers",
 	} {
 		if result := bed.Run(t, template(t, "default", values)); result.Code == 0 || !strings.Contains(result.Stderr, want) {
 			t.Errorf("%s: exit code %d and %q, want %q", values, result.Code, result.Stderr, want)
@@ -109,7 +109,7 @@ func TestConfigTakesEveryFlagThatNoOtherValueSets(t *testing.T) {
 		}
 	}
 	accepted := decode[schema](t, read(t, chart+"/values.schema.json")).Properties.Config.PropertyNames.Enum
-	notForConfig := regexp.MustCompile(`listen$|kubeconfig|context|^(tls|token|shutdown)-|^cluster-secret|^(config|state-dir|issued-tokens|connect-others|write-pod-trust|help)$`)
+	notForConfig := regexp.MustCompile(`listen$|kubeconfig|context|^(tls|token|shutdown)-|^cluster-secret|^(config|state-dir|state-secret|ca-configmap|peer-metrics-url|issued-tokens|connect-others|write-pod-trust|help)$`)
 	want := []string{"clusters", "views"}
 	for _, flag := range regexp.MustCompile(`(?m)^ {2,6}(?:-\w, )?--([a-z0-9-]+)`).FindAllStringSubmatch(bed.Output(t, bed.Watchproxy(t, "serve", "--help-all")), -1) {
 		if !notForConfig.MatchString(flag[1]) {
@@ -125,8 +125,7 @@ func TestConfigTakesEveryFlagThatNoOtherValueSets(t *testing.T) {
 func TestThePodFitsItsConfig(t *testing.T) {
 	t.Parallel()
 	all := render(t, "default", string(read(t, everything)))
-	data := decode[struct{ Data map[string]string }](t, all.ofKind("ConfigMap")[0].raw).Data
-	config, pod := decode[bed.Map](t, []byte(data["config.yaml"])), specOfPod(t, all)
+	config, pod := decode[bed.Map](t, []byte(all.config(t))), specOfPod(t, all)
 	proxy, ports := pod.Containers[0], map[string]string{}
 	for _, port := range proxy.Ports {
 		ports[port.Name] = fmt.Sprint(":", port.ContainerPort)
@@ -155,10 +154,11 @@ func TestThePodFitsItsConfig(t *testing.T) {
 	}
 }
 
-func TestAPolicyWithNoScrapersOpensOnlyTheAPI(t *testing.T) {
+func TestAPolicyWithNoScrapersOpensOnlyTheAPIToOthers(t *testing.T) {
 	t.Parallel()
 	all := render(t, "default", `networkPolicy: {enabled: true, consumers: [{podSelector: {}}]}`)
-	const want = `[{"from":[{"podSelector":{}}],"ports":[{"port":"https"}]}]`
+	const own = `{"from":[{"podSelector":{"matchLabels":{"app.kubernetes.io/instance":"watchproxy","app.kubernetes.io/name":%q}}}],"ports":[{"port":%q}]}`
+	want := fmt.Sprintf(`[{"from":[{"podSelector":{}}],"ports":[{"port":"https"}]},`+own+","+own+"]", "watchproxy-test", "https", "watchproxy", "probes")
 	if got := specOf[struct{ Ingress json.RawMessage }](t, all, "NetworkPolicy").Ingress; string(got) != want {
 		t.Errorf("got %s, want %s", got, want)
 	}

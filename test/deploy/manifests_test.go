@@ -41,6 +41,17 @@ func (all manifests) ofKind(kind string) manifests {
 	return slices.DeleteFunc(slices.Clone(all), func(m manifest) bool { return m.Kind != kind })
 }
 
+// service is the chart's Service for consumers, without the one for its metrics.
+func (all manifests) service() manifests {
+	return slices.DeleteFunc(all.ofKind("Service"), func(m manifest) bool { return strings.HasSuffix(m.Metadata.Name, "-metrics") })
+}
+
+// config is the config file that the chart's pods carry.
+func (all manifests) config(t *testing.T) string {
+	t.Helper()
+	return decode[struct{ Metadata bed.Meta }](t, []byte(podTemplate(t, all))).Metadata.Annotations["watchproxy.io/config"]
+}
+
 func (all manifests) configMap(t *testing.T, name string) map[string]string {
 	t.Helper()
 	for _, m := range all.ofKind("ConfigMap") {
@@ -70,7 +81,7 @@ func helm(t *testing.T, args ...string) *exec.Cmd {
 }
 
 func template(t *testing.T, namespace, values string) *exec.Cmd {
-	return helm(t, "template", "watchproxy", chart, "--namespace="+namespace, "--values="+bed.WriteFile(t, "values.yaml", []byte(values)))
+	return helm(t, "template", "watchproxy", chart, "--skip-tests", "--namespace="+namespace, "--values="+bed.WriteFile(t, "values.yaml", []byte(values)))
 }
 
 func render(t *testing.T, namespace, values string) manifests {

@@ -16,7 +16,7 @@ func TestEveryNameThatHelmAllowsGivesValidObjectsOfItsOwn(t *testing.T) {
 	namespace := restricted(admin, bed.UniqueName("1"))
 	long := strings.Repeat("9", 50)
 	for _, release := range []string{"1st", "my.rel", "my-rel", "123", long + ".a", long + ".b", "a" + long + "aa"} {
-		rendered := helm(t, "template", release, chart, "--namespace="+namespace, "--set=serviceMonitor.enabled=true")
+		rendered := helm(t, "template", release, chart, "--skip-tests", "--namespace="+namespace, "--set=serviceMonitor.enabled=true")
 		install(t, admin, namespace, parse(t, bed.Output(t, rendered)))
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"testing"
 
 	"github.com/watchproxy/watchproxy/test/bed"
@@ -43,15 +44,15 @@ func (c container) env(name string) string {
 }
 
 type volume struct {
-	Name      string
-	ConfigMap *struct{ Name string }
-	Secret    *struct {
+	Name   string
+	Secret *struct {
 		SecretName string
 		Optional   bool
 	}
 	Projected struct {
 		Sources []struct {
 			ServiceAccountToken *struct{ Path string }
+			DownwardAPI         struct{ Items []struct{ Path string } }
 			Secret, ConfigMap   *struct {
 				Name  string
 				Items []struct{ Key, Path string }
@@ -104,16 +105,16 @@ func (p *pod) mount(all manifests, secrets secrets) {
 			if files = secrets[v.Secret.SecretName]; files == nil && !v.Secret.Optional {
 				p.t.Fatalf("the pod needs the Secret %s", v.Secret.SecretName)
 			}
-		}
-		if v.ConfigMap != nil {
-			for name, text := range all.configMap(p.t, v.ConfigMap.Name) {
-				files[name] = []byte(p.localize(p.Containers[0], text))
+			if files == nil {
+				bed.Check(p.t, os.MkdirAll(filepath.Join(p.dir, v.Name, "..data"), 0o700))
 			}
 		}
 		for _, source := range v.Projected.Sources {
 			switch {
 			case source.ServiceAccountToken != nil:
 				files[source.ServiceAccountToken.Path] = []byte(p.account.Token)
+			case len(source.DownwardAPI.Items) > 0 && source.DownwardAPI.Items[0].Path == "config.yaml":
+				files["config.yaml"] = []byte(p.localize(p.Containers[0], all.config(p.t)))
 			case source.Secret != nil:
 				for _, item := range source.Secret.Items {
 					files[item.Path] = secrets[source.Secret.Name][item.Key]
@@ -154,9 +155,26 @@ func (p *pod) localize(c container, text string) string {
 	})
 }
 
-// run starts a container's arguments, with addresses on loopback. A test can't write to the fixed paths
-// of the in-cluster configuration, so a kubeconfig names the ServiceAccount's token instead.
+// run is start, and waits until the container passes its probes.
 func (p *pod) run(c container, upstream bed.Endpoint, ca []byte, more ...string) *bed.Proxy {
+	p.t.Helper()
+	proxy := p.start(c, upstream, ca, more...)
+	probes := bed.NewClient(p.t, bed.Endpoint{URL: proxy.ProbeURL}, bed.Anonymous)
+	for _, probe := range []*probe{c.StartupProbe, c.ReadinessProbe, c.LivenessProbe} {
+		if probe != nil {
+			bed.Eventually(p.t, func() error { return probes.Probe(probe.HTTPGet.Path) })
+		}
+	}
+	probes.Get("/metrics")
+	if probes.Probe("/status") == nil {
+		p.t.Error("/status is open to the pod network")
+	}
+	return proxy
+}
+
+// start runs a container's arguments, with addresses on loopback. A test can't write to the fixed paths
+// of the in-cluster configuration, so a kubeconfig names the ServiceAccount's token instead.
+func (p *pod) start(c container, upstream bed.Endpoint, ca []byte, more ...string) *bed.Proxy {
 	p.t.Helper()
 	if c.Args[0] != "serve" {
 		p.t.Fatalf("the container runs %q", c.Args)
@@ -167,21 +185,9 @@ func (p *pod) run(c container, upstream bed.Endpoint, ca []byte, more ...string)
 	for _, arg := range c.Args[1:] {
 		options.Args = append(options.Args, p.localize(c, arg))
 	}
-	options.Args = append(append(options.Args, more...), "--listen=127.0.0.1:0", "--probe-listen=127.0.0.1:0")
+	options.Args = slices.Concat(options.Args, []string{"--peer-metrics-url="}, more, []string{"--listen=127.0.0.1:0", "--probe-listen=127.0.0.1:0"})
 	for _, variable := range c.Env {
 		options.Env = append(options.Env, variable.Name+"="+p.localize(c, variable.Value))
 	}
-	proxy := bed.StartProxyWith(p.t, options)
-
-	probes := bed.NewClient(p.t, bed.Endpoint{URL: proxy.ProbeURL}, bed.Anonymous)
-	for _, probe := range []*probe{c.StartupProbe, c.ReadinessProbe, c.LivenessProbe} {
-		if probe != nil {
-			probes.Get(probe.HTTPGet.Path)
-		}
-	}
-	probes.Get("/metrics")
-	if probes.Probe("/status") == nil {
-		p.t.Error("/status is open to the pod network")
-	}
-	return proxy
+	return bed.StartProxyWith(p.t, options)
 }

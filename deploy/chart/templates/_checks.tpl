@@ -2,10 +2,10 @@
 {{- define "watchproxy.checks" -}}
 {{- $v := .Values -}}
 {{- if gt (int (include "watchproxy.maxReplicas" .)) 1 -}}
-  {{- if not (include "watchproxy.tlsSecret" .) -}}
-    {{- fail "several replicas need one certificate: set tls.secretName or tls.certManager.enabled" -}}
+  {{- if not (or (include "watchproxy.tlsSecret" .) (include "watchproxy.stateSecret" .)) -}}
+    {{- fail "several replicas need one certificate: set rbac.create, tls.secretName or tls.certManager.enabled" -}}
   {{- else if not (include "watchproxy.interchangeable" .) -}}
-    {{- fail "several replicas need the same signing keys: set issuedTokens.secretName" -}}
+    {{- fail "several replicas need the same signing keys: set rbac.create or issuedTokens.secretName" -}}
   {{- end -}}
 {{- end -}}
 {{- if and $v.tls.secretName $v.tls.certManager.enabled -}}
@@ -15,7 +15,7 @@
   {{- fail "the certificate would have no name: set tls.certManager.dnsNames" -}}
 {{- end -}}
 {{- range $v.extraVolumes -}}
-  {{- if regexMatch "^(home|config|tls|tokens|cluster-[0-9]+)$" .name -}}
+  {{- if regexMatch "^(home|config|tls|tokens|helm-test|cluster-[0-9]+)$" .name -}}
     {{- fail (printf "extraVolumes: the chart has a volume named %s: choose another name" .name) -}}
   {{- end -}}
 {{- end -}}
@@ -23,8 +23,8 @@
   {{- fail "there is no cluster to serve: set inCluster, kubeconfigSecrets or clusterSecrets.namespaces" -}}
 {{- end -}}
 {{- with include "watchproxy.connectPort" . -}}
-  {{- if not (include "watchproxy.tlsSecret" $) -}}
-    {{- fail "attached clusters keep the proxy's CA, so it must outlast the pod: set tls.secretName or tls.certManager.enabled" -}}
+  {{- if not (or (include "watchproxy.tlsSecret" $) (include "watchproxy.stateSecret" $)) -}}
+    {{- fail "attached clusters keep the proxy's CA, so it must outlast the pod: set rbac.create, tls.secretName or tls.certManager.enabled" -}}
   {{- else if eq (int .) (int $v.service.port) -}}
     {{- fail "connect.port and service.port are the same: change one" -}}
   {{- end -}}

@@ -35,9 +35,16 @@ connect-listen: ":7446"
 tls-cert-file: /etc/watchproxy/tls/tls.crt
 tls-private-key-file: /etc/watchproxy/tls/tls.key
 {{- else }}
-tls-san:
-{{ include "watchproxy.serviceNames" . }}
+tls-san: {{ concat (include "watchproxy.serviceNames" . | fromYamlArray) (.Values.tls.hosts | default list) | toJson }}
 {{- end }}
+tls-host: {{ include "watchproxy.hosts" . | fromYamlArray | toJson }}
+{{- with include "watchproxy.stateSecret" . }}
+state-secret: {{ $.Release.Namespace }}/{{ . }}
+{{- end }}
+{{- with include "watchproxy.caConfigMap" . }}
+ca-configmap: {{ $.Release.Namespace }}/{{ . }}
+{{- end }}
+peer-metrics-url: http://{{ include "watchproxy.name" . }}-metrics.{{ .Release.Namespace }}.svc:7445/metrics
 issued-tokens: {{ .Values.issuedTokens.enabled }}
 {{- if .Values.issuedTokens.enabled }}
 token-deny-list-file: /etc/watchproxy/config/denied-tokens

@@ -35,9 +35,50 @@ metadata:
 {{- ternary (print (include "watchproxy.name" .) "-tls") .Values.tls.secretName .Values.tls.certManager.enabled -}}
 {{- end }}
 
+{{/* Not empty if the pods generate a CA or a signing key. */}}
+{{- define "watchproxy.generates" -}}
+{{- if or (not (include "watchproxy.tlsSecret" .)) (and .Values.issuedTokens.enabled (not .Values.issuedTokens.secretName)) }}true{{ end -}}
+{{- end }}
+
+{{/*
+The Secret that the pods share those through. They make it themselves, since a key that the chart made would be
+new each time that Argo CD rendered it. Empty if there is nothing to share, or no right to.
+*/}}
+{{- define "watchproxy.stateSecret" -}}
+{{- if and .Values.rbac.create (include "watchproxy.generates" .) }}{{ include "watchproxy.name" . }}-state{{ end -}}
+{{- end }}
+
+{{/* Not empty if the pods talk to the cluster that they run in. */}}
+{{- define "watchproxy.hasToken" -}}
+{{- if or .Values.inCluster (.Values.clusterSecrets).namespaces (include "watchproxy.stateSecret" .) }}true{{ end -}}
+{{- end }}
+
+{{/* Where the pods publish the CA. That alone is no reason to give them a token. */}}
+{{- define "watchproxy.caConfigMap" -}}
+{{- if and .Values.rbac.create (include "watchproxy.hasToken" .) }}{{ include "watchproxy.name" . }}-ca{{ end -}}
+{{- end }}
+
 {{/* Not empty if any pod can stand in for any other. */}}
 {{- define "watchproxy.interchangeable" -}}
-{{- if and (include "watchproxy.tlsSecret" .) (or .Values.issuedTokens.secretName (not .Values.issuedTokens.enabled)) }}true{{ end -}}
+{{- if or (include "watchproxy.stateSecret" .) (not (include "watchproxy.generates" .)) }}true{{ end -}}
+{{- end }}
+
+{{/* The names that consumers use. The certificate must have one. */}}
+{{- define "watchproxy.hosts" -}}
+{{- $tls := .Values.tls -}}
+{{- if $tls.hosts -}}
+{{- toYaml $tls.hosts -}}
+{{- else if and $tls.certManager.enabled (not (dig "serviceNames" true $tls.certManager)) -}}
+{{- $hosts := list }}{{ range $tls.certManager.dnsNames }}{{ $hosts = append $hosts (replace "*" "watchproxy" .) }}{{ end }}{{ toYaml $hosts -}}
+{{- else -}}
+{{- slice (include "watchproxy.serviceNames" . | fromYamlArray) 0 2 | toYaml -}}
+{{- end -}}
+{{- end }}
+
+{{/* Those of the pod of `helm test`, which no Service may select. */}}
+{{- define "watchproxy.testLabels" -}}
+app.kubernetes.io/name: watchproxy-test
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
 {{/* The Service's port for CONNECT. Empty if that is off. The values of an older release lack both keys. */}}

@@ -20,4 +20,9 @@ spec:
         {{- toYaml $peers | nindent 8 }}
     {{- end }}
     {{- end }}
+    {{- /* A new pod compares itself with the others, and `helm test` is a consumer. */}}
+    {{- range $port, $labels := dict "https" "watchproxy.testLabels" "probes" "watchproxy.labels" }}
+    - ports: [{port: {{ $port }}}]
+      from: [{podSelector: {matchLabels: {{ include $labels $ | fromYaml | toJson }}}}]
+    {{- end }}
 {{- end }}

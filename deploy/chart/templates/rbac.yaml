@@ -32,5 +32,13 @@
   {{- $secrets := dict "verbs" $verbs "apiGroups" (list "") "resources" (list "secrets") -}}
   {{- $_ := set $byNamespace . (append (get $byNamespace . | default list) $secrets) -}}
 {{- end -}}
+{{- /* "create" can be limited to a name because the proxy creates by server-side apply. */ -}}
+{{- range $resource, $name := dict "secrets" (include "watchproxy.stateSecret" .) "configmaps" (include "watchproxy.caConfigMap" .) -}}
+  {{- if $name -}}
+    {{- $verbs := ternary (list "get" "create" "patch") (list "create" "patch") (eq $resource "secrets") -}}
+    {{- $own := dict "verbs" $verbs "apiGroups" (list "") "resources" (list $resource) "resourceNames" (list $name) -}}
+    {{- $_ := set $byNamespace $.Release.Namespace (append (get $byNamespace $.Release.Namespace | default list) $own) -}}
+  {{- end -}}
+{{- end -}}
 {{- end -}}
 {{- range $namespace, $rules := $byNamespace }}{{ include "watchproxy.role" (list $ $rules $namespace) }}{{ end }}

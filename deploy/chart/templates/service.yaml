@@ -17,3 +17,14 @@ spec:
     {{- with include "watchproxy.connectPort" . }}
     - {name: connect, port: {{ . }}, targetPort: connect, appProtocol: tcp}
     {{- end }}
+{{- /* For Prometheus, and for a new pod to find the ready ones. A load balancer for the API must not publish this port. */}}
+---
+apiVersion: v1
+kind: Service
+{{ include "watchproxy.metadata" (list . "-metrics" (dict "app.kubernetes.io/component" "metrics")) }}
+spec:
+  clusterIP: None
+  selector:
+    {{- include "watchproxy.labels" . | nindent 4 }}
+  ports:
+    - {name: metrics, port: 7445, targetPort: probes}

@@ -41,6 +41,10 @@ func dirEntries(p *pass, dir string) ([]Entry, error) {
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			entries = append(entries, brokenEntry(name, folder, err))
 		}
+		if err == nil && len(files) == 0 && isEmptyVolume(folder) {
+			entries = append(entries, brokenEntry(name, folder,
+				fmt.Errorf("the Secret that is mounted at %s does not exist, or is empty: check its name and namespace", folder)))
+		}
 		awaitsMore = awaitsMore || len(files) == 0 // as for a Secret that is not there yet
 		for _, f := range files {
 			if len(files) > 1 {
@@ -53,6 +57,12 @@ func dirEntries(p *pass, dir string) ([]Entry, error) {
 		entries[i].HasNeighbours = awaitsMore
 	}
 	return entries, nil
+}
+
+// isEmptyVolume knows a kubelet's volume by its ..data. For an optional Secret that is missing, that has nothing.
+func isEmptyVolume(folder string) bool {
+	keys, err := os.ReadDir(filepath.Join(folder, "..data"))
+	return err == nil && len(keys) == 0
 }
 
 // scan follows symlinks, and skips hidden names such as the kubelet's ..data.

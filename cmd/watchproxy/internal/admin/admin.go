@@ -33,9 +33,10 @@ const contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 
 // Options says what the endpoints show.
 type Options struct {
 	Report func() status.Report
-	// Ready is false while the proxy drains. It never depends on a cluster.
-	Ready             func() bool
+	// Ready says why the proxy is not, as it starts or drains. In between it never depends on a cluster.
+	Ready             func() error
 	CertificateExpiry func() time.Time
+	CertificateValid  func() bool
 	// Registry holds the proxy's counters. New adds the gauges to it.
 	Registry  *prometheus.Registry
 	Profiling bool
@@ -59,7 +60,7 @@ func New(o Options) Handlers {
 	o.Registry.MustRegister(
 		collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		gauges{report: o.Report, certificateExpiry: o.CertificateExpiry},
+		gauges{report: o.Report, certificateExpiry: o.CertificateExpiry, certificateValid: o.CertificateValid},
 	)
 	all := probes(o, o.LoopbackOnly)
 	all.Handle("/", withHostCheck(o.LoopbackOnly, details(o)))
@@ -70,8 +71,8 @@ func probes(o Options, loopbackOnly bool) *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if !o.Ready() {
-			http.Error(w, "shutting down", http.StatusServiceUnavailable)
+		if err := o.Ready(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 			return
 		}
 		_, _ = io.WriteString(w, "ok")

@@ -40,7 +40,7 @@ func report() status.Report {
 
 func handlers(o Options) Handlers {
 	o.Report, o.Registry, o.CertificateExpiry = report, prometheus.NewRegistry(), func() time.Time { return now }
-	o.Ready = func() bool { return true }
+	o.Ready, o.CertificateValid = func() error { return nil }, func() bool { return true }
 	return New(o)
 }
 

@@ -17,6 +17,7 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 var (
 	buildInfo         = describe("watchproxy_build_info", "Always 1; the labels name the release.", "version", "goversion")
 	certificateExpiry = describe("watchproxy_certificate_expiry_timestamp_seconds", "When the serving certificate expires, in Unix time.")
+	certificateValid  = describe("watchproxy_certificate_valid", "1 if the serving certificate is in date, and for one of --tls-host.")
 	cacheBytes        = describe("watchproxy_cache_bytes", "The memory that --max-cache-bytes counts.")
 	cacheLimitBytes   = describe("watchproxy_cache_limit_bytes", "The value of --max-cache-bytes.")
 	reloadErrors      = describe("watchproxy_reload_errors", "Changes to the proxy's files that are not in effect.")
@@ -61,6 +62,7 @@ var (
 type gauges struct {
 	report            func() status.Report
 	certificateExpiry func() time.Time
+	certificateValid  func() bool
 }
 
 // Describe sends nothing, which registers the collector without a fixed set of series.
@@ -70,6 +72,7 @@ func (g gauges) Collect(metrics chan<- prometheus.Metric) {
 	out, report := samples(metrics), g.report()
 	out.gauge(buildInfo, 1, report.Version, runtime.Version())
 	out.gauge(certificateExpiry, float64(g.certificateExpiry().Unix()))
+	out.gauge(certificateValid, oneIf(g.certificateValid()))
 	out.gauge(cacheBytes, float64(report.CacheBytes))
 	out.gauge(cacheLimitBytes, float64(report.MaxCacheBytes))
 	out.gauge(reloadErrors, float64(len(report.ReloadErrors)))
@@ -83,8 +86,7 @@ func (g gauges) Collect(metrics chan<- prometheus.Metric) {
 type samples chan<- prometheus.Metric
 
 func (out samples) cluster(c status.Cluster) {
-	answers := c.State == status.ClusterReady || c.State == status.ClusterDegraded
-	out.gauge(clusterUp, oneIf(answers && len(c.FailedChecks) == 0), c.Name)
+	out.gauge(clusterUp, oneIf(c.IsUp()), c.Name)
 	for _, check := range c.FailedChecks {
 		out.gauge(failedCheck, 1, c.Name, check)
 	}

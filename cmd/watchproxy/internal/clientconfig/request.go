@@ -158,8 +158,11 @@ func (r *rendering) targets(entries []fleet.Entry) []Target {
 
 func (r *rendering) target(entry fleet.Entry) (Target, error) {
 	target := Target{Name: entry.Name, Namespace: entry.Namespace, ContextExtensions: entry.Context.Extensions}
+	if r.User != "" {
+		target.Namespace = entry.Context.Namespace // in a pod, the entry's is the proxy's own, which is nothing to that user
+	}
 	if r.Format == FormatKubeconfig {
-		target.Namespace = cmp.Or(r.Namespace, entry.Namespace)
+		target.Namespace = cmp.Or(r.Namespace, target.Namespace)
 	}
 	var err error
 	target.Endpoint, err = r.endpoint(entry)

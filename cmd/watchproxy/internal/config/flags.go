@@ -66,10 +66,12 @@ func (o *Options) flags() *pflag.FlagSet {
 		{"shutdown-grace-period", duration(&o.ShutdownGracePeriod, notNegative), "how long requests then have to end"},
 	})
 	declare(set, "Clusters from Secrets", o.secretFlags())
+	declare(set, "Replicas", o.Replicas.flags())
 	declare(set, "TLS", []declaration{
 		{"tls-cert-file", text(&o.TLSCertFile, kindFile), "serving certificate chain, in place of a generated one"},
 		{"tls-private-key-file", text(&o.TLSKeyFile, kindFile), "the key of --tls-cert-file"},
 		{"tls-ca-file", text(&o.TLSCAFile, kindFile), "the CA that consumers are told to trust with --tls-cert-file"},
+		{"tls-host", &list{target: &o.TLSHosts, kind: "HOST", commas: true, check: hostName}, "a name that consumers use; a certificate for none of them is a fault; repeatable"},
 		{"tls-san", &list{target: &o.TLSSANs, kind: "HOST", commas: true, check: hostName}, "another DNS name or IP address for the generated certificate; repeatable"},
 	})
 	declare(set, "Identity", []declaration{

@@ -40,6 +40,9 @@ type Options struct {
 	TLSKeyFile  string
 	TLSCAFile   string
 	TLSSANs     []string
+	TLSHosts    []string
+
+	Replicas Replicas
 
 	IssuedTokens    bool
 	SigningKeyFiles []string
@@ -114,6 +117,8 @@ func (o *Options) checkTogether() error {
 		return errors.New("connect-others has no use without connect-listen")
 	case o.WritePodTrust != "" && (!o.ConnectOthers || len(o.ClusterSecrets) == 0):
 		return errors.New("write-pod-trust is for a sidecar, with connect-others and cluster-secrets")
+	case o.Replicas.StateSecret != "" && o.StateDir == "":
+		return errors.New("state-secret replaces the keys in the state directory, so name one with state-dir")
 	case o.TLSCertFile != "" && len(o.TLSSANs) > 0:
 		return errors.New("tls-san adds names to the generated certificate, so it can't go with tls-cert-file")
 	case !o.IssuedTokens && (len(o.SigningKeyFiles) > 0 || o.DenyListFile != ""):

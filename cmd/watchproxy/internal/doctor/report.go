@@ -5,15 +5,32 @@ import (
 	"io"
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
 
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/tls"
 )
 
 // Report is the result of Run. Its JSON field names are a public interface.
 type Report struct {
 	OK       bool      `json:"ok"`
 	Clusters []Cluster `json:"clusters"`
+	// Certificate is about the proxy's own serving certificate, if it was given one.
+	Certificate *Finding `json:"certificate,omitempty"`
+}
+
+// CheckCertificate adds what consumers would make of the serving certificate in these files.
+func (r *Report) CheckCertificate(certFile, keyFile string, hosts []string) {
+	serving, err := tls.Load(certFile, keyFile)
+	if err == nil {
+		err = serving.Check(hosts)
+	}
+	if err != nil {
+		r.OK, r.Certificate = false, &Finding{Check: "certificate", Level: LevelFault, Message: err.Error()}
+		return
+	}
+	r.Certificate = &Finding{Check: "certificate", Level: LevelOK, Message: "It is valid until " + serving.Leaf().NotAfter.Format(time.DateOnly) + "."}
 }
 
 // Cluster is what was found in one cluster, in the order of the checks.
@@ -61,6 +78,11 @@ func (r Report) Faulty() int {
 // WriteText writes the report for a terminal. Manifests are not indented, so that they can be pasted.
 func (r Report) WriteText(w io.Writer) error {
 	var text strings.Builder
+	if r.Certificate != nil {
+		text.WriteString("this proxy\n")
+		r.Certificate.writeText(&text)
+		text.WriteString("\n")
+	}
 	for _, c := range r.Clusters {
 		text.WriteString(printable(strings.TrimSpace(c.Name+"  "+c.Server)) + "\n")
 		for _, f := range c.Findings {

@@ -1,4 +1,4 @@
-// Package home opens the cluster that holds a fleet's cluster Secrets.
+// Package home opens the cluster that holds a fleet's cluster Secrets, and the replicas' own objects.
 package home
 
 import (

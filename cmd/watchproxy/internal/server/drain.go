@@ -5,7 +5,12 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 )
+
+// upgradesPoll is as often as Shutdown looks at its own connections.
+const upgradesPoll = 50 * time.Millisecond
 
 // goUnready fails /readyz, and goes on serving until load balancers have noticed.
 func (s *server) goUnready() {
@@ -31,6 +36,13 @@ func (s *server) drain(ctx context.Context, api *http.Server) {
 	})
 	err := api.Shutdown(ctx)
 	watches.Wait()
+	// Shutdown doesn't wait for a connection that has left HTTP.
+	if open := s.upgrades.Load(); err == nil && open > 0 {
+		s.Log.Info().Int64("open", open).Msg("waiting for execs and port-forwards")
+		err = wait.PollUntilContextCancel(ctx, upgradesPoll, true, func(context.Context) (bool, error) {
+			return s.upgrades.Load() == 0, nil
+		})
+	}
 	if err != nil {
 		s.Log.Warn().Msg("the grace period is over; cutting the requests that are still open")
 	}

@@ -18,8 +18,11 @@ import (
 func (s *server) followClusters(ctx context.Context) {
 	configFile, restart, unserved := s.subject("config file"), s.subject("restart"), s.subject("cluster settings")
 	kubeconfigs, written, urls := s.subject("kubeconfig"), s.subject("written kubeconfig"), s.subject("cluster URLs")
+	strays := s.subject("default-cluster")
 	apply := func(loadErr error) {
 		kubeconfigs.report(false, errors.Join(loadErr, s.clusters.Apply(s.proxy)))
+		s.root.isServed.Store(s.clusters.AtRoot() != "")
+		strays.report(false, s.root.fault())
 		if s.attachments != nil {
 			s.attachments.publish(s.clusters.Entries())
 		}
@@ -73,7 +76,7 @@ func (s *server) followSecrets(ctx context.Context) {
 	wait.UntilWithContext(ctx, func(context.Context) {
 		podTrust.report(false, s.writePodTrust())
 		changed, err := s.certificate.Refresh()
-		certificate.report(changed, keepsLastGood(err))
+		certificate.report(changed, errors.Join(keepsLastGood(err), s.certificate.Check(s.Options.TLSHosts)))
 		if s.tokens != nil {
 			changed, err = s.tokens.Reload()
 			tokens.report(changed, keepsLastGood(err))

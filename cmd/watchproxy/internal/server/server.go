@@ -41,6 +41,7 @@ type Process struct {
 type server struct {
 	Process
 	started  time.Time
+	joined   atomic.Bool
 	draining atomic.Bool
 	registry *prometheus.Registry
 
@@ -58,7 +59,10 @@ type server struct {
 	attachments *attachments
 	keeper      *attach.Keeper
 
+	root         root
 	reloadErrors reloadErrors
+	// upgrades counts the open requests for another protocol, such as an exec.
+	upgrades atomic.Int64
 }
 
 // Run serves until ctx ends, and then drains. An error at the start comes before anything is served.
@@ -78,6 +82,9 @@ func (s *server) open(ctx context.Context) (err error) {
 	}
 	fixed := fleet.Options{Cluster: o.ClusterOptions(s.Version), Log: s.Log}
 	if s.clusters, err = loadClusters(ctx, o, fixed, s.listeners); err != nil {
+		return err
+	}
+	if err = s.fetchKeys(ctx); err != nil {
 		return err
 	}
 	if s.certificate, err = openCertificate(o, s.listeners.api); err != nil {
@@ -105,6 +112,8 @@ func (s *server) open(ctx context.Context) (err error) {
 	if err = s.clusters.Apply(s.proxy); err != nil {
 		return err
 	}
+	s.root.isServed.Store(s.clusters.AtRoot() != "")
+	s.joined.Store(o.Replicas.PeerMetricsURL == "" && o.Replicas.CAConfigMap == "")
 	if o.KeepAttached {
 		s.keeper = &attach.Keeper{Client: s.clusters.secrets.client(), Settle: settleIntervals * o.ReloadInterval, Log: s.Log}
 	}
@@ -133,7 +142,7 @@ func (s *server) serve(ctx context.Context) error {
 	running, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 
-	api := newAPIServer(requests, s.Options, s.proxy, s.tlsConfig(s.Options.Proxy.AcceptClusterCertificates), s.Log)
+	api := newAPIServer(requests, s.Options, s, s.tlsConfig(s.Options.Proxy.AcceptClusterCertificates), s.Log)
 	defer func() { _ = api.Close() }()
 	tasks.Go(func() { fail(api.ServeTLS(coalesce.Listener{Listener: s.listeners.api}, "", "")) })
 	if s.listeners.connect != nil {
@@ -158,6 +167,7 @@ func (s *server) serve(ctx context.Context) error {
 	var followers sync.WaitGroup
 	following, stopFollowing := context.WithCancel(requests)
 	followers.Go(func() { s.followClusters(following) })
+	followers.Go(func() { s.join(following) })
 	if secrets := s.clusters.secrets; secrets != nil {
 		followers.Go(func() { secrets.Run(following) })
 	}
@@ -182,11 +192,21 @@ func (s *server) serve(ctx context.Context) error {
 	return nil
 }
 
+func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.Header["Upgrade"] != nil {
+		s.upgrades.Add(1)
+		defer s.upgrades.Add(-1)
+	}
+	s.root.observe(r)
+	s.proxy.ServeHTTP(w, r)
+}
+
 func (s *server) adminHandlers() map[*listener]http.Handler {
 	handlers := admin.New(admin.Options{
 		Report:            s.report,
-		Ready:             func() bool { return !s.draining.Load() },
+		Ready:             s.readiness,
 		CertificateExpiry: func() time.Time { return s.certificate.Leaf().NotAfter },
+		CertificateValid:  func() bool { return s.certificate.Check(s.Options.TLSHosts) == nil },
 		Registry:          s.registry,
 		Profiling:         s.Options.Profiling,
 		LoopbackOnly:      s.listeners.admin.onLoopback(),

@@ -11,7 +11,6 @@ import (
 	"runtime"
 
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/atomicfile"
-	"github.com/watchproxy/watchproxy/internal/token"
 	"github.com/watchproxy/watchproxy/tls"
 )
 
@@ -54,7 +53,7 @@ func (d Dir) HasAuthority() bool {
 
 // signingKeyFile returns the path of the generated token signing key.
 func (d Dir) signingKeyFile() (string, error) {
-	return d.secret(keyFile, func() ([]byte, error) { return token.NewKey(), nil })
+	return d.secret(keyFile, newSigningKey)
 }
 
 // KubeconfigFile returns where the proxy on a port keeps the kubeconfig for its own user.

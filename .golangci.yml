@@ -3,7 +3,7 @@ version: "2"
 run:
   allow-parallel-runners: true
   relative-path-mode: cfg
-  build-tags: [mutants, kcp, failover, k9s]
+  build-tags: [mutants, kcp, failover, k9s, pods, java]
 
 linters:
   default: standard

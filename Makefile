@@ -45,7 +45,7 @@ done; \
 endef
 
 .DEFAULT_GOAL := help
-.PHONY: help build install test precompile test-old test-new test-parity test-failover test-kcp test-k9s test-gitops mutants lint vet fuzz demo bench bench-access pgo soak dist image release manifests
+.PHONY: help build install test precompile test-old test-new test-parity test-failover test-kcp test-k9s test-gitops test-pods test-java mutants lint vet fuzz demo bench bench-access pgo soak dist image release manifests
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -98,6 +98,22 @@ test-k9s: ## Run k9s through /views/mine, in tmux, which must be on the PATH
 test-gitops: ## Run Argo CD's and Flux's controllers through the proxy, and measure what the cluster gets
 	$(FETCH) etcd kube-apiserver argocd redis-server kustomize-controller apiextensions-apiserver
 	go -C test/gitops test -race -count=1 -timeout=40m -v $(ARGS) .
+
+# A cluster is used only if CLUSTER names its kubeconfig. Its nodes get the images by the command LOAD, or from IMAGE.
+test-pods: ARCHES = $(shell go env GOARCH)
+test-pods: TAG := $(if $(IMAGE),test-$(shell date +%s),$(TAG))
+test-pods: ## Follow the manual in real pods: as root, or with CLUSTER=KUBECONFIG LOAD='kind load image-archive'
+	$(FETCH) kubectl helm busybox-static $(if $(CLUSTER),,etcd kube-apiserver containerd coredns)
+	$(MAKE) --no-print-directory image DIST=bin/pods ARCHES=$(ARCHES) TAG=$(TAG)
+	$(STATIC) -o bin/pods/ ./cmd/watchproxy
+	CGO_ENABLED=0 GOOS=linux GOARCH=$(ARCHES) go -C test build -race=false -trimpath -o ../bin/pods/ ./pods/probe $(if $(CLUSTER),,./pods/node)
+	WATCHPROXY_TEST_BINARY='$(CURDIR)/bin/pods/watchproxy' WATCHPROXY_TEST_CLUSTER='$(abspath $(CLUSTER))' WATCHPROXY_TEST_LOAD='$(LOAD)' \
+	go -C test test -race -count=1 -timeout=40m -v -tags pods $(if $(CLUSTER),,-exec '$(CURDIR)/bin/pods/node') ./pods \
+		-image '$(IMAGE)' -tag $(TAG) -arch $(ARCHES) $(ARGS)
+
+test-java: ## Run a fabric8 operator direct and behind its sidecar, through a silent connection and a restart
+	$(FETCH) etcd kube-apiserver kustomize fabric8
+	go -C test test -race -count=1 -timeout=0 -v -tags java ./java $(ARGS)
 
 mutants: ## Break each rule of the cache in turn, and see the simulation catch it
 	go test -count=1 -tags mutants -run CatchesEachBrokenRule -v ./cache
@@ -179,5 +195,5 @@ release: ## Push the image to IMAGE, and write the archives, the chart, an SBOM 
 
 manifests: ## Render deploy/kustomize/watchproxy.yaml from the chart
 	@helm=$$($(FETCH) helm) && \
-	yaml=$$("$$helm" template watchproxy deploy/chart --namespace watchproxy --values deploy/kustomize/values.yaml) && \
+	yaml=$$("$$helm" template watchproxy deploy/chart --skip-tests --namespace watchproxy --values deploy/kustomize/values.yaml) && \
 	printf '%s\n' "$$yaml" > deploy/kustomize/watchproxy.yaml

@@ -43,6 +43,12 @@ const (
 	KustomizeController Tool = "kustomize-controller"
 	// HelmController is never fetched: it must be in KUBEBUILDER_ASSETS.
 	HelmController Tool = "helm-controller"
+	// Containerd comes with all else that a node needs from Debian.
+	Containerd Tool = "containerd"
+	CoreDNS    Tool = "coredns"
+	Busybox    Tool = "busybox-static"
+	// Fabric8 is a folder of jars: the Java client, and all that it needs.
+	Fabric8 Tool = "fabric8"
 	// Standalone is k8s.io/apiextensions-apiserver.
 	Standalone Tool = "apiextensions-apiserver"
 )
@@ -101,6 +107,18 @@ func releaseOf(tool Tool) (release, error) {
 			pkg: "chromium-headless-shell", path: "/usr/lib/chromium/chromium-headless-shell",
 			otherwise: "install Chromium or Google Chrome, and put it on the PATH or name it in " + chromiumEnv,
 		}}, nil
+	case Containerd:
+		return release{tool: tool, version: "any", debian: &debianProgram{
+			pkg: "containerd runc containernetworking-plugins nftables", path: "/usr/bin/containerd", otherwise: "name a cluster in CLUSTER",
+		}}, nil
+	case CoreDNS:
+		return pinned("1.8.4", "coredns", "")
+	case Busybox:
+		return release{tool: tool, version: "any", debian: &debianProgram{
+			pkg: "busybox-static", path: "/bin/busybox", otherwise: "put a static Linux busybox in KUBEBUILDER_ASSETS, as busybox-static",
+		}}, nil
+	case Fabric8:
+		return release{tool: tool, version: fabric8Version}, nil
 	case KCP:
 		return release{tool: tool, version: "0.26.0", module: &kcp}, nil
 	case K9s:
@@ -170,6 +188,8 @@ func (r release) install(ctx context.Context, dir string) (string, error) {
 			"go", "build", "-race=false", "-trimpath", "-o", filepath.Join(bin, "etcd"), etcdModule)
 	case r.tool == APIServer && isUnpackaged(r.version):
 		err = buildAPIServer(ctx, r.version, dir)
+	case r.tool == Fabric8:
+		err = fetchFabric8(ctx, dir, filepath.Join(bin, string(r.tool)))
 	case r.module != nil:
 		err = r.module.build(ctx, r.version, dir, filepath.Join(bin, string(r.tool)))
 	case r.conda != "" && hasMicromamba():
@@ -194,15 +214,16 @@ func hasMicromamba() bool {
 	return err == nil
 }
 
-func installConda(ctx context.Context, pkg, dir string) error {
+func installConda(ctx context.Context, pkg, dir string, flags ...string) error {
 	// All installs share micromamba's package cache, so they take turns.
 	_, unlock, err := lockDir("micromamba")
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	_, err = runIn(ctx, ".", nil, "micromamba", "create", "--yes", "--quiet", "--prefix", dir,
-		"--override-channels", "--channel", "conda-forge", pkg)
+	_, err = runIn(ctx, ".", nil, "micromamba", append([]string{
+		"create", "--yes", "--quiet", "--prefix", dir, "--override-channels", "--channel", "conda-forge", pkg,
+	}, flags...)...)
 	return err
 }
 

@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 )
 
 // debianProgram is a program that runs from Debian's packages without their being installed.
 type debianProgram struct {
+	// pkg may be several, with spaces between.
 	pkg string
 	// path is where an installed system has the program.
 	path string
@@ -75,7 +77,7 @@ func downloadDebian(ctx context.Context, pkg, state string) (archives []string, 
 	}
 	// One broken source fails the update, and matters only if the download fails too.
 	updateErr := apt("update")
-	if err := apt("install", "--download-only", "--reinstall", "--no-install-recommends", pkg); err != nil {
+	if err := apt(append([]string{"install", "--download-only", "--reinstall", "--no-install-recommends"}, strings.Fields(pkg)...)...); err != nil {
 		return nil, errors.Join(updateErr, err)
 	}
 	return filepath.Glob(filepath.Join(state, "archives", "*.deb"))

@@ -131,22 +131,6 @@ func TestAgentsRideOutGoodUpgradesAndBadOnesStop(t *testing.T) {
 	bed.Contains(t, s.run(agent.logs()), "resume 200")
 	ca := s.run(publishedCA)
 
-	t.Log("a bad value")
-	s.await(inProxy+"logs "+stuckAfter(s, upgrade(t, "--timeout=10s --set config.max-staleness=1d")), `"1d"`)
-	old := podsThatAre(s, true)
-	s.run(inProxy + "delete pod " + old[0])
-	bed.Within(t, patience, func() error {
-		if ready := podsThatAre(s, true); len(ready) != 2 {
-			return fmt.Errorf("the ready pods are %q", ready)
-		}
-		return nil
-	})
-	agent.expectUndisturbed()
-	s.run(inProxy + "rollout undo deployment/watchproxy")
-	awaitPods(s, 2)
-	rollBack := "helm rollback watchproxy 2 -n watchproxy --wait --force-conflicts"
-	s.run(rollBack)
-
 	writeCertificate(s, "wrong", "other.example.com")
 	sole := "--reset-values -f deploy/node-agents/values.yaml --set image.repository=" + repository()
 	for flags, cause := range map[string]string{
@@ -163,9 +147,24 @@ func TestAgentsRideOutGoodUpgradesAndBadOnesStop(t *testing.T) {
 			t.Error("an old pod has gone, or the CA is another")
 		}
 		agent.expectUndisturbed()
-		s.run(rollBack)
+		s.run("helm rollback watchproxy 2 -n watchproxy --wait")
 		awaitPods(s, 2)
 	}
+
+	t.Log("a bad value")
+	s.await(inProxy+"logs "+stuckAfter(s, upgrade(t, "--timeout=10s --set config.max-staleness=1d")), `"1d"`)
+	old := podsThatAre(s, true)
+	s.run(inProxy + "delete pod " + old[0])
+	bed.Within(t, patience, func() error {
+		if ready := podsThatAre(s, true); len(ready) != 2 {
+			return fmt.Errorf("the ready pods are %q", ready)
+		}
+		return nil
+	})
+	agent.expectUndisturbed()
+	s.run(inProxy + "rollout undo deployment/watchproxy")
+	awaitPods(s, 2)
+	agent.expectUndisturbed()
 }
 
 func TestTheAgentsGuideStopsAtACertificateWithoutItsCAAndWorksWithIt(t *testing.T) {

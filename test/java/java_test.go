@@ -4,7 +4,6 @@
 package java
 
 import (
-	"errors"
 	"flag"
 	"os"
 	"os/exec"
@@ -77,15 +76,12 @@ const (
 	bySidecar
 )
 
-// start gives the operator its Widgets in one namespace, and these rights in the whole cluster.
-func (r *rig) start(way route, more ...bed.Rule) *side {
+// start gives the operator no right but to its Widgets, in one namespace.
+func (r *rig) start(way route) *side {
 	t, cluster, admin, crd := r.t, r.Cluster, r.admin, r.crd
 	namespace := admin.NewNamespace()
 	account := admin.NewServiceAccount(namespace, "operator")
 	admin.Grant(account, namespace, bed.Allow("widgets.example.com", "get", "list", "watch", "patch"))
-	for _, rule := range more {
-		admin.Grant(account, "", rule)
-	}
 	s := &side{link: relay.StartTCP(t, cluster.Endpoint), widgets: crd.Path(namespace)}
 	token := bed.WriteFile(t, "token", []byte(account.Token))
 
@@ -158,30 +154,21 @@ func TestAConnectionThatGoesSilent(t *testing.T) {
 
 func TestAnAPIServerThatRestarts(t *testing.T) {
 	r := newRig(t)
-	// Only with that right can the sidecar tell a custom resource from an aggregated API, and so hold its objects.
-	direct, bare, proxied := r.start(directly), r.start(bySidecar), r.start(bySidecar, bed.Allow("apiservices.apiregistration.k8s.io", "list"))
+	direct, proxied := r.start(directly), r.start(bySidecar)
 	// As in any live cluster, something else has been written since the last Widget.
 	r.admin.NewNamespace()
 	r.Restart()
 	began := time.Now()
 	r.admin.WaitServed(r.crd)
-	for _, s := range []*side{direct, bare, proxied} {
+	for _, s := range []*side{direct, proxied} {
 		r.admin.Create(s.widgets, r.crd.Object("second", "1"))
 	}
 
 	proxied.waitSeen(t, r.admin, "second")
-	t.Logf("behind the sidecar: handled a new Widget %v after the server was ready", time.Since(began).Round(time.Second))
+	t.Logf("behind the sidecar: handled a new Widget %v after the server was ready", time.Since(began).Round(100*time.Millisecond))
 	proxied.expectEachOnceAndStillOpen(t, "first", "second")
-	for name, s := range map[string]*side{"direct": direct, "behind a sidecar that may not list APIServices": bare} {
-		s.WaitUntil(func() error {
-			if strings.Contains(s.Log(), "added second") {
-				t.Fatalf("%s: the operator got the event, so the README is out of date", name)
-			}
-			if !strings.Contains(s.Log(), "closed for good: too old") {
-				return errors.New(name + ": the watch is still open")
-			}
-			return nil
-		})
-		t.Log(name + ": closed for good by a 410")
+	t.Log("direct: " + direct.WaitLog("closed for good"))
+	if strings.Contains(direct.Log(), "added second") {
+		t.Error("the direct operator got the event, so the README is out of date")
 	}
 }

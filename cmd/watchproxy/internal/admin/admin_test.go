@@ -32,7 +32,7 @@ func report() status.Report {
 		Tokens:     []status.Token{{ID: "0a", User: "alice", Expires: now, Expiring: true}},
 		WriteLoops: []status.WriteLoop{{User: "alice"}},
 		Queues:     []status.Queue{{Work: status.WorkList, Running: 2, Waiting: 3, Refused: 4, BusiestUser: "alice"}},
-	}, {Name: "edge", State: status.ClusterDown}, {
+	}, {Name: "edge", State: status.ClusterDown, PassedThrough: &status.PassedThrough{Reason: status.PassNotAttached}}, {
 		Name: "lab", State: status.ClusterDegraded, FailedChecks: []string{"etcd"},
 		Endpoints: []status.Endpoint{{URL: "https://lab.example", State: status.EndpointUnready, InUse: true}},
 	}}}

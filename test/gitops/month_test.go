@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -27,6 +29,7 @@ type month struct {
 	owned       map[string]*owned
 	// sidecars has Argo CD's first. It is empty in a direct run.
 	sidecars []*sidecar
+	failures *failures
 }
 
 // owned is what the owner knows of a cluster.
@@ -113,6 +116,25 @@ func (m *month) apply(name string) {
 	m.admin.Patch(bed.Secrets(fluxNamespace)+"/"+name+"-kubeconfig", flux)
 }
 
+// replaceToken edits a cluster's Secrets in place, so that they stay attached.
+func (m *month) replaceToken(name, old, next string) {
+	for path, key := range map[string]string{
+		bed.Secrets(argoNamespace) + "/cluster-" + name: "config", bed.Secrets(fluxNamespace) + "/" + name + "-kubeconfig": "value",
+	} {
+		var secret struct{ Data map[string][]byte }
+		m.admin.Object(path).Decode(m.t, &secret)
+		m.admin.Patch(path, bed.Map{"stringData": bed.Map{key: strings.Replace(string(secret.Data[key]), old, next, 1)}})
+	}
+}
+
+// awaitFailure has a cluster looked at again, until its Application and its Kustomization are seen to fail.
+func (m *month) awaitFailure(name string) {
+	m.argo.refresh(name, func(app application) bool { return app.Status.Sync.Status == "Unknown" })
+	kustomize := m.flux.controllers[0]
+	m.admin.Patch(kustomize.objects+"/"+name, annotation("reconcile.fluxcd.io/requestedAt", bed.UniqueName("request")))
+	wait(m.t, func() error { return m.failures.expect("Application "+name, "Kustomization "+name) })
+}
+
 func (m *month) applyBundle(bundle []byte) {
 	m.bundle = bundle
 	for name := range m.owned {
@@ -140,12 +162,11 @@ func (m *month) restartPods(withSidecars bool) {
 	}
 }
 
-// deploy has a new commit applied everywhere, and drift mended.
+// deploy has a new commit applied everywhere.
 func (m *month) deploy() {
 	m.t.Helper()
 	m.push()
 	m.sync(m.all)
-	m.mendDrift(m.all)
 }
 
 // awaitAttached waits until --keep-attached has done its work.
@@ -160,7 +181,7 @@ func (m *month) awaitAttached() {
 	}
 }
 
-// expectServed has a commit deployed, which must go through each sidecar.
+// expectServed has drift mended, which must go through each sidecar, if there are any.
 func (m *month) expectServed(event string) {
 	m.t.Helper()
 	count := func() map[string]float64 {
@@ -173,7 +194,7 @@ func (m *month) expectServed(event string) {
 		return counts
 	}
 	before := count()
-	m.deploy()
+	m.mendDrift(m.all)
 	for key, after := range count() {
 		if after <= before[key] {
 			m.t.Errorf("%s: %s got no request", event, key)
@@ -205,11 +226,19 @@ var events = []struct {
 		}
 	}},
 	{"a token is rotated", func(m *month, _ bool) {
-		old := m.owned["prod"].user.Name
+		old := strings.TrimPrefix(m.owned["prod"].user.Name, "system:serviceaccount:default:")
 		m.owned["prod"].user = m.newAccount("")
 		m.apply("prod")
 		m.deploy()
-		m.prod.Client(bed.Admin).Delete(bed.Collection("v1", "serviceaccounts", "default") + "/" + old[len("system:serviceaccount:default:"):])
+		m.prod.Client(bed.Admin).Delete(bed.Collection("v1", "serviceaccounts", "default") + "/" + old)
+	}},
+	// This one fails directly too, which shows that failures are seen.
+	{"a wrong token is written, and then mended", func(m *month, _ bool) {
+		right, wrong := m.owned["new"].user.Token, bed.UniqueName("wrong")
+		m.replaceToken("new", right, wrong)
+		m.awaitFailure("new")
+		m.replaceToken("new", wrong, right)
+		m.sync(slices.DeleteFunc(slices.Clone(m.all), func(c target) bool { return c.name != "new" }))
 	}},
 	{"a certificate is renewed", func(m *month, _ bool) {
 		m.owned["edge"].user = m.prod.NewCertificateUser("edge", "system:masters")
@@ -244,17 +273,15 @@ var events = []struct {
 func runMonth(t *testing.T, withSidecars bool) (all []map[string]failure) {
 	m := startMonth(t)
 	m.sync(m.all)
-	timer := m.timeFailures()
+	m.failures = m.timeFailures()
 	for _, event := range events {
 		began := time.Now()
 		event.happen(m, withSidecars)
 		m.deploy() // while the Secrets are as their owner left them
-		if len(m.sidecars) > 0 {
-			m.awaitAttached()
-			m.expectServed(event.name)
-		}
+		m.awaitAttached()
+		m.expectServed(event.name)
 		wait(t, func() error {
-			taken, err := timer.take()
+			taken, err := m.failures.take()
 			if err == nil {
 				all = append(all, taken)
 			}
@@ -267,17 +294,17 @@ func runMonth(t *testing.T, withSidecars bool) (all []map[string]failure) {
 
 func TestNothingFailsForLongerWithASidecarThanDirectly(t *testing.T) {
 	var direct, attached []map[string]failure
-	if !t.Run("direct", func(t *testing.T) { direct = runMonth(t, false) }) ||
-		!t.Run("sidecar", func(t *testing.T) { attached = runMonth(t, true) }) {
-		return
+	// Side by side, both runs meet the same load on the machine.
+	var runs sync.WaitGroup
+	runs.Go(func() { t.Run("direct", func(t *testing.T) { direct = runMonth(t, false) }) })
+	runs.Go(func() { t.Run("sidecar", func(t *testing.T) { attached = runMonth(t, true) }) })
+	runs.Wait()
+	if direct == nil { // it failed, or was left out
+		direct = make([]map[string]failure, len(events))
 	}
 	for i, failures := range attached {
 		for key, f := range failures {
-			var alike failure
-			if direct != nil {
-				alike = direct[i][key]
-			}
-			if alike.cause == "" || f.lasted > alike.lasted+jitter {
+			if alike := direct[i][key]; alike.cause == "" || f.lasted > alike.lasted+jitter {
 				t.Errorf("%s: %s failed for %s, and directly for %s: %s", events[i].name, key, f.lasted, alike.lasted, f.cause)
 			}
 		}

@@ -41,6 +41,8 @@ func TestTheDefaultChartSharesWatchesWithAnAccountThatOnlyListsAndWatches(t *tes
 	proxy := pod.run(pod.Containers[0], link.Endpoint, nil)
 
 	expectSharing(t, proxy.Endpoint, cluster.NewUser(), namespace)
+	expectSource(t, proxy.Client(bed.Admin), bed.ConfigMaps(namespace), "cache") // a second credential
+	expectSharing(t, proxy.Endpoint, cluster.NewUser(), namespace)
 	own := relay.Token(pod.account.Token)
 	for _, resource := range []string{"configmaps", "roles", "rolebindings", "clusterroles", "clusterrolebindings"} {
 		bed.WaitFor(t, "upstream watches of "+resource, 1, func() int { return link.OpenWatches(resource) })
@@ -76,7 +78,7 @@ func TestNarrowedRBACSharesWhatItCoversAndStillServesTheRest(t *testing.T) {
 	covered := cluster.Client(bed.Admin).NewNamespace()
 	pod, other := installPod(t, fmt.Sprintf(`
 rbac: {namespaces: [%s], introspection: false, rules: [{apiGroups: [""], resources: [configmaps]}]}
-config: {not-found-timeout: 200ms}`, covered), nil)
+config: {not-found-timeout: 200ms, share-at-once: true}`, covered), nil)
 	bed.Eventually(t, func() error { return cluster.Client(pod.account).Probe(bed.ConfigMaps(covered)) })
 	proxy := pod.run(pod.Containers[0], cluster.Endpoint, nil)
 

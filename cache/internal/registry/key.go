@@ -17,6 +17,7 @@ type key struct {
 	owner string
 }
 
+// ownedBy takes "" for the shared stream.
 func (k key) ownedBy(owner string) key {
 	k.owner = owner
 	return k

@@ -34,6 +34,8 @@ const (
 	Stern        Tool = "stern"
 	Prometheus   Tool = "prometheus"
 	Promtool     Tool = "promtool"
+	Actionlint   Tool = "actionlint"
+	Syft         Tool = "syft"
 	// Python is an interpreter that can import the Kubernetes client.
 	Python   Tool = "python3"
 	Chromium Tool = "chromium"
@@ -43,6 +45,12 @@ const (
 	KustomizeController Tool = "kustomize-controller"
 	// HelmController is never fetched: it must be in KUBEBUILDER_ASSETS.
 	HelmController Tool = "helm-controller"
+	// Containerd comes with all else that a node needs from Debian.
+	Containerd Tool = "containerd"
+	CoreDNS    Tool = "coredns"
+	Busybox    Tool = "busybox-static"
+	// Fabric8 is a folder of jars: the Java client, and all that it needs.
+	Fabric8 Tool = "fabric8"
 	// Standalone is k8s.io/apiextensions-apiserver.
 	Standalone Tool = "apiextensions-apiserver"
 )
@@ -85,6 +93,10 @@ func releaseOf(tool Tool) (release, error) {
 		return pinned("2.12.2", "golangci-lint", "github.com/golangci/golangci-lint/v2/cmd/golangci-lint")
 	case Prometheus: // Debian's has no Kubernetes discovery
 		return pinned("2.34.0", "prometheus", "")
+	case Actionlint:
+		return pinned("1.7.12", "actionlint", "github.com/rhysd/actionlint/cmd/actionlint")
+	case Syft:
+		return pinned("1.44.0", "syft", "github.com/anchore/syft/cmd/syft")
 	case Promtool:
 		return release{tool: tool, version: "any", debian: &debianProgram{
 			pkg: "prometheus", path: "/usr/bin/promtool", otherwise: "put promtool in KUBEBUILDER_ASSETS",
@@ -99,6 +111,18 @@ func releaseOf(tool Tool) (release, error) {
 			pkg: "chromium-headless-shell", path: "/usr/lib/chromium/chromium-headless-shell",
 			otherwise: "install Chromium or Google Chrome, and put it on the PATH or name it in " + chromiumEnv,
 		}}, nil
+	case Containerd:
+		return release{tool: tool, version: "any", debian: &debianProgram{
+			pkg: "containerd runc containernetworking-plugins nftables", path: "/usr/bin/containerd", otherwise: "name a cluster in CLUSTER",
+		}}, nil
+	case CoreDNS:
+		return pinned("1.8.4", "coredns", "")
+	case Busybox:
+		return release{tool: tool, version: "any", debian: &debianProgram{
+			pkg: "busybox-static", path: "/bin/busybox", otherwise: "put a static Linux busybox in KUBEBUILDER_ASSETS, as busybox-static",
+		}}, nil
+	case Fabric8:
+		return release{tool: tool, version: fabric8Version}, nil
 	case KCP:
 		return release{tool: tool, version: "0.26.0", module: &kcp}, nil
 	case K9s:
@@ -170,6 +194,8 @@ func (r release) install(ctx context.Context, dir string) (string, error) {
 			"go", "build", "-race=false", "-trimpath", "-o", filepath.Join(bin, "etcd"), etcdModule)
 	case r.tool == APIServer && isUnpackaged(r.version):
 		err = buildAPIServer(ctx, r.version, dir)
+	case r.tool == Fabric8:
+		err = fetchFabric8(ctx, dir, filepath.Join(bin, string(r.tool)))
 	case r.module != nil:
 		err = r.module.build(ctx, r.version, dir, filepath.Join(bin, string(r.tool)))
 	case r.conda != "" && hasMicromamba():
@@ -194,15 +220,16 @@ func hasMicromamba() bool {
 	return err == nil
 }
 
-func installConda(ctx context.Context, pkg, dir string) error {
+func installConda(ctx context.Context, pkg, dir string, flags ...string) error {
 	// All installs share micromamba's package cache, so they take turns.
 	_, unlock, err := lockDir("micromamba")
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	_, err = runIn(ctx, ".", nil, "micromamba", "create", "--yes", "--quiet", "--prefix", dir,
-		"--override-channels", "--channel", "conda-forge", pkg)
+	_, err = runIn(ctx, ".", nil, "micromamba", append([]string{
+		"create", "--yes", "--quiet", "--prefix", dir, "--override-channels", "--channel", "conda-forge", pkg,
+	}, flags...)...)
 	return err
 }
 

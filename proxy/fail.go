@@ -18,9 +18,9 @@ import (
 func (r *request) fail(err error) {
 	miss, isMiss := errors.AsType[source.Miss](err)
 	switch code := kube.Code(err); {
-	case r.backend == nil && !isBusy:
-		multicluster.Fail(r.w, err)
 	case r.refuseIfBusy(err):
+	case r.backend == nil:
+		multicluster.Fail(r.w, err)
 	case isMiss:
 		detour, _ := errors.AsType[read.Detour](err)
 		r.forward(forwarding{reason: source.Reason(miss), transport: detour.Transport})

@@ -101,8 +101,8 @@ func TestTheConfigFileMovesClustersAndSettingsWithNoRestart(t *testing.T) {
 	replace(t, config, []byte("context: [a]\nhidde: pods"))
 	bed.Contains(t, proxy.WaitLog("hidde"), config, "last good state")
 	bed.Check(t, b.Probe(f.path))
-	waitBody(t, proxy.Admin, "/metrics", "watchproxy_reload_errors 2")
-	bed.Contains(t, printStatus(t, proxy, "--unhealthy"), "<none> config file now reload", "hidde", "max-streams")
+	waitBody(t, proxy.Admin, "/metrics", "watchproxy_reload_errors 3")
+	bed.Contains(t, printStatus(t, proxy, "--unhealthy"), "<none> config file now reload", "hidde", "max-streams", "default-cluster")
 
 	replace(t, config, []byte("context: [a]"))
 	waitBody(t, b, f.path, notServed)

@@ -160,8 +160,12 @@ func TestAConsumerWhoseVersionIsInsideAGapIsNotGivenTheDifference(t *testing.T) 
 	r.requests.SilenceWatches(bothWatches)
 	r.create("never-known-to-the-proxy")
 	state := bed.NewState(r.direct.List(r.path(shared)))
+	// The stream will try to reach that version by a new watch, which must not get there.
+	streamWatches := relay.Watches(shared).And(asProxy)
+	r.requests.Use(relay.Answer(streamWatches, http.StatusServiceUnavailable))
 	waiting := r.client.Watch(from(r.path(shared), state.Version))
 	expect(t, "the source", waiting.Source(), "cache")
+	r.waitStream("reconnecting")
 
 	r.interrupt(http.StatusServiceUnavailable)
 	r.remove("never-known-to-the-proxy")

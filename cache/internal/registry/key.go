@@ -17,9 +17,8 @@ type key struct {
 	owner string
 }
 
-// ownedBy takes "" for the shared stream.
-func (k key) ownedBy(owner string) key {
-	k.owner = owner
+func (k key) shared() key {
+	k.owner = ""
 	return k
 }
 

@@ -311,7 +311,7 @@ func (g *Registry) hold(r *Request, mustOwn bool) (*stream.Stream, *resource, er
 	}
 	own, err := res.keyFor(r)
 	if !r.MayOwn {
-		own, err = own.ownedBy(""), cmp.Or(res.checkShareable(&r.Selector), err)
+		own, err = own.shared(), cmp.Or(res.checkShareable(&r.Selector), err)
 	}
 	if err != nil {
 		return nil, res, err
@@ -329,7 +329,7 @@ func (g *Registry) hold(r *Request, mustOwn bool) (*stream.Stream, *resource, er
 	case chosen.owner == "" && res.described.IsZero():
 		return nil, res, errUndescribed
 	case chosen.owner != "" && whyNotOwned(r) != "":
-		res.passed[chosen.ownedBy("")] = reader{chosen.owner, time.Now()}
+		res.passed[chosen.shared()] = reader{chosen.owner, time.Now()}
 		return nil, res, source.Miss(whyNotOwned(r))
 	default:
 		m = g.newMember(r, res, chosen)

@@ -115,7 +115,7 @@ func (res *resource) covering(own key, s *query.Selector) []key {
 func (res *resource) candidates(own key, s *query.Selector) []*member {
 	keys := res.covering(own, s)
 	if own.owner != "" && res.checkShareable(s) == nil {
-		keys = append(res.covering(own.ownedBy(""), s), keys...)
+		keys = append(res.covering(own.shared(), s), keys...)
 	}
 	var found []*member
 	for _, k := range keys {
@@ -161,7 +161,7 @@ func (res *resource) chooseScope(r *Request, own key, tuning *settings.Streams) 
 		return own
 	}
 	// Only discovery says whether a field selector can be evaluated, so a crowd is taken to be worth asking it.
-	shared := own.ownedBy("")
+	shared := own.shared()
 	for _, k := range append(shared.wider(res.Custom, true), shared) {
 		switch isWorthIt := k != shared && res.isWorthHolding(k, shared, tuning); {
 		// While a stream with no selector fails, a crowd costs the cluster less on its own watches than on a stream each.
@@ -176,7 +176,7 @@ func (res *resource) chooseScope(r *Request, own key, tuning *settings.Streams) 
 
 func (res *resource) isOwnedByAnother(shared key, owner string) bool {
 	for k, m := range res.streams {
-		if k.owner != "" && k.owner != owner && k.ownedBy("") == shared && !m.View().HasFailed() {
+		if k.owner != "" && k.owner != owner && k.shared() == shared && !m.View().HasFailed() {
 			return true
 		}
 	}
@@ -191,7 +191,7 @@ func (res *resource) isWorthHolding(wide, own key, tuning *settings.Streams) boo
 		// Only streams that differ from own in the same way as the wide one speak for it.
 		sameNamespace, sameSelector := k.namespace == own.namespace, k.selector == own.selector
 		alike := (sameNamespace || wide.namespace != own.namespace) && (sameSelector || wide.selector != own.selector)
-		if alike && slices.Contains(k.ownedBy("").wider(res.Custom, true), wide) {
+		if alike && slices.Contains(k.shared().wider(res.Custom, true), wide) {
 			namespaces.Insert(k.namespace)
 			selectors.Insert(k.selector)
 		}

@@ -219,7 +219,7 @@ func TestAConsumerCostsTheClusterNoMoreThroughTheProxyThanDirectly(t *testing.T)
 // The watches begin in each way that those of the parity test do.
 func TestAWatchCostsOneRequestHoweverItBegins(t *testing.T) {
 	t.Parallel()
-	r := start(t)
+	r := start(t, "--share-at-once=false")
 	r.direct.Create(r.path, bed.ConfigMap("a", "old"))
 	client := r.proxy.Client(r.user)
 	for name, c := range map[string]struct {

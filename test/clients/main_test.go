@@ -29,11 +29,12 @@ type rig struct {
 	bridges int
 }
 
-func start(t *testing.T) rig {
+// start returns a proxy that shares at once, so that one client stands for a crowd.
+func start(t *testing.T, args ...string) rig {
 	t.Helper()
 	cluster := bed.Shared(t)
 	r := rig{link: relay.StartHTTP(t, cluster.Endpoint, relay.HTTPOptions{}), direct: cluster.Client(bed.Admin), user: cluster.NewUser()}
-	r.proxy = bed.StartProxy(t, r.link.Endpoint, "--max-backoff=200ms")
+	r.proxy = bed.StartProxy(t, r.link.Endpoint, append([]string{"--max-backoff=200ms", "--share-at-once"}, args...)...)
 	r.front = relay.StartHTTP(t, r.proxy.Endpoint, relay.HTTPOptions{})
 	r.namespace = r.direct.NewNamespace()
 	r.path = bed.ConfigMaps(r.namespace)

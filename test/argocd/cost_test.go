@@ -1,9 +1,9 @@
 package argocd_test
 
 import (
+	"crypto/rand"
 	"encoding/hex"
 	"fmt"
-	"crypto/rand"
 	"net/http"
 	"sync/atomic"
 	"testing"

@@ -28,6 +28,9 @@ lint vet: MODULES += $(filter-out $(SKIP),test/gitops)
 # FETCH prints the paths of the tools that it is given. Targets run it first, so that no test's time limit covers a download.
 FETCH := go -C test run ./bed/fetch
 
+# Go 1.26's race detector crashes when two threads run a due timer in one synctest bubble, so the unit tests get one thread.
+ONE_THREAD := -cpu=1 -parallel=4
+
 # These analyse every dependency from source, which takes minutes in the modules of the real clients.
 DEEP_LINTERS := bodyclose,govet,staticcheck,unparam,unused
 
@@ -61,7 +64,7 @@ test: ## Fetch kube-apiserver and all else that the tests need, and run them
 	CGO_ENABLED=0 go test -count=1 -vet=off -race=false -trimpath -run ConvergesOrIsTold ./cache
 	go build -race -pgo=off -o bin/race/watchproxy ./cmd/watchproxy
 	@export WATCHPROXY_TEST_BINARY='$(CURDIR)/bin/race/watchproxy' GORACE="atexit_sleep_ms=0 $$GORACE"; \
-	$(call each,go test -count=1 -vet=off -p=3 -timeout=20m ./...)
+	$(call each,case $$module in (.) cpu='$(ONE_THREAD)';; (*) cpu=;; esac && go test -count=1 -vet=off -p=3 -timeout=20m $$cpu ./...)
 
 # precompile fills the build cache for the tests of MODULES.
 precompile:

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"net/http"
 	"path"
 	"testing"
 	"time"
@@ -28,8 +27,8 @@ import (
 // fixedCost is how many requests more than a direct connection the proxy may cost a cluster in any one phase.
 const fixedCost = 12
 
-// rbacWatches are those that the proxy may come to keep on roles and bindings.
-const rbacWatches = 4
+// rbacRelist is what it takes to follow the four kinds of RBAC again, once their versions have expired.
+const rbacRelist = 4 * 4
 
 // fixedBytes is for the cluster's roles and bindings, which the proxy may come to list.
 const fixedBytes = 256 << 10
@@ -130,12 +129,26 @@ func (w *way) stopAll() {
 	w.stop, w.hasSeen = nil, nil
 }
 
-// phase does something on both sides, waits until every consumer has a later object, and compares what that has cost.
-func (b *balance) phase(name string, allowance int, do func(*way)) {
+// phase takes some steps, and compares what they have cost.
+func (b *balance) phase(name string, allowance int, steps ...func(*way)) {
+	b.t.Helper()
+	for _, step := range steps {
+		b.onBothSides(step)
+	}
+	direct, directBytes, _ := b.direct.take()
+	proxied, proxiedBytes, what := b.proxied.take()
+	b.t.Logf("%s: %d requests and %d KiB directly, %d and %d KiB through the proxy", name, direct, directBytes>>10, proxied, proxiedBytes>>10)
+	if proxied > direct+allowance || proxiedBytes > directBytes+fixedBytes {
+		b.t.Errorf("%s: the proxy costs too much: %v", name, what)
+	}
+}
+
+// onBothSides returns once every consumer has an object that was made after the step.
+func (b *balance) onBothSides(step func(*way)) {
 	b.t.Helper()
 	ways := []*way{b.direct, b.proxied}
 	for _, w := range ways {
-		do(w)
+		step(w)
 	}
 	mark := bed.UniqueName("mark")
 	for _, r := range b.resources() {
@@ -150,22 +163,15 @@ func (b *balance) phase(name string, allowance int, do func(*way)) {
 			bed.WaitFor(b.t, "a consumer has the mark", true, func() bool { return hasSeen(mark) })
 		}
 	}
-
-	direct, directBytes, _ := b.direct.take()
-	proxied, proxiedBytes, what := b.proxied.take()
-	b.t.Logf("%s: %d requests and %d KiB directly, %d and %d KiB through the proxy", name, direct, directBytes>>10, proxied, proxiedBytes>>10)
-	if proxied > direct+allowance || proxiedBytes > directBytes+fixedBytes {
-		b.t.Errorf("%s: the proxy costs too much: %v", name, what)
-	}
 }
 
 // take returns what has reached the API server since it was last called.
-// Probes of its health and its refusals as it starts are left out, since their number depends on the time that passes.
+// Probes of its health are left out, since their number depends on the time that passes.
 func (w *way) take() (requests int, bytes int64, what map[string]int) {
 	since := w.counted
 	w.counted, what = time.Now(), map[string]int{}
 	for _, r := range w.requests.Requests(relay.Any) {
-		if r.Code == http.StatusBadGateway || r.Code == http.StatusForbidden || r.Path == "/readyz" || r.Path == "/version" {
+		if r.Path == "/readyz" || r.Path == "/version" {
 			continue
 		}
 		if bytes += r.Bytes; r.Time.After(since) {
@@ -206,12 +212,13 @@ func TestAConsumerCostsTheClusterNoMoreThroughTheProxyThanDirectly(t *testing.T)
 			if streaming {
 				return
 			}
-			// After a fault each stream checks that etcd has not been restored, by its version and by a comparison.
-			// After a restart it also tries its old version first, and an owner's right may be reviewed.
-			streams := len(b.resources()) + rbacWatches
-			b.phase("a silent cut", fixedCost+2*streams, func(w *way) { w.sockets.Freeze() })
+			// The rest takes in the checks that follow a fault.
+			b.phase("a silent cut", fixedCost, func(w *way) { w.sockets.Freeze() }, b.rest)
+			// How often a server is tried before it is ready depends only on the time that passes.
+			b.direct.sockets.Refuse()
+			b.proxied.sockets.Refuse()
 			cluster.Restart()
-			b.phase("the API server's restart", fixedCost+4*streams, func(*way) {})
+			b.phase("the API server's restart", fixedCost+rbacRelist, func(w *way) { w.sockets.Heal() }, b.rest)
 		})
 	}
 }

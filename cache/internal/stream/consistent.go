@@ -80,7 +80,7 @@ func (c *ConsistentReads) AwaitCurrent(ctx context.Context, v View, r Read) (*st
 // AwaitCaughtUp is AwaitCurrent for a read that accepts old data, but none from before the stream began to watch.
 func (c *ConsistentReads) AwaitCaughtUp(ctx context.Context, v View, r Read) (*store.Snapshot, error) {
 	switch {
-	case v.mayLag:
+	case v.mayLag, v.isUnverified():
 		return c.AwaitCurrent(ctx, v, r)
 	case !v.IsBehind():
 		return nil, nil

@@ -115,7 +115,7 @@ func (c *contents) install(old, listed *store.Store, list lastList) bool {
 	}
 	v.Store, v.Unshared, v.lastList, v.loadIsLarge, v.mayLag = listed, "", list, false, list.mayLag
 	v.contact = contact{last: now, fault: v.contact.fault}
-	v.counts.lists++
+	v.counts.lists, v.counts.verified = v.counts.lists+1, v.counts.reconnects
 	c.answerLocked()
 	return true
 }
@@ -134,6 +134,15 @@ func (c *contents) noteContact(events uint64) {
 	contact.last, contact.lost, contact.wentDead = now, time.Time{}, false
 	c.now.counts.events, c.now.mayLag = c.now.counts.events+events, false
 	c.faults.Heal()
+}
+
+// noteVerified records that the cluster has shown a version no older than the view's, in a request made after that view.
+func (c *contents) noteVerified(v View, current uint64) {
+	c.update(func(now *View) {
+		if now.Store == v.Store {
+			now.versions.seen, now.counts.verified = max(now.versions.seen, current), max(now.counts.verified, v.counts.reconnects)
+		}
+	})
 }
 
 // noteExpired remembers that the cluster has refused to watch from a version.

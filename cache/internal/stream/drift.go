@@ -29,6 +29,7 @@ type driftChecker struct {
 	*Config
 	contents *contents
 	mailbox  *mailbox
+	verifier *verifier
 
 	due   time.Time
 	retry time.Duration
@@ -37,16 +38,32 @@ type driftChecker struct {
 	// lists and suspectAt are those of the last view that was acted on.
 	lists     uint64
 	suspectAt time.Time
+	// verifyAt and verifyRetry space out the checks of an unverified store that fail.
+	verifyAt    time.Time
+	verifyRetry time.Duration
 }
 
 func (d *driftChecker) run(ctx context.Context) {
 	for d.Tuning.DriftCheckInterval > 0 && backoff.Sleep(ctx, tick) {
 		v := d.contents.view()
 		d.schedule(v)
-		if v.Store != nil && v.contact.lost.IsZero() && !time.Now().Before(d.due) {
-			d.check(ctx, v.Store)
+		switch now := time.Now(); {
+		case v.Store == nil || v.IsFailing():
+		case !now.Before(d.due):
+			d.check(ctx, v)
+		case v.isUnverified() && !now.Before(d.verifyAt):
+			d.verify(ctx, v.Store)
 		}
 	}
+}
+
+func (d *driftChecker) verify(ctx context.Context, st *store.Store) {
+	if _, err := d.verifier.currentVersion(ctx, st); err == nil {
+		d.verifyRetry = 0
+		return
+	}
+	d.verifyRetry = backoff.Double(d.verifyRetry, driftRetry, d.Tuning.DriftCheckInterval)
+	d.verifyAt = time.Now().Add(d.verifyRetry)
 }
 
 func (d *driftChecker) schedule(v View) {
@@ -63,8 +80,8 @@ func (d *driftChecker) postpone() {
 	d.due, d.retry = time.Now().Add(wait.Jitter(d.Tuning.DriftCheckInterval*3/4, 1.0/3)), 0
 }
 
-func (d *driftChecker) check(ctx context.Context, st *store.Store) {
-	head := st.Head()
+func (d *driftChecker) check(ctx context.Context, v View) {
+	st, head := v.Store, v.Store.Head()
 	// If nothing has come since the last check the watch may be deaf, so the store is compared with the present.
 	silent := head == d.checkedAt
 	d.checkedAt = head
@@ -76,6 +93,8 @@ func (d *driftChecker) check(ctx context.Context, st *store.Store) {
 	}
 	d.postpone()
 	switch {
+	case difference == nil && !silent:
+		d.contents.noteVerified(v, head)
 	case difference == nil || d.contents.view().Store != st:
 	case !silent:
 		if r := d.contents.reset(st, difference); r.outcome == contradicted {

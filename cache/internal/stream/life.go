@@ -48,10 +48,11 @@ func (l *life) work(ctx context.Context, s state) result {
 	case listing:
 		return l.loader.load(ctx, l.listCause)
 	case verifying:
-		if wasSound {
+		v := l.contents.view()
+		if wasSound || l.resumesFirst(v) {
 			break
 		}
-		_, r := l.verifier.verify(ctx, l.contents.view(), nil)
+		_, r := l.verifier.verify(ctx, v, nil)
 		return r
 	case watching, watchingBriefly:
 		if l.Owner != nil && l.Owner.IsOneOff {
@@ -68,6 +69,12 @@ func (l *life) work(ctx context.Context, s state) result {
 		backoff.Sleep(ctx, l.pause)
 	}
 	return resultOf(nil)
+}
+
+// resumesFirst reports whether to watch again at once after a failure, as the stream's owner itself would.
+// The list that follows a 410 is then the only check that the store needs. Otherwise the driftChecker makes one.
+func (l *life) resumesFirst(v View) bool {
+	return l.Owner != nil && v.Store != nil && v.IsFailing() && l.Tuning.DriftCheckInterval > 0 && !l.Client.HasWorkspacePath()
 }
 
 func (l *life) awaitRoom(ctx context.Context) {

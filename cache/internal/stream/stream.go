@@ -75,7 +75,7 @@ func New(config Config) *Stream {
 func (s *Stream) Run(ctx context.Context) error {
 	defer context.AfterFunc(ctx, s.Stop)()
 	running := s.tasks.Context()
-	drift := &driftChecker{Config: s.config, contents: s.contents, mailbox: s.mailbox}
+	drift := &driftChecker{Config: s.config, contents: s.contents, mailbox: s.mailbox, verifier: s.life.verifier}
 	s.tasks.Go(func() { s.stop(s.life.run(running)) })
 	s.tasks.Go(func() { drift.run(running) })
 	s.tasks.Go(func() { s.applyTimeLimits(running) })

@@ -12,6 +12,7 @@ import (
 
 	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/kubetest"
+	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/status"
 )
@@ -241,6 +242,49 @@ func TestALongOutageBringsTheDriftCheckForward(t *testing.T) {
 			l.heal()
 			pass(10 * time.Second)
 			l.expectLists(lists)
+		})
+	}
+}
+
+func startOwned(l *lab) {
+	l.setup.Owner = &Owner{First: &query.Options{}}
+	l.start()
+}
+
+func TestAnOwnersStreamComesBackWithOneCheckBesideItsWatch(t *testing.T) {
+	for _, outage := range []time.Duration{time.Second / 4, time.Minute} {
+		inLab(t, "pods", func(t *testing.T, l *lab) {
+			startOwned(l)
+			l.fail(kubetest.Faults{Down: true})
+			l.model.Put("x/b", "red")
+			pass(outage)
+			kubetest.Equal(t, "whether old data is kept back in the outage", l.View().MayLag(), false)
+			l.heal()
+			pass(time.Minute)
+			l.expectEvents("ADDED x/b 12")
+			kubetest.Equal(t, "checks", l.link.Count("probe")+l.link.Count("list")-1, 1)
+			kubetest.Equal(t, "whether the store may lag", l.View().MayLag(), false)
+		})
+	}
+}
+
+func TestAnOwnersStreamFindsARewindAndIsNotTrustedMeanwhile(t *testing.T) {
+	for _, outage := range []time.Duration{0, time.Minute} {
+		inLab(t, "pods", func(t *testing.T, l *lab) {
+			startOwned(l)
+			old := l.View().Store
+			l.fail(kubetest.Faults{Down: true})
+			l.model.Rewind(1, l.link)
+			pass(outage)
+			l.heal()
+			for range 100 {
+				pass(100 * time.Millisecond)
+				if v := l.View(); v.Store == old && v.Live() && !v.MayLag() {
+					t.Fatal("the store is trusted")
+				}
+			}
+			l.expectEnd(apierrors.IsResourceExpired)
+			l.expectState(status.StreamLive)
 		})
 	}
 }

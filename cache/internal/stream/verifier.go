@@ -57,11 +57,7 @@ func (vf *verifier) verify(ctx context.Context, v View, ask func(context.Context
 	case len(probe.Items) > 0 && mayBeOrphaned && vf.mayBeOrphaned(v.Store):
 		return 0, outdatedBy("workspace")
 	}
-	vf.contents.update(func(now *View) {
-		if now.Store == v.Store {
-			now.versions.seen = max(now.versions.seen, current)
-		}
-	})
+	vf.contents.noteVerified(v, current)
 	return current, resultOf(nil)
 }
 

@@ -78,7 +78,11 @@ type contact struct {
 	fault   *diagnosis.Fault
 }
 
-type counts struct{ reconnects, lists, events uint64 }
+type counts struct {
+	reconnects, lists, events uint64
+	// verified is what reconnects was when the cluster last showed that it has not gone back.
+	verified uint64
+}
 
 // Availability is what readers get, in the words of /status.
 func (v View) Availability() status.StreamState {
@@ -134,7 +138,12 @@ func (v View) Covers(version uint64) bool { return v.Store != nil && v.Store.Cov
 func (v View) IsBehind() bool { return v.Store != nil && v.Store.Head() < v.lastList.behindUntil }
 
 // MayLag reports whether the store is behind, or could be with nothing to show it.
-func (v View) MayLag() bool { return v.mayLag || v.IsBehind() }
+func (v View) MayLag() bool { return v.mayLag || v.isUnverified() || v.IsBehind() }
+
+// isUnverified reports whether a watch has been accepted after a failure, with no check of the store since.
+func (v View) isUnverified() bool {
+	return v.contact.failure == nil && v.counts.verified < v.counts.reconnects
+}
 
 // Newest is the version from which a watch gets only what is new.
 func (v View) Newest() uint64 { return max(v.Store.Head(), v.lastList.behindUntil) }

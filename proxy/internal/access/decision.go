@@ -65,8 +65,9 @@ func (d *decision) revoke(now time.Time) {
 }
 
 // lapseAt ends the decision as an outage begins, since rights can change unseen in one.
+// One whose watch the cluster keeps open on the consumer's own credential lasts until that ends.
 func (d *decision) lapseAt(outage time.Time) {
-	if d.void == "" {
+	if d.void == "" && d.ownWatches == 0 {
 		d.void, d.voided = causeOutage, outage
 		d.setUntil(earlier(*d.until.Load(), outage))
 	}

@@ -176,10 +176,13 @@ func (t *terms) losses(d *decision) []time.Time {
 		return nil
 	}
 	right, impersonation := t.policy.LastLoss(d.scope.authorizedIn())
-	if !t.impersonates {
-		return []time.Time{right}
+	losses := []time.Time{right}
+	// A loss that is only supposed is not worth a review of a watch that the cluster itself is sending to the consumer.
+	if d.ownWatches == 0 {
+		losses = append(losses, t.policy.LastList())
 	}
-	return []time.Time{
-		right, impersonation, impersonation.Add(impersonationCache), impersonation.Add(2 * impersonationCache),
+	if t.impersonates {
+		losses = append(losses, impersonation, impersonation.Add(impersonationCache), impersonation.Add(2*impersonationCache))
 	}
+	return losses
 }

@@ -59,6 +59,10 @@ func (a *account) noteAnswered(s scope, began time.Time) (closed func()) {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		d.ownWatches--
+		if d.confirmed.Before(later(a.health().DownSince, a.terms.policy.LastList())) {
+			d.lapseAt(time.Now()) // the right may have gone unseen, which the next watch will show
+		}
+		signal(a.changed)
 	}
 }
 

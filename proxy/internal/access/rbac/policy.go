@@ -35,6 +35,7 @@ type Policy struct {
 	// lost has the time of the last loss in each namespace and, under "", of the last that may concern any.
 	lost              map[string]time.Time
 	lostImpersonation time.Time
+	listed            time.Time
 	pruned            time.Time
 	nextLoss          chan struct{}
 	changes           changes
@@ -80,7 +81,14 @@ func (p *Policy) LastLoss(namespace string) (right, impersonation time.Time) {
 	return right, p.lostImpersonation
 }
 
-// NextLoss returns a channel that is closed at the next change that takes something away.
+// LastList returns when a kind was last listed. Before that, anybody may have lost a right unseen.
+func (p *Policy) LastList() time.Time {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	return p.listed
+}
+
+// NextLoss returns a channel that is closed at the next list, or change that takes something away.
 func (p *Policy) NextLoss() <-chan struct{} {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
@@ -113,13 +121,16 @@ func (p *Policy) noteTried(k kind) {
 	}
 }
 
-// replace installs a list. Before it, objects may have come and gone unseen, so it counts as a loss everywhere.
+// replace installs a list. Before it, objects may have come and gone unseen.
 func (p *Policy) replace(k kind, objects map[ref]object, version uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	before := p.objects[k]
-	p.objects[k] = objects
-	p.noteLossLocked("", before != nil)
+	p.objects[k], p.listed = objects, time.Now()
+	if before != nil {
+		p.lostImpersonation = p.listed
+	}
+	p.announceLossLocked()
 	p.noteListLocked(before, objects, version)
 }
 
@@ -167,6 +178,10 @@ func (p *Policy) noteLossLocked(namespace string, ofImpersonation bool) {
 	if ofImpersonation {
 		p.lostImpersonation = now
 	}
+	p.announceLossLocked()
+}
+
+func (p *Policy) announceLossLocked() {
 	close(p.nextLoss)
 	p.nextLoss = make(chan struct{})
 }

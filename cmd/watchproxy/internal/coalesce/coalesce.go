@@ -1,12 +1,16 @@
-// Package coalesce joins the TLS records of one large write into few system calls.
+// Package coalesce joins the TLS records of one large answer, and the reads of its window updates, into few system calls.
 //
 // crypto/tls writes each record by itself, and a record holds 16 KiB. One of the full size is nearly always followed
 // at once by another. So it is held until a shorter one ends the write, or for a moment if none does.
+//
+// A Go client that decompresses as it reads sends an HTTP/2 window update for every 4 KiB. To wake for each would
+// cost more than the answer did. So after one of them the next read waits a moment, and takes all that have come.
 package coalesce
 
 import (
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -16,6 +20,10 @@ const (
 	// maxHeld bounds what a consumer that has stopped reading costs.
 	maxHeld  = 4 * (fullRecord + 256)
 	holdTime = time.Millisecond
+	// maxUpdateRecord holds the window updates of a stream and of its connection.
+	maxUpdateRecord = 64
+	// updateTime is how long a client may go on reading what the sockets and its windows hold.
+	updateTime = 250 * time.Millisecond
 )
 
 var buffers = sync.Pool{New: func() any { return new([maxHeld]byte) }}
@@ -38,6 +46,10 @@ func Conn(c net.Conn) net.Conn { return &conn{Conn: c} }
 // conn needs no Close of its own: TLS ends with a short record, which takes all that is held with it.
 type conn struct {
 	net.Conn
+	// lastFull is when a full record was last written, in Unix nanoseconds.
+	lastFull atomic.Int64
+	// readAt is when the next read may begin. TLS makes one at a time.
+	readAt time.Time
 
 	mu sync.Mutex
 	// held is nil, or the start of one of the buffers.
@@ -45,6 +57,18 @@ type conn struct {
 	timer *time.Timer
 	// err is that of a write which had been reported as done.
 	err error
+}
+
+func (c *conn) Read(p []byte) (int, error) {
+	if !c.readAt.IsZero() {
+		time.Sleep(time.Until(c.readAt))
+		c.readAt = time.Time{}
+	}
+	n, err := c.Conn.Read(p)
+	if 0 < n && n <= maxUpdateRecord && time.Since(time.Unix(0, c.lastFull.Load())) < updateTime {
+		c.readAt = time.Now().Add(holdTime)
+	}
+	return n, err
 }
 
 func (c *conn) Write(record []byte) (int, error) {
@@ -73,6 +97,7 @@ func (c *conn) Write(record []byte) (int, error) {
 }
 
 func (c *conn) beginLocked() {
+	c.lastFull.Store(time.Now().UnixNano())
 	c.held = buffers.Get().(*[maxHeld]byte)[:0]
 	if c.timer != nil {
 		c.timer.Reset(holdTime)

@@ -64,3 +64,30 @@ func TestTheFailureOfAHeldWriteFailsTheNext(t *testing.T) {
 		}
 	})
 }
+
+func (r *recorder) Read(p []byte) (int, error) { return len(p), nil }
+
+func TestOnlyAReadAfterAWindowUpdateOfALargeAnswerWaits(t *testing.T) {
+	for name, c := range map[string]struct {
+		written, read int
+		pause, want   time.Duration
+	}{
+		"an update":            {fullRecord, maxUpdateRecord, 0, holdTime},
+		"a request":            {fullRecord, maxUpdateRecord + 1, 0, 0},
+		"after a small answer": {100, maxUpdateRecord, 0, 0},
+		"long after":           {fullRecord, maxUpdateRecord, updateTime, 0},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			coalescing := &conn{Conn: &recorder{}}
+			_, _ = coalescing.Write(make([]byte, c.written))
+			time.Sleep(c.pause)
+			began := time.Now()
+			for range 2 {
+				_, _ = coalescing.Read(make([]byte, c.read))
+			}
+			if took := time.Since(began); took != c.want {
+				t.Errorf("%s: the reads took %s, want %s", name, took, c.want)
+			}
+		})
+	}
+}

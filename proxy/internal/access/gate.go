@@ -23,9 +23,9 @@ var errUnconfirmed = apierrors.NewServiceUnavailable(
 // caller's request if a right is lost.
 type gate struct {
 	read.Watch
-	passes []*pass
-	// isStandIn is set if all events come on the proxy's credential, even those of a dedicated watch.
-	isStandIn bool
+	pass *pass
+	// parts takes the place of the pass if all events come on the proxy's credential, even those of a dedicated watch.
+	parts *Parts
 	// held is nil unless events have been kept back, and nothing has been let through since.
 	held atomic.Pointer[heldEvents]
 	// sending counts the events that Next has given, until it is called again. They were given at sendingSince,
@@ -46,7 +46,7 @@ func (c *Checker) Gate(w read.Watch, caller read.Caller, permit *Permit) read.Wa
 	if sharing, ok := w.(read.Sharing); ok {
 		watch.Unshare, watch.Share = func() { sharing.Unshare(source.AccessUnknown) }, sharing.Share
 	}
-	return &gate{Watch: w, passes: []*pass{c.hold(permit, watch)}, opened: time.Now()}
+	return &gate{Watch: w, pass: c.hold(permit, watch), opened: time.Now()}
 }
 
 func (g *gate) Next(ctx context.Context, batch *wire.Batch) error {
@@ -60,7 +60,7 @@ func (g *gate) Next(ctx context.Context, batch *wire.Batch) error {
 		if covered, err := g.await(ctx, batch); covered || err != nil {
 			return err
 		}
-		if g.isStandIn {
+		if g.parts != nil {
 			break
 		}
 	}
@@ -73,8 +73,14 @@ func (g *gate) await(ctx context.Context, batch *wire.Batch) (covered bool, err 
 	if !batch.Shared {
 		arrived = time.Now()
 	}
-	for _, p := range g.passes {
-		if !batch.Shared && !g.isStandIn || p.Covers(arrived) {
+	var passes []*pass
+	if g.parts != nil {
+		passes = g.parts.all()
+	} else if batch.Shared {
+		passes = []*pass{g.pass}
+	}
+	for _, p := range passes {
+		if p.Covers(arrived) {
 			continue
 		}
 		g.held.Store(&heldEvents{batch.Len(), arrived})
@@ -102,8 +108,8 @@ func (g *gate) Status() read.Status {
 }
 
 func (g *gate) Close() {
-	if !g.isStandIn { // whose passes other watches share
-		g.passes[0].Release()
+	if g.pass != nil {
+		g.pass.Release()
 	}
 	g.Watch.Close()
 }

@@ -9,7 +9,6 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 
-	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/proxy/internal/access/rbac"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 )
@@ -57,31 +56,6 @@ func (c *Checker) Knows(q Question) bool {
 	entry := c.acquire(q.Consumer)
 	defer c.release(entry)
 	return entry.knows(q)
-}
-
-// Parts are the permits of a consumer who may see only parts of a collection, kept current for all its watches of it.
-type Parts struct{ passes []*pass }
-
-// HoldParts renews the permits until they are released. It calls end, which must not block, if one of them is lost.
-func (c *Checker) HoldParts(permits []*Permit, end func(error)) *Parts {
-	p := &Parts{}
-	for _, permit := range permits {
-		p.passes = append(p.passes, c.hold(permit, control{End: end, Unshare: func() {}, Share: func() {}}))
-	}
-	return p
-}
-
-// Gate guards a watch that the proxy makes for that consumer. Each event needs all the permits, and there is
-// no watch of the consumer's own to fall back on.
-func (p *Parts) Gate(w read.Watch) read.Watch {
-	return &gate{Watch: w, passes: p.passes, isStandIn: true, opened: time.Now()}
-}
-
-// Release ends the renewals. Call it once.
-func (p *Parts) Release() {
-	for _, pass := range p.passes {
-		pass.Release()
-	}
 }
 
 func (c *Checker) userOf(ctx context.Context, who *identity.Consumer) (authenticationv1.UserInfo, error) {

@@ -43,17 +43,24 @@ func (r *Resolver) mine(ctx context.Context, q access.Question, held *Scope) (*S
 	// The right to read can depend on the selectors.
 	what := fmt.Sprintf("%q", []string{q.Prefix, q.GroupResource().String(), q.Selector.Labels, q.Selector.Fields})
 	reader := digestOf(apipath.MineView, "key", q.Consumer.Key, what)
+	var listed *Scope
+	if held == nil && q.Verb == "watch" && q.Resumes {
+		listed = r.ledger.last(reader, "list")
+	}
 	if last := r.ledger.last(reader, q.Verb); held == nil && r.isReusable(last) {
+		if !last.isWhole && listed.hasParts(last.allowed) {
+			return last, nil, nil
+		}
 		if found, err := r.checkEach(ctx, last.questions(q)...); err != nil || !slices.Contains(found, nil) {
 			return last, found, err
 		}
 	}
 
-	s, err := r.search(ctx, q, held)
+	s, err := r.search(ctx, q, held, listed)
 	// A refusal from an authorizer that has yet to see a new binding would stand until the next change.
 	if err == nil && s.wasRefused && s.found.Before(s.reach.Settled()) {
 		backoff.Sleep(ctx, time.Until(s.reach.Settled()))
-		s, err = r.search(ctx, q, held)
+		s, err = r.search(ctx, q, held, listed)
 	}
 	if err != nil {
 		return nil, nil, err
@@ -86,6 +93,12 @@ func (r *Resolver) isReusable(s *Scope) bool {
 	return time.Since(s.found) < r.Rules().Settings.ReadTTL || hasPermits && r.Health().IsDown()
 }
 
+// hasParts reports whether the cluster has allowed a list in just those namespaces. The scope may be nil.
+// A watch that goes on from there leaves the review of each until it has an event to send, which many never do.
+func (s *Scope) hasParts(namespaces *query.Namespaces) bool {
+	return s != nil && !s.isWhole && !s.OfNamespaces && slices.Equal(s.allowed.Sorted(), namespaces.Sorted())
+}
+
 // questions are those that the cluster has allowed.
 func (s *Scope) questions(q access.Question) []access.Question {
 	if s.isWhole {
@@ -115,7 +128,7 @@ type search struct {
 	wasRefused, isBeyondRBAC bool
 }
 
-func (r *Resolver) search(ctx context.Context, q access.Question, held *Scope) (s search, err error) {
+func (r *Resolver) search(ctx context.Context, q access.Question, held, listed *Scope) (s search, err error) {
 	s.Scope = &Scope{OfNamespaces: q.GroupResource() == namespacesResource, isWhole: held != nil && held.isWhole}
 	s.found = time.Now()
 	if held != nil && !held.isWhole && r.hasLostPart(ctx, held) {
@@ -133,6 +146,9 @@ func (r *Resolver) search(ctx context.Context, q access.Question, held *Scope) (
 		return s, nil
 	case err != nil:
 		return s, explainReach(err)
+	case s.reach.IsExact && !s.reach.Everywhere && listed.hasParts(query.NewNamespaces(s.reach.Namespaces...)) && r.Access.IsRBACOnly(ctx):
+		s.Namespaces, s.allowed, s.permits = listed.allowed, listed.allowed, nil
+		return s, nil
 	default:
 		err = r.findParts(ctx, &s, q, held)
 		return s, err

@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/watchproxy/watchproxy/internal/backoff"
+	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/proxy/internal/access"
 	"github.com/watchproxy/watchproxy/proxy/internal/access/rbac"
 )
@@ -90,8 +93,9 @@ func (m *monitor) leave() {
 func (m *monitor) start(held permits) bool {
 	m.ctx, m.end = context.WithCancelCause(context.Background())
 	m.last.Store(&confirmation{m.scope, make(chan struct{})})
-	size, release := m.scope.size()+passBytes*int64(len(held)), func() {}
+	size, release := m.scope.size(), func() {}
 	if !m.scope.isWhole {
+		size += passBytes * int64(len(m.scope.allowed.Sorted()))
 		m.parts = m.Access.HoldParts(held, func(cause error) { m.end(asChange(cause)) })
 		release = m.parts.Release
 	}
@@ -163,23 +167,57 @@ func (m *monitor) awaitReason(s *Scope) error {
 	}
 }
 
-// recheck has no deadline, and waits out an outage. Only failures of a cluster that is up end the watches.
-func (m *monitor) recheck() (*Scope, error) {
+func (m *monitor) recheck() (now *Scope, err error) {
+	err = m.persist(m.ctx, func() (err error) {
+		now, _, _, err = m.resolve(m.ctx, m.last.Load().Scope)
+		return err
+	})
+	return now, err
+}
+
+// permit gets the permits that a batch needs, and that were left until now.
+func (m *monitor) permit(ctx context.Context, batch *wire.Batch) error {
+	if m.scope.OfNamespaces || m.parts.Len() == len(m.scope.allowed.Sorted()) {
+		return nil
+	}
+	namespaces := sets.New[string]()
+	for _, event := range batch.Events() {
+		if m.scope.allowed.Has(event.Object.Namespace) {
+			namespaces.Insert(event.Object.Namespace)
+		}
+	}
+	questions := m.parts.Lacking(m.scope.partQuestions(m.question, namespaces.UnsortedList()))
+	return m.persist(ctx, func() error {
+		found, err := m.checkEach(ctx, questions...)
+		if err == nil && slices.Contains(found, nil) {
+			m.end(ErrChanged)
+		}
+		if err != nil || m.ctx.Err() == nil && m.parts.Add(found) {
+			return err
+		}
+		return context.Cause(m.ctx)
+	})
+}
+
+// persist has no deadline, and waits out an outage. Only failures of a cluster that is up end the watches.
+func (m *monitor) persist(ctx context.Context, ask func() error) error {
 	retry := backoff.Backoff{Max: min(m.Rules().Settings.Streams.MaxBackoff, failureLimit/4)}
 	for failingSince := time.Now(); ; {
-		now, _, _, err := m.resolve(m.ctx, m.last.Load().Scope)
+		err := ask()
 		switch {
 		case err == nil, errors.Is(err, ErrChanged):
-			return now, err
+			return err
+		case m.ctx.Err() != nil:
+			return context.Cause(m.ctx)
 		case apierrors.IsUnauthorized(err):
-			return nil, io.EOF // the consumer comes back with a fresh token, if it has one
+			return io.EOF // the consumer comes back with a fresh token, if it has one
 		case !m.Health().IsSettled():
 			failingSince = time.Now()
 		case time.Since(failingSince) > failureLimit:
-			return nil, errUnknownScope
+			return errUnknownScope
 		}
-		if !backoff.Sleep(m.ctx, retry.Next(err)) {
-			return nil, context.Cause(m.ctx)
+		if !backoff.Sleep(ctx, retry.Next(err)) {
+			return context.Cause(ctx)
 		}
 	}
 }

@@ -31,7 +31,7 @@ type Scope struct {
 
 	// isWhole is set if the consumer may read all that the request's path covers.
 	isWhole bool
-	// allowed are otherwise the namespaces for which it has a permit each. Of another Namespace it sees only the name.
+	// allowed are otherwise the namespaces that it may read, each by a permit of its own. Of another Namespace it sees only the name.
 	allowed *query.Namespaces
 	origin
 }

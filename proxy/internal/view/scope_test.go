@@ -47,6 +47,8 @@ func TestALostNamespaceCostsNoReviewAndAGainedOneOnlyItsOwn(t *testing.T) {
 			r.expectEnd(w, ErrChanged)
 		}), 0)
 		w, _ = r.inform(r.mine())
+		r.model.Put("n1/before", "red")
+		r.expect(w, "n1/before")
 		r.change(func() { r.latency = 800 * time.Millisecond })
 		kubetest.Equal(t, "the cost of a gain, with the question about the whole", r.cost(func() {
 			r.bind("x", alice, "pods")
@@ -56,11 +58,41 @@ func TestALostNamespaceCostsNoReviewAndAGainedOneOnlyItsOwn(t *testing.T) {
 	})
 }
 
+func TestAWatchAfterAListAsksAboutANamespaceOnlyBeforeItsFirstEvent(t *testing.T) {
+	inRig(t, many(50), func(t *testing.T, r *rig) {
+		_, page := r.list(r.mine(), "resourceVersion=0")
+		var w *readtest.Watcher
+		kubetest.Equal(t, "the question about the whole", r.cost(func() { w = r.watch(r.mine(), page.ResourceVersion) }), 1)
+		for _, want := range []int{1, 0} {
+			kubetest.Equal(t, "the cost of an event", r.cost(func() {
+				r.model.Put("n1/a", "red")
+				r.expect(w, "n1/a")
+			}), want)
+		}
+
+		r.change(func() { r.failing = "selfsubjectaccessreviews" })
+		r.hers.Set(kubetest.Faults{Down: true})
+		r.model.Put("n2/a", "red")
+		time.AfterFunc(failureLimit/2, func() { r.hers.Set(kubetest.Faults{}) })
+		began := time.Now()
+		r.expect(w, "n2/a")
+		kubetest.Equal(t, "whether the event waited for the cluster's word", time.Since(began) >= failureLimit/2, true)
+
+		// The cluster refuses what the proxy's copy of the bindings still gives.
+		r.change(func() { delete(r.bindings, binding{"n3", alice, "pods"}) })
+		r.model.Put("n3/a", "red")
+		r.expectEnd(w, ErrChanged)
+	})
+}
+
 func TestChangesThatLeaveAScopeAsItIsEndNothingAndCostNothing(t *testing.T) {
 	inRig(t, []string{"x"}, func(t *testing.T, r *rig) {
 		r.change(func() { r.groups = []string{"system:authenticated"} })
 		other := r.replica()
-		w, version := r.inform(r.mine())
+		w, _ := r.inform(r.mine())
+		r.model.Put("x/a", "green")
+		r.expect(w, "x/a")
+		version := wire.FormatVersion(r.model.Version())
 		other.inform(other.mine())
 		began := time.Now()
 		kubetest.Equal(t, "the cost", r.cost(func() {

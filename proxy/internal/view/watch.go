@@ -41,7 +41,7 @@ func (v reader) Watch(ctx context.Context, r read.Request) (read.Watch, error) {
 	if s.scope.isWhole {
 		w.Watch = s.Access.Gate(whole, lostRight{r.Caller}, permit[0])
 	} else {
-		w.Watch = m.parts.Gate(whole)
+		w.Watch = m.parts.Gate(permitted{whole, m})
 	}
 	w.unfollow = context.AfterFunc(m.ctx, func() { r.Caller.End(context.Cause(m.ctx)) })
 	return w, nil
@@ -117,6 +117,19 @@ func (s *scoped) whyNotOpened(ctx context.Context, why source.Reason) error {
 		return s.unshared(cmp.Or(why, source.ProxyNotAllowed))
 	}
 	return apierrors.NewMethodNotSupported(client.GroupResource(), "watch")
+}
+
+// permitted gives a batch only once there is a permit for each of its namespaces.
+type permitted struct {
+	read.Watch
+	monitor *monitor
+}
+
+func (w permitted) Next(ctx context.Context, batch *wire.Batch) error {
+	if err := w.Watch.Next(ctx, batch); err != nil {
+		return err
+	}
+	return w.monitor.permit(ctx, batch)
 }
 
 // narrowed lets through what a scope shows, for as long as that is known to be the consumer's scope.

@@ -92,11 +92,10 @@ func (b *bench) tenants() []line {
 		commas(len(tenants)), commas(bindings))
 	watches := newLine(work, number, results, func(r tenancy) float64 { return r.configMapWatches })
 	watches.require("1", watches.ours() == 1)
-	// A binding takes a review to list and one to watch. The rest is for each tenant's questions about the whole
-	// cluster, its name, and the checks of its token while the row lasts.
-	limit := 4 * bindings
+	// A binding takes a review to list. The rest is for each tenant's question about the whole cluster, and its name.
+	limit := 2 * bindings
 	reviews := newLine(sub+"reviews", number, results, func(r tenancy) float64 { return r.reviews })
-	reviews.require("at most 4 for each binding", reviews.ours() <= float64(limit))
+	reviews.require("at most 2 for each binding", reviews.ours() <= float64(limit))
 	cold := newLine(sub+"the first tenant's first list, with nothing cached", seconds, results, func(r tenancy) float64 {
 		return r.cold.Seconds()
 	})

@@ -68,5 +68,8 @@ func (c *Checker) userOf(ctx context.Context, who *identity.Consumer) (authentic
 	if err == nil {
 		c.users.Add(who.Key, user, min(c.settings().AuthorizationTTL, time.Minute)-time.Since(asked))
 	}
+	if err == nil && !who.Impersonates {
+		c.opts.Names.Note(who, identity.Said{UserInfo: user, At: asked})
+	}
 	return user, err
 }

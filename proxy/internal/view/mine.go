@@ -134,7 +134,9 @@ func (r *Resolver) search(ctx context.Context, q access.Question, held, listed *
 	if held != nil && !held.isWhole && r.hasLostPart(ctx, held) {
 		return s, ErrChanged
 	}
-	if !s.isWhole {
+	// The question about the whole also shows that the credential is good, which a list may just have done.
+	isJustListed := listed != nil && !listed.isWhole && time.Since(listed.found) < r.Rules().Settings.ReadTTL
+	if !s.isWhole && !isJustListed {
 		if s.permits, err = r.checkEach(ctx, q); err != nil {
 			return s, err
 		}
@@ -144,11 +146,14 @@ func (r *Resolver) search(ctx context.Context, q access.Question, held, listed *
 	switch {
 	case s.isWhole: // the bindings would only have dated the scope
 		return s, nil
-	case err != nil:
-		return s, explainReach(err)
-	case s.reach.IsExact && !s.reach.Everywhere && listed.hasParts(query.NewNamespaces(s.reach.Namespaces...)) && r.Access.IsRBACOnly(ctx):
+	case err == nil && s.reach.IsExact && !s.reach.Everywhere &&
+		listed.hasParts(query.NewNamespaces(s.reach.Namespaces...)) && r.Access.IsRBACOnly(ctx):
 		s.Namespaces, s.allowed, s.permits = listed.allowed, listed.allowed, nil
 		return s, nil
+	case isJustListed:
+		return r.search(ctx, q, held, nil)
+	case err != nil:
+		return s, explainReach(err)
 	default:
 		err = r.findParts(ctx, &s, q, held)
 		return s, err

@@ -62,7 +62,7 @@ func TestAWatchAfterAListAsksAboutANamespaceOnlyBeforeItsFirstEvent(t *testing.T
 	inRig(t, many(50), func(t *testing.T, r *rig) {
 		_, page := r.list(r.mine(), "resourceVersion=0")
 		var w *readtest.Watcher
-		kubetest.Equal(t, "the question about the whole", r.cost(func() { w = r.watch(r.mine(), page.ResourceVersion) }), 1)
+		kubetest.Equal(t, "the cost of the watch", r.cost(func() { w = r.watch(r.mine(), page.ResourceVersion) }), 0)
 		for _, want := range []int{1, 0} {
 			kubetest.Equal(t, "the cost of an event", r.cost(func() {
 				r.model.Put("n1/a", "red")

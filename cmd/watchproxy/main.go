@@ -34,7 +34,7 @@ A consumer changes its server URL and CA, and none of its code.`,
 	}
 	flags := config.NewCommandLine()
 	root.PersistentFlags().AddFlagSet(flags.Shared())
-	root.AddCommand(newServeCommand(flags), newKubeconfigCommand(flags), newArgoCDCommand(flags), newFluxCommand(flags),
+	root.AddCommand(newServeCommand(flags), newKubeconfigCommand(flags), newRevokeCommand(flags), newArgoCDCommand(flags), newFluxCommand(flags),
 		newDoctorCommand(flags), newStatusCommand(flags), newTopCommand(flags), newVersionCommand())
 	setUpHelp(root)
 	return root

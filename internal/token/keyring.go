@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io/fs"
 	"iter"
 	"os"
 	"regexp"
@@ -40,6 +41,8 @@ type Files struct {
 	Keys []string
 	// DenyList holds the IDs of revoked tokens. It is optional.
 	DenyList string
+	// OwnDenyList is a second one, which need not exist until a token is revoked.
+	OwnDenyList string
 }
 
 // Keyring issues and verifies tokens. It is safe for concurrent use.
@@ -87,7 +90,11 @@ func (k *Keyring) Reload() (changed bool, err error) {
 	}
 	old := k.current.Load()
 	denied, err := readDenyList(k.files.DenyList)
-	denied, errs = denied.Union(old.denied), append(errs, err)
+	own, ownErr := readDenyList(k.files.OwnDenyList)
+	if errors.Is(ownErr, fs.ErrNotExist) {
+		ownErr = nil
+	}
+	denied, errs = denied.Union(own).Union(old.denied), append(errs, err, ownErr)
 	keys := slices.Concat(k.lastGood...)
 	if changed = !slices.EqualFunc(keys, old.keys, bytes.Equal) || !denied.Equal(old.denied); changed {
 		verified, _ := lru.New[string, Grant](rememberedTokens) // fails only for a size below 1
@@ -138,6 +145,33 @@ func readDenyList(path string) (sets.Set[string], error) {
 		}
 	}
 	return denied, err
+}
+
+// Deny adds IDs to a deny list, which it creates if need be. It only appends, so two at once lose nothing.
+func Deny(path string, ids ...string) error {
+	for _, id := range ids {
+		if !idPattern.MatchString(strings.ToLower(id)) {
+			// It may be a whole token, so it is not quoted.
+			return fmt.Errorf("a token's ID is %d hexadecimal digits; `watchproxy status tokens` shows those in use", 2*idBytes)
+		}
+	}
+	old, _ := os.ReadFile(path) // opening it reports any error
+	if bytes.IndexByte(old, 0) >= 0 {
+		return fmt.Errorf("token deny list %s is not UTF-8; add the ID with an editor", path)
+	}
+	lines := strings.Join(ids, "\n") + "\n"
+	if len(old) > 0 && !bytes.HasSuffix(old, []byte("\n")) {
+		lines = "\n" + lines
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err == nil {
+		_, err = file.WriteString(lines)
+		err = errors.Join(err, file.Close())
+	}
+	if err != nil {
+		return fmt.Errorf("token deny list: %w; add the ID where that file comes from, such as the chart's issuedTokens.denyList", err)
+	}
+	return nil
 }
 
 // readText reads UTF-8, or what a byte order mark names: Windows PowerShell's ">" writes UTF-16.

@@ -75,3 +75,16 @@ func TestARulerInAKeyFileIsNoKey(t *testing.T) {
 		t.Errorf("got %v, want an error that names the line", err)
 	}
 }
+
+func TestDenyAddsALineToAListThatEndsInAComment(t *testing.T) {
+	r := newRig(t)
+	bearer, id := r.issue()
+	r.write(r.files.DenyList, "# none yet")
+	if err := Deny(r.files.DenyList, id); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := r.Reload(); err != nil {
+		t.Fatal(err)
+	}
+	r.expect(bearer, "deny list")
+}

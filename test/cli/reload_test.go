@@ -80,6 +80,19 @@ func TestKeysRotateAndADeniedTokensWatchEnds(t *testing.T) {
 	f.stillDelivers(keptWatch)
 }
 
+func TestATokenOfADefaultServeIsRevokedWithNoRestart(t *testing.T) {
+	f := newFixture(t)
+	proxy := bed.StartProxy(t, f.Endpoint, quickReload)
+	issued := bed.Run(t, proxy.Command("kubeconfig", "--as-proxy"))
+	leaked := proxy.Client(bed.User{Token: regexp.MustCompile(`wpx_\S+`).FindString(issued.Stdout)})
+	keptWatch, leakedWatch := f.watch(proxy.Client(proxy.Issue("--as-proxy"))), f.watch(leaked)
+
+	bed.Contains(t, bed.Output(t, proxy.Command("revoke", strings.Fields(issued.Stderr)[2])), "denied-tokens")
+	_, _ = leakedWatch.Rest()
+	waitBody(t, leaked, f.path, "deny list")
+	f.stillDelivers(keptWatch)
+}
+
 func TestTheConfigFileMovesClustersAndSettingsWithNoRestart(t *testing.T) {
 	f := newFixture(t)
 	config := bed.WriteFile(t, "config.yaml", []byte("context: [a]"))

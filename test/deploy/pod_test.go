@@ -49,6 +49,7 @@ type volume struct {
 		SecretName string
 		Optional   bool
 	}
+	ConfigMap *struct{ Name string }
 	Projected struct {
 		Sources []struct {
 			ServiceAccountToken *struct{ Path string }
@@ -107,6 +108,11 @@ func (p *pod) mount(all manifests, secrets secrets) {
 			}
 			if files == nil {
 				bed.Check(p.t, os.MkdirAll(filepath.Join(p.dir, v.Name, "..data"), 0o700))
+			}
+		}
+		if v.ConfigMap != nil {
+			for name, content := range all.configMap(p.t, v.ConfigMap.Name) {
+				files[name] = []byte(content)
 			}
 		}
 		for _, source := range v.Projected.Sources {

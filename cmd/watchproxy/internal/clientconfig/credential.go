@@ -51,7 +51,7 @@ func (r *rendering) issue(names ...string) (user clientcmdapi.AuthInfo, err erro
 		where = fmt.Sprintf("clusters %q", names)
 	}
 	r.note("Issued token %s for %s, as %s, until %s. "+
-		"To revoke it, put its ID in the proxy's --token-deny-list-file.",
+		"To revoke it, give its ID to `watchproxy revoke`.",
 		grant.ID, where, who, grant.Expires.UTC().Format(time.RFC3339))
 	return user, nil
 }

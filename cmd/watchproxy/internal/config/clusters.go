@@ -28,7 +28,7 @@ func (o *Options) secretFlags() []declaration {
 	return []declaration{
 		{
 			"cluster-secrets", &list{target: &o.ClusterSecrets, kind: "NAMESPACE", commas: true, check: namespace},
-			"also use the clusters in Argo CD's and Cluster API's Secrets there; repeatable",
+			"also use the clusters in Argo CD's, Flux's and Cluster API's Secrets there; repeatable",
 		},
 		{
 			"cluster-secret-exec", &list{target: &o.ClusterSecretExec, kind: "COMMAND"},

@@ -4,11 +4,13 @@ package config
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"runtime/debug"
 	"time"
 
 	"github.com/watchproxy/watchproxy/cluster"
+	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/settings"
 )
 
@@ -35,6 +37,7 @@ type Options struct {
 	WritePodTrust   string
 	WriteKubeconfig string
 	PodTokenFile    string
+	PodView         string
 
 	TLSCertFile string
 	TLSKeyFile  string
@@ -111,6 +114,7 @@ func defaults() *Options {
 
 // checkTogether finds settings that are each valid, but not side by side.
 func (o *Options) checkTogether() error {
+	_, isNamedView := o.Views[o.PodView]
 	switch {
 	case o.AllContexts && len(o.Contexts) > 0:
 		return errors.New("context and all-contexts exclude each other; give one")
@@ -122,6 +126,10 @@ func (o *Options) checkTogether() error {
 		return errors.New("connect-others has no use without connect-listen")
 	case o.WritePodTrust != "" && (!o.ConnectOthers || len(o.ClusterSecrets) == 0):
 		return errors.New("write-pod-trust is for a sidecar, with connect-others and cluster-secrets")
+	case o.PodView != "" && o.WriteKubeconfig == "":
+		return errors.New("write-kubeconfig-view has no use without write-kubeconfig")
+	case o.PodView != "" && o.PodView != apipath.MineView && !isNamedView:
+		return fmt.Errorf("write-kubeconfig-view %q is neither mine nor one of the config file's views", o.PodView)
 	case o.Replicas.StateSecret != "" && o.StateDir == "":
 		return errors.New("state-secret replaces the keys in the state directory, so name one with state-dir")
 	case o.TLSCertFile != "" && len(o.TLSSANs) > 0:

@@ -11,6 +11,7 @@ import (
 
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/atomicfile"
 	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/clientconfig"
+	"github.com/watchproxy/watchproxy/internal/apipath"
 )
 
 // podKubeconfigHeader marks a file as ours to replace.
@@ -41,6 +42,9 @@ func (s *server) writePodKubeconfig() error {
 	}
 	if root == "" {
 		target.Endpoint.Server = clientconfig.ClusterURL(target.Endpoint.Server, target.Name)
+	}
+	if view := s.Options.PodView; view != "" {
+		target.Endpoint.Server += apipath.ViewsRoot + view
 	}
 	if target.User.TokenFile, err = filepath.Abs(s.Options.PodTokenFile); err != nil {
 		return err

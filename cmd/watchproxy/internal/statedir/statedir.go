@@ -19,6 +19,7 @@ const (
 	authorityFile = "ca.key"
 	caFile        = "ca.crt"
 	keyFile       = "token.key"
+	denyListFile  = "denied-tokens"
 )
 
 // Dir is a state directory. The empty one is the user's own. Nothing is created until it is needed.

@@ -118,7 +118,7 @@ rbac:
   # Accept a rule that covers Secrets, as apiGroups ["*"] with resources ["*"] does.
   allowSecrets: false
   # Across the cluster, whatever the rules: RBAC objects, so that a revoked right ends its watches at once
-  # and not within a minute; CRDs, to notice a changed schema; APIServices, to know aggregated APIs.
+  # and not within 10 minutes; CRDs, to notice a changed schema; APIServices, to know aggregated APIs.
   introspection: true
 
 # Have the cluster queue the proxy's own lists and watches apart from other ServiceAccounts'. Needs Kubernetes 1.29.
@@ -143,8 +143,18 @@ shutdown:
   graceSeconds: 20
 
 service:
+  # For a LoadBalancer, put its name in tls.hosts. It publishes connect.port too, if that is on.
   type: ClusterIP
   port: 443
+  annotations: {}
+
+# An Ingress for the API alone. Its controller sees every token, and must speak HTTPS to the pods; see docs/deployment.md.
+ingress:
+  enabled: false
+  className: ""
+  host: ""
+  # A kubernetes.io/tls Secret for the host. Without it, the controller uses its default certificate.
+  tlsSecretName: ""
   annotations: {}
 
 # Made only for several replicas.

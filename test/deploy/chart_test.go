@@ -91,6 +91,7 @@ func TestTheChartRefusesBadValuesAndNamesThem(t *testing.T) {
 		`clusterSecrets: {namespaces: ["*"]}`:                                                                                       "namespaces",
 		`clusterSecrets: {execEnv: [A]}`:                                                                                            "clusterSecrets.exec",
 		`{connect: {enabled: true, port: 443}, tls: {secretName: a}}`:                                                               "connect.port",
+		`ingress: {enabled: true}`:                                                                                                  "ingress.host",
 		`inCluster: false`:                                                                                                          "no cluster",
 		`serviceAccount: {create: false}`:                                                                                           "serviceAccount.name",
 		`networkPolicy: {enabled: true}`:                                                                                            "networkPolicy.consumers",

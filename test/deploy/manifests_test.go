@@ -115,7 +115,7 @@ func install(t *testing.T, admin *bed.Client, namespace string, all manifests) {
 		if scope == "" && !strings.HasPrefix(m.Kind, "Cluster") && m.Kind != "FlowSchema" {
 			scope = namespace
 		}
-		resource := strings.Replace(strings.ToLower(m.Kind)+"s", "policys", "policies", 1)
+		resource := strings.NewReplacer("policys", "policies", "ingresss", "ingresses").Replace(strings.ToLower(m.Kind) + "s")
 		answer := admin.Must(http.MethodPost, bed.Collection(m.APIVersion, resource, scope)+"?fieldValidation=Strict", m.raw)
 		if warnings := answer.Header.Values("Warning"); len(warnings) > 0 {
 			t.Errorf("%s %s: %q", m.Kind, m.Metadata.Name, warnings)

@@ -29,6 +29,7 @@ resources:
   limits: {memory: 2.5Gi, cpu: 2}
 shutdown: {delaySeconds: 10, graceSeconds: 100}
 service: {type: LoadBalancer, port: 8443, annotations: {example.com/internal: "true"}}
+ingress: {enabled: true, host: proxy.example.com}
 autoscaling: {enabled: true}
 networkPolicy:
   enabled: true

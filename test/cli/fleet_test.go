@@ -305,7 +305,7 @@ func TestTheFleetSaysWhyItMayNotActAsAUser(t *testing.T) {
 
 // testPage runs the manual's code on another origin.
 func (f *fleet) testPage(t *testing.T) {
-	_, script, _ := strings.Cut(string(read(t, "../../docs/fleet.md")), "```js\n")
+	_, script, _ := strings.Cut(string(read(t, "../../docs/dashboards.md")), "```js\n")
 	script, _, _ = strings.Cut(script, "```")
 	page := fmt.Sprintf(`<!doctype html><p id=clusters></p><p id=listed></p><p id=objects></p><script>%s
 		const proxy = %q, token = %q, path = %q;

@@ -70,14 +70,18 @@ func TestTheFirstCommandsWorkAsPastedAndTheKeysOutlastEverything(t *testing.T) {
 	ca := s.run(publishedCA)
 	bed.Contains(t, ca, "BEGIN CERTIFICATE")
 	bed.Contains(t, s.run(commands[1]), "Succeeded", "through-the-service")
-	bed.Contains(t, s.run(commands[2]), "0 with a fault")
-	s.start(commands[3]).WaitLog("Forwarding from")
+	s.run(commands[2])
+	bed.Contains(t, s.run(inProxy+"exec deploy/watchproxy -- watchproxy doctor --config /etc/watchproxy/config/config.yaml"), "0 with a fault")
+	first := manual(t, "deployment.md", "A first request")
+	s.start(first[0]).WaitLog("Forwarding from")
+	bed.Contains(t, s.run(first[1]), "kube-system")
+	s.start(inProxy + "port-forward deploy/watchproxy 7444").WaitLog("Forwarding from")
 	page := bed.NewClient(t, bed.Endpoint{URL: "http://localhost:7444"}, bed.Anonymous)
 	version := strings.Fields(s.run("watchproxy version"))[1]
 	bed.Contains(t, string(page.Get("/status").Body), `"in-cluster"`, `"version":"`+version+`"`)
 
 	const section = "Replicas and keys"
-	s.write("tokens.yaml", blocks(t, "deployment.md", section, "yaml")[1])
+	s.write("tokens.yaml", blocks(t, "deployment.md", section, "yaml")[0])
 	s.run(upgrade(t, "-f tokens.yaml"))
 	awaitPods(s, 2)
 	issued, err := clientcmd.Load([]byte(s.run(manual(t, "deployment.md", section)[0])))
@@ -115,11 +119,7 @@ func TestAgentsRideOutGoodUpgradesAndBadOnesStop(t *testing.T) {
 	s.run(steps[0])
 	agent := startAgents(s)
 	agent.expectUndisturbed()
-	var statuses string
-	for _, pod := range podsThatAre(s, true) { // the agent is on one of them
-		statuses += s.run(strings.Replace(steps[3], "deploy/watchproxy", pod, 1))
-	}
-	bed.Contains(t, statuses, "system:serviceaccount:node-agent:agent")
+	bed.Contains(t, s.run(steps[3]), "system:serviceaccount:node-agent:agent")
 
 	t.Log("a second cluster")
 	s.write("second.yaml", `{current-context: a, contexts: [{name: a, context: {cluster: a, user: a}}],

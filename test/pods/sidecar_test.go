@@ -38,7 +38,7 @@ func TestEachSidecarRecipeServesItsOperator(t *testing.T) {
 			s.run(inNamespace(preparation), strings.Replace(steps[0], "controller-runtime", recipe, 1)+" | "+inOperator+"apply -f -",
 				inOperator+"rollout status deploy/operator")
 			operator.expectUndisturbed()
-			bed.Contains(t, s.run(inNamespace(steps[1])), "services")
+			bed.Contains(t, s.run(strings.Replace(steps[1], "NAMESPACE", "watchproxy-operator", 1)), "services")
 		})
 	}
 }

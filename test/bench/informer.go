@@ -140,6 +140,8 @@ func (i *informer) list(ctx context.Context) error {
 }
 
 func (i *informer) watch(ctx context.Context, parameters string) error {
+	const shortestWatch = 300 // client-go's, in seconds; its longest is twice that
+	parameters += fmt.Sprint("&timeoutSeconds=", shortestWatch+rand.N(shortestWatch))
 	response, err := open(ctx, i.client, bed.Query(i.path, parameters))
 	if err != nil {
 		return err

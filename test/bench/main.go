@@ -72,7 +72,11 @@ var rows = []row{
 	{"heap", topicSize, (*bench).heap},
 	{"growth", topicSize, (*bench).growth},
 	{"recovery", topicRecovery, (*bench).recovery},
+	{restRow, topicSpared, (*bench).atRest},
 }
+
+// restRow is run only by name, since it takes as long as all the others.
+const restRow = "rest"
 
 type options struct {
 	rows              []row
@@ -103,7 +107,8 @@ func parseFlags() (o options, err error) {
 	for _, r := range rows {
 		names = append(names, r.name)
 	}
-	picked := flag.String("rows", strings.Join(names, ","), "the rows to run")
+	usual := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == restRow })
+	picked := flag.String("rows", strings.Join(usual, ","), "the rows to run; rest needs -limit 25m")
 	flag.Float64Var(&o.scale, "scale", 1, "multiplies the numbers of objects, watchers and users; below 1 it also shortens each measurement")
 	flag.DurationVar(&o.limit, "limit", 20*time.Minute, "stop measuring after this long, and print what there is")
 	flag.StringVar(&o.chart, "svg", "", "write a chart to this `file`")

@@ -93,13 +93,7 @@ func (b *bench) manyAgents() []line { return b.onNewCluster().agents(b.count(200
 // agents is a DaemonSet. Each agent has its own connection and its own token of one service account, and follows its pods, its Node and the Services.
 func (b *bench) agents(count, rounds int) []line {
 	e := b.newEstate(count)
-	namespace := b.admin.NewNamespace()
-	b.admin.GrantGroup("system:serviceaccounts:"+namespace, "", bed.Read("pods"), bed.Read("nodes"), bed.Read("services"))
-	b.admin.NewServiceAccount(namespace, "agent")
-	users := make([]bed.User, count)
-	for i := range users {
-		users[i] = b.admin.NewToken(namespace, "agent")
-	}
+	users := b.agentTokens(count)
 	work := fmt.Sprintf("%s node agents over %s pods and %d Services", commas(count), commas(count*podsPerNode), e.services)
 	measured := make([][]line, rounds)
 	for i := range measured {
@@ -117,18 +111,33 @@ func (b *bench) agents(count, rounds int) []line {
 	return lines
 }
 
+func (b *bench) agentTokens(count int) []bed.User {
+	namespace := b.admin.NewNamespace()
+	b.admin.GrantGroup("system:serviceaccounts:"+namespace, "", bed.Read("pods"), bed.Read("nodes"), bed.Read("services"))
+	b.admin.NewServiceAccount(namespace, "agent")
+	users := make([]bed.User, count)
+	for i := range users {
+		users[i] = b.admin.NewToken(namespace, "agent")
+	}
+	return users
+}
+
+func (s *swarm) addAgents(server bed.Endpoint, users []bed.User) {
+	for i, user := range users {
+		client := bed.NewClient(s.bench.t, server, user)
+		s.add(client, "/api/v1/pods?fieldSelector=spec.nodeName%3D"+nodeName(i), anyVersion)
+		s.add(client, "/api/v1/nodes?fieldSelector=metadata.name%3D"+nodeName(i), anyVersion)
+		s.add(client, "/api/v1/services?fieldSelector=spec.clusterIP%21%3DNone", anyVersion)
+	}
+}
+
 // agentsOf measures an agent for each user.
 func (e estate) agentsOf(users []bed.User) func(*bench, route) lifetime {
 	return func(b *bench, way route) (l lifetime) {
 		e.bench = b
 		s := b.newSwarm()
 		l.start = b.loadOf(func() {
-			for i, user := range users {
-				client := bed.NewClient(b.t, way.Endpoint, user)
-				s.add(client, "/api/v1/pods?fieldSelector=spec.nodeName%3D"+nodeName(i), anyVersion)
-				s.add(client, "/api/v1/nodes?fieldSelector=metadata.name%3D"+nodeName(i), anyVersion)
-				s.add(client, "/api/v1/services?fieldSelector=spec.clusterIP%21%3DNone", anyVersion)
-			}
+			s.addAgents(way.Endpoint, users)
 			s.awaitWatching()
 		})
 		l.change = b.loadOf(func() {

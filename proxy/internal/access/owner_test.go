@@ -258,3 +258,30 @@ func TestASecondReaderMovesTheOwnerToASharedStreamAndAStrangerDoesNot(t *testing
 		}
 	})
 }
+
+func TestAQuietWatchThatHasMovedToASharedStreamIsStillChecked(t *testing.T) {
+	for name, test := range map[string]func(*site, *reading){
+		"a lost right ends it": func(s *site, hers *reading) {
+			s.revoke("a", 0)
+			elapse(doubtLimit)
+			kubetest.Equal(s.t, "ends", len(hers.ended), 1)
+		},
+		"a brief outage does not": func(s *site, hers *reading) {
+			s.noteReachable(false)
+			elapse(time.Second)
+			s.noteReachable(true)
+			s.model.Put("web/b", "red")
+			s.expectEvents(hers, "ADDED web/b 12")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withSite(t, func(_ *testing.T, s *site) {
+				hers := s.inform("alice", "resourceVersion=0")
+				elapse(time.Second)
+				s.inform("bob", "resourceVersion=0")
+				elapse(s.settings.Streams.MaxStaleness + time.Minute)
+				test(s, hers)
+			})
+		})
+	}
+}

@@ -130,7 +130,8 @@ func (r *renewer) plan(now time.Time) (next time.Time, held bool) {
 		due := later(s.due, later(d.retryAt, r.pausedUntil))
 		switch {
 		case d.renewing:
-		case d.isWitnessed && d.void == causeOutage && !d.isAwaited: // its stream is about to ask anyway
+		case r.expectsWitness(d, now):
+			next = earlier(next, now.Add(r.terms.settings().Streams.MaxBackoff))
 		case due.After(now):
 			next = earlier(next, due)
 		case s.why != causeCredential:
@@ -150,6 +151,13 @@ func (r *renewer) plan(now time.Time) (next time.Time, held bool) {
 	}
 	r.running = held
 	return next, held
+}
+
+// expectsWitness reports whether a lapsed decision's own stream may be about to ask anyway.
+// One that has been merged into a shared stream never does.
+func (r *renewer) expectsWitness(d *decision, now time.Time) bool {
+	return d.isWitnessed && d.void == causeOutage && !d.isAwaited &&
+		(!r.health().IsSettled() || now.Sub(d.voided) < r.terms.settings().Streams.MaxBackoff)
 }
 
 // endIfStaleLocked ends the watches of a decision that an outage has kept from being renewed for too long.

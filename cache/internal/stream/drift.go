@@ -94,7 +94,10 @@ func (d *driftChecker) check(ctx context.Context, v View) {
 	d.postpone()
 	switch {
 	case difference == nil && !silent:
-		d.contents.noteVerified(v, head)
+		// A watcher may be ahead of the store, at a version that a restore has undone.
+		if head >= v.KnownVersion() {
+			d.contents.noteVerified(v, head)
+		}
 	case difference == nil || d.contents.view().Store != st:
 	case !silent:
 		if r := d.contents.reset(st, difference); r.outcome == contradicted {

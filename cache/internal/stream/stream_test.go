@@ -289,6 +289,22 @@ func TestAnOwnersStreamFindsARewindAndIsNotTrustedMeanwhile(t *testing.T) {
 	}
 }
 
+func TestAnOwnersStreamFindsARewindThatEndsAheadOfItsStore(t *testing.T) {
+	inLab(t, "pods", func(t *testing.T, l *lab) {
+		startOwned(l)
+		l.model.WriteElsewhere()
+		if _, err := l.CurrentVersion(t.Context(), l.View().Store); err != nil {
+			t.Fatal(err)
+		}
+		l.fail(kubetest.Faults{Down: true})
+		l.model.Rewind(1, l.link)
+		pass(time.Minute)
+		l.heal()
+		pass(10 * time.Second)
+		l.expectEnd(apierrors.IsResourceExpired)
+	})
+}
+
 func TestAStreamThatDoesNotFitWaitsForRoom(t *testing.T) {
 	inLab(t, "pods", func(t *testing.T, l *lab) {
 		room := budget.New(10_000, 10).NewAccount()

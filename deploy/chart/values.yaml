@@ -31,6 +31,8 @@ connect:
   enabled: false
   # The Service's port.
   port: 7446
+  # Let a LoadBalancer or NodePort publish it too. Whoever reaches it can reach the attached clusters.
+  publish: false
 
 # The config file; see docs/configuration.md. Addresses, files and shutdown times come from the other values.
 # A change replaces the pods.
@@ -143,7 +145,8 @@ shutdown:
   graceSeconds: 20
 
 service:
-  # For a LoadBalancer, put its name in tls.hosts. It publishes connect.port too, if that is on.
+  # For a LoadBalancer, put its name in tls.hosts. While CONNECT is on, a second Service, NAME-public,
+  # gets this type and the annotations, and has only the API's port.
   type: ClusterIP
   port: 443
   annotations: {}

@@ -155,6 +155,28 @@ func TestThePodFitsItsConfig(t *testing.T) {
 	}
 }
 
+func TestTheConnectPortIsPublishedOnlyOnRequest(t *testing.T) {
+	t.Parallel()
+	type service struct {
+		Type  string
+		Ports []struct{ Port int }
+	}
+	for values, want := range map[string]string{
+		`{service: {type: LoadBalancer}}`:                                          "watchproxy {LoadBalancer [{443}]}",
+		`{service: {type: LoadBalancer}, connect: {enabled: true}}`:                "watchproxy {ClusterIP [{443} {7446}]}, watchproxy-public {LoadBalancer [{443}]}",
+		`{service: {type: NodePort}, clusterSecrets: {namespaces: [argocd]}}`:      "watchproxy {ClusterIP [{443} {7446}]}, watchproxy-public {NodePort [{443}]}",
+		`{service: {type: LoadBalancer}, connect: {enabled: true, publish: true}}`: "watchproxy {LoadBalancer [{443} {7446}]}",
+	} {
+		var got []string
+		for _, m := range render(t, "default", values).service() {
+			got = append(got, fmt.Sprint(m.Metadata.Name, " ", decode[struct{ Spec service }](t, m.raw).Spec))
+		}
+		if slices.Sort(got); strings.Join(got, ", ") != want {
+			t.Errorf("%s gives %q, want %s", values, got, want)
+		}
+	}
+}
+
 func TestAPolicyWithNoScrapersOpensOnlyTheAPIToOthers(t *testing.T) {
 	t.Parallel()
 	all := render(t, "default", `networkPolicy: {enabled: true, consumers: [{podSelector: {}}]}`)

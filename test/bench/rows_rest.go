@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -28,8 +29,8 @@ func (b *bench) startIdlers(add func(*swarm, bed.Endpoint)) idlers {
 	return links
 }
 
-// lines give the requests a minute since a time. The proxy's probes of health, which each cluster gets, are apart.
-func (links idlers) lines(work string, since time.Time) (watching, probing line) {
+// idleLines give the requests a minute since a time. The proxy's probes of health, which each cluster gets, are apart.
+func (b *bench) idleLines(links idlers, work string, since time.Time) (watching, probing line) {
 	isProbe := func(r relay.Request) bool { return r.Path == "/readyz" || r.Path == "/version" }
 	rate := func(probes bool) func(*relay.HTTP) float64 {
 		return func(link *relay.HTTP) float64 {
@@ -37,6 +38,11 @@ func (links idlers) lines(work string, since time.Time) (watching, probing line)
 			return float64(count) / time.Since(since).Minutes()
 		}
 	}
+	kinds := map[string]int{}
+	for _, r := range links[watchproxy].Requests(func(r relay.Request) bool { return r.Time.After(since) }) {
+		kinds[r.Verb+" "+cmp.Or(r.Resource, r.Path)]++
+	}
+	b.t.Logf("%s, through the proxy: %v", work, kinds)
 	return newLine(work+" at rest: requests a minute", number, links, rate(false)),
 		newLine(sub+"and probes of health", number, links, rate(true))
 }
@@ -70,14 +76,14 @@ func (b *bench) atRest() []line {
 	if !bed.Sleep(b.t.Context(), b.span(restTime)) {
 		return nil
 	}
-	crowd, probes := agents.lines(commas(len(tokens))+" node agents", began)
+	crowd, probes := b.idleLines(agents, commas(len(tokens))+" node agents", began)
 	crowd.require("at most 40, with the probes", crowd.ours()+probes.ours() <= 40)
 	lines := []line{crowd, probes}
 	for _, lone := range []struct {
 		who string
 		idlers
 	}{{"a member of system:masters", master}, {"a user whom a webhook allows", allowed}} {
-		watching, probes := lone.lines(fmt.Sprintf("%d watches of %s", len(namespaces), lone.who), began)
+		watching, probes := b.idleLines(lone.idlers, fmt.Sprintf("%d watches of %s", len(namespaces), lone.who), began)
 		watching.require("at most direct", watching.gain() >= 1)
 		lines = append(lines, watching, probes)
 	}

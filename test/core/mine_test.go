@@ -301,3 +301,23 @@ func TestMyNamespacesHaveOnlyTheirNamesUnlessIMayReadThem(t *testing.T) {
 	n.admin.Grant(n.tenant, n.d, bed.Read("pods"))
 	expectExpired(t, watch)
 }
+
+func TestMineRefusesAWatchThatWouldBeDeafToAPartOfItsList(t *testing.T) {
+	n := newTenancy(t)
+	listOnly := n.admin.Grant(n.tenant, n.b, bed.Allow("configmaps", "list"))
+	first, second := n.mine(bed.StartProxy(t, n.Endpoint), n.tenant), n.mine(bed.StartProxy(t, n.Endpoint), n.tenant)
+	for _, replica := range []*bed.Client{first, second} {
+		bed.Eventually(t, func() error { // after a 410, perhaps
+			answer, err := replica.Try(http.MethodGet, after(allConfigMaps+"?watch=1&timeoutSeconds=1", first.List(allConfigMaps)), nil)
+			bed.Check(t, err)
+			if answer.Code != http.StatusForbidden || !strings.Contains(string(answer.Body), n.b) {
+				return fmt.Errorf("the watch gets %d: %s", answer.Code, answer.Body)
+			}
+			return nil
+		})
+	}
+	n.admin.Revoke(listOnly)
+	bed.Eventually(t, func() error {
+		return first.Probe(after(allConfigMaps+"?watch=1&timeoutSeconds=1", first.List(allConfigMaps)))
+	})
+}

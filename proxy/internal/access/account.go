@@ -39,6 +39,8 @@ type account struct {
 	decisions map[scope]*decision
 	asking    map[scope]*inquiry
 	widener   *widener
+	// left has the questions of the watches that have just ended, and when.
+	left map[scope]time.Time
 	// accepted is when the last request began for which the cluster accepted the credential.
 	accepted time.Time
 }
@@ -71,7 +73,8 @@ func (a *account) check(ctx context.Context, q Question) outcome {
 }
 
 // usableFor returns the test of a decision for a new read, which needs the lock. A watch may also go on from one
-// that the consumer keeps open upstream. For the state that it begins with, it must then be allowed to list.
+// that the consumer keeps open upstream, or has only just left: it could have had those events by staying connected.
+// For the state that it begins with, it must then be allowed to list.
 func (a *account) usableFor(q Question) func(*decision, time.Time) bool {
 	return func(d *decision, now time.Time) bool {
 		if a.isFreshLocked(d, now) {
@@ -83,7 +86,8 @@ func (a *account) usableFor(q Question) func(*decision, time.Time) bool {
 		listed := q.scope()
 		listed.verb = "list"
 		list := a.decisions[listed]
-		return a.terms.isKeptOpen(d, now) && (q.Resumes || list != nil && a.isFreshLocked(list, now))
+		goesOn := d.ownWatches > 0 || q.Resumes && now.Sub(a.left[q.scope()]) < a.terms.settings().ReadTTL
+		return goesOn && a.terms.holdsForWatch(d, now) && (q.Resumes || list != nil && a.isFreshLocked(list, now))
 	}
 }
 
@@ -294,6 +298,7 @@ func (a *account) revokeLocked(scopes []scope, now time.Time) {
 func (a *account) sweep(now time.Time, crowded bool) int {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	maps.DeleteFunc(a.left, func(_ scope, at time.Time) bool { return now.Sub(at) > a.terms.settings().ReadTTL })
 	maps.DeleteFunc(a.decisions, func(_ scope, d *decision) bool {
 		useless := a.terms.isStale(*d.until.Load(), now) || crowded && !d.covers(now)
 		return useless && len(d.leases) == 0

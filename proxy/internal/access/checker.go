@@ -231,6 +231,7 @@ func (c *Checker) newConsumer(key string) *consumer {
 		spawn:    func(work func(context.Context)) bool { return c.spawn(entry, work) },
 		changed:  make(chan struct{}, 1),
 		widener:  newWidener(), decisions: map[scope]*decision{}, asking: map[scope]*inquiry{},
+		left: map[scope]time.Time{},
 	}}
 	entry.pause.Max = c.settings().Streams.MaxBackoff
 	return entry

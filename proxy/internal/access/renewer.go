@@ -67,6 +67,7 @@ func (r *renewer) release(l *lease) {
 	defer r.mu.Unlock()
 	d := l.decision.Load()
 	delete(d.leases, l)
+	r.left[l.question.scope().clone()] = time.Now()
 	if len(d.leases) == 0 {
 		signal(r.changed)
 	}

@@ -91,12 +91,10 @@ func (t *terms) isFresh(d *decision, accepted, now time.Time) bool {
 	return d.void == "" && now.Before(until) && !s.isInDoubt(now)
 }
 
-// isKeptOpen reports whether the cluster is sending the watch of a decision on the consumer's own credential.
-// The consumer could have had all its events by staying connected.
-func (t *terms) isKeptOpen(d *decision, now time.Time) bool {
+// holdsForWatch reports whether a watch that is open under the decision would still get events.
+func (t *terms) holdsForWatch(d *decision, now time.Time) bool {
 	s := t.assess(d, now)
-	return d.ownWatches > 0 && d.void == "" && now.Before(s.until) && !s.isInDoubt(now) &&
-		(t.tokenEnds.IsZero() || now.Before(t.tokenEnds))
+	return d.void == "" && now.Before(s.until) && !s.isInDoubt(now) && (t.tokenEnds.IsZero() || now.Before(t.tokenEnds))
 }
 
 // isCurrent reports whether an open watch may use the decision, with no renewal yet.

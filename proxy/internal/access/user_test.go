@@ -64,6 +64,54 @@ func TestACrowdCostsOneRequestForEachTokenAndFewAtRest(t *testing.T) {
 	})
 }
 
+func TestAWatchThatComesBackAtOnceGoesOnUnderItsDecisionAndNoLonger(t *testing.T) {
+	withDefaults(t, func(_ *testing.T, r *rig) {
+		resume := func(target string) Question {
+			q := r.question(boundToken(agent, 3), "watch", target)
+			q.Resumes = true
+			return q
+		}
+		w := r.startAgents(5)[3]
+		elapse(time.Minute)
+		r.take()
+		w.Release()
+		w = r.hold(resume("web/node-3"))
+		r.expectRequests(0, "at a reconnect")
+
+		w.Release()
+		elapse(r.settings.ReadTTL)
+		w = r.hold(resume("web/node-3"))
+		r.expectRequests(1, "after a pause")
+
+		elapse(time.Minute)
+		r.fail(http.StatusUnauthorized, boundToken(agent, 3), accessReview, selfReview, realRequest)
+		for began := time.Now(); w.end() == nil; elapse(time.Minute) {
+			if time.Since(began) > r.settings.AuthorizationTTL {
+				r.t.Fatal("reconnects have kept a dead token's watch open")
+			}
+			w.Release()
+			w = r.hold(resume("web/node-3"))
+		}
+	})
+}
+
+func TestOnlyTheWatchThatWasLeftGoesOnUnchecked(t *testing.T) {
+	withDefaults(t, func(t *testing.T, r *rig) {
+		for _, c := range []struct {
+			target  string
+			resumes bool
+		}{{"web/node-0", false}, {"web/node-1", true}} {
+			w := r.watch(agent, "web/node-0")
+			elapse(time.Minute)
+			w.Release()
+			q := r.question(agent, "watch", c.target)
+			if q.Resumes = c.resumes; r.checker.Knows(q) {
+				t.Errorf("%+v needs no check", c)
+			}
+		}
+	})
+}
+
 func TestNoDecisionPassesToAnotherUserOrWhileAnotherAuthorizerDecides(t *testing.T) {
 	withDefaults(t, func(_ *testing.T, r *rig) {
 		r.startAgents(5)

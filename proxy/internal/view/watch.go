@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 
@@ -11,9 +12,11 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/watchproxy/watchproxy/internal/kube"
+	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
+	"github.com/watchproxy/watchproxy/proxy/internal/access/rbac"
 )
 
 // Watch narrows one watch of the whole collection, and ends it with 410 when the scope changes.
@@ -25,6 +28,9 @@ func (v reader) Watch(ctx context.Context, r read.Request) (read.Watch, error) {
 	if r.Resumes() && !s.entry.accepts(wire.ParseVersion(r.ResourceVersion), s.currentVersion(ctx)) {
 		head := read.Head{Encoding: r.Preference.Encoding}
 		return read.Ended(read.Status{Head: head, Source: source.Proxy, Reason: source.ViewChanged}, ErrChanged), nil
+	}
+	if err := s.checkCoversList(); err != nil {
+		return nil, err
 	}
 	m, err := s.join()
 	if err != nil {
@@ -45,6 +51,47 @@ func (v reader) Watch(ctx context.Context, r read.Request) (read.Watch, error) {
 	}
 	w.unfollow = context.AfterFunc(m.ctx, func() { r.Caller.End(context.Cause(m.ctx)) })
 	return w, nil
+}
+
+// checkCoversList refuses a watch that goes on from a list, and would be deaf to a part of it. An informer then
+// lists again and again, as it would directly. The bindings tell that even where another replica gave the list.
+func (s *scoped) checkCoversList() error {
+	if s.definition != nil || !s.request.Resumes() || s.scope.isWhole || s.scope.OfNamespaces {
+		return nil
+	}
+	where, watchable := "", s.scope.bindings
+	if listed := s.ledger.last(s.scope.reader, "list"); listed != nil {
+		where = beyond(listed.allowed, s.scope.allowed)
+	} else if listable := watchable.For("list"); listable != nil && listable.IsExact && !s.scope.inDoubt() {
+		where = beyond(namespacesOf(listable), namespacesOf(watchable))
+	}
+	if where == "" {
+		return nil
+	}
+	return apierrors.NewForbidden(s.request.GroupResource(), "", fmt.Errorf("this consumer may list it in %s and may not "+
+		"watch it there, so the view %q can't keep its list current: grant both verbs, or neither", where, s.name()))
+}
+
+func namespacesOf(reach *rbac.Reach) *query.Namespaces {
+	if reach.Everywhere {
+		return nil
+	}
+	return query.NewNamespaces(reach.Namespaces...)
+}
+
+// beyond names a part of one set that the other lacks, or is "".
+func beyond(set, other *query.Namespaces) string {
+	if set == nil && other != nil {
+		return "all namespaces"
+	}
+	if set != nil {
+		for _, namespace := range set.Sorted() {
+			if !other.Has(namespace) {
+				return fmt.Sprintf("the namespace %q", namespace)
+			}
+		}
+	}
+	return ""
 }
 
 // lostRight is a caller to whom the loss of a right is a change of scope.

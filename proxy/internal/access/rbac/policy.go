@@ -130,6 +130,9 @@ func (p *Policy) replace(k kind, objects map[ref]object, version uint64) {
 	if before != nil {
 		p.lostImpersonation = p.listed
 	}
+	for name, old := range before {
+		p.noteAnyLossLocked(name, old, objects[name])
+	}
 	p.announceLossLocked()
 	p.noteListLocked(before, objects, version)
 }
@@ -158,6 +161,10 @@ func (p *Policy) apply(name ref, after object, deleted bool) {
 	}
 
 	p.noteLocked(name, before, after, version)
+	p.noteAnyLossLocked(name, before, after)
+}
+
+func (p *Policy) noteAnyLossLocked(name ref, before, after object) {
 	lostRules := after.lostRules(before)
 	switch {
 	case len(lostRules) > 0:

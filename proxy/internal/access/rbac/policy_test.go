@@ -3,6 +3,7 @@ package rbac
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"testing"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -111,5 +112,19 @@ func TestAChangeIsALossOnlyIfItTakesSomethingAwayAndContradictsOnlyWhatItTakes(t
 		if got != c.want || lost != c.lost || (next != p.NextLoss()) != (c.lost != "") {
 			t.Errorf("%s: the support is %d and the loss %q, want %d and %q", what, got, lost, c.want, c.lost)
 		}
+	}
+}
+
+func TestAListShowsALossOnlyWhereItDiffers(t *testing.T) {
+	p := NewPolicy()
+	p.replace(roleBinding, map[ref]object{}, 1)
+	send(t, p, roleBinding, "ADDED", bindingOf("view", agent))
+	p.replace(roleBinding, maps.Clone(p.objects[roleBinding]), 2)
+	if right, _ := p.LastLoss("web"); !right.IsZero() || p.LastList().IsZero() {
+		t.Errorf("an equal list is a loss at %v, and a list at %v", right, p.LastList())
+	}
+	p.replace(roleBinding, map[ref]object{}, 3)
+	if right, _ := p.LastLoss("web"); right.IsZero() {
+		t.Error("a binding that is gone is no loss")
 	}
 }

@@ -64,8 +64,12 @@ func (p *Policy) Reach(ctx context.Context, user authenticationv1.UserInfo, requ
 }
 
 // Again returns the same user's reach as it is now, or nil if that can't be told at once.
-func (r *Reach) Again() *Reach {
+func (r *Reach) Again() *Reach { return r.For(r.request.Verb) }
+
+// For is Again for another verb.
+func (r *Reach) For(verb string) *Reach {
 	now := &Reach{policy: r.policy, request: r.request, subjects: r.subjects}
+	now.request.Verb = verb
 	if pending, err := now.fill(); pending != nil || err != nil {
 		return nil
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"net/http/httptrace"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -62,10 +63,12 @@ func (r *request) forward(how forwarding) {
 		trace := &httptrace.ClientTrace{WroteHeaders: func() { r.sent.Store(true) }}
 		ctx = httptrace.WithClientTrace(ctx, trace)
 	}
+	sent := time.Now()
 	upstream := forward.Request{
 		Transport: current{b}.Observe(how.transport), Root: r.root, Path: r.path, Server: b.Cluster.Server(),
 		Fail: r.failToForward,
 		Inspect: func(response *http.Response) error {
+			r.clusterTook = time.Since(sent)
 			answered()
 			if starting != nil && diagnosis.IsRefusal(response.StatusCode) {
 				return starting

@@ -20,14 +20,12 @@ func (r *request) record(outcome answer.Outcome) {
 	from, reason := string(outcome.Source), string(outcome.Reason)
 	c.metrics.Requests.WithLabelValues(name, verb, from, reason, strconv.Itoa(outcome.Code)).Inc()
 	c.metrics.RequestDuration.WithLabelValues(name, verb, from).Observe(took.Seconds())
-	if r.plan.IsRead() && outcome.Source != source.Cache && outcome.Code < http.StatusMultipleChoices {
-		b.unshared.note(r.plan.Target.GroupResource(), outcome.Reason)
-	}
 	if r.tokenID != "" && outcome.Code != http.StatusForbidden && isAccepted(outcome) && r.consumer.Impersonates {
 		b.tokens.NoteImpersonation(r.tokenID, nil)
 	}
 	if r.plan.IsResource && outcome.Code < http.StatusMultipleChoices {
 		b.accepted.add(r.consumer)
+		b.unshared.note(&r.plan, outcome)
 	}
 	log := c.accessLog
 	if c.Settings.LogCachedReads && isUnseen(r, outcome) {
@@ -39,7 +37,7 @@ func (r *request) record(outcome answer.Outcome) {
 			UpstreamAuditID: r.w.Header().Get("Audit-Id"), Began: r.began, Answered: r.began.Add(took),
 		})
 	}
-	attribute(b, r, outcome)
+	attribute(b, r, outcome, took)
 }
 
 // isUnseen reports whether an answer has data that the cluster was not asked for by this consumer, and so has not
@@ -51,11 +49,11 @@ func isUnseen(r *request, outcome answer.Outcome) bool {
 
 // attribute puts a request down to its user, in the table of usage and in its trail. Those wait for the user's name,
 // and the answer doesn't.
-func attribute(b *backend, r *request, outcome answer.Outcome) {
+func attribute(b *backend, r *request, outcome answer.Outcome, took time.Duration) {
 	consumer, meter, trail := r.consumer, r.meter, r.trail
 	answered := usage.Answer{
 		User: usage.Unidentified, UserAgent: r.UserAgent(), Source: outcome.Source, Reason: outcome.Reason,
-		OpensWatch: r.plan.Verb == "watch" && outcome.Code <= http.StatusOK,
+		OpensWatch: r.plan.Verb == "watch" && outcome.Code <= http.StatusOK, Took: took, ClusterTook: r.clusterTook,
 	}
 	if consumer == nil {
 		if b != nil && b.Cluster != nil {

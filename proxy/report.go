@@ -19,7 +19,7 @@ func reportBackend(b *backend, consumers []status.Consumer) status.Cluster {
 		Consumers: append([]status.Consumer{}, consumers...), Streams: []status.Stream{},
 		Unshared: []status.Unshared{}, Shims: []status.Shim{}, WriteLoops: []status.WriteLoop{},
 		Reviews: []status.Reviews{}, Queues: []status.Queue{}, Top: []status.Usage{}, Tokens: []status.Token{},
-		Premises: []status.Premise{},
+		Premises: []status.Premise{}, LiveReads: []status.LiveReads{},
 	}
 	report.LastError, report.LastErrorTime = b.faults.Last()
 	if b.Cluster == nil {
@@ -27,7 +27,8 @@ func reportBackend(b *backend, consumers []status.Consumer) status.Cluster {
 	}
 	report.Server, report.State, report.EventsSent = b.Cluster.Server(), b.health.Health().State, b.eventsSent.Load()
 	report.Streams, report.EventsReceived = now.cache.Report()
-	report.Unshared, report.WriteLoops = b.unshared.report(), now.writes.Report()
+	report.Unshared, report.LiveReads = b.unshared.report()
+	report.WriteLoops = now.writes.Report()
 	report.RBACFollowed, report.Reviews = b.access.Report()
 	report.Queues = b.scheduler.Report()
 	report.Top, report.Balance = b.usage.Report()

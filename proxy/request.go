@@ -47,6 +47,8 @@ type request struct {
 	// sent is set once a write has gone to the cluster, even in part.
 	sent    atomic.Bool
 	timeout *answerTimeout
+	// clusterTook is how long the cluster took to answer, if the request was forwarded.
+	clusterTook time.Duration
 	// meter is apart from the request, since an access decision may keep it, with the consumer, for longer.
 	meter *usage.Meter
 	// trail is nil unless the request is being logged. endCause is set when a watch ends.

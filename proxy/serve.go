@@ -159,7 +159,7 @@ func (frontend) admit(r *request) bool {
 // refuseUnknownCluster names no cluster but the one that was asked for, since the caller is not known.
 func refuseUnknownCluster(w *answer.Writer, root string) {
 	message := fmt.Sprintf("watchproxy serves no cluster at %q: each is at %sNAME, "+
-		"and `watchproxy status` lists them; --default-cluster puts one at \"/\"",
+		"and `watchproxy status clusters` lists them; --default-cluster puts one at \"/\"",
 		cmp.Or(root, "/"), apipath.ClustersRoot)
 	// Not 404: the cluster may be on its way to this replica, and a consumer would take its objects for deleted.
 	w.Refuse(source.UnknownCluster, answer.NewStatus(http.StatusServiceUnavailable, message))

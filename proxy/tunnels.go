@@ -175,5 +175,5 @@ func (p *Proxy) refuseURL(writer http.ResponseWriter, path, message string) {
 	})
 	defer w.Close()
 	w.Refuse(source.UnknownCluster,
-		answer.NewStatus(http.StatusServiceUnavailable, message+"; `watchproxy status` lists its clusters"))
+		answer.NewStatus(http.StatusServiceUnavailable, message+"; `watchproxy status clusters` lists them"))
 }

@@ -3,13 +3,14 @@ package proxy
 import (
 	"cmp"
 	"slices"
-	"sync"
 	"time"
 
-	"github.com/hashicorp/golang-lru/v2/simplelru"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/proxy/internal/answer"
+	"github.com/watchproxy/watchproxy/proxy/internal/classify"
 	"github.com/watchproxy/watchproxy/status"
 )
 
@@ -25,35 +26,43 @@ type unsharedKey struct {
 	reason   source.Reason
 }
 
-// unshared counts the lists and watches that the cluster answered, by resource and reason.
+// unshared counts the reads that reached the cluster, by resource.
 type unshared struct {
-	mu     sync.Mutex
-	counts *simplelru.LRU[unsharedKey, status.Unshared]
+	// byReason has the lists and watches that the cluster answered, and live what --session-reads would spare it.
+	byReason *recentRows[unsharedKey, status.Unshared]
+	live     *recentRows[schema.GroupResource, status.LiveReads]
 }
 
 func newUnshared() *unshared {
-	counts, _ := simplelru.NewLRU[unsharedKey, status.Unshared](maxUnshared, nil) // fails only for a size below 1
-	return &unshared{counts: counts}
+	return &unshared{
+		byReason: newRecentRows[unsharedKey, status.Unshared](maxUnshared, unsharedAge),
+		live:     newRecentRows[schema.GroupResource, status.LiveReads](maxUnshared, unsharedAge),
+	}
 }
 
-func (u *unshared) note(resource schema.GroupResource, reason source.Reason) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	key := unsharedKey{resource, reason}
-	count, _ := u.counts.Peek(key)
-	u.counts.Add(key, status.Unshared{
-		Resource: resource.String(), Reason: string(reason), Detail: reason.Detail(),
-		Requests: count.Requests + 1, Last: time.Now(),
-	})
+// note takes a request that has succeeded.
+func (u *unshared) note(plan *classify.Plan, outcome answer.Outcome) {
+	resource, reason := plan.Target.GroupResource(), outcome.Reason
+	if plan.IsRead() && outcome.Source != source.Cache {
+		u.byReason.update(unsharedKey{resource, reason}, func(row *status.Unshared) {
+			*row = status.Unshared{
+				Resource: resource.String(), Reason: string(reason), Detail: reason.Detail(),
+				Requests: row.Requests + 1, Last: time.Now(),
+			}
+		})
+	}
+	if plan.IsLive && resource.Group != coordinationv1.GroupName { // a lock must be read live
+		u.live.update(resource, func(row *status.LiveReads) {
+			*row = status.LiveReads{Resource: resource.String(), Requests: row.Requests + 1}
+		})
+	}
 }
 
-func (u *unshared) report() []status.Unshared {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	isOld := func(count status.Unshared) bool { return time.Since(count.Last) > unsharedAge }
-	counts := slices.DeleteFunc(u.counts.Values(), isOld)
+func (u *unshared) report() ([]status.Unshared, []status.LiveReads) {
+	counts, live := u.byReason.report(), u.live.report()
 	slices.SortFunc(counts, func(a, b status.Unshared) int {
 		return cmp.Or(cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.Reason, b.Reason))
 	})
-	return counts
+	slices.SortFunc(live, func(a, b status.LiveReads) int { return cmp.Compare(a.Resource, b.Resource) })
+	return counts, live
 }

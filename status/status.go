@@ -12,7 +12,24 @@ type Report struct {
 	MaxCacheBytes int64     `json:"maxCacheBytes"`
 	Clusters      []Cluster `json:"clusters"`
 
+	// MemoryBytes is all that Go holds, the cache included, and MaxMemoryBytes is Go's limit, or zero if it has none.
+	MemoryBytes    int64 `json:"memoryBytes"`
+	MaxMemoryBytes int64 `json:"maxMemoryBytes"`
+
 	ReloadErrors []ReloadError `json:"reloadErrors,omitempty"`
+
+	// HasPeers is set for a proxy that knows itself to be one replica of several.
+	HasPeers bool `json:"hasPeers,omitempty"`
+	// Summary says whether the proxy is healthy, and whether it helps. Its words may change in any release.
+	Summary []Finding `json:"summary,omitempty"`
+}
+
+// Finding is one line of a summary.
+type Finding struct {
+	Topic string `json:"topic"`
+	Text  string `json:"text"`
+	// Warning is set for a problem or a loss.
+	Warning bool `json:"warning,omitempty"`
 }
 
 // ReloadError is a fault of the proxy's own files or settings, such as a change that is not in effect.
@@ -60,10 +77,11 @@ type Cluster struct {
 	Reviews      []Reviews `json:"reviews"`
 
 	// FailedChecks names the checks that the server's /readyz fails, such as "etcd", or is "no-answer".
-	FailedChecks []string   `json:"failedChecks,omitempty"`
-	Endpoints    []Endpoint `json:"endpoints,omitempty"`
-	Queues       []Queue    `json:"queues"`
-	Premises     []Premise  `json:"premises"`
+	FailedChecks []string    `json:"failedChecks,omitempty"`
+	Endpoints    []Endpoint  `json:"endpoints,omitempty"`
+	Queues       []Queue     `json:"queues"`
+	Premises     []Premise   `json:"premises"`
+	LiveReads    []LiveReads `json:"liveReads"`
 
 	PassedThrough *PassedThrough `json:"passedThrough,omitempty"`
 }
@@ -180,6 +198,13 @@ type Unshared struct {
 	Detail   string    `json:"detail"`
 	Requests uint64    `json:"requests"`
 	Last     time.Time `json:"last"`
+}
+
+// LiveReads counts the GETs and lists of one resource that asked for the most recent state,
+// and that --session-reads would have kept from the cluster.
+type LiveReads struct {
+	Resource string `json:"resource"`
+	Requests uint64 `json:"requests"`
 }
 
 // Shim is one endpoint that the proxy fills in or filters.

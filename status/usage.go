@@ -23,6 +23,10 @@ type Balance struct {
 	ForConsumers Count `json:"forConsumers"`
 	Reviews      Count `json:"reviews"`
 	Own          Count `json:"own"`
+
+	// Latency and Added are those of all rows of Usage.
+	Latency Latency `json:"latency,omitempty"`
+	Added   Latency `json:"added,omitempty"`
 }
 
 // Usage is what one user has asked for, with one user agent.
@@ -43,6 +47,13 @@ type Usage struct {
 	// Upstream are the requests that were sent to the cluster as this user, and Causes says why, the commonest first.
 	Upstream Count   `json:"upstream"`
 	Causes   []Cause `json:"causes"`
+	// Overhead is this row's share of the requests that the proxy sent for nobody in particular, as for its streams.
+	// Over all rows, it and Upstream add up to what the cluster got.
+	Overhead Count `json:"overhead"`
+	// Latency is the time until an answer's headers. Added is, for forwarded requests, the part of it that was not
+	// spent waiting for the cluster's answer.
+	Latency Latency `json:"latency,omitempty"`
+	Added   Latency `json:"added,omitempty"`
 }
 
 // Cause counts the requests that went upstream for one reason.

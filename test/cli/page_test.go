@@ -44,6 +44,11 @@ func TestTheStatusPage(t *testing.T) {
 func (p page) testLoad(t *testing.T) {
 	p.open(p.proxy.AdminURL)
 	bed.Contains(t, p.waitText("#problems", "Cluster edge is down"), "refused")
+	opening := p.text("main")
+	bed.Contains(t, p.text("#summary"), "Watches 4 open, ", "Requests 4 since the start, ", "Bytes ", "Memory ", "Delay ", `Advice cluster "edge"`)
+	if want := "Health cluster edge is down "; !strings.HasPrefix(opening, want) || !strings.Contains(printSummary(t, p.proxy), want) {
+		t.Errorf("the page and the command don't both open with %q: %s", want, opening)
+	}
 	p.waitText("#clusters tbody tr", "edge down")
 	p.waitText("#consumers", p.user.Name+" configmaps 3 0 none")
 	p.waitText("#unshared", "prod secrets")

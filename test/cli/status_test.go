@@ -2,6 +2,7 @@ package cli
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"regexp"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/watchproxy/watchproxy/test/bed"
+	"github.com/watchproxy/watchproxy/test/bed/relay"
 )
 
 // startBusy serves "prod", with three watches of one user on one stream and a dedicated one, and "edge", which is down.
@@ -57,17 +59,80 @@ func printReport(t *testing.T, proxy *bed.Proxy, command string, args ...string)
 
 func TestStatusShowsLoopsShimsAndARefusalOnce(t *testing.T) {
 	f := newFixture(t)
-	out := printStatus(t, startTroubled(t, f))
+	proxy := startTroubled(t, f)
+	out := printStatus(t, proxy, "all")
 	bed.Contains(t, out, "test degraded", "test services now rbac", "test services v1 "+f.namespace+" json refused",
 		"test admin configmaps "+f.namespace+" "+f.namespace+"/first 2 false", "test /version 1 ", "set by --server-version")
 	lacks(t, out, "test cluster now")
+	bed.Contains(t, printSummary(t, proxy), "! Health cluster test is degraded; admin writes configmaps in a loop in test",
+		"Advice cluster", "list services", "Bind the user to a Role")
+}
+
+// printSummary returns the summary on one line, once it has checked that it fits a terminal.
+func printSummary(t *testing.T, proxy *bed.Proxy, args ...string) string {
+	return fitted(t, bed.Output(t, proxy.Command("status", append(args, "--admin-listen", strings.TrimPrefix(proxy.AdminURL, "http://"))...)))
+}
+
+func fitted(t *testing.T, out string) string {
+	t.Helper()
+	if strings.Count(out, "\n") > 20 || regexp.MustCompile(`.{81}`).MatchString(out) {
+		t.Errorf("this does not fit a terminal:\n%s", out)
+	}
+	return strings.Join(strings.Fields(out), " ")
+}
+
+func TestTheSummarySaysWhatIsSparedAndItsAdviceHelps(t *testing.T) {
+	f := newFixture(t)
+	const reads, clusterDelay = 12, 100 * time.Millisecond
+	link := relay.StartHTTP(t, f.Endpoint, relay.HTTPOptions{})
+	link.Use(slowed(relay.Path(f.path+"/first"), clusterDelay))
+	summarize := func(args ...string) (*bed.Proxy, string) {
+		proxy := bed.StartProxyWith(t, bed.ProxyOptions{
+			Kubeconfig: bed.Kubeconfig(t, bed.KubeContext{Name: "test", Endpoint: link.Endpoint, User: bed.Reader}),
+			Args:       args, Env: []string{"GOMEMLIMIT=400MiB"},
+		})
+		client := proxy.Client(bed.Admin)
+		for range reads {
+			f.watch(client)
+			client.Get(f.path + "/first")
+		}
+		return proxy, printSummary(t, proxy)
+	}
+
+	proxy, out := summarize()
+	bed.Contains(t, out, "Health all is well: 1 cluster ready", "Watches 12 open, ", "Requests 24 since the start, ",
+		"MiB of 400MiB; the cache has ", "12 reads of configmaps", "--session-reads configmaps")
+	// The cluster's own time is in the consumer's latency, and is not put down to the proxy.
+	added := regexp.MustCompile(`Delay adds (\S+) `).FindStringSubmatch(out)
+	if added == nil || parseDuration(t, added[1]) >= clusterDelay {
+		t.Errorf("want a delay below the cluster's %v in %s", clusterDelay, out)
+	}
+	bed.Eventually(t, func() error {
+		open := link.Count(relay.Watches("").And(func(r relay.Request) bool { return r.Open }))
+		want := fmt.Sprintf("12 open, %d at the cluster: %d spared ", open, reads-open)
+		sent := fmt.Sprintf("24 since the start, %d to the cluster: ", link.Count(relay.Any))
+		if out := printSummary(t, proxy); !strings.Contains(out, want) || !strings.Contains(out, sent) {
+			return fmt.Errorf("want %q and %q in %s", want, sent, out)
+		}
+		return nil
+	})
+
+	_, out = summarize("--session-reads=configmaps")
+	lacks(t, out, "--session-reads")
+}
+
+func parseDuration(t *testing.T, text string) time.Duration {
+	t.Helper()
+	d, err := time.ParseDuration(text)
+	bed.Check(t, err)
+	return d
 }
 
 func TestStatusPrintsTablesAndJSON(t *testing.T) {
 	f := newFixture(t)
 	proxy, user := startBusy(t, f)
 	status := func(args ...string) string { return printStatus(t, proxy, args...) }
-	bed.Contains(t, status(),
+	bed.Contains(t, status("all"), "Health cluster edge is down",
 		"prod ready cache 1 4 "+f.URL, "edge down", "refused",
 		"prod configmaps v1 "+f.namespace+" json live 1 ",
 		"prod "+user.Name+" configmaps "+f.namespace+" cache ",
@@ -136,4 +201,16 @@ func TestTheAccessLogAndProfilesAreOptIn(t *testing.T) {
 	}
 	lacks(t, quiet.Log(), user.Name)
 	bed.Contains(t, loud.WaitLog(`"user":"`+user.Name), `"cluster":"test"`, `"verb":"watch"`, `"resource":"configmaps"`, `"source":"cache"`, `"reason":"`)
+}
+
+// slowed has the cluster take so much longer over the matching requests.
+func slowed(match relay.Match, delay time.Duration) relay.Middleware {
+	return func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if match(relay.Describe(r)) {
+				time.Sleep(delay)
+			}
+			next.ServeHTTP(w, r)
+		})
+	}
 }

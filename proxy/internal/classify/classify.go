@@ -109,6 +109,8 @@ func (p *Plan) planRead(r *http.Request, queryErr error, cluster Cluster) (Handl
 	case why != "": // an access check would only add to its cost
 		return Forward, why
 	default:
+		p.IsLive = p.Options.ResourceVersion == "" && p.Values.Get("continue") == "" &&
+			!cluster.Settings.SessionReads.Match(resource)
 		return List, source.Shared
 	}
 }

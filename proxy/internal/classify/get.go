@@ -22,7 +22,11 @@ func (p *Plan) planGet(r *http.Request, queryErr error, cluster Cluster) (Handle
 	options, err := query.Parse(p.Values)
 	acceptsOldData := options.ResourceVersion == "0" || options.ResourceVersion == "" && s.SessionReads.Match(resource)
 	preference, known := wire.NegotiateObject(r.Header.Get("Accept"))
-	if err != nil || !acceptsOldData || !known || preference.Shape == wire.Table {
+	if err != nil || !known || preference.Shape == wire.Table {
+		return Forward, source.SingleObject
+	}
+	if !acceptsOldData {
+		p.IsLive = options.ResourceVersion == ""
 		return Forward, source.SingleObject
 	}
 	// The path is plain, so the name has nothing that a selector would take for its syntax.

@@ -55,6 +55,8 @@ type Plan struct {
 	WebSocket bool
 	// Duplex is set when the body may be one side of a conversation, and so can't be read ahead.
 	Duplex bool
+	// IsLive is set for a GET or a list that costs the cluster a request only because it is no session read.
+	IsLive bool
 }
 
 // ShowsObjects reports whether the answer is a resource's objects, as they are read.

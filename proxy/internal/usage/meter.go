@@ -3,6 +3,7 @@ package usage
 import (
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/traffic"
@@ -21,6 +22,8 @@ type Answer struct {
 	Reason          source.Reason
 	// OpensWatch is set for a watch that was accepted.
 	OpensWatch bool
+	// Took is the time until the headers. ClusterTook is the part of it that a forwarded request waited for the cluster.
+	Took, ClusterTook time.Duration
 }
 
 // Meter counts for one request. The zero value is ready, and any goroutine may use it.
@@ -88,6 +91,7 @@ func (m *Meter) attach(r *row, answer Answer) {
 	defer m.mu.Unlock()
 	m.cause, m.watching = string(answer.Reason), answer.OpensWatch
 	r.totals[requests].Add(1)
+	r.addLatency(answer)
 	if answer.Source == source.Cache {
 		r.totals[cached].Add(1)
 	}

@@ -2,10 +2,11 @@ package usage
 
 import (
 	"cmp"
-	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
+	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/status"
 )
 
@@ -38,14 +39,9 @@ type row struct {
 	// mu guards the rest. No event takes it.
 	mu     sync.Mutex
 	series [quantities]series
-	// causes is short, since the reasons are a closed set.
-	causes []cause
-}
-
-type cause struct {
-	reason string
-	total  uint64
-	series
+	causes tallies[string]
+	// latency and added are histograms, by each bucket's bound.
+	latency, added tallies[time.Duration]
 }
 
 func (r *row) addUpstream(reason string, n uint64) {
@@ -54,15 +50,16 @@ func (r *row) addUpstream(reason string, n uint64) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.causeLocked(reason).total += n
+	r.causes.of(reason).total += n
 }
 
-func (r *row) causeLocked(reason string) *cause {
-	at := slices.IndexFunc(r.causes, func(c cause) bool { return c.reason == reason })
-	if at < 0 {
-		at, r.causes = len(r.causes), append(r.causes, cause{reason: reason})
+func (r *row) addLatency(answer Answer) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.latency.of(boundOf(answer.Took)).total++
+	if answer.Source == source.Forward && answer.ClusterTook > 0 {
+		r.added.of(boundOf(answer.Took-answer.ClusterTook)).total++
 	}
-	return &r.causes[at]
 }
 
 func (r *row) slide() {
@@ -71,33 +68,27 @@ func (r *row) slide() {
 	for q := range quantities {
 		r.series[q].slide(r.totals[q].Load())
 	}
-	for i := range r.causes {
-		r.causes[i].slide(r.causes[i].total)
-	}
+	r.causes.slide()
+	r.latency.slide()
+	r.added.slide()
 }
 
 // absorb adds a row that has left the table, with its past.
 func (r *row) absorb(gone *row) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	addPast := func(to, from *series) {
-		for step, total := range from.past {
-			to.past[step] += total
-		}
-	}
 	for q := range quantities {
 		r.totals[q].Add(gone.totals[q].Load())
-		addPast(&r.series[q], &gone.series[q])
+		r.series[q].absorb(&gone.series[q])
 	}
 	gone.mu.Lock() // a review may outlast its request
 	defer gone.mu.Unlock()
-	for _, theirs := range gone.causes {
-		ours := r.causeLocked(theirs.reason)
-		ours.total += theirs.total
-		addPast(&ours.series, &theirs.series)
-	}
+	r.causes.absorb(gone.causes)
+	r.latency.absorb(gone.latency)
+	r.added.absorb(gone.added)
 }
 
+// report leaves the causes and the buckets in no order: sum sorts them.
 func (r *row) report() status.Usage {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -105,54 +96,28 @@ func (r *row) report() status.Usage {
 	u := status.Usage{
 		User: r.user, UserAgent: r.agent, Watches: int(r.watches.Load()),
 		Cached: count(cached), Requests: count(requests), Bytes: count(bytes), Events: count(events),
+		Latency: histogram(r.latency), Added: histogram(r.added),
 	}
-	for _, c := range r.causes {
-		u.Causes = append(u.Causes, status.Cause{Reason: c.reason, Requests: c.count(c.total)})
-	}
-	return completed(u)
-}
-
-// completed fills in what follows from the counts.
-func completed(u status.Usage) status.Usage {
 	u.Load = status.Count{
 		Minute: u.Requests.Minute + u.Events.Minute/eventsPerRequest + u.Bytes.Minute/bytesPerRequest,
 		Total:  u.Requests.Total + u.Events.Total/eventsPerRequest + u.Bytes.Total/bytesPerRequest,
 	}
-	u.Upstream = status.Count{}
-	for _, c := range u.Causes {
-		u.Upstream = plus(u.Upstream, c.Requests)
+	for _, c := range r.causes {
+		sent := c.count(c.total)
+		u.Causes, u.Upstream = append(u.Causes, status.Cause{Reason: c.key, Requests: sent}), u.Upstream.Plus(sent)
 	}
-	if u.Causes == nil {
-		u.Causes = []status.Cause{}
-	}
-	slices.SortFunc(u.Causes, func(a, b status.Cause) int {
-		return cmp.Or(descending(a.Requests, b.Requests), cmp.Compare(a.Reason, b.Reason))
-	})
 	return u
 }
 
-// sum returns the first row with the counts of the others added.
+// sum returns the first row with the counts of the others added, and its causes and buckets in order.
 func sum(first status.Usage, more []status.Usage) status.Usage {
+	first = first.Plus(status.Usage{})
 	for _, u := range more {
-		first.Watches += u.Watches
-		first.Requests, first.Cached = plus(first.Requests, u.Requests), plus(first.Cached, u.Cached)
-		first.Bytes, first.Events = plus(first.Bytes, u.Bytes), plus(first.Events, u.Events)
-		for _, c := range u.Causes {
-			at := slices.IndexFunc(first.Causes, func(known status.Cause) bool { return known.Reason == c.Reason })
-			if at < 0 {
-				first.Causes = append(first.Causes, c)
-			} else {
-				first.Causes[at].Requests = plus(first.Causes[at].Requests, c.Requests)
-			}
-		}
+		first = first.Plus(u)
 	}
-	return completed(first)
-}
-
-func descending(a, b status.Count) int {
-	return cmp.Or(cmp.Compare(b.Minute, a.Minute), cmp.Compare(b.Total, a.Total))
+	return first
 }
 
 func heaviestFirst(a, b status.Usage) int {
-	return cmp.Or(descending(a.Load, b.Load), cmp.Compare(a.User, b.User), cmp.Compare(a.UserAgent, b.UserAgent))
+	return cmp.Or(b.Load.Compare(a.Load), cmp.Compare(a.User, b.User), cmp.Compare(a.UserAgent, b.UserAgent))
 }

@@ -1,6 +1,7 @@
 package usage
 
 import (
+	"slices"
 	"time"
 
 	"github.com/watchproxy/watchproxy/internal/metrics"
@@ -18,10 +19,43 @@ func (s *series) slide(total uint64) {
 	s.past[steps-1] = total
 }
 
+func (s *series) absorb(other *series) {
+	for step, total := range other.past {
+		s.past[step] += total
+	}
+}
+
 func (s *series) count(total uint64) status.Count {
 	return status.Count{Minute: total - s.past[0], Total: total}
 }
 
-func plus(a, b status.Count) status.Count {
-	return status.Count{Minute: a.Minute + b.Minute, Total: a.Total + b.Total}
+// tallies has a count for each key that is in use. It is short, since the keys are a closed set.
+type tallies[K comparable] []tally[K]
+
+type tally[K comparable] struct {
+	key   K
+	total uint64
+	series
+}
+
+func (ts *tallies[K]) of(key K) *tally[K] {
+	at := slices.IndexFunc(*ts, func(t tally[K]) bool { return t.key == key })
+	if at < 0 {
+		at, *ts = len(*ts), append(*ts, tally[K]{key: key})
+	}
+	return &(*ts)[at]
+}
+
+func (ts *tallies[K]) slide() {
+	for i := range *ts {
+		(*ts)[i].slide((*ts)[i].total)
+	}
+}
+
+func (ts *tallies[K]) absorb(others tallies[K]) {
+	for _, theirs := range others {
+		ours := ts.of(theirs.key)
+		ours.total += theirs.total
+		ours.absorb(&theirs.series)
+	}
 }

@@ -156,18 +156,22 @@ func (t *Table) Report() ([]status.Usage, status.Balance) {
 	shown := min(len(usages), maxReported)
 	rest := sum(t.others.report(), usages[shown:])
 	usages = usages[:shown]
+	for i := range usages {
+		usages[i] = sum(usages[i], nil)
+	}
 	if rest.Requests.Total > 0 {
 		usages = append(usages, rest)
 	}
 
 	asked := sum(status.Usage{}, usages)
 	b := status.Balance{
-		Watches: asked.Watches, Requests: asked.Requests, Bytes: asked.Bytes,
+		Watches: asked.Watches, Requests: asked.Requests, Bytes: asked.Bytes, Latency: asked.Latency, Added: asked.Added,
 		UpstreamWatches: t.upstream.Watches(), UpstreamBytes: t.bytesSeries.count(t.upstream.Bytes()),
 		ForConsumers: t.forConsumers.count(t.upstream.Requests(traffic.Consumer)),
 		Reviews:      t.reviews.count(t.upstream.Requests(traffic.Review)),
 		Own:          t.own.count(t.upstream.Requests(traffic.Own)),
 	}
-	b.UpstreamRequests = plus(b.ForConsumers, plus(b.Reviews, b.Own))
+	b.UpstreamRequests = b.ForConsumers.Plus(b.Reviews).Plus(b.Own)
+	shareOverhead(usages, b.UpstreamRequests)
 	return usages, b
 }

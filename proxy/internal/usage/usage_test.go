@@ -65,6 +65,7 @@ func TestNothingIsLostWhenTheNameComesLate(t *testing.T) {
 		User: "alice", Requests: both(50), Cached: both(50), Events: both(5000), Bytes: both(10_000), Load: both(550),
 		Upstream: both(150),
 		Causes:   []status.Cause{{Reason: "review", Requests: both(100)}, {Reason: "dedicated", Requests: both(50)}},
+		Latency:  status.Latency{{Seconds: 0.0001, Requests: both(50)}},
 	}}
 	if got, _ := table.Report(); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
@@ -128,6 +129,42 @@ func TestAFloodOfUserAgentsIsBoundedAndHidesNobodyHeavy(t *testing.T) {
 			t.Errorf("a minute later the balance is %+v", balance)
 		}
 	})
+}
+
+func TestLatencyIsKeptForEachPeriodAndOnlyAForwardedRequestHasAnAddedDelay(t *testing.T) {
+	inBubble(t, func(t *testing.T, table *Table) {
+		const ms = time.Millisecond
+		table.Book(&Meter{}, Answer{Source: source.Forward, Took: 2500 * ms, ClusterTook: 2499 * ms})
+		pass(time.Minute)
+		for range 9 {
+			table.Book(&Meter{}, Answer{Source: source.Cache, Took: 12 * ms})
+		}
+		_, balance := table.Report()
+		minute, total := func(c status.Count) uint64 { return c.Minute }, func(c status.Count) uint64 { return c.Total }
+		got := []time.Duration{
+			balance.Latency.Percentile(50, total), balance.Latency.Percentile(99, total),
+			balance.Latency.Percentile(99, minute), balance.Added.Percentile(99, total), balance.Added.Percentile(50, minute),
+		}
+		if want := []time.Duration{15 * ms, 3 * time.Second, 15 * ms, ms, 0}; !reflect.DeepEqual(got, want) {
+			t.Errorf("got %v, want %v", got, want)
+		}
+	})
+}
+
+func TestThoseWhoUseTheCachePayForTheProxysOwnRequests(t *testing.T) {
+	writer := status.Usage{Requests: both(50), Upstream: both(50)}
+	reader := status.Usage{Requests: both(7), Cached: both(7)}
+	rows := []status.Usage{reader, writer, reader, reader}
+	shareOverhead(rows, status.Count{Minute: 40, Total: 150})
+	for i, want := range []uint64{33, 0, 34, 33} {
+		if rows[i].Overhead != (status.Count{Total: want}) {
+			t.Errorf("row %d pays %+v, want %d in all", i, rows[i].Overhead, want)
+		}
+	}
+	rows = []status.Usage{writer}
+	if shareOverhead(rows, both(60)); rows[0].Overhead != both(10) {
+		t.Errorf("a sole writer pays %+v", rows[0].Overhead)
+	}
 }
 
 func TestAnEventAllocatesNothing(t *testing.T) {

@@ -18,6 +18,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/statusview"
 	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/status"
 )
@@ -124,6 +125,7 @@ func isLoopbackName(hostPort string) bool {
 
 // writeReport compresses, because thousands of consumers make megabytes that the page asks for again and again.
 func writeReport(w http.ResponseWriter, r *http.Request, report status.Report) {
+	report.Summary = statusview.Summarize(report)
 	w.Header().Set("Content-Type", "application/json")
 	body := io.Writer(w)
 	if wire.AcceptsGzip(r.Header) {

@@ -72,7 +72,7 @@ func (c *CommandLine) Resolve() (*Options, error) {
 	if err := errors.Join(append(errs, o.checkTogether())...); err != nil {
 		return nil, err
 	}
-	if limit := memoryLimit(); limit > 0 {
+	if limit := MemoryLimit(); limit > 0 {
 		o.Proxy = o.Proxy.WithRestForRequests(limit)
 	}
 	return o, nil

@@ -76,8 +76,8 @@ type Options struct {
 	endpointsGiven bool
 }
 
-// memoryLimit is Go's, or zero if it has none.
-func memoryLimit() int64 {
+// MemoryLimit is Go's, or zero if it has none.
+func MemoryLimit() int64 {
 	if limit := debug.SetMemoryLimit(-1); limit != math.MaxInt64 {
 		return limit
 	}
@@ -103,7 +103,7 @@ func defaults() *Options {
 		endpoints:             map[string][]string{},
 		everyCluster:          settings.DefaultCluster(),
 	}
-	if limit := memoryLimit(); limit > 0 {
+	if limit := MemoryLimit(); limit > 0 {
 		o.Proxy = o.Proxy.Within(limit)
 	}
 	return o

@@ -12,6 +12,8 @@ import (
 	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/rs/zerolog"
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/watchproxy/watchproxy/cmd/watchproxy/internal/config"
 )
 
 const (
@@ -41,6 +43,13 @@ func adoptMemoryLimit(container func() (uint64, error)) error {
 		return err
 	}
 	return nil
+}
+
+// memoryInUse returns what Go counts against its limit, and that limit, or zero if there is none.
+func memoryInUse() (used, limit int64) {
+	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
+	metrics.Read(samples)
+	return int64(samples[0].Value.Uint64() - samples[1].Value.Uint64()), config.MemoryLimit()
 }
 
 // watchMemory has stalled consumers cut off while more is live than has been charged for. Each of them keeps the

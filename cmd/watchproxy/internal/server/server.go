@@ -225,6 +225,8 @@ func (s *server) adminHandlers() map[*listener]http.Handler {
 func (s *server) report() status.Report {
 	report := s.proxy.Report()
 	report.Version, report.Started, report.ReloadErrors = s.Version, s.started, s.reloadErrors.all()
+	report.MemoryBytes, report.MaxMemoryBytes = memoryInUse()
+	report.HasPeers = s.Options.Replicas.PeerMetricsURL != ""
 	for i, c := range report.Clusters {
 		report.Clusters[i].PassedThrough = s.passedThrough(c.Name)
 	}

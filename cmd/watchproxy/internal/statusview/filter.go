@@ -49,7 +49,12 @@ type Filter struct {
 	Unhealthy bool
 }
 
-// View is a report that has been filtered.
+// PicksRows reports whether the filter narrows more than the choice of clusters.
+func (f Filter) PicksRows() bool {
+	return len(f.Resources) > 0 || f.Namespace != "" || f.User != "" || f.Unhealthy
+}
+
+// View is a report that has been filtered. Its summary is of the chosen clusters, with all their rows.
 type View struct {
 	status.Report
 	// whole has each cluster as it was before, for the columns that count its rows.
@@ -68,14 +73,17 @@ func (f Filter) Apply(report status.Report) (View, error) {
 			return View{}, fmt.Errorf("the proxy serves no cluster %q; it serves %q", name, served)
 		}
 	}
-	report.Clusters = slices.Clone(report.Clusters)
+	report.Clusters = keep(report.Clusters, func(c status.Cluster) bool {
+		return len(f.Clusters) == 0 || slices.Contains(f.Clusters, c.Name)
+	})
+	report.Summary = Summarize(report)
 	for i := range report.Clusters {
 		f.narrow(&report.Clusters[i])
 	}
 	report.Clusters = keep(report.Clusters, func(c status.Cluster) bool {
 		left := len(c.Endpoints) + len(c.Streams) + len(c.Consumers) + len(c.WriteLoops) + len(c.Tokens) + len(c.Queues)
 		healthy := c.State == status.ClusterReady && left == 0 && c.PassedThrough == nil
-		return (len(f.Clusters) == 0 || slices.Contains(f.Clusters, c.Name)) && (!f.Unhealthy || !healthy)
+		return !f.Unhealthy || !healthy
 	})
 	return View{Report: report, whole: whole}, nil
 }
@@ -99,6 +107,7 @@ func (f Filter) narrow(c *status.Cluster) {
 	}
 	c.Top = f.narrowTop(c)
 	c.Unshared = keep(c.Unshared, func(u status.Unshared) bool { return f.resource(u.Resource) && !f.Unhealthy })
+	c.LiveReads = keep(c.LiveReads, func(l status.LiveReads) bool { return f.resource(l.Resource) && !f.Unhealthy })
 	c.Queues = keep(c.Queues, func(q status.Queue) bool { return q.Waiting > 0 || !f.Unhealthy })
 	c.Reviews = keep(c.Reviews, func(status.Reviews) bool { return !f.Unhealthy })
 	c.Premises = keep(c.Premises, func(status.Premise) bool { return !f.Unhealthy })

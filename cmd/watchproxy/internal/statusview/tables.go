@@ -106,14 +106,6 @@ func line(cluster string, cells ...string) string {
 	return text
 }
 
-// printable quotes text that could break a row or steer the terminal.
-func printable(cell string) string {
-	if strings.ContainsFunc(cell, func(r rune) bool { return !strconv.IsPrint(r) }) {
-		return strconv.Quote(cell)
-	}
-	return cell
-}
-
 func clusterRows(c status.Cluster, _ time.Time) [][]string {
 	// The balance has forwarded watches too, but not yet those whose user is being looked up.
 	watches := max(len(c.Consumers), c.Balance.Watches)
@@ -263,25 +255,6 @@ func under(prefix, name string) string {
 }
 
 func version(apiVersion string) string { return apiVersion[strings.LastIndex(apiVersion, "/")+1:] }
-
-func number[T int | uint64](n T) string { return fmt.Sprint(n) }
-
-func ago(then, now time.Time) string {
-	if then.IsZero() {
-		return "<never>"
-	}
-	return duration.HumanDuration(max(now.Sub(then), 0)) + " ago"
-}
-
-func size(bytes int64) string {
-	for _, unit := range []string{"", "Ki", "Mi"} {
-		if bytes < 10<<10 {
-			return fmt.Sprint(bytes, unit)
-		}
-		bytes >>= 10
-	}
-	return fmt.Sprint(bytes, "Gi")
-}
 
 // scope is a stream's namespace, and its selectors if it holds only what they pick.
 func scope(s status.Stream) string {

@@ -30,9 +30,9 @@ type Top struct {
 
 func (t Top) of(count status.Count) uint64 {
 	if t.Total {
-		return count.Total
+		return sinceStart(count)
 	}
-	return count.Minute
+	return lastMinute(count)
 }
 
 func (t Top) weight(u status.Usage) status.Count {

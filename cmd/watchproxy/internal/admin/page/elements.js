@@ -17,6 +17,9 @@ const tones = { ready: 'good', live: 'good', down: 'bad', stale: 'bad', expired:
 export const tone = (state) => tones[state] ?? 'warn';
 export const badge = (state, label = state) => element('span', `badge ${tone(state)}`, label);
 
+// prose sets what a text has between backticks as code.
+export const prose = (text = '') => text.split(/`([^`]+)`/).map((part, i) => (i % 2 === 1 ? element('code', '', part) : part));
+
 // detail is a second, quiet line.
 export const detail = (text) => text && element('small', 'quiet', text);
 

@@ -1,6 +1,6 @@
 // Draws the page, and handles its clicks.
 
-import { badge, clusterLink, element, filterLink, nodes, table, tone } from './elements.js';
+import { badge, clusterLink, element, filterLink, nodes, prose, table, tone } from './elements.js';
 import { addressOf, narrow, readFilter } from './filter.js';
 import { counted, duration, number, since } from './format.js';
 import { summarize } from './model.js';
@@ -47,6 +47,14 @@ function card({ key, state, title, cluster, cause, items, cure, manifest }) {
       element('pre', '', manifest)));
 }
 
+// findings are the lines that `watchproxy status` opens with. They are of the whole proxy, so a filter hides them.
+function findings({ summary: lines = [], hasPeers }) {
+  const replica = { topic: 'Replica', text: 'this page shows only one; `watchproxy status --namespace NAMESPACE` adds up all' };
+  return lines.length > 0 && element('dl', '', [...lines, ...(hasPeers ? [replica] : [])].flatMap(({ topic, text, warning }) => [
+    element('dt', 'quiet', topic), element('dd', warning ? 'loss' : '', prose(text)),
+  ]));
+}
+
 // verdict is the card for a view that has no problem. It is green only if the page knows that there is none.
 function verdict() {
   if (summary.clusters.length === 0) return { key: 'none', state: 'loading', title: 'No cluster is served' };
@@ -85,6 +93,7 @@ function draw() {
     view.hiddenProblems > 0 && element('span', 'loss', `${counted(view.hiddenProblems, 'problem')} hidden`),
     filterLink({}, 'Clear the filter'),
   ]);
+  show('summary', !view.isFiltered && findings(summary));
   show('tiles', view.clusters.length > 0 && tilesOf(view, summary));
   for (const [id, describe] of Object.entries(tables)) {
     const { rows, ...layout } = describe(view);

@@ -20,8 +20,17 @@ type Report struct {
 
 	// HasPeers is set for a proxy that knows itself to be one replica of several.
 	HasPeers bool `json:"hasPeers,omitempty"`
+	// Replicas is set in a report that adds up several, as `watchproxy status --namespace` makes it.
+	Replicas []Replica `json:"replicas,omitempty"`
 	// Summary says whether the proxy is healthy, and whether it helps. Its words may change in any release.
 	Summary []Finding `json:"summary,omitempty"`
+}
+
+// Replica is one proxy of several. It has either a report, or the reason why it gave none.
+type Replica struct {
+	Name   string  `json:"name"`
+	Report *Report `json:"report,omitempty"`
+	Error  string  `json:"error,omitempty"`
 }
 
 // Finding is one line of a summary.

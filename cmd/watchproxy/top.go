@@ -13,11 +13,12 @@ func newTopCommand(flags *config.CommandLine) *cobra.Command {
 		Use:   "top",
 		Short: "Show who causes the load, and what reaches each cluster",
 		Long: `top shows what consumers asked of a running proxy against what it sent to each cluster,
-and then each user and user agent, the heaviest first. On a terminal it refreshes until
-Ctrl-C. Elsewhere it prints once.
+and then each user and user agent over all clusters, the heaviest first. On a terminal it
+refreshes until Ctrl-C. Elsewhere it prints once.
 
---resource, --namespace and --unhealthy keep the users that have such an open watch or write loop.`,
+--resource, --watched-namespace and --unhealthy keep the users that have such an open watch or write loop.`,
 		Example: `  watchproxy top
+  watchproxy top --namespace watchproxy   # all replicas and sidecars there, added up
   watchproxy top --cluster prod --sort upstream
   watchproxy top --total | head -20`,
 		Args: onlyFlags,
@@ -30,6 +31,7 @@ Ctrl-C. Elsewhere it prints once.
 			if screen := statusview.ScreenOf(cmd.OutOrStdout()); screen != nil {
 				return screen.Follow(cmd.Context(), top, view, query.fetch)
 			}
+			warnOfSilent(cmd, view)
 			return top.Print(cmd.OutOrStdout(), view, 0)
 		})
 	}

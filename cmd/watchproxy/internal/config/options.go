@@ -12,6 +12,9 @@ import (
 	"github.com/watchproxy/watchproxy/settings"
 )
 
+// DefaultAdminListen is where a proxy has its status, unless it is told otherwise.
+const DefaultAdminListen = "127.0.0.1:7444"
+
 // Options is everything that a user can set.
 type Options struct {
 	Kubeconfig     string
@@ -88,7 +91,7 @@ func defaults() *Options {
 	connection := cluster.DefaultOptions()
 	o := &Options{
 		Listen:                "127.0.0.1:7443",
-		AdminListen:           "127.0.0.1:7444",
+		AdminListen:           DefaultAdminListen,
 		PodTokenFile:          "/var/run/secrets/kubernetes.io/serviceaccount/token",
 		IssuedTokens:          true,
 		LogLevel:              "info",

@@ -36,6 +36,9 @@ func advice(report status.Report, b status.Balance) string {
 }
 
 func worstFault(report status.Report) string {
+	if at := slices.IndexFunc(report.Replicas, func(r status.Replica) bool { return r.Report == nil }); at >= 0 {
+		return fmt.Sprintf("see to replica %s, which these figures lack: %s", report.Replicas[at].Name, report.Replicas[at].Error)
+	}
 	clusters := worstFirst(report.Clusters)
 	if len(clusters) > 0 && clusters[0].State != status.ClusterReady && clusters[0].LastError != nil {
 		return clusters[0].LastError.Error()

@@ -2,41 +2,14 @@
 package statusview
 
 import (
-	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"net/http"
-	"net/url"
 	"slices"
-	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchproxy/watchproxy/settings"
 	"github.com/watchproxy/watchproxy/status"
 )
-
-const fetchTimeout = 15 * time.Second
-
-// Fetch asks the admin endpoints at an address for their report.
-func Fetch(ctx context.Context, address string) (report status.Report, err error) {
-	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
-	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+"/status", nil)
-	if err != nil {
-		return report, err
-	}
-	response, err := http.DefaultClient.Do(request)
-	if urlErr, ok := errors.AsType[*url.Error](err); ok {
-		return report, fmt.Errorf("no proxy answers at %s: %w; start `watchproxy serve`, or give its --admin-listen", address, urlErr.Err)
-	}
-	defer func() { _ = response.Body.Close() }()
-	if response.StatusCode != http.StatusOK || json.NewDecoder(response.Body).Decode(&report) != nil || report.Started.IsZero() {
-		return report, fmt.Errorf("%s answered %s with no status report; give the proxy's --admin-listen", request.URL, response.Status)
-	}
-	return report, nil
-}
 
 // Filter narrows a report. Each field applies to the rows that have such a column; an empty one keeps all.
 type Filter struct {
@@ -58,7 +31,8 @@ func (f Filter) PicksRows() bool {
 type View struct {
 	status.Report
 	// whole has each cluster as it was before, for the columns that count its rows.
-	whole map[string]status.Cluster
+	whole         map[string]status.Cluster
+	onlyUnhealthy bool
 }
 
 // Apply returns what the filter keeps.
@@ -73,10 +47,31 @@ func (f Filter) Apply(report status.Report) (View, error) {
 			return View{}, fmt.Errorf("the proxy serves no cluster %q; it serves %q", name, served)
 		}
 	}
+	report = eachReplica(report, f.chooseClusters)
+	report.Summary = Summarize(report)
+	return View{Report: eachReplica(report, f.chooseRows), whole: whole, onlyUnhealthy: f.Unhealthy}, nil
+}
+
+// eachReplica changes a report, and those that it is the sum of.
+func eachReplica(report status.Report, change func(status.Report) status.Report) status.Report {
+	report.Replicas = slices.Clone(report.Replicas)
+	for i, replica := range report.Replicas {
+		if replica.Report != nil {
+			report.Replicas[i].Report = new(change(*replica.Report))
+		}
+	}
+	return change(report)
+}
+
+func (f Filter) chooseClusters(report status.Report) status.Report {
 	report.Clusters = keep(report.Clusters, func(c status.Cluster) bool {
 		return len(f.Clusters) == 0 || slices.Contains(f.Clusters, c.Name)
 	})
-	report.Summary = Summarize(report)
+	return report
+}
+
+func (f Filter) chooseRows(report status.Report) status.Report {
+	report.Clusters = slices.Clone(report.Clusters)
 	for i := range report.Clusters {
 		f.narrow(&report.Clusters[i])
 	}
@@ -85,7 +80,7 @@ func (f Filter) Apply(report status.Report) (View, error) {
 		healthy := c.State == status.ClusterReady && left == 0 && c.PassedThrough == nil
 		return !f.Unhealthy || !healthy
 	})
-	return View{Report: report, whole: whole}, nil
+	return report
 }
 
 func (f Filter) narrow(c *status.Cluster) {

@@ -2,6 +2,8 @@ package statusview
 
 import (
 	"fmt"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -74,4 +76,19 @@ func wrap(text string, width int) (lines []string) {
 		}
 	}
 	return lines
+}
+
+var digits = regexp.MustCompile(`\d+`)
+
+// naturalKey sorts prod-2 before prod-10.
+func naturalKey(text string) string {
+	return digits.ReplaceAllStringFunc(text, func(n string) string { return fmt.Sprintf("%020s", n) })
+}
+
+func sortNaturally(rows [][]string) {
+	keys := make(map[*string]string, len(rows))
+	for _, row := range rows {
+		keys[&row[0]] = naturalKey(strings.Join(row, "\t"))
+	}
+	slices.SortFunc(rows, func(a, b []string) int { return strings.Compare(keys[&a[0]], keys[&b[0]]) })
 }

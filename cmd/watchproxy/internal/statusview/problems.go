@@ -9,13 +9,18 @@ import (
 
 // problems names what needs attention, in a few words each, the worst first. The page has a card for each.
 func problems(report status.Report) (found []string) {
+	for _, r := range report.Replicas {
+		if r.Report == nil {
+			found = append(found, "replica "+r.Name+" doesn't answer")
+		}
+	}
 	if len(report.Clusters) == 0 {
 		found = append(found, "no cluster is served")
 	}
 	clusters := worstFirst(report.Clusters)
 	for _, c := range clusters {
 		if c.State != status.ClusterReady {
-			found = append(found, fmt.Sprintf("cluster %s is %s", c.Name, c.State))
+			found = append(found, fmt.Sprintf("cluster %s is %s%s", c.Name, c.State, onWhich(report.Replicas, c)))
 		}
 	}
 	for _, e := range report.ReloadErrors {
@@ -27,7 +32,25 @@ func problems(report status.Report) (found []string) {
 			found = append(found, problem+" in "+c.Name)
 		}
 	}
-	return found
+	return distinct(found)
+}
+
+// onWhich names the replicas for which a cluster is in its state, unless it is for all.
+func onWhich(replicas []status.Replica, c status.Cluster) string {
+	var names []string
+	for _, r := range answering(replicas) {
+		if slices.ContainsFunc(r.Report.Clusters, func(own status.Cluster) bool { return own.Name == c.Name && own.State == c.State }) {
+			names = append(names, r.Name)
+		}
+	}
+	switch len(names) {
+	case len(answering(replicas)):
+		return ""
+	case 1:
+		return " on " + names[0]
+	default:
+		return " on " + counted(len(names), "replica")
+	}
 }
 
 // problemsIn takes what --unhealthy has left of a cluster. A stream that fails shows in the cluster's state.
@@ -60,7 +83,7 @@ func problemsIn(c status.Cluster) (found []string) {
 	if len(c.Queues) > 0 {
 		add("requests wait their turn")
 	}
-	return status.Combine(found, func(text string) string { return text }, func(first, _ string) string { return first })
+	return found
 }
 
 // clusterStates are in order, the best first.

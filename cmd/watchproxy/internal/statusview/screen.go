@@ -27,6 +27,14 @@ type Screen struct {
 	height func() int
 }
 
+// WidthOf is zero unless the output is a terminal. Elsewhere a row stays on one line, for grep.
+func WidthOf(out io.Writer) (width int) {
+	if file, isFile := out.(*os.File); isFile {
+		width, _, _ = term.GetSize(int(file.Fd()))
+	}
+	return max(width, 0)
+}
+
 // ScreenOf returns nil unless the output is a terminal that can be redrawn.
 func ScreenOf(out io.Writer) *Screen {
 	file, isFile := out.(*os.File)
@@ -69,6 +77,9 @@ func (s *Screen) draw(top Top, view View, heading string) error {
 	height := s.height()
 	if err := top.Print(&text, view, height); err != nil {
 		return err
+	}
+	if silent := Silent(view.Replicas); silent != nil {
+		heading += "\n" + firstFew(silent)
 	}
 	lines := strings.Split(heading+"\n"+strings.TrimSuffix(text.String(), "\n"), "\n")
 	if len(lines) > height {

@@ -1,8 +1,10 @@
 package statusview
 
 import (
+	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/duration"
@@ -43,14 +45,15 @@ func balanceOf(clusters []status.Cluster) (sum status.Balance) {
 
 func health(report status.Report) status.Finding {
 	found := problems(report)
-	text := "all is well: " + counted(len(report.Clusters), "cluster") + " ready"
-	switch {
-	case len(found) > maxNamed:
-		text = fmt.Sprintf("%s; and %d more", strings.Join(found[:maxNamed], "; "), len(found)-maxNamed)
-	case len(found) > 0:
-		text = strings.Join(found, "; ")
-	}
+	text := cmp.Or(firstFew(found), "all is well: "+counted(len(report.Clusters), "cluster")+" ready")
 	return status.Finding{Topic: "Health", Text: text, Warning: len(found) > 0}
+}
+
+func firstFew(problems []string) string {
+	if len(problems) > maxNamed {
+		return fmt.Sprintf("%s; and %d more", strings.Join(problems[:maxNamed], "; "), len(problems)-maxNamed)
+	}
+	return strings.Join(problems, "; ")
 }
 
 func saving(topic, format string, asked, sent uint64, show func(uint64) string) status.Finding {
@@ -64,7 +67,13 @@ func saving(topic, format string, asked, sent uint64, show func(uint64) string) 
 func memory(report status.Report) status.Finding {
 	text := fmt.Sprintf("%s; the cache has %s", share(report.MemoryBytes, report.MaxMemoryBytes),
 		share(report.CacheBytes, report.MaxCacheBytes))
-	return status.Finding{Topic: "Memory", Text: text, Warning: fullness(report) >= fullPercent}
+	percent := fullness(report)
+	if replicas := answering(report.Replicas); len(replicas) > 1 { // a sum hides the one that is full
+		fullest := slices.MaxFunc(replicas, func(a, b status.Replica) int { return cmp.Compare(fullness(*a.Report), fullness(*b.Report)) })
+		percent = fullness(*fullest.Report)
+		text += fmt.Sprintf(", and is fullest on %s, at %d%%", fullest.Name, percent)
+	}
+	return status.Finding{Topic: "Memory", Text: text, Warning: percent >= fullPercent}
 }
 
 func share(used, limit int64) string {
@@ -117,8 +126,18 @@ func PrintSummary(out io.Writer, view View) error {
 
 func heading(report status.Report) string {
 	text := fmt.Sprintf("watchproxy %s, up %s", printable(report.Version), duration.HumanDuration(report.Time.Sub(report.Started)))
-	if report.HasPeers {
+	switch {
+	case report.Replicas != nil:
+		text += ", " + replicaCount(report.Replicas)
+	case report.HasPeers:
 		text += ". This is one replica: --namespace adds up all."
 	}
 	return text
+}
+
+func replicaCount(replicas []status.Replica) string {
+	if answered := len(answering(replicas)); answered < len(replicas) {
+		return fmt.Sprintf("%d of %d replicas", answered, len(replicas))
+	}
+	return counted(len(replicas), "replica")
 }

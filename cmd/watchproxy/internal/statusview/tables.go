@@ -5,14 +5,11 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
+	"unicode/utf8"
 
-	"k8s.io/apimachinery/pkg/util/duration"
-
-	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/status"
 )
 
@@ -21,28 +18,35 @@ const (
 	allNamespaces = "<all>"
 )
 
-// table's rows leave out the first column, which is always the cluster.
+// table's columns are named in one text. One named MESSAGE or DETAIL is prose, and comes last.
 type table struct {
 	name, title string
 	columns     string
-	rows        func(c status.Cluster, now time.Time) [][]string
+	rows        func(View) [][]string
 }
 
 var tables = []table{
-	{"clusters", "Clusters", "STATE MODE STREAMS WATCHES SERVER", clusterRows},
-	{"errors", "Errors", "OF WHEN KIND MESSAGE", errorRows},
-	{"endpoints", "Endpoints", "URL STATE IN-USE", endpointRows},
-	{"premises", "Premises", "PREMISE STATE DETAIL", premiseRows},
-	{"passed-through", "Passed through", "REASON CONNECTIONS DETAIL", passedThroughRows},
-	{"write-loops", "Write loops", "USER RESOURCE NAMESPACES OBJECT WRITES/MIN BRAKED AGE", writeLoopRows},
-	{"streams", "Streams", "RESOURCE VERSION NAMESPACE FORMAT STATE OBJECTS BYTES WATCHES LAST-CONTACT RECONNECTS", streamRows},
-	{"consumers", "Consumers", "USER RESOURCE NAMESPACE SOURCE REASON WATCHES LAG", consumerRows},
-	{"unshared", "Not shared", "RESOURCE REASON REQUESTS LAST DETAIL", unsharedRows},
-	{"queues", "Queues", "WORK RUNNING WAITING BUSIEST-USER REFUSED LAST-REFUSED-USER", queueRows},
-	{"reviews", "Access reviews", "CAUSE PER-MINUTE TOTAL RBAC-FOLLOWED DETAIL", reviewRows},
-	{"tokens", "Issued tokens", "ID USER GROUPS EXPIRES LEFT LAST-USED", tokenRows},
-	{"shims", "Shims", "ENDPOINT ANSWERS LAST DETAIL", shimRows},
+	{"replicas", "Replicas", "REPLICA VERSION AGE WATCHES MEMORY CACHE MESSAGE", replicaRows},
+	{"clusters", "Clusters", "CLUSTER STATE MODE STREAMS WATCHES SERVER", wholeClusterRows},
+	{"errors", "Errors", "REPLICA? CLUSTER OF WHEN KIND MESSAGE", byReplica(allErrorRows)},
+	{"endpoints", "Endpoints", "REPLICA? CLUSTER URL STATE IN-USE", byReplica(byCluster(endpointRows))},
+	{"premises", "Premises", "CLUSTER PREMISE STATE DETAIL", byCluster(premiseRows)},
+	{"passed-through", "Passed through", "CLUSTER REASON CONNECTIONS DETAIL", byCluster(passedThroughRows)},
+	{"write-loops", "Write loops", "CLUSTER USER RESOURCE NAMESPACES OBJECT WRITES/MIN BRAKED AGE", byCluster(writeLoopRows)},
+	{
+		"streams", "Streams", "REPLICA? CLUSTER RESOURCE VERSION NAMESPACE FORMAT STATE OBJECTS BYTES WATCHES LAST-CONTACT RECONNECTS",
+		byReplica(byCluster(streamRows)),
+	},
+	{"consumers", "Consumers", "CLUSTER USER RESOURCE NAMESPACE SOURCE REASON WATCHES LAG", byCluster(consumerRows)},
+	{"unshared", "Not shared", "CLUSTER RESOURCE REASON REQUESTS LAST DETAIL", byCluster(unsharedRows)},
+	{"queues", "Queues", "CLUSTER WORK RUNNING WAITING BUSIEST-USER REFUSED LAST-REFUSED-USER", byCluster(queueRows)},
+	{"reviews", "Access reviews", "CLUSTER CAUSE PER-MINUTE TOTAL RBAC-FOLLOWED DETAIL", byCluster(reviewRows)},
+	{"tokens", "Issued tokens", "CLUSTER ID USER GROUPS EXPIRES LEFT LAST-USED", byCluster(tokenRows)},
+	{"shims", "Shims", "CLUSTER ENDPOINT ANSWERS LAST DETAIL", byCluster(shimRows)},
 }
+
+// replicaColumn is left out unless the view adds up replicas.
+const replicaColumn = "REPLICA?"
 
 // Tables returns the names that Print accepts.
 func Tables() []string {
@@ -54,213 +58,95 @@ func Tables() []string {
 }
 
 // Print writes the named tables, or all, leaving out those with no rows. It reports whether any had one.
-func Print(out io.Writer, report View, names []string) (found bool, err error) {
-	w := tabwriter.NewWriter(out, 6, 4, 3, ' ', 0)
+// With a width above 0, prose that would not fit goes below its row.
+func Print(out io.Writer, view View, names []string, width int) (found bool, err error) {
+	var blocks []string
 	for _, t := range tables {
 		if len(names) > 0 && !slices.Contains(names, t.name) {
 			continue
 		}
-		lines := t.lines(report)
-		if len(lines) == 0 {
-			continue
-		}
-		lines = slices.Insert(lines, 0, "CLUSTER\t"+strings.ReplaceAll(t.columns, " ", "\t"))
-		if len(names) != 1 {
+		lines := t.lines(view, width)
+		if len(lines) > 0 && len(names) != 1 {
 			lines = slices.Insert(lines, 0, t.title+":")
 		}
-		if found {
-			lines = slices.Insert(lines, 0, "")
-		}
-		found = true
-		if _, err := fmt.Fprintln(w, strings.Join(lines, "\n")); err != nil {
-			return found, err
+		if len(lines) > 0 {
+			blocks = append(blocks, strings.Join(lines, "\n")+"\n")
 		}
 	}
-	return found, w.Flush()
+	_, err = io.WriteString(out, strings.Join(blocks, "\n"))
+	return len(blocks) > 0, err
 }
 
-func (t table) lines(report View) []string {
-	var lines []string
-	for _, c := range report.Clusters {
-		if t.name == "clusters" {
-			c = report.whole[c.Name]
-		}
-		for _, row := range t.rows(c, report.Time) {
-			lines = append(lines, line(c.Name, row...))
+func (t table) lines(view View, width int) []string {
+	rows, header := t.rows(view), strings.Fields(t.columns)
+	if len(rows) == 0 {
+		return nil
+	}
+	if header[0] == replicaColumn {
+		if header[0] = "REPLICA"; view.Replicas == nil {
+			header = header[1:]
 		}
 	}
-	if t.name == "errors" {
-		for _, e := range report.ReloadErrors {
-			lines = append(lines, line(none, e.Subject, "now", "reload", e.Message))
+	sortNaturally(rows)
+	rows, last := slices.Insert(rows, 0, header), len(header)-1
+	lines := align(rows, len(header), 3)
+	isTooWide := func(line string) bool { return width > 0 && utf8.RuneCountInString(line) > width }
+	if header[last] != "MESSAGE" && header[last] != "DETAIL" || !slices.ContainsFunc(lines, isTooWide) {
+		return lines
+	}
+	const indent = "    "
+	lines = nil
+	for i, line := range align(rows, last, 3) {
+		if lines = append(lines, line); i > 0 {
+			for _, text := range wrap(printable(rows[i][last]), width-len(indent)) {
+				lines = append(lines, indent+text)
+			}
 		}
 	}
-	slices.Sort(lines)
 	return lines
 }
 
-func line(cluster string, cells ...string) string {
-	text := printable(cluster)
-	for _, cell := range cells {
-		text += "\t" + printable(cmp.Or(cell, none))
-	}
-	return text
-}
-
-func clusterRows(c status.Cluster, _ time.Time) [][]string {
-	// The balance has forwarded watches too, but not yet those whose user is being looked up.
-	watches := max(len(c.Consumers), c.Balance.Watches)
-	return [][]string{{string(c.State), c.Mode, number(len(c.Streams)), number(watches), c.Server}}
-}
-
-func passedThroughRows(c status.Cluster, _ time.Time) [][]string {
-	if c.PassedThrough == nil {
-		return nil
-	}
-	return [][]string{{string(c.PassedThrough.Reason), number(c.PassedThrough.Connections), c.PassedThrough.Detail}}
-}
-
-func errorRows(c status.Cluster, now time.Time) (rows [][]string) {
-	add := func(of, when string, fault *diagnosis.Fault) {
-		rows = append(rows, []string{of, when, string(fault.Kind), fault.Error()})
-	}
-	told := c.LastError == nil
-	for _, s := range c.Streams {
-		// An outage is told once, and not again for each stream that it stops.
-		if s.LastError != nil && s.State != status.StreamLive && c.State != status.ClusterDown {
-			add(under(s.Prefix, s.Resource), "now", s.LastError)
-			told = told || s.LastError.Cause == c.LastError.Cause
+// align returns a line for each row, with its first so many cells in columns.
+func align(rows [][]string, columns, padding int) []string {
+	var text strings.Builder
+	w := tabwriter.NewWriter(&text, 6, 4, padding, ' ', 0)
+	for _, row := range rows {
+		cells := make([]string, columns)
+		for i := range cells {
+			cells[i] = printable(cmp.Or(row[i], none))
 		}
+		_, _ = fmt.Fprintln(w, strings.Join(cells, "\t")) // a Builder takes all
 	}
-	for _, e := range c.Endpoints {
-		if e.Error != nil {
-			add(e.URL, "now", e.Error)
-			told = told || e.Error.Cause == c.LastError.Cause
+	_ = w.Flush()
+	return strings.Split(strings.TrimSuffix(text.String(), "\n"), "\n")
+}
+
+// byCluster puts each cluster's name before its rows.
+func byCluster(rowsOf func(c status.Cluster, now time.Time) [][]string) func(View) [][]string {
+	return func(view View) (rows [][]string) {
+		for _, c := range view.Clusters {
+			rows = append(rows, prefixed(c.Name, rowsOf(c, view.Time))...)
 		}
+		return rows
 	}
-	for _, token := range c.Tokens {
-		if token.LastError != nil {
-			add("token "+token.ID, ago(token.LastUsed, now), token.LastError)
+}
+
+// byReplica is for what each replica has for itself, and so can't be added up.
+func byReplica(rowsOf func(View) [][]string) func(View) [][]string {
+	return func(view View) (rows [][]string) {
+		if view.Replicas == nil {
+			return rowsOf(view)
 		}
-	}
-	switch {
-	case told:
-	case c.State == status.ClusterReady:
-		add("cluster", "healed, from "+ago(c.LastErrorTime, now), c.LastError)
-	default:
-		add("cluster", "now", c.LastError)
-	}
-	return rows
-}
-
-func endpointRows(c status.Cluster, _ time.Time) (rows [][]string) {
-	for _, e := range c.Endpoints {
-		rows = append(rows, []string{e.URL, string(e.State), strconv.FormatBool(e.InUse)})
-	}
-	return rows
-}
-
-func premiseRows(c status.Cluster, _ time.Time) (rows [][]string) {
-	for _, p := range c.Premises {
-		rows = append(rows, []string{string(p.Name), string(p.State), strings.TrimSpace(p.Detail + ". " + p.Cost)})
-	}
-	return rows
-}
-
-func writeLoopRows(c status.Cluster, now time.Time) (rows [][]string) {
-	for _, l := range c.WriteLoops {
-		rows = append(rows, []string{l.User, l.Resource, strings.Join(l.Namespaces, ","), l.Object,
-			number(l.WritesPerMinute), strconv.FormatBool(l.Braked), duration.HumanDuration(now.Sub(l.Since))})
-	}
-	return rows
-}
-
-func streamRows(c status.Cluster, now time.Time) (rows [][]string) {
-	for _, s := range c.Streams {
-		rows = append(rows, []string{under(s.Prefix, s.Resource), version(s.APIVersion), scope(s), s.Format, string(s.State),
-			number(s.Objects), size(s.Bytes), number(s.Consumers), ago(s.LastContact, now), number(s.Reconnects)})
-	}
-	return rows
-}
-
-// consumerRows makes one row of watches that are alike, with the lag of the slowest.
-func consumerRows(c status.Cluster, _ time.Time) (rows [][]string) {
-	alike := map[[5]string][]status.Consumer{}
-	for _, w := range c.Consumers {
-		key := [5]string{w.User, under(w.Prefix, w.Resource), cmp.Or(w.Namespace, allNamespaces), w.Source, w.Reason}
-		alike[key] = append(alike[key], w)
-	}
-	for key, watches := range alike {
-		slowest := slices.MaxFunc(watches, func(a, b status.Consumer) int {
-			return cmp.Or(cmp.Compare(a.LagSeconds, b.LagSeconds), cmp.Compare(a.LagEvents, b.LagEvents))
-		})
-		lag := "0"
-		if slowest.LagEvents > 0 {
-			lag = fmt.Sprintf("%d (%.0fs)", slowest.LagEvents, slowest.LagSeconds)
+		for _, r := range answering(view.Replicas) {
+			rows = append(rows, prefixed(r.Name, rowsOf(View{Report: *r.Report}))...)
 		}
-		rows = append(rows, append(key[:], number(len(watches)), lag))
+		return rows
+	}
+}
+
+func prefixed(cell string, rows [][]string) [][]string {
+	for i, row := range rows {
+		rows[i] = slices.Insert(row, 0, cell)
 	}
 	return rows
-}
-
-func unsharedRows(c status.Cluster, now time.Time) (rows [][]string) {
-	for _, u := range c.Unshared {
-		rows = append(rows, []string{u.Resource, u.Reason, number(u.Requests), ago(u.Last, now), u.Detail})
-	}
-	return rows
-}
-
-func queueRows(c status.Cluster, _ time.Time) (rows [][]string) {
-	for _, q := range c.Queues {
-		rows = append(rows, []string{
-			string(q.Work), number(q.Running), number(q.Waiting), q.BusiestUser, number(q.Refused), q.LastRefusedUser,
-		})
-	}
-	return rows
-}
-
-func reviewRows(c status.Cluster, _ time.Time) (rows [][]string) {
-	followed := strconv.FormatBool(c.RBACFollowed)
-	for _, r := range c.Reviews {
-		rows = append(rows, []string{r.Cause, number(r.PerMinute), number(r.Total), followed, r.Detail})
-	}
-	return rows
-}
-
-func tokenRows(c status.Cluster, now time.Time) (rows [][]string) {
-	for _, t := range c.Tokens {
-		left := "expired"
-		if t.Expires.After(now) {
-			left = duration.HumanDuration(t.Expires.Sub(now))
-		}
-		rows = append(rows, []string{
-			t.ID, cmp.Or(t.User, "<proxy>"), strings.Join(t.Groups, ","), t.Expires.Format(time.RFC3339), left,
-			ago(t.LastUsed, now),
-		})
-	}
-	return rows
-}
-
-func shimRows(c status.Cluster, now time.Time) (rows [][]string) {
-	for _, s := range c.Shims {
-		rows = append(rows, []string{under(s.Prefix, s.Endpoint), number(s.Answers), ago(s.Last, now), s.Detail})
-	}
-	return rows
-}
-
-func under(prefix, name string) string {
-	if prefix == "" {
-		return name
-	}
-	return prefix + "/" + strings.TrimPrefix(name, "/")
-}
-
-func version(apiVersion string) string { return apiVersion[strings.LastIndex(apiVersion, "/")+1:] }
-
-// scope is a stream's namespace, and its selectors if it holds only what they pick.
-func scope(s status.Stream) string {
-	namespace := cmp.Or(s.Namespace, allNamespaces)
-	if selectors := strings.Trim(s.LabelSelector+","+s.FieldSelector, ","); selectors != "" {
-		return namespace + " (" + selectors + ")"
-	}
-	return namespace
 }

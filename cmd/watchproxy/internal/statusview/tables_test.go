@@ -28,7 +28,7 @@ func render(t *testing.T, filter Filter, names ...string) string {
 		return err.Error()
 	}
 	var out strings.Builder
-	if _, err := Print(&out, report, names); err != nil {
+	if _, err := Print(&out, report, names, 0); err != nil {
 		t.Fatal(err)
 	}
 	return out.String()
@@ -47,8 +47,8 @@ prod      pods         v1        <all>       json       live      3         20Ki
 
 Consumers:
 CLUSTER   USER             RESOURCE   NAMESPACE   SOURCE      REASON     WATCHES   LAG
-prod      "bob\n\x1b[2J"   secrets    ci          dedicated   no-cache   1         0
 prod      alice            pods       <all>       cache       shared     2         40 (12s)
+prod      "bob\n\x1b[2J"   secrets    ci          dedicated   no-cache   1         0
 
 Queues:
 CLUSTER   WORK   RUNNING   WAITING   BUSIEST-USER   REFUSED   LAST-REFUSED-USER
@@ -96,7 +96,7 @@ func TestUnhealthyKeepsAReadyClusterWhoseQueueOrEndpointNeedsAttention(t *testin
 		t.Fatal(err)
 	}
 	var out strings.Builder
-	if _, err := Print(&out, view, nil); err != nil {
+	if _, err := Print(&out, view, nil, 0); err != nil {
 		t.Fatal(err)
 	}
 	got := strings.Join(strings.Fields(out.String()), " ")
@@ -106,5 +106,26 @@ func TestUnhealthyKeepsAReadyClusterWhoseQueueOrEndpointNeedsAttention(t *testin
 		if strings.Contains(got, text) != want {
 			t.Errorf("%q should be there: %v, in\n%s", text, want, &out)
 		}
+	}
+}
+
+func TestOnATerminalProseGoesBelowItsRowAndNumbersSortByValue(t *testing.T) {
+	var view View
+	for _, name := range []string{"prod-10", "prod-2"} {
+		view.Clusters = append(view.Clusters, status.Cluster{Name: name, Premises: []status.Premise{
+			{Name: status.RBACOnly, State: status.PremiseFailed, Detail: "a webhook decides too", Cost: "Each read needs a check of its own."},
+		}})
+	}
+	const want = `CLUSTER   PREMISE     STATE
+prod-2    rbac-only   failed
+    a webhook decides too. Each read
+    needs a check of its own.
+prod-10   rbac-only   failed
+    a webhook decides too. Each read
+    needs a check of its own.
+`
+	var out strings.Builder
+	if _, err := Print(&out, view, []string{"premises"}, 40); err != nil || out.String() != want {
+		t.Errorf("%v: got\n%s\nwant\n%s", err, &out, want)
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/watchproxy/watchproxy/status"
 )
@@ -19,9 +18,9 @@ const (
 )
 
 // Orders are the words for Top.Sort. The first is the default.
-func Orders() []string { return []string{"load", "requests", "bytes", "events", "upstream"} }
+func Orders() []string { return []string{"load", "requests", "bytes", "events", "upstream", "latency"} }
 
-// Top prints each cluster's balance, and then the consumers of all clusters, the heaviest first.
+// Top prints each cluster's balance, and then each consumer over all clusters, the heaviest first.
 type Top struct {
 	Sort string
 	// Total counts from the start, in place of the last minute.
@@ -44,7 +43,11 @@ func (t Top) weight(u status.Usage) status.Count {
 	case "events":
 		return u.Events
 	case "upstream":
-		return u.Upstream
+		return u.Upstream.Plus(u.Overhead)
+	case "latency":
+		return status.Count{
+			Minute: uint64(u.Latency.Percentile(99, lastMinute)), Total: uint64(u.Latency.Percentile(99, sinceStart)),
+		}
 	default:
 		return u.Load
 	}
@@ -56,64 +59,86 @@ func (t Top) Print(out io.Writer, view View, height int) error {
 	if t.Total {
 		period = "since the start"
 	}
-	balances := t.balanceLines(view.Clusters)
-	if room := max(1, height/4); height > 0 && len(balances) > room+1 {
+	if view.Replicas != nil {
+		period += ", on " + replicaCount(view.Replicas)
+	}
+	balances := topTable("CLUSTER OPEN-WATCHES REQUESTS BYTES FOR-CONSUMERS REVIEWS OWN ADDED", t.balanceRows(view.Clusters))
+	if room := max(1, height/4) + 1; height > 0 && len(balances) > room+1 {
 		balances = append(balances[:room], fmt.Sprintf("and %d more clusters", len(balances)-room))
 	}
-	lines := slices.Concat([]string{
-		"Asked of the proxy -> sent to the cluster, " + period + ":",
-		"CLUSTER\tOPEN-WATCHES\tREQUESTS\tBYTES\tFOR-CONSUMERS\tREVIEWS\tOWN",
-	}, balances, []string{
-		"", "Consumers, " + period + ":",
-		"CLUSTER\tUSER\tAGENT\tWATCHES\tREQUESTS\tBYTES\tEVENTS\tCACHED\tUPSTREAM\tWHY",
-	}, t.usageLines(view.Clusters))
-	w := tabwriter.NewWriter(out, 6, 4, 2, ' ', 0)
-	if _, err := fmt.Fprintln(w, strings.Join(lines, "\n")); err != nil {
-		return err
-	}
-	return w.Flush()
+	lines := slices.Concat(
+		[]string{"Asked of the proxy -> sent to the cluster, " + period + ":"}, balances,
+		[]string{"", "Consumers, " + period + ":"},
+		topTable("CLUSTER USER AGENT WATCHES REQUESTS BYTES EVENTS P50 P99 UPSTREAM WHY", t.usageRows(view.Clusters)))
+	_, err := fmt.Fprintln(out, strings.Join(lines, "\n"))
+	return err
 }
 
-func (t Top) balanceLines(clusters []status.Cluster) (lines []string) {
-	busiest := slices.SortedStableFunc(slices.Values(clusters), func(a, b status.Cluster) int {
-		return cmp.Compare(t.of(b.Balance.Requests), t.of(a.Balance.Requests))
+func topTable(columns string, rows [][]string) []string {
+	header := strings.Fields(columns)
+	return align(slices.Insert(rows, 0, header), len(header), 2)
+}
+
+// balanceRows has the sum of several clusters first, and then the busiest.
+func (t Top) balanceRows(clusters []status.Cluster) (rows [][]string) {
+	busiest := slices.SortedFunc(slices.Values(clusters), func(a, b status.Cluster) int {
+		return cmp.Or(cmp.Compare(t.of(b.Balance.Requests), t.of(a.Balance.Requests)),
+			cmp.Compare(naturalKey(a.Name), naturalKey(b.Name)))
 	})
+	if len(clusters) > 1 {
+		busiest = slices.Insert(busiest, 0, status.Cluster{Name: "<all>", Balance: balanceOf(clusters)})
+	}
 	for _, c := range busiest {
 		b := c.Balance
-		lines = append(lines, line(c.Name,
-			number(b.Watches)+" -> "+number(b.UpstreamWatches),
-			number(t.of(b.Requests))+" -> "+number(t.of(b.UpstreamRequests)),
-			size(int64(t.of(b.Bytes)))+" -> "+size(int64(t.of(b.UpstreamBytes))),
-			number(t.of(b.ForConsumers)), number(t.of(b.Reviews)), number(t.of(b.Own))))
+		rows = append(rows, []string{
+			c.Name, number(b.Watches) + " -> " + number(b.UpstreamWatches),
+			number(t.of(b.Requests)) + " -> " + number(t.of(b.UpstreamRequests)),
+			size(int64(t.of(b.Bytes))) + " -> " + size(int64(t.of(b.UpstreamBytes))),
+			number(t.of(b.ForConsumers)), number(t.of(b.Reviews)), number(t.of(b.Own)), latency(b.Added.Percentile(50, t.of)),
+		})
 	}
-	return lines
+	return rows
 }
 
-func (t Top) usageLines(clusters []status.Cluster) (lines []string) {
-	type row struct {
-		cluster string
-		status.Usage
-	}
-	var rows []row
+// consumer is a user and user agent, over all the clusters that it has used in the period.
+type consumer struct {
+	status.Usage
+	clusters []string
+}
+
+func (t Top) consumers(clusters []status.Cluster) (rows []consumer) {
 	for _, c := range clusters {
 		for _, u := range c.Top {
-			rows = append(rows, row{c.Name, u})
+			if u.Watches > 0 || t.of(u.Requests)+t.of(u.Bytes)+t.of(u.Upstream) > 0 {
+				rows = append(rows, consumer{u, []string{c.Name}})
+			}
 		}
 	}
-	slices.SortStableFunc(rows, func(a, b row) int {
+	return status.Combine(rows, func(c consumer) [2]string { return consumerOf(c.Usage) }, func(a, b consumer) consumer {
+		return consumer{a.Plus(b.Usage), append(a.clusters, b.clusters...)}
+	})
+}
+
+func (t Top) usageRows(clusters []status.Cluster) (rows [][]string) {
+	consumers := t.consumers(clusters)
+	slices.SortStableFunc(consumers, func(a, b consumer) int {
 		x, y := t.weight(a.Usage), t.weight(b.Usage)
 		return cmp.Or(cmp.Compare(t.of(y), t.of(x)), cmp.Compare(y.Total, x.Total))
 	})
-	for _, r := range rows {
-		share := "-"
-		if requests := t.of(r.Requests); requests > 0 {
-			share = fmt.Sprintf("%d%%", 100*t.of(r.Cached)/requests)
+	for _, c := range consumers {
+		where := c.clusters[0]
+		if len(c.clusters) > 1 {
+			where = counted(len(c.clusters), "cluster")
 		}
-		lines = append(lines, line(r.cluster, r.User, shortAgent(r.UserAgent), number(r.Watches),
-			number(t.of(r.Requests)), size(int64(t.of(r.Bytes))), number(t.of(r.Events)), share,
-			number(t.of(r.Upstream)), t.why(r.Causes)))
+		rows = append(rows, []string{
+			where, c.User, shortAgent(c.UserAgent), number(c.Watches),
+			number(t.of(c.Requests)), size(int64(t.of(c.Bytes))), number(t.of(c.Events)),
+			latency(c.Latency.Percentile(50, t.of)), latency(c.Latency.Percentile(99, t.of)),
+			number(t.of(c.Upstream.Plus(c.Overhead))),
+			t.why(append(slices.Clone(c.Causes), status.Cause{Reason: "overhead", Requests: c.Overhead})),
+		})
 	}
-	return lines
+	return rows
 }
 
 // shortAgent leaves out what client-go adds: the platform, and a commit.

@@ -47,6 +47,7 @@ type backend struct {
 	scheduler  *fair.Scheduler
 	usage      *usage.Table
 	unshared   *unshared
+	incidents  *recentRows[incidentKey, status.Incident]
 	tokens     identity.TokensInUse
 	eventsSent atomic.Uint64
 	// reader has the cluster's own lists and watches, and resolver those of its views.
@@ -103,6 +104,7 @@ func (b *backend) build() {
 	})
 	b.scheduler = fair.NewScheduler(b.seats)
 	b.usage, b.unshared = usage.NewTable(b.Cluster.Traffic()), newUnshared()
+	b.incidents = newRecentRows[incidentKey, status.Incident](maxIncidents, incidentAge)
 
 	cached := read.InTurn(current{b})
 	b.reader = b.access.Reader(cached)

@@ -39,15 +39,30 @@ func (r *request) explain(err error) *diagnosis.Fault {
 // maxRefusalBytes is far above an authorizer's refusal.
 const maxRefusalBytes = 16 << 10
 
-// refusedImpersonation returns a fault if a 403 says that the proxy may not impersonate. It leaves the body to be read.
-func (r *request) refusedImpersonation(response *http.Response) *diagnosis.Fault {
-	body, err := kube.Peek(response, maxRefusalBytes)
-	if err != nil {
-		return nil
+// noteRefusal reads a forwarded 403 for the audit log, and for the status of an issued token that acts as a user.
+// It leaves the body to be read.
+func (r *request) noteRefusal(response *http.Response) {
+	token := r.consumer.Token
+	actsAsUser := token != nil && r.consumer.Impersonates
+	if !actsAsUser && r.common.accessLog.Audit == nil {
+		return
 	}
-	peeked := *response
-	peeked.Body = io.NopCloser(bytes.NewReader(body))
-	refusal := diagnosis.FromResponse(&peeked)
+	var fault *diagnosis.Fault
+	if body, err := kube.Peek(response, maxRefusalBytes); err == nil {
+		peeked := *response
+		peeked.Body = io.NopCloser(bytes.NewReader(body))
+		refusal := diagnosis.FromResponse(&peeked)
+		if r.clusterRefusal = refusal.Error(); actsAsUser {
+			fault = r.refusedImpersonation(refusal)
+		}
+	}
+	if actsAsUser {
+		r.backend.tokens.NoteImpersonation(token.ID, fault)
+	}
+}
+
+// refusedImpersonation returns a fault if a 403 says that the proxy may not impersonate.
+func (r *request) refusedImpersonation(refusal error) *diagnosis.Fault {
 	fault := r.explain(refusal)
 	if fault.Kind != diagnosis.Impersonation {
 		return nil

@@ -86,8 +86,8 @@ func (r *request) acceptAnswer(response *http.Response, how forwarding) error {
 		how.inspect(response, &label)
 	}
 	code := response.StatusCode
-	if token := r.consumer.Token; token != nil && r.consumer.Impersonates && code == http.StatusForbidden {
-		b.tokens.NoteImpersonation(token.ID, r.refusedImpersonation(response))
+	if code == http.StatusForbidden {
+		r.noteRefusal(response)
 	}
 	switch {
 	case code == http.StatusLoopDetected, code == http.StatusUnauthorized && r.consumer.Issued:

@@ -37,12 +37,14 @@ type openWatch struct {
 	cluster  string
 	identity string
 	end      context.CancelCauseFunc
-	// describe is nil until the watch is under way, and for one that is forwarded.
+	// describe is nil until the watch is under way.
 	describe atomic.Pointer[func() status.Consumer]
 }
 
 // show puts the watch in the status.
 func (o *openWatch) show(describe func() status.Consumer) { o.describe.Store(&describe) }
+
+func (o *openWatch) isShown() bool { return o.describe.Load() != nil }
 
 // openWatches holds the watches of all clusters. It keeps them within the limits, and ends them for a shutdown.
 type openWatches struct {

@@ -6,11 +6,13 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/proxy/internal/accesslog"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 	"github.com/watchproxy/watchproxy/proxy/internal/usage"
+	"github.com/watchproxy/watchproxy/status"
 )
 
 // record counts an answer as its headers go out, and begins its trail in the access log.
@@ -27,6 +29,14 @@ func (r *request) record(outcome answer.Outcome) {
 		b.accepted.add(r.consumer)
 		b.unshared.note(&r.plan, outcome)
 	}
+	if outcome.Reason == source.OverLimit && outcome.Code == http.StatusTooManyRequests {
+		r.noteIncident(status.IncidentOverLimit, r.w.Refusal())
+	}
+	if r.open != nil && !r.open.isShown() && outcome.Code <= http.StatusOK { // it is forwarded
+		r.showWatch(r.plan.Values.Get("labelSelector"), r.plan.Values.Get("fieldSelector"), func() read.Status {
+			return read.Status{Source: outcome.Source, Reason: outcome.Reason}
+		})
+	}
 	log := c.accessLog
 	if c.Settings.LogCachedReads && isUnseen(r, outcome) {
 		log.Lines = &c.Log
@@ -35,6 +45,7 @@ func (r *request) record(outcome answer.Outcome) {
 		r.trail = log.Begin(&accesslog.Request{
 			HTTP: r.Request, Cluster: name, Path: r.path, Plan: &r.plan, TokenID: r.tokenID, Outcome: outcome,
 			UpstreamAuditID: r.w.Header().Get("Audit-Id"), Began: r.began, Answered: r.began.Add(took),
+			Refusal: cmp.Or(r.w.Refusal(), r.clusterRefusal),
 		})
 	}
 	attribute(b, r, outcome, took)
@@ -83,6 +94,7 @@ func attribute(b *backend, r *request, outcome answer.Outcome, took time.Duratio
 // recordEnd must be called once, when the request is over.
 func (r *request) recordEnd() {
 	r.meter.Close()
+	r.recordCut()
 	if r.trail != nil {
 		bytes, events := r.meter.Sent()
 		r.trail.End(accesslog.End{Time: time.Now(), Bytes: bytes, Events: events, Cause: r.endCause})

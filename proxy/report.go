@@ -19,7 +19,7 @@ func reportBackend(b *backend, consumers []status.Consumer) status.Cluster {
 		Consumers: append([]status.Consumer{}, consumers...), Streams: []status.Stream{},
 		Unshared: []status.Unshared{}, Shims: []status.Shim{}, WriteLoops: []status.WriteLoop{},
 		Reviews: []status.Reviews{}, Queues: []status.Queue{}, Top: []status.Usage{}, Tokens: []status.Token{},
-		Premises: []status.Premise{}, LiveReads: []status.LiveReads{},
+		Premises: []status.Premise{}, LiveReads: []status.LiveReads{}, Incidents: []status.Incident{},
 	}
 	report.LastError, report.LastErrorTime = b.faults.Last()
 	if b.Cluster == nil {
@@ -32,6 +32,8 @@ func reportBackend(b *backend, consumers []status.Consumer) status.Cluster {
 	report.RBACFollowed, report.Reviews = b.access.Report()
 	report.Queues = b.scheduler.Report()
 	report.Top, report.Balance = b.usage.Report()
+	report.Balance.Watches = len(consumers) // the table counts a watch only once its user has a name
+	report.Incidents = b.incidents.report()
 	report.Tokens, report.Premises = b.tokens.Report(), now.premises.Report()
 	report.Shims = append(report.Shims, now.shim.Report()...)
 	report.FailedChecks, report.Endpoints = b.health.FailedChecks(), b.Cluster.Endpoints()

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"net/url"
@@ -14,6 +15,7 @@ import (
 	"github.com/watchproxy/watchproxy/proxy/internal/classify"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 	"github.com/watchproxy/watchproxy/proxy/internal/usage"
+	"github.com/watchproxy/watchproxy/status"
 )
 
 // request is a consumer's request, its answer, and what has been found out about it.
@@ -49,12 +51,16 @@ type request struct {
 	timeout *answerTimeout
 	// clusterTook is how long the cluster took to answer, if the request was forwarded.
 	clusterTook time.Duration
+	// clusterRefusal is the message of a forwarded 403, if the audit log or an issued token needs it.
+	clusterRefusal string
 	// meter is apart from the request, since an access decision may keep it, with the consumer, for longer.
 	meter *usage.Meter
 	// trail is nil unless the request is being logged. endCause is set when a watch ends.
 	trail    *accesslog.Trail
 	endCause string
-	charge   charge
+	// cut is set for a watch that ended because its consumer was too slow.
+	cut    status.IncidentKind
+	charge charge
 	// cleanups are run by close, the last first.
 	cleanups []func()
 }
@@ -64,6 +70,9 @@ func (r *request) setQuery(values url.Values) {
 	r.Request = r.Clone(r.Context())
 	r.URL.RawQuery = values.Encode()
 }
+
+// outermost is the request that the consumer sent: this one, or the one to the fleet that it is a part of.
+func (r *request) outermost() *request { return cmp.Or(r.charge.whole, r) }
 
 func (r *request) isWrite() bool {
 	return r.Method != http.MethodGet && r.Method != http.MethodHead && r.Method != http.MethodOptions

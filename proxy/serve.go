@@ -87,7 +87,7 @@ func (f frontend) prepare(r *request, printed mark.Mark) bool {
 		Rules: now.rules(), MaxSelectorBytes: f.Settings.MaxSelectorBytes,
 	})
 	if r.consumer.Token != nil {
-		r.atClose(b.tokens.Use(r.consumer.Token))
+		r.atClose(b.tokens.Use(r.consumer))
 	}
 	if err == nil {
 		err = guard{b.Name, now.premises}.admit(r, printed)

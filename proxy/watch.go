@@ -91,7 +91,7 @@ func (r *request) openEvents(watch read.Watch) (deliver.Events, error) {
 		return deliver.Socket{
 			PingInterval: r.common.Settings.WebSocketPingInterval, StallTimeout: r.common.Settings.StalledConsumerTimeout,
 			Refuse: func(err error) { r.w.Refuse(source.BadRequest, apierrors.NewBadRequest(err.Error())) },
-			Gone:   func() { r.end(nil) },
+			Gone:   r.end,
 		}.Open(r.w, r.Request, head.Encoding, head.Warnings)
 	case initial != nil && *initial:
 		return deliver.OpenStreamingList(r.w, r.Request, head.Encoding, head.Warnings)
@@ -123,22 +123,28 @@ func (r *request) noteStart(watch read.Watch) read.Head {
 	if r.backend == nil {
 		return first.Head
 	}
-	names, consumer, q := r.backend.names, r.consumer, &r.read
-	names.Resolve(consumer, q.Prefix, func(string) {})
-	r.open.show(func() status.Consumer {
-		now := watch.Status()
-		return status.Consumer{
-			User: names.Known(consumer), UserAgent: usage.Clip(r.UserAgent()), Client: r.RemoteAddr, Since: r.began,
-			Resource: q.GroupResource().String(), Prefix: q.Prefix, Namespace: q.Namespace,
-			Selector: usage.Clip(strings.Trim(q.Selector.Labels+","+q.Selector.Fields, ",")),
-			Source:   string(now.Source), Reason: string(now.Reason), LagEvents: now.LagEvents, LagSeconds: now.Lag.Seconds(),
-		}
-	})
+	r.backend.names.Resolve(r.consumer, r.read.Prefix, func(string) {})
+	r.showWatch(r.read.Selector.Labels, r.read.Selector.Fields, watch.Status)
 	return first.Head
 }
 
+func (r *request) showWatch(labels, fields string, current func() read.Status) {
+	names, consumer, q := r.backend.names, r.consumer, &r.read
+	r.open.show(func() status.Consumer {
+		now := current()
+		return status.Consumer{
+			User: names.Known(consumer), UserAgent: usage.Clip(r.UserAgent()), Client: r.RemoteAddr, Since: r.began,
+			Resource: q.GroupResource().String(), Prefix: q.Prefix, Namespace: q.Namespace,
+			Selector: usage.Clip(strings.Trim(labels+","+fields, ",")),
+			Source:   string(now.Source), Reason: string(now.Reason),
+			LagEvents: now.LagEvents, LagSeconds: max(now.Lag, r.outermost().unreadFor()).Seconds(),
+		}
+	})
+}
+
 func (r *request) noteEnd(cause error) {
-	r.endCause = nameOfEnd(cause, r.w.Stalled())
+	r.cut = cutBy(cause)
+	r.endCause = nameOfEnd(cause, r.w.Stalled() || r.cut == status.IncidentStalled)
 	if name := r.backend.name(); r.backend != nil && r.common.isServed(name) { // a cluster that was removed has no series
 		r.common.metrics.WatchesEnded.WithLabelValues(name, r.endCause).Inc()
 	}

@@ -91,6 +91,7 @@ type Cluster struct {
 	Queues       []Queue     `json:"queues"`
 	Premises     []Premise   `json:"premises"`
 	LiveReads    []LiveReads `json:"liveReads"`
+	Incidents    []Incident  `json:"incidents"`
 
 	PassedThrough *PassedThrough `json:"passedThrough,omitempty"`
 }
@@ -189,12 +190,13 @@ type Consumer struct {
 	Selector string `json:"selector,omitempty"`
 	// Client is the address that the watch came from.
 	Client string `json:"client,omitempty"`
-	// Source is "cache" or "dedicated", and Reason says why.
+	// Source is "cache", "dedicated" or "forward", and Reason says why.
 	Source string    `json:"source"`
 	Reason string    `json:"reason"`
 	Since  time.Time `json:"since"`
 	// LagEvents and LagSeconds are how far the consumer is behind its stream. For a dedicated watch they are
 	// the events that it is not taking, and for how long: what waits behind those in the cluster is not known.
+	// LagSeconds is also how long the consumer has left its connection unread, when no event is known to wait.
 	LagEvents  int     `json:"lagEvents"`
 	LagSeconds float64 `json:"lagSeconds"`
 }

@@ -11,7 +11,9 @@ type Token struct {
 	Groups  []string  `json:"groups,omitempty"`
 	Expires time.Time `json:"expires"`
 	// Expiring is set for the last quarter of its life, or the last 14 days if that is shorter, and afterwards.
-	Expiring bool      `json:"expiring"`
+	Expiring bool `json:"expiring"`
+	// Revoked is set once it is on the deny list, or its signing key is gone.
+	Revoked  bool      `json:"revoked,omitempty"`
 	LastUsed time.Time `json:"lastUsed"`
 	// LastError is set if the cluster has just refused to let the proxy act as the user: the token's own or, for a
 	// token that acts as the proxy, one that a request named.

@@ -62,6 +62,9 @@ type Request struct {
 	Unchecked bool
 }
 
+// ErrFellBehind goes with the 410 of a watch whose consumer was too slow.
+var ErrFellBehind = errors.New("the consumer has fallen behind")
+
 // ErrUnchecked asks for a read to be checked, and made again.
 var ErrUnchecked = errors.New("the read needs an access check first")
 

@@ -119,6 +119,8 @@ func (c *prefixed) Read(p []byte) (int, error) {
 	return n, nil
 }
 
+func (c *prefixed) NetConn() net.Conn { return c.Conn }
+
 func (c *prefixed) CloseWrite() error { return traffic.CloseWrite(c.Conn) }
 
 // counts has the open relays by their clusters' names.

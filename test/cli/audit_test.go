@@ -30,7 +30,7 @@ func TestAnIssuedTokenIsTracedInTheLogsTheStatusAndTheMetrics(t *testing.T) {
 	proxy.Status(&report)
 	id := report.Clusters[0].Tokens[0].ID
 	bed.Contains(t, proxy.WaitLog(`"verb":"list"`), `"name":"first"`, `"source":"cache"`, `"user":"`+user.Name,
-		`"groups":["dev"]`, `"tokenID":"`+id, fmt.Sprintf(`"bytes":%d,`, len(list.Body)))
+		`"groups":["dev","system:authenticated"]`, `"tokenID":"`+id, fmt.Sprintf(`"bytes":%d,`, len(list.Body)))
 	bed.Contains(t, printStatus(t, proxy, "tokens"), "test "+id+" "+user.Name+" dev ", " 7h59m ")
 	metrics := proxy.Metrics()
 	expiry := time.Unix(int64(metrics.Sum("watchproxy_issued_token_expiry_timestamp_seconds", "id="+id)), 0)
@@ -57,8 +57,8 @@ func TestAnIssuedTokenIsTracedInTheLogsTheStatusAndTheMetrics(t *testing.T) {
 
 	proxy.Stop()
 	before, after := string(read(t, auditLog+".1")), string(read(t, auditLog))
-	bed.Contains(t, before, `"verb":"list","user":{"username":"`+user.Name+`","groups":["dev"]}`, `"watchproxy/token-id":"`+id)
+	bed.Contains(t, before, `"verb":"list","user":{"username":"`+user.Name+`","groups":["dev","system:authenticated"]}`, `"watchproxy/token-id":"`+id)
 	bed.Contains(t, after, `"watchproxy/end":"consumer"`, `"auditID":"`+forwarded.Header.Get("Audit-Id")+`"`,
-		`"impersonatedUser":{"username":"`+user.Name+`","groups":["ops"]}`)
+		`"impersonatedUser":{"username":"`+user.Name+`","groups":["ops","system:authenticated"]}`)
 	lacks(t, before+after+proxy.Log(), strings.TrimPrefix(issued.Token, "wpx_"), own.Token, "fieldSelector")
 }

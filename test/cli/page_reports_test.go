@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/watchproxy/watchproxy/test/bed"
 )
@@ -125,7 +126,7 @@ func (p page) testFilter(t *testing.T) {
 	bed.Contains(t, p.waitText("main", "Watches 20 open"), "Cluster prod-20 is down")
 	p.eval("history.back()")
 	p.waitText("#consumers h2", "26 open")
-	p.click("#clusters tbody tr:last-child a")
+	p.click(`#clusters a[href="?cluster=a%26b+c"]`)
 	bed.Contains(t, p.waitText("main", "Watches 4 open"), "Cluster a&b c Showing 1 of 3")
 }
 
@@ -166,4 +167,74 @@ func (p page) testCrowd(t *testing.T) {
 		t.Errorf("the filter left %q", shown)
 	}
 	lacks(t, p.text("#problems"), "user-4999")
+}
+
+func (p page) testFilteredOutage(t *testing.T) {
+	outage := bed.Map{"cause": "it is off", "cure": "Run `watchproxy doctor <b>`."}
+	queues := []bed.Map{{"work": "list", "running": 4, "waiting": 7, "refused": 0, "busiestUser": "greedy"}}
+	p.open(p.withClusters(t, func() []bed.Map {
+		return []bed.Map{
+			{"name": "prod-3", "state": "down", "lastError": outage}, {"name": "prod-4", "state": "down", "streams": []bed.Map{}, "consumers": []bed.Map{}},
+			{"name": "prod-5", "queues": queues},
+		}
+	}))
+	p.waitText("#problems", "Requests wait their turn in prod-5 7 for list work, most of all those of greedy")
+	for _, filter := range []string{"prod-3 configmaps", "prod-3 nothing-has-this", "configmaps"} {
+		p.typeFilter(filter)
+		lacks(t, p.waitText("#problems", "Cluster prod-3 is down it is off Run watchproxy doctor <b>."), "prod-4", "prod-5")
+	}
+	p.expect(`document.querySelector("#problems code").textContent`, "watchproxy doctor <b>")
+}
+
+func (p page) testFleet(t *testing.T) {
+	usage := func(user string, minute int) bed.Map {
+		count := bed.Map{"minute": minute, "total": 9}
+		return bed.Map{
+			"user": user, "watches": 0, "requests": count, "bytes": count, "events": count, "load": count,
+			"upstream": count, "overhead": count, "causes": []bed.Map{{"reason": "write", "requests": count}},
+		}
+	}
+	p.open(p.withClusters(t, func() (clusters []bed.Map) {
+		for _, i := range []int{1, 10, 2} {
+			clusters = append(clusters, bed.Map{"name": fmt.Sprint("prod-", i), "top": []bed.Map{usage("argo", 2), usage("idle", 0)}})
+		}
+		for i := range 27 {
+			clusters = append(clusters, clusters[0].With(bed.Map{"name": fmt.Sprint("test-", i)}))
+		}
+		return clusters
+	}))
+	if rows := p.waitText("#top tbody", "argo"); rows != "30 clusters argo 0 60 → 120 60 B 60 write 60, overhead 60" {
+		t.Errorf("the consumers are %q", rows)
+	}
+
+	p.resize(390, 800)
+	defer p.resize(1280, 800)
+	p.wait(`[...document.querySelectorAll("#clusters tbody a")].map(a => a.innerText).join() === "prod-1,prod-2,prod-10"`)
+	p.expect(`document.body.scrollHeight < 4000 || document.body.scrollHeight`, "true")
+	p.click(`#sections a[href="#streams"]`)
+	p.wait(`(gap => gap >= 0 && gap < 50)(streams.getBoundingClientRect().top - document.querySelector("header").offsetHeight)`)
+	p.click("h1 a")
+	p.wait("scrollY === 0")
+}
+
+func (p page) testRate(t *testing.T) {
+	var report bed.Map
+	p.proxy.Status(&report)
+	var whole struct{ Clusters []bed.Map }
+	p.proxy.Status(&whole)
+	// Each poll is a second later by the proxy's clock, and every third has one more event.
+	var polls atomic.Int64
+	p.open(p.withStatus(t, func(w http.ResponseWriter, _ *http.Request) {
+		second := polls.Add(1)
+		prod := whole.Clusters[1].With(bed.Map{"eventsReceived": second / 3, "eventsSent": second / 3})
+		_ = json.NewEncoder(w).Encode(report.With(bed.Map{"time": time.Unix(2e9+second, 0), "clusters": []bed.Map{prod}}))
+	}))
+	p.eval(`window.setTimeout = (real => f => real(f, 0))(setTimeout)`)
+	bed.WaitFor(t, "a minute has passed", true, func() bool { return polls.Load() > 62 })
+	for range 6 {
+		bed.Contains(t, p.text("#tiles"), "Events out 0.3/s from 0.3/s in")
+		seen := polls.Load()
+		bed.WaitFor(t, "there was another poll", true, func() bool { return polls.Load() > seen })
+	}
+	p.open("about:blank")
 }

@@ -38,6 +38,11 @@ func TestTheStatusPage(t *testing.T) {
 	p.run("filters everything", p.testFilter)
 	p.run("keeps focus and scrolling", p.testRedraw)
 	p.run("folds a crowd", p.testCrowd)
+	p.run("shows a cluster's outage to whoever filters for a part of it", p.testFilteredOutage)
+	p.run("adds up a consumer of many clusters, and fits them on a phone", p.testFleet)
+	p.run("shows a slow rate as it is", p.testRate)
+	p.run("shows a revoked token, a 429 and a forwarded watch", p.testRefusals)
+	p.run("shows lag before a write blocks, and keeps a trace of the cut", p.testCut)
 	p.run("names a stuck dedicated watch, on a phone too", func(t *testing.T) { p.testStuck(t, stuck) })
 }
 
@@ -53,8 +58,9 @@ func (p page) testLoad(t *testing.T) {
 	p.waitText("#consumers", p.user.Name+" configmaps 3 0 none")
 	p.waitText("#unshared", "prod secrets")
 	p.waitText("#reviews", "prod read a read had no recent decision")
-	p.waitText("#top", p.user.Name+" Go-http-client/2.0 3 3 ")
-	bed.Contains(t, p.text("#top"), " 100% ", "review ", "no-cache ")
+	p.waitText("#top", p.user.Name+" Go-http-client/2.0 3 3 → ")
+	bed.Contains(t, p.text("#top"), "overhead ", "review ", "no-cache ")
+	lacks(t, p.text("#top"), "%")
 
 	// Four watches cost the cluster more than they save, with those that follow RBAC.
 	bed.Eventually(t, func() error {
@@ -183,17 +189,22 @@ func startStuck(t *testing.T, f fixture) *bed.Proxy {
 	f.direct.Create(secrets, bed.Map{
 		"metadata": bed.Map{"name": "large"}, "stringData": bed.Map{"key": strings.Repeat("x", 256<<10)},
 	})
-	transport := proxy.Transport(t, bed.Admin, bed.HTTP2)
+	leaveUnread(t, proxy, bed.HTTP2, secrets+"?watch=true&labelSelector=tier!%3Dtest")
+	f.watch(proxy.Client(bed.Admin))
+	return proxy
+}
+
+// leaveUnread sends a request whose consumer, stuck/1, reads nothing of the answer.
+func leaveUnread(t *testing.T, proxy *bed.Proxy, protocol bed.Protocol, uri string) io.Reader {
+	transport := proxy.Transport(t, bed.Admin, protocol)
 	transport.HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerStream: 64 << 10}
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet,
-		proxy.URL+secrets+"?watch=true&labelSelector=tier!%3Dtest", nil)
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, proxy.URL+uri, nil)
 	bed.Check(t, err)
 	request.Header = http.Header{"Authorization": {"Bearer " + bed.Admin.Token}, "User-Agent": {"stuck/1"}}
 	response, err := transport.RoundTrip(request)
 	bed.Check(t, err)
 	t.Cleanup(func() { response.Body.Close() })
-	f.watch(proxy.Client(bed.Admin))
-	return proxy
+	return response.Body
 }
 
 func (p page) testStuck(t *testing.T, proxy *bed.Proxy) {

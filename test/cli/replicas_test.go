@@ -141,6 +141,13 @@ func TestStatusAndTopAddUpAllReplicasAndNameThoseThatDoNotAnswer(t *testing.T) {
 		}
 	}
 
+	for want, args := range map[string][]string{
+		"exclude each other": {here, "-A"}, "needs a namespace's name": {"-n="}, "names one proxy": {"-A", "--admin-listen", hung.Addr().String()},
+		"give one --context": {"-A", "--context=admin", "--context=operator"}, "above zero": {"--request-timeout=0"},
+	} {
+		bed.Contains(t, run(append([]string{"top"}, args...)...).Stderr, want)
+	}
+
 	// For a proxy at an address, --namespace is a filter.
 	bed.Contains(t, printStatus(t, replica, here), "cache shared 2 ")
 	lacks(t, printStatus(t, replica, "-n=default"), "cache shared")

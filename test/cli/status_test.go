@@ -186,7 +186,7 @@ func TestTheProbeAddressHasMetricsAndNamesNoUser(t *testing.T) {
 	if days := time.Until(expiry).Hours() / 24; days < 89 || days > 90 {
 		t.Errorf("the certificate expires at %v", expiry)
 	}
-	bed.Contains(t, string(metrics), `watchproxy_stream_last_contact_seconds{cluster="prod",resource="configmaps"}`, "go_goroutines", "process_cpu_seconds_total")
+	bed.Contains(t, string(metrics), `watchproxy_stream_last_contact_seconds{cluster="prod",resource="configmaps",upstream="prod"}`, "go_goroutines", "process_cpu_seconds_total")
 	lacks(t, string(metrics), user.Name, f.namespace)
 }
 

@@ -52,11 +52,15 @@ var (
 	// A name with an underscore is a metric's, unless a call's bracket follows or it is a variable.
 	selector    = regexp.MustCompile(`\b([a-z]+_\w+)(\(|\{[^}]*\})?`)
 	matcher     = regexp.MustCompile(`(\w+)(=~?|!=)("[^"]*")`)
+	ambiguous   = regexp.MustCompile(`\bcluster(=|\)|, resource| ?\}\})`)
 	labelsInUse = regexp.MustCompile(`(?:by|on) \(([^)]*)\)|\{\{(\w+)\}\}|\$labels\.(\w+)`)
 )
 
 // check looks for a series that each selector picks, and that has the labels which the query uses.
 func (q query) check(scraped []string) error {
+	if ambiguous.MatchString(q.expr + q.text) {
+		return fmt.Errorf("%s takes the label cluster for the proxy's, but it may be Prometheus's own", q.expr)
+	}
 	selectors := slices.DeleteFunc(selector.FindAllStringSubmatch(q.expr, -1), func(s []string) bool { return s[2] == "(" })
 	if len(selectors) == 0 {
 		return fmt.Errorf("%s names no metric", q.expr)
@@ -64,7 +68,10 @@ func (q query) check(scraped []string) error {
 	var used []string
 	for _, use := range labelsInUse.FindAllStringSubmatch(q.expr+q.text, -1) {
 		for label := range strings.SplitSeq(strings.Join(use[1:], ""), ", ") {
-			used = append(used, label+"=")
+			// These only keep apart the proxies of several places, and Prometheus may or may not add them.
+			if isPlace := use[1] == "cluster, namespace, job" && label != "job"; !isPlace {
+				used = append(used, label+"=")
+			}
 		}
 	}
 	for _, s := range selectors {
@@ -144,7 +151,8 @@ func TestAlertsAndDashboardNameOnlySeriesThatTheProxyServes(t *testing.T) {
 		{expr: `rate(watchproxy_request_total[5m])`},
 		{expr: `watchproxy_streams{state="dead"}`},
 		{expr: `sum by (resource) (watchproxy_consumers)`},
-		{expr: `watchproxy_cache_bytes`, text: "{{ $labels.cluster }}"},
+		{expr: `watchproxy_cache_bytes`, text: "{{ $labels.upstream }}"},
+		{expr: `watchproxy_cluster_up`, text: "{{ $labels.cluster }}"},
 	} {
 		if wrong.check(scraped) == nil {
 			t.Errorf("the check accepts %v", wrong)

@@ -83,7 +83,7 @@ func (f *cursorFeed) read(ctx context.Context, batch *wire.Batch) (feed, error) 
 	case errors.Is(err, stream.ErrGone):
 		return nil, io.EOF
 	case errors.Is(err, store.ErrFellBehind):
-		return nil, expired("too old resource version: %d: %v", f.cursor.Version(), err)
+		return nil, errors.Join(expired("too old resource version: %d: %v", f.cursor.Version(), err), read.ErrFellBehind)
 	default:
 		return nil, err
 	}

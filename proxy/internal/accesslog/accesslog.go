@@ -38,6 +38,8 @@ type Request struct {
 	// TokenID is that of an issued token.
 	TokenID string
 	answer.Outcome
+	// Refusal is the message of a 403.
+	Refusal string
 	// UpstreamAuditID is the cluster's own, if the request was forwarded.
 	UpstreamAuditID string
 	Began, Answered time.Time
@@ -66,10 +68,9 @@ type Trail struct {
 
 // Begin keeps nothing of the HTTP request that could change.
 func (l Log) Begin(r *Request) *Trail {
-	name := objectName(r.Plan)
-	t := &Trail{log: l, line: lineOf(r, name), lasts: lasts(r)}
+	t := &Trail{log: l, line: lineOf(r, objectName(r.Plan)), lasts: lasts(r)}
 	if l.Audit != nil {
-		t.event = eventOf(r, name)
+		t.event = eventOf(r)
 	}
 	return t
 }

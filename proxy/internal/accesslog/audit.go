@@ -15,6 +15,9 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/util/uuid"
 
+	"github.com/watchproxy/watchproxy/internal/diagnosis"
+	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/proxy/internal/classify"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 )
 
@@ -56,6 +59,8 @@ type event struct {
 	Received         metav1.MicroTime           `json:"requestReceivedTimestamp"`
 	StageTimestamp   metav1.MicroTime           `json:"stageTimestamp"`
 	Annotations      map[string]string          `json:"annotations"`
+
+	mayNotImpersonate bool
 }
 
 type objectReference struct {
@@ -67,15 +72,19 @@ type objectReference struct {
 	Subresource string `json:"subresource,omitempty"`
 }
 
-const annotationPrefix = "watchproxy/"
+const annotationPrefix, decisionAnnotation = "watchproxy/", "authorization.k8s.io/decision"
 
 // eventOf returns the event for the start of an answer, without its user.
-func eventOf(r *Request, name string) *event {
+func eventOf(r *Request) *event {
+	plan := r.Plan
+	if plan.Verb == "" || plan.Verb == "head" { // the first is of a request that was refused before it had a plan
+		plan = new(classify.Describe(r.HTTP, r.Path))
+	}
 	e := &event{
 		TypeMeta: metav1.TypeMeta{Kind: "Event", APIVersion: "audit.k8s.io/v1"},
 		Level:    "Metadata", Stage: "ResponseStarted",
 		AuditID:    cmp.Or(r.HTTP.Header.Get("Audit-Id"), r.UpstreamAuditID, string(uuid.NewUUID())),
-		RequestURI: r.Path, Verb: r.Plan.Verb, UserAgent: r.HTTP.UserAgent(),
+		RequestURI: r.Path, Verb: verbOf(plan, r.HTTP.Method), UserAgent: r.HTTP.UserAgent(),
 		ResponseStatus: metav1.Status{Code: int32(r.Code)},
 		Received:       metav1.NewMicroTime(r.Began), StageTimestamp: metav1.NewMicroTime(r.Answered),
 		Annotations: map[string]string{
@@ -84,8 +93,10 @@ func eventOf(r *Request, name string) *event {
 			annotationPrefix + "reason":  string(r.Reason),
 		},
 	}
-	if e.Verb == "" || e.Verb == "other" {
-		e.Verb = strings.ToLower(r.HTTP.Method)
+	_, refused, byAuthorizer := diagnosis.Refusal(r.Refusal)
+	e.mayNotImpersonate = strings.HasPrefix(refused.Verb, "impersonate")
+	if decision := decisionOf(r, byAuthorizer); decision != "" && !e.mayNotImpersonate {
+		e.Annotations[decisionAnnotation] = decision
 	}
 	if r.TokenID != "" {
 		e.Annotations[annotationPrefix+"token-id"] = r.TokenID
@@ -93,9 +104,9 @@ func eventOf(r *Request, name string) *event {
 	for _, address := range utilnet.SourceIPs(r.HTTP) {
 		e.SourceIPs = append(e.SourceIPs, address.String())
 	}
-	if t := &r.Plan.Target; r.Plan.IsResource {
+	if t := &plan.Target; plan.IsResource {
 		e.ObjectRef = &objectReference{
-			Resource: t.Resource, Namespace: t.Namespace, Name: name,
+			Resource: t.Resource, Namespace: t.Namespace, Name: objectName(plan),
 			APIGroup: t.Group, APIVersion: t.Version, Subresource: t.Subresource,
 		}
 		if t.Group == "" && t.Resource == "namespaces" {
@@ -105,11 +116,38 @@ func eventOf(r *Request, name string) *event {
 	return e
 }
 
+// verbOf is empty for a method that means nothing to a resource.
+func verbOf(plan *classify.Plan, method string) string {
+	switch {
+	case plan.Verb != "other" && plan.Verb != "options":
+		return plan.Verb
+	case plan.IsResource:
+		return ""
+	default:
+		return strings.ToLower(method)
+	}
+}
+
+// decisionOf is empty for a request that is not known to have come as far as an authorizer.
+func decisionOf(r *Request, byAuthorizer bool) string {
+	switch {
+	case r.Code == http.StatusForbidden && (byAuthorizer || r.Source == source.Proxy || r.HTTP.Method == http.MethodHead):
+		return "forbid" // any other 403 is from admission, which comes later
+	case r.Code == http.StatusUnauthorized, r.Code == http.StatusTooManyRequests, r.Source == source.Proxy, r.Source == source.Shim:
+		return ""
+	default:
+		return "allow"
+	}
+}
+
 // at returns the event for the start of the answer or, given one, for its end.
+// As at the API server, a 401 has no user, and its one event is of the first stage.
 func (e *event) at(user *identity.User, end *End) event {
 	staged := *e
-	staged.User = user.Self
-	if e.ResponseStatus.Code != http.StatusUnauthorized {
+	if e.ResponseStatus.Code == http.StatusUnauthorized {
+		return staged
+	}
+	if staged.User = user.Self; !e.mayNotImpersonate {
 		staged.ImpersonatedUser = user.ActsAs
 	}
 	if end == nil {

@@ -48,6 +48,7 @@ func (w *Writer) Refuse(reason source.Reason, err *apierrors.StatusError) {
 
 // WriteStatus answers with a failure, in a form whose message the client will show.
 func (w *Writer) WriteStatus(status metav1.Status) {
+	w.refusal = status.Message
 	status.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}
 	header := w.Header()
 	header.Set("Content-Type", "application/json")
@@ -67,3 +68,6 @@ func (w *Writer) WriteStatus(status metav1.Status) {
 	w.WriteHeader(int(status.Code))
 	_, _ = w.Write(append(body, '\n')) // a consumer that has gone needs no answer
 }
+
+// Refusal is the message of the failure that was given to WriteStatus, if any.
+func (w *Writer) Refusal() string { return w.refusal }

@@ -37,6 +37,7 @@ type Writer struct {
 	next    http.ResponseWriter
 	opts    Options
 	outcome Outcome
+	refusal string
 	stall   stallGuard
 }
 

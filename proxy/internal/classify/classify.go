@@ -62,6 +62,21 @@ func Request(r *http.Request, path string, cluster Cluster) Plan {
 	return p
 }
 
+// maxDescribedQuery bounds the work for a caller who may be nobody.
+const maxDescribedQuery = 4 << 10
+
+// Describe says only what a request asks for, as the API server's audit log would: a HEAD of a resource is a GET.
+func Describe(r *http.Request, path string) (p Plan) {
+	p.Target, p.IsResource = apipath.Parse(path)
+	if len(r.URL.RawQuery) <= maxDescribedQuery {
+		p.Values, _ = url.ParseQuery(r.URL.RawQuery) // the server too uses what it can parse
+	}
+	if p.Verb = p.verb(r.Method); p.IsResource && r.Method == http.MethodHead {
+		p.Verb = p.verb(http.MethodGet)
+	}
+	return p
+}
+
 func (p *Plan) verb(method string) string {
 	named := p.Target.Name != ""
 	watches := p.Target.LegacyWatch || !named && query.IsTrue(p.Values["watch"])

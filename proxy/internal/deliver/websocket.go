@@ -1,7 +1,9 @@
 package deliver
 
 import (
+	"errors"
 	"net/http"
+	"os"
 	"sync"
 	"time"
 
@@ -13,6 +15,9 @@ import (
 // closeWait is how long the peer gets to answer our close, and so to read all that came before it.
 const closeWait = time.Second
 
+// ErrStalled ends a WebSocket whose peer has stopped reading.
+var ErrStalled = errors.New("the consumer has stopped reading")
+
 var socketBuffers sync.Pool
 
 // Socket says how a WebSocket watch is kept.
@@ -22,8 +27,8 @@ type Socket struct {
 	StallTimeout time.Duration
 	// Refuse answers a handshake that is malformed.
 	Refuse func(error)
-	// Gone is called when the peer has closed the socket, or stopped answering.
-	Gone func()
+	// Gone is called when the peer has closed the socket, or with ErrStalled when it has stopped answering.
+	Gone func(cause error)
 }
 
 type socketEvents struct {
@@ -63,12 +68,16 @@ func (s Socket) Open(
 // listen handles the peer's pongs and its close, and drops its messages.
 func (e *socketEvents) listen() {
 	defer close(e.closed)
-	defer e.Gone()
 	extend := func(string) error { return e.conn.SetReadDeadline(time.Now().Add(e.PingInterval + e.StallTimeout)) }
 	e.conn.SetPongHandler(extend)
 	err := extend("")
 	for err == nil {
 		_, _, err = e.conn.NextReader()
+	}
+	if os.IsTimeout(err) {
+		e.Gone(ErrStalled)
+	} else {
+		e.Gone(nil)
 	}
 }
 
@@ -90,7 +99,9 @@ func (e *socketEvents) Send(batch *wire.Batch) error {
 		return err
 	}
 	for message := range batch.Messages() {
-		if err := e.conn.WriteMessage(e.messageType, message); err != nil {
+		if err := e.conn.WriteMessage(e.messageType, message); os.IsTimeout(err) {
+			return ErrStalled
+		} else if err != nil {
 			return err
 		}
 	}

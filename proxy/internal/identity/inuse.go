@@ -30,14 +30,16 @@ type TokensInUse struct {
 
 type tokenUse struct {
 	grant     token.Grant
+	verify    func() error
 	open      int
 	last      time.Time
 	refusal   *status.Fault
 	refusedAt time.Time
 }
 
-// Use counts a token as in use until done is called, and for a while after.
-func (t *TokensInUse) Use(grant *token.Grant) (done func()) {
+// Use counts a consumer's issued token as in use until done is called, and for a while after.
+func (t *TokensInUse) Use(c *Consumer) (done func()) {
+	grant := c.Token
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	use := t.byID[grant.ID]
@@ -48,7 +50,7 @@ func (t *TokensInUse) Use(grant *token.Grant) (done func()) {
 		if time.Since(t.pruned) > time.Minute {
 			t.pruneLocked()
 		}
-		use = &tokenUse{grant: *grant}
+		use = &tokenUse{grant: *grant, verify: c.verify}
 		t.byID[grant.ID] = use
 	}
 	use.open++
@@ -99,7 +101,9 @@ func (use *tokenUse) report(now time.Time) status.Token {
 	if use.open > 0 {
 		row.LastUsed = now
 	}
-	if now.Sub(use.refusedAt) < refusalMemory {
+	if use.verify != nil && use.verify() != nil && time.Now().Before(g.Expires) {
+		row.Revoked, row.Expiring = true, false // nobody need renew it
+	} else if now.Sub(use.refusedAt) < refusalMemory {
 		row.LastError = use.refusal
 	}
 	return row

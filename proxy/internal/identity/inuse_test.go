@@ -15,7 +15,7 @@ func TestATokenIsExpiringInTheLastQuarterOfItsLifeAndForTwoWeeksAtMost(t *testin
 	for life, warning := range map[time.Duration]time.Duration{8 * time.Hour: 2 * time.Hour, 365 * day: 14 * day} {
 		synctest.Test(t, func(t *testing.T) {
 			var tokens TokensInUse
-			tokens.Use(&token.Grant{ID: "a", Issued: time.Now(), Expires: time.Now().Add(life)})
+			tokens.Use(&Consumer{Token: &token.Grant{ID: "a", Issued: time.Now(), Expires: time.Now().Add(life)}})
 			time.Sleep(life - warning - time.Second)
 			early := tokens.Report()[0]
 			time.Sleep(2 * time.Second)
@@ -29,7 +29,7 @@ func TestATokenIsExpiringInTheLastQuarterOfItsLifeAndForTwoWeeksAtMost(t *testin
 func TestARefusalAndThenItsTokenAreForgotten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var tokens TokensInUse
-		tokens.Use(&token.Grant{ID: "a"})()
+		tokens.Use(&Consumer{Token: &token.Grant{ID: "a"}})()
 		tokens.NoteImpersonation("a", &status.Fault{})
 		if tokens.Report()[0].LastError == nil {
 			t.Error("the refusal is not shown")

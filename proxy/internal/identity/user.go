@@ -31,7 +31,7 @@ func (u User) Groups() []string {
 func (n *Names) Describe(c *Consumer) User {
 	user := User{Name: n.Known(c)}
 	if c.Token != nil && c.Token.User != "" {
-		user.Self = authenticationv1.UserInfo{Username: c.Token.User, Groups: c.Token.Groups}
+		user.Self = authenticationv1.UserInfo{Username: c.Token.User, Groups: impersonatedGroups(c.Token.User, c.Token.Groups)}
 		return user
 	}
 	if known, ok := n.known.Peek(c.Key); ok {
@@ -42,9 +42,29 @@ func (n *Names) Describe(c *Consumer) User {
 		user.Self.Username = c.standIn()
 	}
 	if name := c.header.Get(impersonateUser); name != "" {
-		user.ActsAs = &authenticationv1.UserInfo{Username: name, Groups: slices.Clone(c.header[impersonateGroup])}
+		user.ActsAs = &authenticationv1.UserInfo{
+			Username: name, UID: c.header.Get(authenticationv1.ImpersonateUIDHeader),
+			Groups: impersonatedGroups(name, c.header[impersonateGroup]),
+		}
 	}
 	return user
+}
+
+// impersonatedGroups are those that were asked for, and those that the API server adds.
+func impersonatedGroups(user string, asked []string) []string {
+	const authenticated, unauthenticated = "system:authenticated", "system:unauthenticated"
+	switch {
+	case len(asked) == 0 && strings.HasPrefix(user, "system:serviceaccount:") && strings.Count(user, ":") == 3:
+		return serviceAccountGroups(user)
+	case slices.Contains(asked, unauthenticated):
+		return asked
+	case user == "system:anonymous":
+		return append(slices.Clone(asked), unauthenticated)
+	case slices.Contains(asked, authenticated):
+		return asked
+	default:
+		return append(slices.Clone(asked), authenticated)
+	}
 }
 
 // serviceAccountGroups are those that the API server gives to system:serviceaccount:NAMESPACE:NAME.

@@ -78,7 +78,7 @@ func probes(o Options, loopbackOnly bool) *http.ServeMux {
 		}
 		_, _ = io.WriteString(w, "ok")
 	})
-	metrics := promhttp.HandlerFor(o.Registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})
+	metrics := promhttp.HandlerFor(withUpstreamLabel(o.Registry), promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})
 	mux.Handle("GET /metrics", withHostCheck(loopbackOnly, metrics))
 	return mux
 }

@@ -26,7 +26,7 @@ var (
 	clusterState   = describe("watchproxy_cluster_state", "1 for the state that the cluster is in, 0 for the others.", "cluster", "state")
 	eventsReceived = describe("watchproxy_events_received_total", "Watch events from upstream.", "cluster")
 	eventsSent     = describe("watchproxy_events_sent_total", "Watch events to consumers.", "cluster")
-	consumers      = describe("watchproxy_consumers", "Consumers' open watches.", "cluster", "source")
+	consumers      = describe("watchproxy_consumers", "Consumers' open shared and dedicated watches.", "cluster", "source")
 	consumerLag    = describe("watchproxy_consumer_lag_seconds", "How far the slowest consumer is behind its stream.", "cluster")
 	activeLoops    = describe("watchproxy_write_loops_active", "Write loops that are going on.", "cluster")
 
@@ -115,7 +115,9 @@ func (out samples) cluster(c status.Cluster) {
 
 	bySource, lag := map[string]float64{string(source.Cache): 0, string(source.Dedicated): 0}, 0.0
 	for _, consumer := range c.Consumers {
-		bySource[consumer.Source]++
+		if _, isCounted := bySource[consumer.Source]; isCounted { // forwarded ones are only in watchproxy_open_watches
+			bySource[consumer.Source]++
+		}
 		lag = max(lag, consumer.LagSeconds)
 	}
 	for name, count := range bySource {

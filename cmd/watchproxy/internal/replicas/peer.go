@@ -29,7 +29,7 @@ type Peer struct {
 }
 
 var (
-	clusterUp         = regexp.MustCompile(`(?m)^watchproxy_cluster_up\{cluster=(".*")\} 1$`)
+	clusterUp         = regexp.MustCompile(`(?m)^watchproxy_cluster_up\{cluster=("(?:[^"\\]|\\.)*")(?:,.*)?\} 1$`)
 	certificateIsGood = regexp.MustCompile(`(?m)^watchproxy_certificate_valid 1$`)
 )
 

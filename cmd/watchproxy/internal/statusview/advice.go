@@ -46,7 +46,7 @@ func worstFault(report status.Report) string {
 	if len(report.ReloadErrors) > 0 {
 		return "mend " + report.ReloadErrors[0].Subject + ": " + report.ReloadErrors[0].Message
 	}
-	for _, find := range []func(status.Cluster) string{refusedToken, passedThrough, failedPremise, writeLoop} {
+	for _, find := range []func(status.Cluster) string{refusedToken, passedThrough, incident, failedPremise, writeLoop} {
 		for _, c := range clusters {
 			if cure := find(c); cure != "" {
 				return cure
@@ -70,6 +70,14 @@ func passedThrough(c status.Cluster) string {
 		return ""
 	}
 	return fmt.Sprintf("cluster %s gets no cache: %s", c.Name, c.PassedThrough.Detail)
+}
+
+func incident(c status.Cluster) string {
+	if len(c.Incidents) == 0 {
+		return ""
+	}
+	last := slices.MaxFunc(c.Incidents, func(a, b status.Incident) int { return a.Last.Compare(b.Last) })
+	return fmt.Sprintf("%s, in cluster %s: %s", last.User, c.Name, last.Detail)
 }
 
 // failedPremise leaves out rbac-only, which costs only reviews, and so is weighed against the other savings.

@@ -18,7 +18,7 @@ type Filter struct {
 	Namespace string
 	User      string
 	// Unhealthy keeps clusters and endpoints that aren't ready, streams that aren't live, consumers that lag,
-	// write loops, queues in which requests wait, and tokens that are expiring or refused.
+	// write loops, incidents, queues in which requests wait, and tokens that are expiring or refused.
 	Unhealthy bool
 }
 
@@ -76,7 +76,8 @@ func (f Filter) chooseRows(report status.Report) status.Report {
 		f.narrow(&report.Clusters[i])
 	}
 	report.Clusters = keep(report.Clusters, func(c status.Cluster) bool {
-		left := len(c.Endpoints) + len(c.Streams) + len(c.Consumers) + len(c.WriteLoops) + len(c.Tokens) + len(c.Queues)
+		left := len(c.Endpoints) + len(c.Streams) + len(c.Consumers) + len(c.WriteLoops) + len(c.Tokens) + len(c.Queues) +
+			len(c.Incidents)
 		healthy := c.State == status.ClusterReady && left == 0 && c.PassedThrough == nil
 		return !f.Unhealthy || !healthy
 	})
@@ -94,6 +95,7 @@ func (f Filter) narrow(c *status.Cluster) {
 	c.WriteLoops = keep(c.WriteLoops, func(l status.WriteLoop) bool {
 		return f.resource(l.Resource) && f.user(l.User) && (len(l.Namespaces) == 0 || slices.ContainsFunc(l.Namespaces, f.namespace))
 	})
+	c.Incidents = keep(c.Incidents, func(i status.Incident) bool { return f.resource(i.Resource) && f.user(i.User) })
 	c.Tokens = keep(c.Tokens, func(t status.Token) bool {
 		return f.user(t.User) && (!f.Unhealthy || t.Expiring || t.LastError != nil)
 	})
@@ -117,6 +119,9 @@ func (f Filter) narrowTop(c *status.Cluster) []status.Usage {
 	}
 	for _, l := range c.WriteLoops {
 		involved[l.User] = true
+	}
+	for _, i := range c.Incidents {
+		involved[i.User] = involved[i.User] || f.Unhealthy
 	}
 	everybody := len(f.Resources) == 0 && f.Namespace == "" && !f.Unhealthy
 	return keep(c.Top, func(u status.Usage) bool { return f.user(u.User) && (everybody || involved[u.User]) })

@@ -55,6 +55,8 @@ func mergeClusters(a, b status.Cluster) status.Cluster {
 		func(u status.Unshared) [2]string { return [2]string{u.Resource, u.Reason} }, mergeUnshared)
 	a.LiveReads = status.Combine(joined(a.LiveReads, b.LiveReads),
 		func(l status.LiveReads) string { return l.Resource }, mergeLiveReads)
+	a.Incidents = status.Combine(joined(a.Incidents, b.Incidents),
+		func(i status.Incident) [2]string { return [2]string{i.User, string(i.Kind)} }, mergeIncidents)
 	a.Shims = status.Combine(joined(a.Shims, b.Shims), func(s status.Shim) string { return under(s.Prefix, s.Endpoint) }, mergeShims)
 	a.Tokens = status.Combine(joined(a.Tokens, b.Tokens), func(t status.Token) string { return t.ID }, mergeTokens)
 	a.Reviews = status.Combine(joined(a.Reviews, b.Reviews), func(r status.Reviews) string { return r.Cause }, mergeReviews)
@@ -103,12 +105,21 @@ func mergeLiveReads(a, b status.LiveReads) status.LiveReads {
 	return a
 }
 
+func mergeIncidents(a, b status.Incident) status.Incident {
+	if b.Last.After(a.Last) {
+		a, b = b, a
+	}
+	a.Requests += b.Requests
+	return a
+}
+
 func mergeShims(a, b status.Shim) status.Shim {
 	a.Answers, a.Last = a.Answers+b.Answers, later(a.Last, b.Last)
 	return a
 }
 
 func mergeTokens(a, b status.Token) status.Token {
+	a.Revoked = a.Revoked && b.Revoked // it works as long as one replica takes it
 	a.Expiring, a.LastUsed, a.LastError = a.Expiring || b.Expiring, later(a.LastUsed, b.LastUsed), cmp.Or(a.LastError, b.LastError)
 	return a
 }

@@ -80,6 +80,13 @@ func problemsIn(c status.Cluster) (found []string) {
 	for _, w := range c.Consumers {
 		add("%s is slow to read", w.User)
 	}
+	for _, i := range c.Incidents {
+		if i.Kind == status.IncidentOverLimit {
+			add("%s got 429", i.User)
+		} else {
+			add("%s was cut off", i.User)
+		}
+	}
 	if len(c.Queues) > 0 {
 		add("requests wait their turn")
 	}

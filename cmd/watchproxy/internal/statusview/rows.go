@@ -43,7 +43,7 @@ func allErrorRows(view View) [][]string {
 }
 
 func clusterRows(c status.Cluster) [][]string {
-	// The balance has forwarded watches too, but not yet those whose user is being looked up.
+	// An earlier release has forwarded watches only in its balance.
 	watches := max(len(c.Consumers), c.Balance.Watches)
 	return [][]string{{string(c.State), c.Mode, number(len(c.Streams)), number(watches), c.Server}}
 }
@@ -110,6 +110,13 @@ func writeLoopRows(c status.Cluster, now time.Time) (rows [][]string) {
 	return rows
 }
 
+func incidentRows(c status.Cluster, now time.Time) (rows [][]string) {
+	for _, i := range c.Incidents {
+		rows = append(rows, []string{i.User, string(i.Kind), i.Resource, number(i.Requests), ago(i.Last, now), i.Detail})
+	}
+	return rows
+}
+
 func streamRows(c status.Cluster, now time.Time) (rows [][]string) {
 	for _, s := range c.Streams {
 		rows = append(rows, []string{under(s.Prefix, s.Resource), version(s.APIVersion), scope(s), s.Format, string(s.State),
@@ -132,6 +139,8 @@ func consumerRows(c status.Cluster, _ time.Time) (rows [][]string) {
 		lag := "0"
 		if slowest.LagEvents > 0 {
 			lag = fmt.Sprintf("%d (%.0fs)", slowest.LagEvents, slowest.LagSeconds)
+		} else if slowest.LagSeconds > 0 {
+			lag = fmt.Sprintf("unread (%.0fs)", slowest.LagSeconds)
 		}
 		rows = append(rows, append(key[:], number(len(watches)), lag))
 	}
@@ -165,7 +174,9 @@ func reviewRows(c status.Cluster, _ time.Time) (rows [][]string) {
 func tokenRows(c status.Cluster, now time.Time) (rows [][]string) {
 	for _, t := range c.Tokens {
 		left := "expired"
-		if t.Expires.After(now) {
+		if t.Revoked {
+			left = "revoked"
+		} else if t.Expires.After(now) {
 			left = duration.HumanDuration(t.Expires.Sub(now))
 		}
 		rows = append(rows, []string{

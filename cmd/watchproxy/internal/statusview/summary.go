@@ -90,10 +90,11 @@ func fullness(report status.Report) int64 {
 
 func delay(b status.Balance) status.Finding {
 	text := "no request has been answered"
+	if b.Latency != nil {
+		text = "answers begin in " + percentiles(b.Latency)
+	}
 	if b.Added != nil {
-		text = "adds " + percentiles(b.Added) + " to a forwarded request"
-	} else if b.Latency != nil {
-		text = "nothing was forwarded; answers begin in " + percentiles(b.Latency)
+		text = "adds " + percentiles(b.Added) + " to a forwarded request; " + text
 	}
 	return status.Finding{Topic: "Delay", Text: text}
 }

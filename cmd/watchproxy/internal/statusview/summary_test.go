@@ -31,7 +31,8 @@ func TestTheSummaryAddsUpClustersAndMarksALoss(t *testing.T) {
 			Balance: status.Balance{
 				Watches: 200, UpstreamWatches: 5, Requests: count(0, 100), UpstreamRequests: count(0, 280),
 				Bytes: count(0, 500<<20), UpstreamBytes: count(0, 20<<20),
-				Added: status.Latency{{Seconds: 0.0003, Requests: count(9, 9)}, {Seconds: 0.002, Requests: count(1, 1)}},
+				Added:   status.Latency{{Seconds: 0.0003, Requests: count(9, 9)}, {Seconds: 0.002, Requests: count(1, 1)}},
+				Latency: status.Latency{{Seconds: 0.02, Requests: count(0, 10)}},
 			},
 		}, {
 			Name: "edge", State: status.ClusterDown,
@@ -45,7 +46,8 @@ func TestTheSummaryAddsUpClustersAndMarksALoss(t *testing.T) {
 ! Requests  115 since the start, 291 to the cluster: 176 extra
   Bytes     500MiB since the start, 20MiB from the cluster: 480MiB spared
   Memory    120MiB of 400MiB; the cache has 20MiB of 200MiB
-  Delay     adds 0.3ms (p99 2ms) to a forwarded request
+  Delay     adds 0.3ms (p99 2ms) to a forwarded request; answers begin in 20ms
+            (p99 20ms)
   Advice    cluster "edge": the connection was refused. Check that the API
             server is running.
 `

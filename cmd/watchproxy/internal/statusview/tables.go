@@ -33,6 +33,7 @@ var tables = []table{
 	{"premises", "Premises", "CLUSTER PREMISE STATE DETAIL", byCluster(premiseRows)},
 	{"passed-through", "Passed through", "CLUSTER REASON CONNECTIONS DETAIL", byCluster(passedThroughRows)},
 	{"write-loops", "Write loops", "CLUSTER USER RESOURCE NAMESPACES OBJECT WRITES/MIN BRAKED AGE", byCluster(writeLoopRows)},
+	{"incidents", "Cut off or refused", "CLUSTER USER KIND RESOURCE REQUESTS LAST DETAIL", byCluster(incidentRows)},
 	{
 		"streams", "Streams", "REPLICA? CLUSTER RESOURCE VERSION NAMESPACE FORMAT STATE OBJECTS BYTES WATCHES LAST-CONTACT RECONNECTS",
 		byReplica(byCluster(streamRows)),

@@ -13,7 +13,7 @@ export function element(tag, attributes, ...children) {
   return node;
 }
 
-const tones = { ready: 'good', live: 'good', down: 'bad', stale: 'bad', expired: 'bad', note: 'plain', unchecked: 'plain' };
+const tones = { ready: 'good', live: 'good', down: 'bad', stale: 'bad', expired: 'bad', revoked: 'bad', note: 'plain', unchecked: 'plain' };
 export const tone = (state) => tones[state] ?? 'warn';
 export const badge = (state, label = state) => element('span', `badge ${tone(state)}`, label);
 

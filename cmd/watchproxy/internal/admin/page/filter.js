@@ -32,8 +32,11 @@ export function narrow(summary, filter) {
 
   const rows = Object.fromEntries(listed.map((field) => [field, summary.rows[field].filter(matches)]));
   const allProblems = problemsOf(summary);
-  const problems = allProblems.filter(matches);
-  const involved = new Set([...Object.values(rows).flat(), ...problems].map((row) => row.cluster));
+  // Whoever looks at a part of a cluster needs to know that all of it is down.
+  const looked = new Set(Object.values(rows).flat().map((row) => row.cluster));
+  const isLookedAt = (p) => inCluster(p) && (Boolean(filter.cluster) || picked.length > 0 || looked.has(p.cluster));
+  const problems = allProblems.filter((p) => matches(p) || (p.isWholeCluster && isLookedAt(p)));
+  const involved = new Set([...looked, ...problems.map((p) => p.cluster)]);
   const clusters = summary.clusters.filter((c) => involved.has(c.name) || matches(c));
   return {
     now: summary.now, clusters, rows, problems,

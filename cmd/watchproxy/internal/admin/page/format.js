@@ -21,5 +21,5 @@ export const since = (time, now) => duration((now - Date.parse(time)) / 1000);
 export const until = (time, now) => duration((Date.parse(time) - now) / 1000);
 export const ago = (time, now) => (time ? `${since(time, now)} ago` : 'never');
 
-export const lag = (watch) => `${counted(watch.lagEvents, 'event')}, ${duration(watch.lagSeconds)}`;
+export const lag = (watch) => `${watch.lagEvents > 0 ? `${counted(watch.lagEvents, 'event')}, ` : ''}${duration(watch.lagSeconds)}`;
 export const joined = (...parts) => parts.filter(Boolean).join(' · ');

@@ -25,7 +25,9 @@ const poller = new Poller((report) => {
 }, drawState);
 
 const show = (id, ...children) => patch(document.getElementById(id), nodes(children));
-const firstRows = (id) => (id === 'problems' ? 5 : 10);
+// On a narrow screen, as style.css has it, a row takes several lines.
+const narrowScreen = matchMedia('(max-width: 760px)');
+const firstRows = (id) => (narrowScreen.matches ? 3 : { problems: 5 }[id] ?? 10);
 const rowLimit = (id) => firstRows(id) + (extraRows[id] ?? 0);
 
 // moreButton stays once it has been pressed, and so keeps the keyboard's focus.
@@ -39,9 +41,9 @@ function moreButton(id, rows) {
 function card({ key, state, title, cluster, cause, items, cure, manifest }) {
   return element('div', { class: `card problem ${tone(state)}`, 'data-key': JSON.stringify([cluster, key]) },
     element('h2', '', Array.isArray(title) ? [title[0], clusterLink(cluster), title[1]] : title),
-    cause && element('p', '', cause),
+    cause && element('p', '', prose(cause)),
     items && element('ul', '', items.map((item) => element('li', '', item))),
-    cure && element('p', 'quiet', cure),
+    cure && element('p', 'quiet', prose(cure)),
     manifest && element('div', 'manifest',
       element('button', { 'data-action': 'copy' }, copied?.manifest === manifest ? copied.outcome : 'Copy'),
       element('pre', '', manifest)));
@@ -95,10 +97,13 @@ function draw() {
   ]);
   show('summary', !view.isFiltered && findings(summary));
   show('tiles', view.clusters.length > 0 && tilesOf(view, summary));
+  const links = [];
   for (const [id, describe] of Object.entries(tables)) {
     const { rows, ...layout } = describe(view);
     show(id, rows.length > 0 && table(layout, rows.slice(0, rowLimit(id))), moreButton(id, rows));
+    if (rows.length > 0) links.push(element('a', { href: `#${id}`, 'data-key': id }, layout.title));
   }
+  show('sections', links);
   drawState();
 }
 
@@ -151,5 +156,10 @@ input.addEventListener('input', () => {
   draw();
 });
 addEventListener('popstate', followAddress);
+// A link's section must not land under the header, whose height depends on how it wraps.
+new ResizeObserver(([{ target }]) => {
+  document.documentElement.style.scrollPaddingTop = `${target.offsetHeight + 8}px`;
+}).observe(document.querySelector('header'));
+narrowScreen.addEventListener('change', draw);
 followAddress();
 poller.start();

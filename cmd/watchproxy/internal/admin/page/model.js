@@ -1,31 +1,41 @@
 // Turns reports from /status into flat lists of rows, each with its cluster's name.
 
 const historyLength = 60;
+const rateMillis = 60000;
+
+// naturally puts prod-2 before prod-10.
+const naturally = new Intl.Collator('en', { numeric: true }).compare;
 
 export const streamKey = (s) => JSON.stringify([s.cluster, s.prefix, s.apiVersion, s.resource, s.namespace, s.labelSelector, s.fieldSelector, s.format]);
 
 // listed are the lists that a cluster has in the report.
-export const listed = ['endpoints', 'premises', 'top', 'streams', 'consumers', 'tokens', 'unshared', 'queues', 'reviews', 'shims'];
+export const listed = ['endpoints', 'premises', 'top', 'streams', 'consumers', 'tokens', 'unshared', 'queues', 'reviews', 'shims', 'incidents'];
 
-// summarize takes its rates from the previous summary, if that is of the same process.
+// summarize takes its rates from the summaries of the last minute, if those are of the same process.
+// Over one poll, an event every three seconds would be a rate of 0 or of 1.
 export function summarize(report, previous) {
   const now = Date.parse(report.time);
   const before = previous?.started === report.started ? previous : undefined;
-  const rate = (count, old) => (old === undefined || now <= before.now ? 0 : Math.max(0, count - old) * 1000 / (now - before.now));
-  const all = (field) => report.clusters.flatMap((c) => (c[field] ?? []).map((row) => ({ ...row, cluster: c.name })));
+  const samples = (before?.samples ?? []).filter((s, i, all) => s.now < now && (now - s.now <= rateMillis || i === all.length - 1));
+  const counts = new Map();
+  const rate = (key, count) => {
+    counts.set(key, count);
+    const first = samples.find((s) => s.counts.get(key) <= count);
+    return first ? (count - first.counts.get(key)) * 1000 / (now - first.now) : 0;
+  };
+  const inOrder = report.clusters.toSorted((a, b) => naturally(a.name, b.name));
+  const all = (field) => inOrder.flatMap((c) => (c[field] ?? []).map((row) => ({ ...row, cluster: c.name })));
   const rows = Object.fromEntries(listed.map((field) => [field, all(field)]));
-
-  const oldEvents = new Map(before?.rows.streams.map((s) => [streamKey(s), s.events]));
-  for (const s of rows.streams) s.rate = rate(s.events, oldEvents.get(streamKey(s)));
+  for (const s of rows.streams) s.rate = rate(streamKey(s), s.events);
 
   const oldClusters = new Map(before?.clusters.map((c) => [c.name, c]));
-  const clusters = report.clusters.map((c) => {
+  const clusters = inOrder.map((c) => {
     const old = oldClusters.get(c.name);
-    const figures = figuresOf(c, rate(c.eventsReceived, old?.eventsReceived), rate(c.eventsSent, old?.eventsSent));
+    const figures = figuresOf(c, rate(`in ${c.name}`, c.eventsReceived), rate(`out ${c.name}`, c.eventsSent));
     // The first summary has no rates, so it is no part of the history.
     return { ...c, cluster: c.name, figures, history: old ? [...old.history.slice(1 - historyLength), figures] : [] };
   });
-  return { ...report, now, clusters, rows };
+  return { ...report, now, clusters, rows, samples: [...samples, { now, counts }] };
 }
 
 // figuresOf returns what can be added up over clusters.
@@ -47,4 +57,20 @@ export function byUser(consumers) {
     user: watches[0].user,
     watches: watches.sort((a, b) => b.lagSeconds - a.lagSeconds),
   }));
+}
+
+// byConsumer adds up the last minute of each user and user agent over its clusters, and leaves out those that are idle.
+export function byConsumer(top) {
+  const active = top.filter((u) => u.watches + u.requests.minute + u.bytes.minute + u.upstream.minute > 0);
+  return [...Map.groupBy(active, (u) => JSON.stringify([u.user, u.userAgent])).values()].map((parts) => {
+    const minute = (field) => sum(parts, (u) => u[field].minute);
+    const causes = parts.flatMap((u) => [...u.causes, { reason: 'overhead', requests: u.overhead }]);
+    return {
+      user: parts[0].user, userAgent: parts[0].userAgent, clusters: parts.map((u) => u.cluster), watches: sum(parts, (u) => u.watches),
+      requests: minute('requests'), bytes: minute('bytes'), events: minute('events'), load: minute('load'),
+      upstream: minute('upstream') + minute('overhead'),
+      causes: [...Map.groupBy(causes, (c) => c.reason)].map(([reason, all]) => ({ reason, requests: sum(all, (c) => c.requests.minute) }))
+        .filter((c) => c.requests > 0).sort((a, b) => b.requests - a.requests),
+    };
+  });
 }

@@ -1,4 +1,5 @@
 // Finds what needs attention in a summary. A problem is a card: { key, state, title, cluster, cause, items, cure, manifest }.
+// One with isWholeCluster concerns all that its cluster has.
 // A title is a text, or the two texts that stand around a link to the cluster.
 
 import { tone } from './elements.js';
@@ -19,6 +20,8 @@ export function problemsOf({ clusters, rows, reloadErrors, now }) {
     ...rows.tokens.flatMap((token) => tokenProblems(token, now)),
     ...clusters.flatMap((c) => c.writeLoops.map((loop) => loopProblem(c.name, loop))),
     ...byUser(rows.consumers.filter(isSlow)).map((user) => lagProblem(user, now)),
+    ...rows.incidents.map((incident) => incidentProblem(incident, now)),
+    ...rows.queues.filter((q) => q.waiting > 0).map(queueProblem),
     ...(reloadErrors ?? []).map(reloadProblem),
   ];
   for (const p of problems) p.text = [p.title, p.cause, p.searched].flat().join(' ');
@@ -41,7 +44,7 @@ function clusterProblems(c) {
   const isTold = c.state === 'degraded' && !checks && problems.some((p) => p.cause === explained(c.lastError)?.cause);
   if (c.state !== 'ready' && !isTold) {
     const title = ['Cluster ', ` is ${c.state}${checks ? ` (failing: ${checks})` : ''}`];
-    problems.unshift(problem('cluster', checks ? 'down' : c.state, title, c.lastError, [c.server]));
+    problems.unshift({ ...problem('cluster', checks ? 'down' : c.state, title, c.lastError, [c.server]), isWholeCluster: true });
   }
   return problems;
 }
@@ -95,8 +98,24 @@ function lagProblem({ cluster, user, watches }, now) {
   };
 }
 
+function incidentProblem({ cluster, kind, user, userAgent, client, resource, requests, last, detail }, now) {
+  const isRefusal = kind === 'over-limit';
+  return {
+    key: `${kind} ${user}`, state: kind, cluster, searched: [resource, userAgent, client],
+    title: [isRefusal ? 'Requests got 429 in ' : 'A consumer was cut off in '],
+    cause: `${user}: ${detail}`,
+    items: [`${counted(requests, 'request')}, the last ${ago(last, now)}: ${joined(resource, userAgent, client && `from ${client}`)}`],
+  };
+}
+
+const queueProblem = ({ cluster, work, waiting, busiestUser }) => ({
+  key: `queue ${work}`, state: 'waiting', cluster, title: ['Requests wait their turn in '],
+  cause: `${number(waiting)} for ${work} work, most of all those of ${busiestUser}.`,
+  cure: 'If this lasts, they get 429. Have that user send fewer large lists and new watches at once, or add a replica.',
+});
+
 const passedProblem = ({ name, passedThrough: { reason, detail } }) => ({
-  key: 'passed', state: 'degraded', cluster: name, title: ['Cluster ', ` is passed through (${reason})`], cause: detail,
+  key: 'passed', isWholeCluster: true, state: 'degraded', cluster: name, title: ['Cluster ', ` is passed through (${reason})`], cause: detail,
 });
 
 const reloadProblem = ({ subject, message }) => ({ key: subject, state: 'reload', title: `Not in effect: ${subject}`, cause: message });

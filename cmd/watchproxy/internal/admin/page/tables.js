@@ -1,8 +1,8 @@
 // What the page's tiles and tables show of a view.
 
-import { badge, clusterLink, detail, element, tile } from './elements.js';
+import { badge, clusterLink, detail, element, prose, tile } from './elements.js';
 import { ago, bytes, counted, joined, lag, number, until } from './format.js';
-import { byUser, streamKey, sum } from './model.js';
+import { byConsumer, byUser, streamKey, sum } from './model.js';
 import { hasExpired, isSlow, severity, tokenUser } from './problems.js';
 
 // balance sets what consumers asked for against what went upstream, and marks a loss.
@@ -50,25 +50,25 @@ const clusters = (view) => ({
 
 const top = ({ rows }) => ({
   title: 'Heaviest consumers', note: 'in the last minute', key: (u) => [u.user, u.userAgent],
-  rows: rows.top.toSorted((a, b) => b.load.minute - a.load.minute || b.load.total - a.load.total),
+  rows: byConsumer(rows.top).sort((a, b) => b.load - a.load),
   columns: [
-    cluster, ['User', (u) => [u.user, detail(u.userAgent)], 'lead prose'], count('Watches', (u) => u.watches),
-    count('Requests', (u) => u.requests.minute), ['Bytes', (u) => bytes(u.bytes.minute), 'number'], count('Events', (u) => u.events.minute),
-    ['Cached', (u) => (u.requests.minute > 0 ? `${Math.floor(100 * u.cached.minute / u.requests.minute)}%` : '–'), 'number'],
-    count('Upstream', (u) => u.upstream.minute),
-    ['Why', (u) => u.causes.filter((c) => c.requests.minute > 0).map((c) => `${c.reason} ${number(c.requests.minute)}`).join(', '), 'prose quiet'],
+    ['Cluster', (u) => (u.clusters.length === 1 ? clusterLink(u.clusters[0]) : counted(u.clusters.length, 'cluster')), 'lead'],
+    ['User', (u) => [u.user, detail(u.userAgent)], 'lead prose'], count('Watches', (u) => u.watches),
+    ['Requests → upstream', (u) => balance(u.requests, u.upstream), 'number'],
+    ['Bytes', (u) => bytes(u.bytes), 'number'], count('Events', (u) => u.events),
+    ['Why upstream', (u) => u.causes.map((c) => `${c.reason} ${number(c.requests)}`).join(', '), 'prose quiet'],
   ],
 });
 
 const endpoints = ({ rows }) => ({
   title: 'Endpoints', note: 'the API servers that the proxy chooses among', key: (e) => e.url, rows: rows.endpoints,
-  columns: [cluster, state, ['URL', (e) => e.url, 'lead prose'], ['In use', (e) => (e.inUse ? 'yes' : 'no')], ['Why', (e) => e.error?.cause, 'prose quiet']],
+  columns: [cluster, state, ['URL', (e) => e.url, 'lead prose'], ['In use', (e) => (e.inUse ? 'yes' : 'no')], ['Why', (e) => prose(e.error?.cause), 'prose quiet']],
 });
 
 const premises = ({ rows }) => ({
   title: 'Failed premises', note: 'what the proxy checked, and does not rely on', key: (p) => p.name,
   rows: rows.premises.filter((p) => p.state === 'failed'),
-  columns: [cluster, ['Premise', (p) => p.name, 'lead'], ['Why', (p) => p.detail, 'prose'], ['What it costs', (p) => p.cost, 'prose quiet']],
+  columns: [cluster, ['Premise', (p) => p.name, 'lead'], ['Why', (p) => prose(p.detail), 'prose'], ['What it costs', (p) => prose(p.cost), 'prose quiet']],
 });
 
 const streams = ({ rows, now }) => ({
@@ -88,12 +88,13 @@ const consumers = ({ rows }) => ({
   rows: byUser(rows.consumers).sort((a, b) => isSlow(b.watches[0]) - isSlow(a.watches[0]) || b.watches.length - a.watches.length),
   columns: [
     cluster, ['User', (u) => [u.user, detail([...new Set(u.watches.map((w) => w.resource))].sort().join(', '))], 'lead prose'],
-    count('Watches', (u) => u.watches.length), count('Dedicated', (u) => u.watches.filter((w) => w.source !== 'cache').length),
-    ['Lag', ({ watches: [w] }) => element('span', isSlow(w) ? 'loss' : '', w.lagEvents > 0 ? lag(w) : 'none'), 'number'],
+    count('Watches', (u) => u.watches.length), count('Not shared', (u) => u.watches.filter((w) => w.source !== 'cache').length),
+    ['Lag', ({ watches: [w] }) => element('span', isSlow(w) ? 'loss' : '', w.lagEvents + w.lagSeconds > 0 ? lag(w) : 'none'), 'number'],
   ],
 });
 
 function tokenState(token, now) {
+  if (token.revoked) return badge('revoked');
   if (hasExpired(token, now)) return badge('expired');
   if (token.lastError) return badge('refused');
   return token.expiring ? badge('expiring') : badge('ready', 'valid');
@@ -113,7 +114,7 @@ const unshared = ({ rows, now }) => ({
   title: 'Not shared', note: 'lists and watches that went upstream', key: (u) => [u.resource, u.reason],
   rows: rows.unshared.toSorted((a, b) => b.requests - a.requests),
   columns: [
-    cluster, ['Resource', (u) => u.resource, 'lead'], ['Why', (u) => u.detail || u.reason, 'prose'],
+    cluster, ['Resource', (u) => u.resource, 'lead'], ['Why', (u) => prose(u.detail || u.reason), 'prose'],
     count('Requests', (u) => u.requests), ['Last', (u) => ago(u.last, now), 'number'],
   ],
 });
@@ -130,13 +131,13 @@ const queues = ({ rows }) => ({
 const reviews = ({ rows }) => ({
   title: 'Access reviews', note: 'requests that access checks sent upstream', key: (r) => r.cause,
   rows: rows.reviews.toSorted((a, b) => b.perMinute - a.perMinute),
-  columns: [cluster, ['Cause', (r) => r.cause, 'lead'], ['Why', (r) => r.detail, 'prose'], count('A minute', (r) => r.perMinute), count('Total', (r) => r.total)],
+  columns: [cluster, ['Cause', (r) => r.cause, 'lead'], ['Why', (r) => prose(r.detail), 'prose'], count('A minute', (r) => r.perMinute), count('Total', (r) => r.total)],
 });
 
 const shims = ({ rows, now }) => ({
   title: 'Shims', note: 'endpoints that are filled in or filtered', key: (s) => [s.prefix, s.endpoint], rows: rows.shims,
   columns: [
-    cluster, ['Endpoint', (s) => (s.prefix ? `${s.endpoint} under ${s.prefix}` : s.endpoint), 'lead'], ['Why', (s) => s.detail, 'prose'],
+    cluster, ['Endpoint', (s) => (s.prefix ? `${s.endpoint} under ${s.prefix}` : s.endpoint), 'lead'], ['Why', (s) => prose(s.detail), 'prose'],
     count('Answers', (s) => s.answers), ['Last', (s) => ago(s.last, now), 'number'],
   ],
 });

@@ -1,0 +1,39 @@
+package proxy
+
+import (
+	"net"
+	"syscall"
+	"time"
+)
+
+// minUnread is longer than a busy consumer, or a lost packet, keeps a connection waiting.
+const minUnread = time.Second
+
+// unreadFor is how long the consumer has taken nothing of what waits for it, or zero. Any goroutine may call it.
+//
+// The kernel accepts megabytes for a peer that doesn't read, so it knows long before a write blocks.
+// What the consumer's own HTTP/2 library has taken in for it can't be known.
+func (r *request) unreadFor() time.Duration {
+	unread := r.w.BlockedFor()
+	if r.charge.conn != nil {
+		unread = max(unread, r.charge.conn.unsentFor())
+	}
+	if unread < minUnread {
+		return 0
+	}
+	return unread
+}
+
+func (c *connection) unsentFor() (waited time.Duration) {
+	type wrapper interface{ NetConn() net.Conn }
+	conn := c.conn
+	for outer, wraps := conn.(wrapper); wraps; outer, wraps = conn.(wrapper) {
+		conn = outer.NetConn()
+	}
+	if socket, ok := conn.(syscall.Conn); ok {
+		if raw, err := socket.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) { waited = socketUnsentFor(fd) }) // it fails for one that is closed
+		}
+	}
+	return waited
+}

@@ -64,9 +64,9 @@ func TestOpenWatchesOutlastEditsAndComeUnderTheNewSettings(t *testing.T) {
 	}
 
 	for _, edit := range []struct{ config, want string }{
-		{"no-cache: [configmaps]\ncache-secrets: true", `["a stream of secrets" "configmaps no-cache" "secrets shared"]`},
-		{"mode: forward", `["configmaps forward-mode" "secrets forward-mode"]`},
-		{"authorization-ttl: 30s", `["a stream of configmaps" "configmaps shared" "secrets no-cache"]`},
+		{"no-cache: [configmaps]\ncache-secrets: true", `["a stream of secrets" "configmaps no-cache" "configmaps unknown-parameter" "secrets shared"]`},
+		{"mode: forward", `["configmaps forward-mode" "configmaps unknown-parameter" "secrets forward-mode"]`},
+		{"authorization-ttl: 30s", `["a stream of configmaps" "configmaps shared" "configmaps unknown-parameter" "secrets no-cache"]`},
 	} {
 		replace(t, config, []byte(edit.config))
 		bed.WaitFor(t, "what is served after "+edit.config, edit.want, func() string {

@@ -142,7 +142,7 @@ func TestStatusAndTopAddUpAllReplicasAndNameThoseThatDoNotAnswer(t *testing.T) {
 	}
 
 	for want, args := range map[string][]string{
-		"exclude each other": {here, "-A"}, "needs a namespace's name": {"-n="}, "names one proxy": {"-A", "--admin-listen", hung.Addr().String()},
+		"exclude each other": {here, "-A"}, "needs a namespace's name": {"--namespace="}, "names one proxy": {"-A", "--admin-listen", hung.Addr().String()},
 		"give one --context": {"-A", "--context=admin", "--context=operator"}, "above zero": {"--request-timeout=0"},
 	} {
 		bed.Contains(t, run(append([]string{"top"}, args...)...).Stderr, want)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"strings"
@@ -48,6 +49,7 @@ func Fetch(ctx context.Context, proxy Proxy, timeout time.Duration) (report stat
 	if response.StatusCode != http.StatusOK || json.NewDecoder(response.Body).Decode(&report) != nil || report.Started.IsZero() {
 		return report, fmt.Errorf("%s answered %s with no status report", request.URL, response.Status)
 	}
+	_, _ = io.Copy(io.Discard, response.Body) // so that the next fetch can use the same port-forward
 	return report, nil
 }
 

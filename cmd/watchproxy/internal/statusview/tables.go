@@ -26,8 +26,8 @@ type table struct {
 }
 
 var tables = []table{
-	{"replicas", "Replicas", "REPLICA VERSION AGE WATCHES MEMORY CACHE MESSAGE", replicaRows},
 	{"clusters", "Clusters", "CLUSTER STATE MODE STREAMS WATCHES SERVER", wholeClusterRows},
+	{"replicas", "Replicas", "REPLICA VERSION AGE WATCHES MEMORY CACHE MESSAGE", replicaRows},
 	{"errors", "Errors", "REPLICA? CLUSTER OF WHEN KIND MESSAGE", byReplica(allErrorRows)},
 	{"endpoints", "Endpoints", "REPLICA? CLUSTER URL STATE IN-USE", byReplica(byCluster(endpointRows))},
 	{"premises", "Premises", "CLUSTER PREMISE STATE DETAIL", byCluster(premiseRows)},

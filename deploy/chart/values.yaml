@@ -31,6 +31,8 @@ connect:
   enabled: false
   # The Service's port.
   port: 7446
+  # Let a LoadBalancer or NodePort publish it too. Whoever reaches it can reach the attached clusters.
+  publish: false
 
 # The config file; see docs/configuration.md. Addresses, files and shutdown times come from the other values.
 # A change replaces the pods.
@@ -118,7 +120,7 @@ rbac:
   # Accept a rule that covers Secrets, as apiGroups ["*"] with resources ["*"] does.
   allowSecrets: false
   # Across the cluster, whatever the rules: RBAC objects, so that a revoked right ends its watches at once
-  # and not within a minute; CRDs, to notice a changed schema; APIServices, to know aggregated APIs.
+  # and not within 10 minutes; CRDs, to notice a changed schema; APIServices, to know aggregated APIs.
   introspection: true
 
 # Have the cluster queue the proxy's own lists and watches apart from other ServiceAccounts'. Needs Kubernetes 1.29.
@@ -143,8 +145,19 @@ shutdown:
   graceSeconds: 20
 
 service:
+  # For a LoadBalancer, put its name in tls.hosts. While CONNECT is on, a second Service, NAME-public,
+  # gets this type and the annotations, and has only the API's port.
   type: ClusterIP
   port: 443
+  annotations: {}
+
+# An Ingress for the API alone. Its controller sees every token, and must speak HTTPS to the pods; see docs/deployment.md.
+ingress:
+  enabled: false
+  className: ""
+  host: ""
+  # A kubernetes.io/tls Secret for the host. Without it, the controller uses its default certificate.
+  tlsSecretName: ""
   annotations: {}
 
 # Made only for several replicas.

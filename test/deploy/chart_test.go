@@ -91,6 +91,7 @@ func TestTheChartRefusesBadValuesAndNamesThem(t *testing.T) {
 		`clusterSecrets: {namespaces: ["*"]}`:                                                                                       "namespaces",
 		`clusterSecrets: {execEnv: [A]}`:                                                                                            "clusterSecrets.exec",
 		`{connect: {enabled: true, port: 443}, tls: {secretName: a}}`:                                                               "connect.port",
+		`ingress: {enabled: true}`:                                                                                                  "ingress.host",
 		`inCluster: false`:                                                                                                          "no cluster",
 		`serviceAccount: {create: false}`:                                                                                           "serviceAccount.name",
 		`networkPolicy: {enabled: true}`:                                                                                            "networkPolicy.consumers",
@@ -151,6 +152,28 @@ func TestThePodFitsItsConfig(t *testing.T) {
 	certificate := specOf[struct{ SecretName string }](t, all, "Certificate")
 	if !slices.ContainsFunc(pod.Volumes, func(v volume) bool { return v.Secret != nil && v.Secret.SecretName == certificate.SecretName }) {
 		t.Errorf("the pod doesn't mount cert-manager's Secret %s", certificate.SecretName)
+	}
+}
+
+func TestTheConnectPortIsPublishedOnlyOnRequest(t *testing.T) {
+	t.Parallel()
+	type service struct {
+		Type  string
+		Ports []struct{ Port int }
+	}
+	for values, want := range map[string]string{
+		`{service: {type: LoadBalancer}}`:                                          "watchproxy {LoadBalancer [{443}]}",
+		`{service: {type: LoadBalancer}, connect: {enabled: true}}`:                "watchproxy {ClusterIP [{443} {7446}]}, watchproxy-public {LoadBalancer [{443}]}",
+		`{service: {type: NodePort}, clusterSecrets: {namespaces: [argocd]}}`:      "watchproxy {ClusterIP [{443} {7446}]}, watchproxy-public {NodePort [{443}]}",
+		`{service: {type: LoadBalancer}, connect: {enabled: true, publish: true}}`: "watchproxy {LoadBalancer [{443} {7446}]}",
+	} {
+		var got []string
+		for _, m := range render(t, "default", values).service() {
+			got = append(got, fmt.Sprint(m.Metadata.Name, " ", decode[struct{ Spec service }](t, m.raw).Spec))
+		}
+		if slices.Sort(got); strings.Join(got, ", ") != want {
+			t.Errorf("%s gives %q, want %s", values, got, want)
+		}
 	}
 }
 

@@ -42,7 +42,7 @@ type Usage struct {
 	Bytes  Count `json:"bytes"`
 	// Events leaves out those of forwarded watches, which the proxy doesn't parse.
 	Events Count `json:"events"`
-	// Load weighs requests, events and bytes together: see docs/observability.md.
+	// Load counts a request, 10 events and 100 KiB each as one.
 	Load Count `json:"load"`
 	// Upstream are the requests that were sent to the cluster as this user, and Causes says why, the commonest first.
 	Upstream Count   `json:"upstream"`

@@ -69,8 +69,8 @@ func TestStatusShowsLoopsShimsAndARefusalOnce(t *testing.T) {
 }
 
 // printSummary returns the summary on one line, once it has checked that it fits a terminal.
-func printSummary(t *testing.T, proxy *bed.Proxy, args ...string) string {
-	return fitted(t, bed.Output(t, proxy.Command("status", append(args, "--admin-listen", strings.TrimPrefix(proxy.AdminURL, "http://"))...)))
+func printSummary(t *testing.T, proxy *bed.Proxy) string {
+	return fitted(t, bed.Output(t, proxy.Command("status", "--admin-listen", strings.TrimPrefix(proxy.AdminURL, "http://"))))
 }
 
 func fitted(t *testing.T, out string) string {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"net/http"
 	"strconv"
 	"time"
 
@@ -40,7 +39,7 @@ type Finder struct {
 
 	listed     time.Time
 	proxies    []statusview.Proxy
-	transports []*http.Transport
+	transports []portTransport
 }
 
 // NewFinder connects to nothing yet. The caller closes it.
@@ -109,9 +108,7 @@ func (f *Finder) add(pod *corev1.Pod) {
 		if proxy.Err == nil && port == 0 {
 			port, proxy.Err = adminPort(pod, container)
 		}
-		transport := &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
-			return forward(f.config, target, port)
-		}}
+		transport := newPortTransport(f.config, target, port)
 		// An admin address on loopback answers only to such a name.
 		proxy.Address, proxy.Transport = net.JoinHostPort("localhost", strconv.Itoa(int(port))), transport
 		f.proxies, f.transports = append(f.proxies, proxy), append(f.transports, transport)

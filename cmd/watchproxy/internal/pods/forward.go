@@ -1,6 +1,7 @@
 package pods
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -19,6 +20,29 @@ import (
 
 // maxErrorBytes is far above what a kubelet says of a port that it can't reach.
 const maxErrorBytes = 4 << 10
+
+// kubeletError is what a kubelet has said of a port.
+type kubeletError string
+
+func (e kubeletError) Error() string { return string(e) }
+
+// portTransport sends every request to one port of a pod.
+type portTransport struct{ *http.Transport }
+
+func newPortTransport(config *rest.Config, target *url.URL, port uint16) portTransport {
+	return portTransport{&http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
+		return forward(config, target, port)
+	}}}
+}
+
+// RoundTrip leaves out the names of its own functions that net/http puts before a kubelet's words.
+func (t portTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := t.Transport.RoundTrip(request)
+	if said, ok := errors.AsType[kubeletError](err); ok {
+		return nil, said
+	}
+	return response, err
+}
 
 // newDialer tries a WebSocket and then SPDY, as kubectl does.
 func newDialer(config *rest.Config, target *url.URL) (httpstream.Dialer, error) {
@@ -95,7 +119,7 @@ func (c *forwarded) Write(p []byte) (int, error) {
 func (c *forwarded) explained(err error) error {
 	if err != nil {
 		if <-c.failed; len(c.failure) > 0 {
-			return errors.New(string(c.failure))
+			return kubeletError(c.failure)
 		}
 	}
 	return err

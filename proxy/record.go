@@ -6,11 +6,13 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/proxy/internal/accesslog"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 	"github.com/watchproxy/watchproxy/proxy/internal/usage"
+	"github.com/watchproxy/watchproxy/status"
 )
 
 // record counts an answer as its headers go out, and begins its trail in the access log.
@@ -20,14 +22,20 @@ func (r *request) record(outcome answer.Outcome) {
 	from, reason := string(outcome.Source), string(outcome.Reason)
 	c.metrics.Requests.WithLabelValues(name, verb, from, reason, strconv.Itoa(outcome.Code)).Inc()
 	c.metrics.RequestDuration.WithLabelValues(name, verb, from).Observe(took.Seconds())
-	if r.plan.IsRead() && outcome.Source != source.Cache && outcome.Code < http.StatusMultipleChoices {
-		b.unshared.note(r.plan.Target.GroupResource(), outcome.Reason)
-	}
 	if r.tokenID != "" && outcome.Code != http.StatusForbidden && isAccepted(outcome) && r.consumer.Impersonates {
 		b.tokens.NoteImpersonation(r.tokenID, nil)
 	}
 	if r.plan.IsResource && outcome.Code < http.StatusMultipleChoices {
 		b.accepted.add(r.consumer)
+		b.unshared.note(&r.plan, outcome)
+	}
+	if outcome.Reason == source.OverLimit && outcome.Code == http.StatusTooManyRequests {
+		r.noteIncident(status.IncidentOverLimit, r.w.Refusal())
+	}
+	if r.open != nil && !r.open.isShown() && outcome.Code <= http.StatusOK { // it is forwarded
+		r.showWatch(r.plan.Values.Get("labelSelector"), r.plan.Values.Get("fieldSelector"), func() read.Status {
+			return read.Status{Source: outcome.Source, Reason: outcome.Reason}
+		})
 	}
 	log := c.accessLog
 	if c.Settings.LogCachedReads && isUnseen(r, outcome) {
@@ -37,9 +45,10 @@ func (r *request) record(outcome answer.Outcome) {
 		r.trail = log.Begin(&accesslog.Request{
 			HTTP: r.Request, Cluster: name, Path: r.path, Plan: &r.plan, TokenID: r.tokenID, Outcome: outcome,
 			UpstreamAuditID: r.w.Header().Get("Audit-Id"), Began: r.began, Answered: r.began.Add(took),
+			Refusal: cmp.Or(r.w.Refusal(), r.clusterRefusal),
 		})
 	}
-	attribute(b, r, outcome)
+	attribute(b, r, outcome, took)
 }
 
 // isUnseen reports whether an answer has data that the cluster was not asked for by this consumer, and so has not
@@ -51,11 +60,11 @@ func isUnseen(r *request, outcome answer.Outcome) bool {
 
 // attribute puts a request down to its user, in the table of usage and in its trail. Those wait for the user's name,
 // and the answer doesn't.
-func attribute(b *backend, r *request, outcome answer.Outcome) {
+func attribute(b *backend, r *request, outcome answer.Outcome, took time.Duration) {
 	consumer, meter, trail := r.consumer, r.meter, r.trail
 	answered := usage.Answer{
 		User: usage.Unidentified, UserAgent: r.UserAgent(), Source: outcome.Source, Reason: outcome.Reason,
-		OpensWatch: r.plan.Verb == "watch" && outcome.Code <= http.StatusOK,
+		OpensWatch: r.plan.Verb == "watch" && outcome.Code <= http.StatusOK, Took: took, ClusterTook: r.clusterTook,
 	}
 	if consumer == nil {
 		if b != nil && b.Cluster != nil {
@@ -85,6 +94,7 @@ func attribute(b *backend, r *request, outcome answer.Outcome) {
 // recordEnd must be called once, when the request is over.
 func (r *request) recordEnd() {
 	r.meter.Close()
+	r.recordCut()
 	if r.trail != nil {
 		bytes, events := r.meter.Sent()
 		r.trail.End(accesslog.End{Time: time.Now(), Bytes: bytes, Events: events, Cause: r.endCause})

@@ -12,7 +12,33 @@ type Report struct {
 	MaxCacheBytes int64     `json:"maxCacheBytes"`
 	Clusters      []Cluster `json:"clusters"`
 
+	// MemoryBytes is all that Go holds, the cache included, and MaxMemoryBytes is Go's limit, or zero if it has none.
+	MemoryBytes    int64 `json:"memoryBytes"`
+	MaxMemoryBytes int64 `json:"maxMemoryBytes"`
+
 	ReloadErrors []ReloadError `json:"reloadErrors,omitempty"`
+
+	// HasPeers is set for a proxy that knows itself to be one replica of several.
+	HasPeers bool `json:"hasPeers,omitempty"`
+	// Replicas is set in a report that adds up several, as `watchproxy status --namespace` makes it.
+	Replicas []Replica `json:"replicas,omitempty"`
+	// Summary says whether the proxy is healthy, and whether it helps. Its words may change in any release.
+	Summary []Finding `json:"summary,omitempty"`
+}
+
+// Replica is one proxy of several. It has either a report, or the reason why it gave none.
+type Replica struct {
+	Name   string  `json:"name"`
+	Report *Report `json:"report,omitempty"`
+	Error  string  `json:"error,omitempty"`
+}
+
+// Finding is one line of a summary.
+type Finding struct {
+	Topic string `json:"topic"`
+	Text  string `json:"text"`
+	// Warning is set for a problem or a loss.
+	Warning bool `json:"warning,omitempty"`
 }
 
 // ReloadError is a fault of the proxy's own files or settings, such as a change that is not in effect.
@@ -60,10 +86,12 @@ type Cluster struct {
 	Reviews      []Reviews `json:"reviews"`
 
 	// FailedChecks names the checks that the server's /readyz fails, such as "etcd", or is "no-answer".
-	FailedChecks []string   `json:"failedChecks,omitempty"`
-	Endpoints    []Endpoint `json:"endpoints,omitempty"`
-	Queues       []Queue    `json:"queues"`
-	Premises     []Premise  `json:"premises"`
+	FailedChecks []string    `json:"failedChecks,omitempty"`
+	Endpoints    []Endpoint  `json:"endpoints,omitempty"`
+	Queues       []Queue     `json:"queues"`
+	Premises     []Premise   `json:"premises"`
+	LiveReads    []LiveReads `json:"liveReads"`
+	Incidents    []Incident  `json:"incidents"`
 
 	PassedThrough *PassedThrough `json:"passedThrough,omitempty"`
 }
@@ -162,12 +190,13 @@ type Consumer struct {
 	Selector string `json:"selector,omitempty"`
 	// Client is the address that the watch came from.
 	Client string `json:"client,omitempty"`
-	// Source is "cache" or "dedicated", and Reason says why.
+	// Source is "cache", "dedicated" or "forward", and Reason says why.
 	Source string    `json:"source"`
 	Reason string    `json:"reason"`
 	Since  time.Time `json:"since"`
 	// LagEvents and LagSeconds are how far the consumer is behind its stream. For a dedicated watch they are
 	// the events that it is not taking, and for how long: what waits behind those in the cluster is not known.
+	// LagSeconds is also how long the consumer has left its connection unread, when no event is known to wait.
 	LagEvents  int     `json:"lagEvents"`
 	LagSeconds float64 `json:"lagSeconds"`
 }
@@ -180,6 +209,13 @@ type Unshared struct {
 	Detail   string    `json:"detail"`
 	Requests uint64    `json:"requests"`
 	Last     time.Time `json:"last"`
+}
+
+// LiveReads counts the GETs and lists of one resource that asked for the most recent state,
+// and that --session-reads would have kept from the cluster.
+type LiveReads struct {
+	Resource string `json:"resource"`
+	Requests uint64 `json:"requests"`
 }
 
 // Shim is one endpoint that the proxy fills in or filters.

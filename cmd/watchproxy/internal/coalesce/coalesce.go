@@ -59,6 +59,9 @@ type conn struct {
 	err error
 }
 
+// NetConn returns the connection below, as that of a tls.Conn does.
+func (c *conn) NetConn() net.Conn { return c.Conn }
+
 func (c *conn) Read(p []byte) (int, error) {
 	if !c.readAt.IsZero() {
 		time.Sleep(time.Until(c.readAt))

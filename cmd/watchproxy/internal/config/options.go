@@ -14,6 +14,9 @@ import (
 	"github.com/watchproxy/watchproxy/settings"
 )
 
+// DefaultAdminListen is where a proxy has its status, unless it is told otherwise.
+const DefaultAdminListen = "127.0.0.1:7444"
+
 // Options is everything that a user can set.
 type Options struct {
 	Kubeconfig     string
@@ -79,8 +82,8 @@ type Options struct {
 	endpointsGiven bool
 }
 
-// memoryLimit is Go's, or zero if it has none.
-func memoryLimit() int64 {
+// MemoryLimit is Go's, or zero if it has none.
+func MemoryLimit() int64 {
 	if limit := debug.SetMemoryLimit(-1); limit != math.MaxInt64 {
 		return limit
 	}
@@ -91,7 +94,7 @@ func defaults() *Options {
 	connection := cluster.DefaultOptions()
 	o := &Options{
 		Listen:                "127.0.0.1:7443",
-		AdminListen:           "127.0.0.1:7444",
+		AdminListen:           DefaultAdminListen,
 		PodTokenFile:          "/var/run/secrets/kubernetes.io/serviceaccount/token",
 		IssuedTokens:          true,
 		LogLevel:              "info",
@@ -106,7 +109,7 @@ func defaults() *Options {
 		endpoints:             map[string][]string{},
 		everyCluster:          settings.DefaultCluster(),
 	}
-	if limit := memoryLimit(); limit > 0 {
+	if limit := MemoryLimit(); limit > 0 {
 		o.Proxy = o.Proxy.Within(limit)
 	}
 	return o

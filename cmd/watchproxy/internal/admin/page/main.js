@@ -1,6 +1,6 @@
 // Draws the page, and handles its clicks.
 
-import { badge, clusterLink, element, filterLink, nodes, table, tone } from './elements.js';
+import { badge, clusterLink, element, filterLink, nodes, prose, table, tone } from './elements.js';
 import { addressOf, narrow, readFilter } from './filter.js';
 import { counted, duration, number, since } from './format.js';
 import { summarize } from './model.js';
@@ -25,7 +25,9 @@ const poller = new Poller((report) => {
 }, drawState);
 
 const show = (id, ...children) => patch(document.getElementById(id), nodes(children));
-const firstRows = (id) => (id === 'problems' ? 5 : 10);
+// On a narrow screen, as style.css has it, a row takes several lines.
+const narrowScreen = matchMedia('(max-width: 760px)');
+const firstRows = (id) => (narrowScreen.matches ? 3 : { problems: 5 }[id] ?? 10);
 const rowLimit = (id) => firstRows(id) + (extraRows[id] ?? 0);
 
 // moreButton stays once it has been pressed, and so keeps the keyboard's focus.
@@ -39,12 +41,20 @@ function moreButton(id, rows) {
 function card({ key, state, title, cluster, cause, items, cure, manifest }) {
   return element('div', { class: `card problem ${tone(state)}`, 'data-key': JSON.stringify([cluster, key]) },
     element('h2', '', Array.isArray(title) ? [title[0], clusterLink(cluster), title[1]] : title),
-    cause && element('p', '', cause),
+    cause && element('p', '', prose(cause)),
     items && element('ul', '', items.map((item) => element('li', '', item))),
-    cure && element('p', 'quiet', cure),
+    cure && element('p', 'quiet', prose(cure)),
     manifest && element('div', 'manifest',
       element('button', { 'data-action': 'copy' }, copied?.manifest === manifest ? copied.outcome : 'Copy'),
       element('pre', '', manifest)));
+}
+
+// findings are the lines that `watchproxy status` opens with. They are of the whole proxy, so a filter hides them.
+function findings({ summary: lines = [], hasPeers }) {
+  const replica = { topic: 'Replica', text: 'this page shows only one; `watchproxy status --namespace NAMESPACE` adds up all' };
+  return lines.length > 0 && element('dl', '', [...lines, ...(hasPeers ? [replica] : [])].flatMap(({ topic, text, warning }) => [
+    element('dt', 'quiet', topic), element('dd', warning ? 'loss' : '', prose(text)),
+  ]));
 }
 
 // verdict is the card for a view that has no problem. It is green only if the page knows that there is none.
@@ -85,11 +95,15 @@ function draw() {
     view.hiddenProblems > 0 && element('span', 'loss', `${counted(view.hiddenProblems, 'problem')} hidden`),
     filterLink({}, 'Clear the filter'),
   ]);
+  show('summary', !view.isFiltered && findings(summary));
   show('tiles', view.clusters.length > 0 && tilesOf(view, summary));
+  const links = [];
   for (const [id, describe] of Object.entries(tables)) {
     const { rows, ...layout } = describe(view);
     show(id, rows.length > 0 && table(layout, rows.slice(0, rowLimit(id))), moreButton(id, rows));
+    if (rows.length > 0) links.push(element('a', { href: `#${id}`, 'data-key': id }, layout.title));
   }
+  show('sections', links);
   drawState();
 }
 
@@ -142,5 +156,10 @@ input.addEventListener('input', () => {
   draw();
 });
 addEventListener('popstate', followAddress);
+// A link's section must not land under the header, whose height depends on how it wraps.
+new ResizeObserver(([{ target }]) => {
+  document.documentElement.style.scrollPaddingTop = `${target.offsetHeight + 8}px`;
+}).observe(document.querySelector('header'));
+narrowScreen.addEventListener('change', draw);
 followAddress();
 poller.start();

@@ -128,7 +128,7 @@ flowSchema:
   priorityLevel: workload-high
   matchingPrecedence: 1000
 
-# GOMEMLIMIT is 80% of the memory limit, and the cache's default size follows from that.
+# The proxy reads its memory limit, and sizes the cache and its requests from it.
 resources:
   requests:
     cpu: 250m

@@ -1,5 +1,5 @@
 # Needs the namespace watchproxy, and in it the kubernetes.io/tls Secret watchproxy-tls.
-# watchproxy.yaml is generated from the chart. If you patch the memory limit, patch GOMEMLIMIT too.
+# watchproxy.yaml is generated from the chart.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

@@ -287,8 +287,6 @@ spec:
             requests:
               cpu: 250m
           env:
-            - name: GOMEMLIMIT
-              value: "858993459"
             - name: HOME
               value: /var/lib/watchproxy
           volumeMounts:

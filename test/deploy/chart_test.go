@@ -145,8 +145,8 @@ func TestThePodFitsItsConfig(t *testing.T) {
 	if pod.TerminationGracePeriodSeconds <= 110 {
 		t.Errorf("the pod is killed after %d s, while it may still drain", pod.TerminationGracePeriodSeconds)
 	}
-	if got := proxy.env("GOMEMLIMIT"); got != fmt.Sprint(2<<30) {
-		t.Errorf("GOMEMLIMIT is %s, want 80%% of 2.5Gi", got)
+	if got := proxy.env("GOMEMLIMIT"); got != "" || proxy.Resources.Limits.Memory != "2.5Gi" {
+		t.Errorf("the memory limit is %q and GOMEMLIMIT %q, want only a limit of 2.5Gi", proxy.Resources.Limits.Memory, got)
 	}
 	certificate := specOf[struct{ SecretName string }](t, all, "Certificate")
 	if !slices.ContainsFunc(pod.Volumes, func(v volume) bool { return v.Secret != nil && v.Secret.SecretName == certificate.SecretName }) {

@@ -1,11 +1,14 @@
 package deploy
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"testing"
+
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/watchproxy/watchproxy/test/bed"
 )
@@ -28,6 +31,7 @@ type container struct {
 		Name          string
 		ContainerPort int
 	}
+	Resources                                   struct{ Limits struct{ Memory string } }
 	VolumeMounts                                []struct{ Name, MountPath, SubPath string }
 	StartupProbe, ReadinessProbe, LivenessProbe *probe
 }
@@ -186,6 +190,9 @@ func (p *pod) start(c container, upstream bed.Endpoint, ca []byte, more ...strin
 		options.Args = append(options.Args, p.localize(c, arg))
 	}
 	options.Args = slices.Concat(options.Args, []string{"--peer-metrics-url="}, more, []string{"--listen=127.0.0.1:0", "--probe-listen=127.0.0.1:0"})
+	// There is no cgroup to read the container's limit from.
+	limit := resource.MustParse(c.Resources.Limits.Memory)
+	options.Env = []string{fmt.Sprint("GOMEMLIMIT=", limit.Value()/100*80)}
 	for _, variable := range c.Env {
 		options.Env = append(options.Env, variable.Name+"="+p.localize(c, variable.Value))
 	}

@@ -22,7 +22,6 @@ spec:
             - --shutdown-grace-period=2s
           env: # if the controller had HTTPS_PROXY and NO_PROXY, they go here
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
-            - {name: GOMEMLIMIT, value: 3200MiB}
           ports:
             - {name: watchproxy, containerPort: 7445}
           startupProbe:

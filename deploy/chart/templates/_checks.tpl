@@ -42,8 +42,8 @@
   {{- fail "the NetworkPolicy would keep Prometheus out: set networkPolicy.scrapers" -}}
 {{- end -}}
 {{- with get $v.config "max-cache-bytes" -}}
-  {{- if ge (int64 (include "watchproxy.bytes" .)) (int64 (include "watchproxy.goMemoryLimit" $)) -}}
-    {{- fail "config.max-cache-bytes doesn't fit in GOMEMLIMIT: lower it, or raise resources.limits.memory" -}}
+  {{- if ge (int64 (include "watchproxy.bytes" .)) (div (mul (include "watchproxy.bytes" $v.resources.limits.memory) 80) 100) -}}
+    {{- fail "config.max-cache-bytes doesn't fit in 80% of the memory limit: lower it, or raise resources.limits.memory" -}}
   {{- end -}}
 {{- end -}}
 {{- range concat $v.rbac.rules $v.rbac.extraRules -}}

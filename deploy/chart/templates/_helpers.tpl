@@ -101,8 +101,3 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- $unit := regexFind "[MG]i?$" . -}}
 {{- mulf (trimSuffix $unit .) (get (dict "M" 1000000 "G" 1000000000 "Mi" 1048576 "Gi" 1073741824) $unit) | int64 -}}
 {{- end }}
-
-{{/* The rest is for what Go doesn't count: the binary, sockets and exec plugins. */}}
-{{- define "watchproxy.goMemoryLimit" -}}
-{{- div (mul (include "watchproxy.bytes" .Values.resources.limits.memory) 80) 100 -}}
-{{- end }}

@@ -45,8 +45,6 @@ securityContext:
 {{- $clusters := keys .Values.kubeconfigSecrets | sortAlpha -}}
 {{- $noClusterFiles := not (or $clusters .Values.inCluster) -}}
 env:
-  - name: GOMEMLIMIT
-    value: {{ include "watchproxy.goMemoryLimit" . | quote }}
   {{- /* Exec plugins keep their caches there. */}}
   - name: HOME
     value: /var/lib/watchproxy

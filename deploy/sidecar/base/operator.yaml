@@ -34,8 +34,6 @@ spec:
             - --state-dir=/var/lib/watchproxy/state
             - --write-kubeconfig=/var/run/watchproxy/kubeconfig
             - --shutdown-grace-period=2s
-          env:
-            - {name: GOMEMLIMIT, value: 400MiB}
           # The operator starts only once this passes, and the kubeconfig is written by then.
           startupProbe:
             httpGet: {path: /readyz, port: 7445}

@@ -108,7 +108,7 @@ func (b *backend) build() {
 	b.reader = b.access.Reader(cached)
 	b.resolver = view.NewResolver(view.Options{
 		Cache: cached, Access: b.access, Rules: b.rules, Own: b.own, Observe: current{b}.Observe,
-		Memory: b.gathered, Starting: b.health.Starting, Panicked: panicked,
+		Memory: holdLists, Starting: b.health.Starting, Panicked: panicked,
 		Charge: b.budget.Charge, Health: b.health.Health, Draining: errDraining,
 	})
 }

@@ -18,7 +18,11 @@ var errNoRoom = apierrors.NewResourceExpired(
 // caller is a request, as Readers know it. It is an access.Asker.
 type caller struct{ r *request }
 
-func (c caller) RoundTrip(r *http.Request) (*http.Response, error) { return c.r.charge.send(r) }
+func (c caller) RoundTrip(r *http.Request) (*http.Response, error) {
+	return c.r.charge.send(c.r.consumer, r)
+}
+
+func (c caller) Charged(t http.RoundTripper) http.RoundTripper { return charged{&c.r.charge, t} }
 
 func (c caller) Consumer() *identity.Consumer { return c.r.consumer }
 func (c caller) Key() string                  { return c.r.consumer.Key }

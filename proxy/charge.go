@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,8 +30,8 @@ const (
 	requestBytes = 25 << 10
 	// headerCopies are the text as it came, as it was parsed, and as it goes upstream. A field costs fieldBytes more.
 	headerCopies, fieldBytes = 2, 64
-	// upgradeBytes is a connection that the server has given up, its goroutines, and a message.
-	upgradeBytes = 64 << 10
+	// upgradeBytes is the goroutines of a connection that the server has given up, and a message.
+	upgradeBytes = 32 << 10
 	// smallBodyBytes is the most of a body that arrives unasked, and the size up to which a write never waits.
 	smallBodyBytes = 64 << 10
 	// listBytes is a list's buffer, a run of its objects, and that run gzipped.
@@ -41,16 +42,20 @@ const (
 	batchBytes, smallBatchBytes = 128 << 10, 3 << 10
 )
 
-// charge is the memory that a request holds, on its user's account. It is a budget.Holder.
+// charge is the memory that a request holds, on its user's account. It is a fair.Request.
 type charge struct {
 	r *request
 	// conn is nil unless the server was configured, and for a request of the fleet's to one cluster.
 	conn *connection
+	// maySendMore is set for a write, an upgrade and whatever else has a body.
+	maySendMore bool
 	// whole is the request to the fleet that this one is a part of, or nil.
 	whole *request
-	// open is nil for a request that is refused first, and for one to the fleet, whose parts are charged.
+	// open is nil for a request that is refused first.
 	open *budget.Part
 	user atomic.Pointer[budget.User]
+	// lists is nil until some are held.
+	lists atomic.Pointer[fair.Quota]
 
 	// isWatch is set once the request is known to be one, and isWrite while its outcome is awaited.
 	isWatch, isWrite atomic.Bool
@@ -68,13 +73,14 @@ type charge struct {
 type requestKey struct{}
 
 // begin returns the context for a request.
-func (c *charge) begin(ctx context.Context, r *request) context.Context {
-	c.r = r
+func (c *charge) begin(in *http.Request, r *request) context.Context {
+	ctx := in.Context()
+	c.r, c.maySendMore = r, in.Method != http.MethodGet || in.ContentLength != 0 || in.Header.Get("Upgrade") != ""
 	if c.whole, _ = ctx.Value(requestKey{}).(*request); c.whole == nil {
 		c.conn = connectionOf(ctx)
 	}
 	if c.conn != nil {
-		c.conn.requests.Add(1)
+		c.conn.begin(c.maySendMore)
 	}
 	return context.WithValue(ctx, requestKey{}, r)
 }
@@ -83,8 +89,11 @@ func (c *charge) close() {
 	if c.open != nil {
 		c.open.Close()
 	}
+	if lists := c.lists.Load(); lists != nil {
+		lists.Close()
+	}
 	if c.conn != nil {
-		c.conn.requests.Add(-1)
+		c.conn.end(c.maySendMore)
 	}
 }
 
@@ -98,6 +107,14 @@ func (c *charge) take() bool {
 		user.Name, user.Unproven = r.consumer.Key, true
 	}
 	c.setUser(user)
+	return c.takeAs(user)
+}
+
+// takeForFleet is take for a request to the fleet, whose user is not known until a cluster has named it.
+func (c *charge) takeForFleet() bool { return c.takeAs(c.User()) }
+
+func (c *charge) takeAs(user budget.User) bool {
+	r := c.r
 	c.open = r.common.memory.Open.NewPart(user, c)
 	if c.open.Take(costOf(r.Request)) {
 		return true
@@ -148,13 +165,14 @@ func (c *charge) setUser(user budget.User) {
 	c.conn.belongTo(user)
 	if c.whole != nil && (!user.Unproven || c.whole.charge.user.Load() == nil) {
 		c.whole.charge.setUser(user)
+		c.whole.charge.open.Move(user)
 	}
 }
 
 // prove moves the request to its user, once the cluster has accepted its credential.
 func (c *charge) prove() {
 	user, r := c.user.Load(), c.r
-	if c.open == nil || !user.Unproven {
+	if c.open == nil || r.backend == nil || !user.Unproven {
 		return
 	}
 	r.backend.names.Resolve(r.consumer, r.plan.Target.Prefix, func(name string) {
@@ -166,16 +184,16 @@ func (c *charge) prove() {
 
 // proveIfAccepted is for a request that has no answer yet.
 func (c *charge) proveIfAccepted() {
-	if c.open != nil && c.r.backend.access.HasAccepted(c.r.consumer) {
+	if c.open != nil && c.r.backend != nil && c.r.backend.access.HasAccepted(c.r.consumer) {
 		c.prove()
 	}
 }
 
-func (c *charge) currentUser() budget.User {
+func (c *charge) User() budget.User {
 	if user := c.user.Load(); user != nil {
 		return *user
 	}
-	return budget.User{Name: c.r.RemoteAddr, Unproven: true}
+	return budget.User{Name: c.r.RemoteAddr, Lane: "fleet", Unproven: true}
 }
 
 // noteWrite keeps the request and its connection from being ended, until done is called.
@@ -215,7 +233,7 @@ func (c *charge) End() {
 
 // giveUp ends the request for want of memory. A watch ends cleanly, so that its consumer resumes and doesn't list.
 func (c *charge) giveUp() (cause error) {
-	cause = fair.NoMemory(c.currentUser())
+	cause = fair.NoMemory(c.User())
 	if c.isWatch.Load() {
 		cause = fmt.Errorf("%w: %w", cause, forward.ErrEnd)
 	}
@@ -229,14 +247,29 @@ func (c *charge) hold(size int64) (release func(), err error) {
 	if spare := r.common.memory.Brief.NewHold(); spare.Take(size) {
 		return spare.Close, nil
 	}
-	timeout, _ := time.ParseDuration(r.URL.Query().Get("timeout")) // without one, the wait is the usual
-	ctx, cancel := fair.WithPatience(r.Context(), timeout)
+	ctx, cancel := fair.WithPatience(r.Context(), c.timeout())
 	defer cancel()
-	part := r.common.memory.Work.NewPart(c.currentUser(), c)
+	part := r.common.memory.Work.NewPart(c.User(), c)
 	if part.Await(ctx, size) != nil {
-		return nil, fair.NoMemory(c.currentUser())
+		return nil, fair.NoMemory(c.User())
 	}
 	return part.Close, nil
+}
+
+// timeout is the request's own, or zero.
+func (c *charge) timeout() time.Duration {
+	timeout, _ := time.ParseDuration(c.r.URL.Query().Get("timeout"))
+	return timeout
+}
+
+// holdLists returns a hold on the quota of the request that a context belongs to. The fleet's parts share one.
+func holdLists(ctx context.Context) *fair.Hold {
+	r := ctx.Value(requestKey{}).(*request)
+	c := &cmp.Or(r.charge.whole, r).charge
+	if c.lists.Load() == nil {
+		c.lists.CompareAndSwap(nil, r.common.memory.NewQuota(c, c.timeout()))
+	}
+	return c.lists.Load().NewHold()
 }
 
 // holdForPage takes the memory for writing a page, until the request ends. It reports false once it has refused that.

@@ -29,6 +29,7 @@ func withRoom(size int64) settings.Proxy {
 func (r *rig) serve() (*http.Client, string) {
 	server := httptest.NewUnstartedServer(r)
 	server.EnableHTTP2 = true
+	server.Listener = r.Listener(server.Listener)
 	r.ConfigureServer(server.Config)
 	server.StartTLS()
 	r.t.Cleanup(func() {

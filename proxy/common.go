@@ -9,13 +9,8 @@ import (
 	"github.com/watchproxy/watchproxy/proxy/internal/cors"
 	"github.com/watchproxy/watchproxy/proxy/internal/documents"
 	"github.com/watchproxy/watchproxy/proxy/internal/fair"
-	"github.com/watchproxy/watchproxy/proxy/internal/forward"
 	"github.com/watchproxy/watchproxy/proxy/internal/view"
 )
-
-// poolShare is the part of --max-cache-bytes that each kind of list may hold while it is worked on:
-// to drop its managedFields, to put it together for a view, or for the fleet.
-const poolShare = 4
 
 // streamBytes is what a stream with no objects takes: its goroutines, its upstream watch and that one's buffer.
 const streamBytes = 40 << 10
@@ -30,8 +25,6 @@ type common struct {
 	// seats are for the costly work that the proxy does itself.
 	seats     *fair.Pool
 	memory    *fair.Memory
-	dropper   *forward.Dropper
-	gathered  *budget.Pool
 	views     view.Catalog
 	documents *documents.Store
 	panics    *panics
@@ -68,8 +61,6 @@ func newCommon(opts Options, isServed func(name string) bool) (*common, error) {
 		watches:   newOpenWatches(opts.Settings),
 		seats:     fair.NewPool(),
 		memory:    fair.NewMemory(opts.Settings.MaxRequestBytes, memory),
-		dropper:   &forward.Dropper{Lists: memory.NewPool(opts.Settings.MaxCacheBytes / poolShare), Charge: memory.Charge},
-		gathered:  memory.NewPool(opts.Settings.MaxCacheBytes / poolShare),
 		documents: documents.NewStore(memory),
 		panics:    &panics{log: opts.Log, count: counters.Panics},
 	}, nil

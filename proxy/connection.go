@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"context"
-	"crypto/tls"
 	"math/bits"
 	"net"
 	"net/http"
@@ -10,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/watchproxy/watchproxy/internal/budget"
+	"github.com/watchproxy/watchproxy/internal/traffic"
 )
 
 const (
@@ -21,7 +21,29 @@ const (
 	maxFrameBytes = 16 << 10
 )
 
-// ConfigureServer has a server's connections count in Settings.MaxRequestBytes, and bounds what each buffers.
+// Listener has each connection count in Settings.MaxRequestBytes until it is closed, with whatever it has sent that
+// is no request yet. Put it under TLS, and give the server to ConfigureServer.
+func (p *Proxy) Listener(l net.Listener) net.Listener { return listener{l, p.common} }
+
+type listener struct {
+	net.Listener
+	common *common
+}
+
+// Accept closes the connections for which there is no room.
+func (l listener) Accept() (net.Conn, error) {
+	for {
+		accepted, err := l.Listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		if c := l.common.openConnection(accepted); c != nil {
+			return c, nil
+		}
+	}
+}
+
+// ConfigureServer bounds what each connection buffers, and has those of a Listener charged to their users.
 // Call it once the server's own fields are set, and before it serves.
 func (p *Proxy) ConfigureServer(server *http.Server) {
 	if server.HTTP2 == nil {
@@ -32,24 +54,25 @@ func (p *Proxy) ConfigureServer(server *http.Server) {
 	// Bodies that wait for room must not use up the window that a Lease on their connection needs.
 	h2.MaxReceiveBufferPerConnection = smallBodyBytes * (max(h2.MaxConcurrentStreams, 1000) + 1)
 
-	var open sync.Map
-	ownContext, ownState := server.ConnContext, server.ConnState
+	ownContext := server.ConnContext
 	server.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
 		if ownContext != nil {
 			ctx = ownContext(ctx, conn)
 		}
-		c := p.common.openConnection(conn)
-		open.Store(conn, c)
-		return context.WithValue(ctx, connectionKey{}, c)
+		return context.WithValue(ctx, connectionKey{}, connectionUnder(conn))
 	}
-	server.ConnState = func(conn net.Conn, state http.ConnState) {
-		if state == http.StateClosed || state == http.StateHijacked { // an upgrade's request is charged for it
-			if c, ok := open.LoadAndDelete(conn); ok {
-				c.(*connection).close()
-			}
-		}
-		if ownState != nil {
-			ownState(conn, state)
+}
+
+// connectionUnder looks through TLS, and whatever else has its NetConn method. It may return nil.
+func connectionUnder(conn net.Conn) *connection {
+	for {
+		switch c := conn.(type) {
+		case *connection:
+			return c
+		case interface{ NetConn() net.Conn }:
+			conn = c.NetConn()
+		default:
+			return nil
 		}
 	}
 }
@@ -62,7 +85,8 @@ type connectionKey struct{}
 
 // connection is a consumer's connection. It is charged to the first user who is known to have sent a request on it.
 type connection struct {
-	conn    net.Conn
+	net.Conn
+	head    head
 	part    *budget.Part
 	isOwned atomic.Bool
 	// requests counts those that are open, and writes those of them that MayEnd is false for.
@@ -74,37 +98,78 @@ type connection struct {
 	width   atomic.Int64
 }
 
-// openConnection closes a connection for which there is no room.
+// openConnection closes a connection for which there is no room, and returns nil.
 func (c *common) openConnection(conn net.Conn) *connection {
-	accepted := &connection{conn: conn, buffers: c.memory.Lasting.NewHold()}
+	accepted := &connection{Conn: conn, buffers: c.memory.Lasting.NewHold()}
 	accepted.width.Store(narrowWrite)
-	accepted.part = c.memory.Open.NewPart(budget.User{Name: conn.RemoteAddr().String(), Unproven: true}, accepted)
+	stranger := budget.User{Name: conn.RemoteAddr().String(), Unproven: true}
+	accepted.part = c.memory.Open.NewPart(stranger, accepted)
+	accepted.head.part, accepted.head.wasReset = c.memory.Open.NewPart(stranger, accepted), make(chan struct{}, 1)
 	if !accepted.part.Take(connectionBytes) {
 		accepted.End()
+		return nil
 	}
 	return accepted
 }
 
-// connectionOf returns nil unless the server was configured.
+// connectionOf returns nil unless the server was configured, and serves a Listener.
 func connectionOf(ctx context.Context) *connection {
 	c, _ := ctx.Value(connectionKey{}).(*connection)
 	return c
 }
 
+func (c *connection) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if n <= controlBytes && c.requests.Load() > 0 {
+		// HTTP/2 allows no other frame amid a request's headers. Over hours these would add up.
+		c.head.reset()
+	} else if refusal := c.head.add(n); refusal != nil {
+		c.End()
+		return 0, refusal
+	}
+	return n, err
+}
+
+// begin notes a request, whose own charge takes the place of the head's.
+func (c *connection) begin(maySendMore bool) {
+	c.requests.Add(1)
+	if maySendMore {
+		c.head.bodies.Add(1)
+	}
+	c.head.reset()
+}
+
+func (c *connection) end(maySendMore bool) {
+	c.requests.Add(-1)
+	if maySendMore {
+		c.head.bodies.Add(-1)
+	}
+}
+
+// ChargeRelay implements tunnel.Charged. Nobody can tell who is in a relayed tunnel, so its client's address is its user.
+func (c *connection) ChargeRelay(size int64) bool {
+	c.head.bodies.Add(1)
+	c.head.reset()
+	host, _, _ := net.SplitHostPort(c.RemoteAddr().String())
+	// Taken anew, since the growth of a part may use the room that is kept for modest users.
+	c.part.Free(connectionBytes)
+	c.part.Move(budget.User{Name: host, Lane: "relays"})
+	return c.part.Take(connectionBytes + size)
+}
+
 func (c *connection) MayEnd() bool    { return c.writes.Load() == 0 }
 func (c *connection) IsStalled() bool { return false }
 
-func (c *connection) End() {
-	conn := c.conn
-	if secured, ok := conn.(*tls.Conn); ok {
-		conn = secured.NetConn() // closing TLS writes, and so may block
-	}
-	_ = conn.Close()
-}
+// End closes only the socket, and the server then calls Close.
+func (c *connection) End() { _ = c.Conn.Close() }
+
+func (c *connection) CloseWrite() error { return traffic.CloseWrite(c.Conn) }
 
 func (c *connection) belongTo(user budget.User) {
 	if c != nil && !user.Unproven && c.isOwned.CompareAndSwap(false, true) {
 		c.part.Move(budget.User{Name: user.Name})
+		// In a lane of its own, a user who is past their share can still send a Lease's renewal.
+		c.head.part.Move(budget.User{Name: user.Name, Lane: "headers"})
 	}
 }
 
@@ -122,10 +187,14 @@ func (c *connection) maxWrite(size int) int {
 	return int(c.width.Load())
 }
 
-func (c *connection) close() {
+func (c *connection) Close() error {
 	c.part.Close()
+	c.head.part.Close()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.buffers.Close()
-	c.buffers = nil
+	if c.buffers != nil {
+		c.buffers.Close()
+		c.buffers = nil
+	}
+	return c.Conn.Close()
 }

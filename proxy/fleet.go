@@ -21,7 +21,7 @@ type fleetFrontend struct {
 
 func newFleetFrontend(c *common, table func() *route.Table[backend]) *fleetFrontend {
 	return &fleetFrontend{frontend: frontend{c}, table: table, server: multicluster.New(multicluster.Options{
-		Memory: c.budget.NewPool(c.Settings.MaxCacheBytes / poolShare), Panicked: c.panics.note,
+		Memory: holdLists, Panicked: c.panics.note,
 	})}
 }
 
@@ -53,7 +53,7 @@ func (f *fleetFrontend) serveFleet(
 		return
 	}
 	caller, refusal := identity.IdentifyFleet(r.Request, f.Tokens)
-	if !f.accept(r, refusal, false) {
+	if !f.accept(r, refusal, false) || !r.charge.takeForFleet() {
 		return
 	}
 	asked := &multicluster.Request{Request: r.Request, Path: to.Path, Identity: caller.Header}

@@ -78,9 +78,9 @@ func (m *fleetMember) begin(ctx context.Context, q *read.Request, w http.Respons
 
 // List takes the page of the cluster's Reader as it is, and reads any other answer.
 func (m *fleetMember) List(ctx context.Context, q read.Request) (page *read.Page, err error) {
-	recorder, free := m.server.NewRecorder()
-	defer free()
+	recorder, free := m.server.NewRecorder(ctx)
 	r := m.begin(ctx, &q, recorder)
+	r.atClose(free)
 	defer func() { context.AfterFunc(ctx, r.close) }() // the page is held until then
 	recorder.Run(func() {
 		if !m.prepare(r, mark.Mark{}) {
@@ -98,11 +98,11 @@ func (m *fleetMember) List(ctx context.Context, q read.Request) (page *read.Page
 		r.meter.AddBytes(page.Size())
 		return page, nil
 	}
-	header, body, err := recorder.Result(ctx)
+	header, body, err := recorder.Open(ctx)
 	if err != nil {
 		return nil, err
 	}
-	list, err := (&wire.Decoder{Encoding: wire.JSON}).List(body)
+	list, err := (&wire.Decoder{Encoding: wire.JSON}).ReadList(body)
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +113,7 @@ var errUnwatched = errors.New("it refused a watch, and then accepted one")
 
 // Watch has a watch of the caller's own take the place of one that would be forwarded.
 func (m *fleetMember) Watch(ctx context.Context, q read.Request) (watch read.Watch, err error) {
-	recorder, free := m.server.NewRecorder()
+	recorder, free := m.server.NewRecorder(ctx)
 	defer free()
 	r := m.begin(ctx, &q, recorder)
 	defer func() {

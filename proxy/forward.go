@@ -107,14 +107,18 @@ func (r *request) acceptAnswer(response *http.Response, how forwarding) error {
 
 // dropManagedFields does so if the consumer has asked for it.
 func (r *request) dropManagedFields(response *http.Response) {
-	if forward.Changes(response, r.plan.Drop) && r.charge.whole == nil {
+	if !forward.Changes(response, r.plan.Drop) {
+		return
+	}
+	if r.charge.whole == nil {
 		var compressor int64
 		if r.plan.Verb != "watch" && response.Header.Get("Content-Encoding") == "gzip" {
 			compressor = forward.GzipBytes
 		}
 		r.charge.meterPieces(r.Context(), response, compressor)
 	}
-	r.backend.dropper.Apply(response, r.plan.Verb, r.plan.Drop)
+	dropper := forward.Dropper{Memory: holdLists(r.Context()), Charge: r.common.budget.Charge}
+	dropper.Apply(response, r.plan.Verb, r.plan.Drop)
 }
 
 // failToForward answers a request that did not reach the cluster, or whose answer did not come back.

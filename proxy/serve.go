@@ -40,7 +40,7 @@ func (f frontend) begin(w http.ResponseWriter, in *http.Request, to route.Route[
 		backend: to.Cluster, common: f.common, began: time.Now(), root: to.Root, meter: &usage.Meter{},
 		cleanups: make([]func(), 0, 4),
 	}
-	ctx, end := context.WithCancelCause(r.charge.begin(in.Context(), r))
+	ctx, end := context.WithCancelCause(r.charge.begin(in, r))
 	r.Request, r.end = in.WithContext(ctx), end
 	if r.view, r.path, r.isInView = apipath.SplitView(to.Path); r.isInView {
 		r.root += apipath.ViewsRoot + r.view

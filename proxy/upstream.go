@@ -43,10 +43,10 @@ func (c *charge) holdUpstream(ctx context.Context, isLasting bool) (_ context.Co
 }
 
 // send makes a request on the consumer's behalf, which is charged until its answer is closed.
-func (c *charge) send(out *http.Request) (*http.Response, error) {
+func (c *charge) send(through http.RoundTripper, out *http.Request) (*http.Response, error) {
 	// A stream that the consumer owns outlives the request, and is counted in the cache.
 	if out.Context().Value(requestKey{}) != c.r || c.r.Context().Err() != nil {
-		return c.r.consumer.RoundTrip(out)
+		return through.RoundTrip(out)
 	}
 	ctx, release, err := c.holdUpstream(out.Context(), out.URL.Query().Has("watch"))
 	if err != nil {
@@ -55,7 +55,7 @@ func (c *charge) send(out *http.Request) (*http.Response, error) {
 		}
 		return nil, err
 	}
-	response, err := c.r.consumer.RoundTrip(out.WithContext(ctx))
+	response, err := through.RoundTrip(out.WithContext(ctx))
 	if err != nil {
 		release()
 		return nil, err
@@ -66,6 +66,16 @@ func (c *charge) send(out *http.Request) (*http.Response, error) {
 	}
 	response.Body = releasing{response.Body, release}
 	return response, nil
+}
+
+// charged sends a consumer's requests with another credential.
+type charged struct {
+	charge  *charge
+	through http.RoundTripper
+}
+
+func (c charged) RoundTrip(r *http.Request) (*http.Response, error) {
+	return c.charge.send(c.through, r)
 }
 
 type releasing struct {
@@ -82,7 +92,7 @@ func (r releasing) Close() error {
 // Reading it takes a fixed size of memory too.
 func (c *charge) meterPieces(ctx context.Context, response *http.Response, fixed int64) {
 	body := &meteredBody{ReadCloser: response.Body, ctx: ctx, charge: c, weight: pieceCopies, fixed: fixed, needed: fixed}
-	body.part = c.r.common.memory.Work.NewPart(c.currentUser(), c)
+	body.part = c.r.common.memory.Work.NewPart(c.User(), c)
 	if response.Header.Get("Content-Encoding") == "gzip" {
 		body.weight *= gzipRatio
 	}
@@ -111,7 +121,7 @@ func (b *meteredBody) Read(p []byte) (int, error) {
 		b.progress, b.needed = now, b.fixed
 	}
 	for b.needed > pieceCopies*freePieceBytes+b.held && b.held < b.fixed+maxPieceBytes {
-		b.part.Move(b.charge.currentUser())
+		b.part.Move(b.charge.User())
 		if err := b.part.Await(b.ctx, pieceStep); err != nil {
 			return 0, err
 		}

@@ -10,8 +10,12 @@ import (
 // retryInterval is how often those who wait are looked at when nothing is freed: holders grow older, and stall.
 const retryInterval = 250 * time.Millisecond
 
-// ErrClosed is for a Part that was closed, or lost to another user.
-var ErrClosed = errors.New("the memory is no longer held")
+var (
+	// ErrClosed is for a Part that was closed, or lost to another user.
+	ErrClosed = errors.New("the memory is no longer held")
+	// ErrTooLarge is for a Part that would have more than one may.
+	ErrTooLarge = errors.New("no request may hold that much memory")
+)
 
 // queues are those who wait for Shares.
 type queues struct {
@@ -40,6 +44,10 @@ func (p *Part) Await(ctx context.Context, size int64) error {
 	s.update(func(*[]Holder) {
 		if p.over {
 			w.done <- ErrClosed
+			return
+		}
+		if p.isTooLargeLocked(size) {
+			w.done <- ErrTooLarge
 			return
 		}
 		user := s.shareLocked(p.user)

@@ -4,9 +4,9 @@
 // nothing to another cluster while it is within its share. What nobody will miss goes first: spare loans, idle
 // tenants, and then history. Only if that is not enough does the largest of what is in use go.
 //
-// Memory is counted in one of four ways. A Tenant charges for what it keeps, a Claim for a list that is on its
-// way in, and a Loan for what is held on behalf of one consumer. A Pool belongs to no cluster, and has a limit of its own.
-// Shares are outside the budget, and are divided among users as it is among clusters.
+// Memory is counted in one of three ways. A Tenant charges for what it keeps, a Claim for a list that is on its
+// way in, and a Loan for what is held on behalf of one consumer. Shares and Pools belong to no cluster, and have
+// limits of their own. Shares are divided among users as the budget is among clusters.
 package budget
 
 import (

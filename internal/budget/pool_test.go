@@ -2,20 +2,15 @@ package budget
 
 import "testing"
 
-func TestAPoolKeepsToItsOwnLimitAndCountsInTheBudget(t *testing.T) {
-	b := New(1000, 1)
-	pool := b.NewPool(100)
+func TestAPoolKeepsToItsLimit(t *testing.T) {
+	pool := NewPool(100)
 	first, second := pool.NewHold(), pool.NewHold()
-	if !first.Take(70) || second.Take(31) || !second.Take(30) || b.Bytes() != 100 {
-		t.Fatalf("a pool of 100 bytes has charged %d", b.Bytes())
-	}
-	first.Free(20)
-	if !second.Take(20) || second.Take(1) {
-		t.Error("the room is not what was freed")
+	if !first.Take(70) || second.Take(31) || !second.Take(30) {
+		t.Fatal("a pool of 100 bytes has room for more, or less")
 	}
 	first.Close()
-	second.Close()
-	if b.Bytes() != 0 || !pool.NewHold().Take(100) {
-		t.Errorf("closed holds left %d bytes charged, or the pool short", b.Bytes())
+	first.Close()
+	if !second.Take(70) || second.Take(1) {
+		t.Error("the room is not what was freed")
 	}
 }

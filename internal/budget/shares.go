@@ -49,6 +49,10 @@ type Shares struct {
 	minAge time.Duration
 	// lender, which may be nil, has free room that is used once size is.
 	lender *Budget
+	// payer, which may be nil, counts all that is used.
+	payer *Budget
+	// maxPart, if set, is the most that a part may have.
+	maxPart int64
 
 	mu    sync.Mutex
 	users map[User]*share
@@ -77,6 +81,16 @@ func NewShares(size int64, minAge time.Duration) *Shares {
 func (b *Budget) NewLastingShares(size int64) *Shares {
 	s := NewShares(size, 0)
 	s.lender = b
+	return s
+}
+
+// NewListShares is for lists that are held whole, and grow as they arrive. Their bytes count in the budget.
+//
+// A part may have half of the size, and each user is sure of as much. A user's oldest part is ended only if it has
+// stalled: a list that has just begun is always the smaller, so a crowd would end each other's lists in turn.
+func (b *Budget) NewListShares(size int64, minAge time.Duration) *Shares {
+	s := NewShares(size, minAge)
+	s.payer, s.maxPart = b, max(size/2, 1)
 	return s
 }
 
@@ -109,7 +123,7 @@ func (s *Shares) NewPart(user User, holder Holder) *Part {
 // Take adds bytes to the part at once, or reports false.
 func (p *Part) Take(size int64) (taken bool) {
 	p.shares.update(func(ended *[]Holder) {
-		if taken = !p.over && p.shares.makeRoomLocked(p, size, ended); taken {
+		if taken = !p.over && !p.isTooLargeLocked(size) && p.shares.makeRoomLocked(p, size, ended); taken {
 			p.resizeLocked(p.size + size)
 		}
 	})
@@ -195,7 +209,7 @@ func (s *Shares) makeRoomLocked(p *Part, size int64, ended *[]Holder) bool {
 // findLoserLocked returns the part that must go for a user to have more, or nil.
 func (s *Shares) findLoserLocked(asker User, held, size int64) (loser *Part) {
 	limit := s.limitLocked()
-	if held > 0 && held+size > limit/sureParts {
+	if held > 0 && held+size > max(limit/sureParts, s.maxPart) {
 		return nil
 	}
 	tooManyUnproven := s.unproven > limit/unprovenParts
@@ -217,7 +231,7 @@ func (s *Shares) findLoserLocked(asker User, held, size int64) (loser *Part) {
 		if !leads {
 			continue
 		}
-		if p := user.newestToEnd(s.minAge, !leadsAfter); p != nil {
+		if p := s.newestToEndLocked(user, !leadsAfter); p != nil {
 			fullest, loser = user, p
 		}
 	}
@@ -235,11 +249,11 @@ func (u *share) goesBefore(other *share, unprovenFirst bool) bool {
 	}
 }
 
-func (u *share) newestToEnd(minAge time.Duration, onlyStalled bool) *Part {
-	for place := u.parts.Back(); place != nil; place = place.Prev() {
-		p := place.Value.(*Part)
+func (s *Shares) newestToEndLocked(user *share, onlyStalled bool) *Part {
+	for place := user.parts.Back(); place != nil; place = place.Prev() {
+		p, mustStall := place.Value.(*Part), onlyStalled || s.maxPart > 0 && place.Prev() == nil
 		// Time that it has spent waiting for room is not its own doing.
-		if p.wait == nil && time.Since(p.began) >= minAge && p.holder.MayEnd() && (!onlyStalled || p.holder.IsStalled()) {
+		if p.wait == nil && time.Since(p.began) >= s.minAge && p.holder.MayEnd() && (!mustStall || p.holder.IsStalled()) {
 			return p
 		}
 	}
@@ -258,6 +272,10 @@ func (s *Shares) forgetIfEmptyLocked(user *share) {
 	if user.held == 0 && user.waiting.Len() == 0 {
 		delete(s.users, user.User)
 	}
+}
+
+func (p *Part) isTooLargeLocked(more int64) bool {
+	return p.shares.maxPart > 0 && p.size+more > p.shares.maxPart
 }
 
 func (p *Part) resizeLocked(size int64) {
@@ -279,6 +297,9 @@ func (p *Part) resizeLocked(size int64) {
 	p.size, user.held, s.used = size, user.held+delta, s.used+delta
 	if user.Unproven {
 		s.unproven += delta
+	}
+	if s.payer != nil {
+		s.payer.Charge(delta)
 	}
 	if borrowed := max(0, s.used-s.size); s.lender != nil && borrowed != s.borrowed {
 		s.lender.Charge(borrowed - s.borrowed)

@@ -177,6 +177,44 @@ func TestAHolderIsNotEndedForTheTimeThatItHasWaited(t *testing.T) {
 	})
 }
 
+func TestAListGetsRoomFromAUserWhoHasSeveralOrHasStalled(t *testing.T) {
+	const minAge = 2 * time.Second
+	for name, c := range map[string]struct {
+		users, lists, wantLeft int
+		isStalled              bool
+	}{
+		"one user reads four slowly":    {1, 4, 2, false},
+		"two users each read one":       {2, 2, 2, false},
+		"two users each leave one idle": {2, 2, 1, true},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			b := New(2000, 1)
+			s := b.NewListShares(1000, minAge)
+			var slow []*fakeHolder
+			for i := range c.lists {
+				slow = append(slow, newHolder(s, User{Name: fmt.Sprint(i % c.users)}))
+				slow[i].isStalled = c.isStalled
+				_ = slow[i].Await(t.Context(), 10)
+				_ = slow[i].Await(t.Context(), int64(1000/c.lists-10))
+			}
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			defer cancel()
+			polite := newHolder(s, User{Name: "polite"})
+			var err error
+			for got := 0; got < 500 && err == nil; got += 50 {
+				err = polite.Await(ctx, 50)
+			}
+			expectLeft(t, name, slow, c.wantLeft)
+			if (err == nil) != (c.wantLeft < c.lists) || b.Bytes() != 1000 {
+				t.Errorf("%s: got %v, and the budget counts %d", name, err, b.Bytes())
+			}
+			if polite.Take(501) || !errors.Is(polite.Await(t.Context(), 501), ErrTooLarge) {
+				t.Errorf("%s: a list may have more than half", name)
+			}
+		})
+	}
+}
+
 func TestACrowdThatGrowsBitByBitAllFinishesNearTheLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const size, step, maxSteps = 1000, 50, 30 // some need more than there is

@@ -10,6 +10,8 @@ import (
 // Caller is who asks. As a RoundTripper it sends requests with the caller's credential.
 type Caller interface {
 	http.RoundTripper
+	// Charged wraps another transport, so that its requests count in the caller's memory as the caller's own do.
+	Charged(http.RoundTripper) http.RoundTripper
 	// Key is the same for the requests of one credential, and Connection for those that share one.
 	Key() string
 	Connection() string
@@ -26,18 +28,18 @@ type Caller interface {
 type Own struct{ Transport http.RoundTripper }
 
 // For returns a caller that is the given one in all but its credential.
-func (o Own) For(c Caller) Caller { return standIn{c, o} }
+func (o Own) For(c Caller) Caller { return standIn{c, c.Charged(o.Transport)} }
 
 // Alone returns the proxy as a caller of its own, which waits for no turn.
 func (o Own) Alone(end func(cause error)) Caller { return alone{o.Transport, end} }
 
 type standIn struct {
 	Caller
-	own Own
+	own http.RoundTripper
 }
 
 func (s standIn) RoundTrip(r *http.Request) (*http.Response, error) {
-	return s.own.Transport.RoundTrip(r)
+	return s.own.RoundTrip(r)
 }
 
 type alone struct {
@@ -49,6 +51,8 @@ func (alone) Key() string        { return "" }
 func (alone) Connection() string { return "" }
 func (a alone) End(cause error)  { a.end(cause) }
 func (alone) Interrupt()         {}
+
+func (alone) Charged(t http.RoundTripper) http.RoundTripper { return t }
 
 func (alone) AwaitTurn(context.Context, status.Work, int, func()) (release func(), err error) {
 	return func() {}, nil

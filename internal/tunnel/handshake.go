@@ -108,6 +108,8 @@ type recorder struct {
 	tunnel      *Tunnel
 }
 
+func (r *recorder) NetConn() net.Conn { return r.Conn }
+
 func (r *recorder) stopRecording() { r.isRecording, r.recorded = false, nil }
 
 func (r *recorder) Read(p []byte) (int, error) {

@@ -29,6 +29,7 @@ var (
 	ErrContested = errors.New("watchproxy has clusters with different CAs or proxies at this URL, " +
 		"and can't tell which is meant")
 	errUnreachable = errors.New("watchproxy can't reach this address; its log says why")
+	errNoRoom      = errors.New("watchproxy's memory for tunnels is full: keep fewer open, or raise its memory limit")
 )
 
 // FollowedHeader is in the answer to a CONNECT whose tag names a Secret that the proxy follows.
@@ -138,6 +139,7 @@ func reply(c net.Conn, refusal error, headers string) error {
 	if refusal != nil {
 		codes := map[error]int{
 			ErrNotServed: http.StatusForbidden, ErrContested: http.StatusConflict, errUnreachable: http.StatusBadGateway,
+			errNoRoom: http.StatusTooManyRequests,
 		}
 		text = fmt.Sprintf("HTTP/1.1 %d %s\r\nConnection: close\r\nContent-Length: 0\r\n\r\n", codes[refusal], refusal)
 	}

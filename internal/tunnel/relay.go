@@ -18,9 +18,27 @@ const recordAlert, recordHandshake, tlsMajor = 21, 22, 3
 
 var errNotTLS = errors.New("it does not speak TLS")
 
+// relayBytes is a buffer and a goroutine for each way, and the connection to the server.
+const relayBytes = 80 << 10
+
+// Charged is a client's connection whose memory is limited.
+type Charged interface {
+	// ChargeRelay counts a relay until the connection is closed, or reports false.
+	ChargeRelay(size int64) bool
+}
+
+func hasRoomToRelay(client *prefixed) bool {
+	charged, ok := client.Conn.(Charged)
+	return !ok || charged.ChargeRelay(relayBytes)
+}
+
 // relayCluster sends a hello on to its cluster, and then all else both ways. A Secret may name any address as its
 // server, so nothing more is relayed until that has answered in TLS.
-func (l *Listener) relayCluster(ctx context.Context, client net.Conn, hello []byte, to target, table *Table) {
+func (l *Listener) relayCluster(ctx context.Context, client *prefixed, hello []byte, to target, table *Table) {
+	if !hasRoomToRelay(client) {
+		l.logUnreached(to, errNoRoom)
+		return
+	}
 	via, isSure := table.via(to)
 	if !isSure {
 		l.logUnreached(to, ErrContested)
@@ -58,7 +76,11 @@ func greet(server net.Conn, hello []byte) ([]byte, error) {
 }
 
 // relayOther is a plain forward proxy.
-func (l *Listener) relayOther(ctx context.Context, client net.Conn, to target) {
+func (l *Listener) relayOther(ctx context.Context, client *prefixed, to target) {
+	if !hasRoomToRelay(client) {
+		_ = reply(client, errNoRoom, "")
+		return
+	}
 	server, err := l.dial(ctx, to.address, nil)
 	if err != nil {
 		l.logUnreached(to, err)
@@ -119,6 +141,7 @@ func (c *prefixed) Read(p []byte) (int, error) {
 	return n, nil
 }
 
+func (c *prefixed) NetConn() net.Conn { return c.Conn }
 func (c *prefixed) CloseWrite() error { return traffic.CloseWrite(c.Conn) }
 
 // counts has the open relays by their clusters' names.

@@ -71,8 +71,11 @@ func (r *ListReader) Close() {
 }
 
 // List reads a whole list. The result keeps no hold on the document.
-func (d *Decoder) List(document []byte) (*List, error) {
-	r := d.Items(bytes.NewReader(document))
+func (d *Decoder) List(document []byte) (*List, error) { return d.ReadList(bytes.NewReader(document)) }
+
+// ReadList is List for a document that is not in one piece.
+func (d *Decoder) ReadList(document io.Reader) (*List, error) {
+	r := d.Items(document)
 	defer r.Close()
 	var items []*Object
 	for {

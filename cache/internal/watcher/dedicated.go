@@ -16,7 +16,6 @@ import (
 	"github.com/watchproxy/watchproxy/cache/internal/registry"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
 	"github.com/watchproxy/watchproxy/internal/backoff"
-	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/source"
@@ -69,9 +68,6 @@ type dedicatedFeed struct {
 	position *kube.Position
 	// upstream is nil between two watches.
 	upstream *kube.Watch
-	// backlog and hangUp belong to upstream. The budget may hang up on it, and the feed then resumes.
-	backlog  *backlog
-	hangUp   context.CancelFunc
 	encoding wire.Encoding
 	// typ is that of the last object, or nil.
 	typ *wire.Type
@@ -177,16 +173,10 @@ type errAhead struct{ error }
 
 // stateFeed returns a feed that sends a list as it arrives, and then goes on with d.
 func (d *dedicatedFeed) stateFeed(state *kube.Runs) feed {
-	unread := &backlog{loan: registry.Borrow(d.cluster.Budget, d.request)}
 	f := newStateFeed(state.List, d.request.Bookmarks, d)
 	f.inKeyOrder = true
-	f.release = func() {
-		unread.close()
-		state.Close()
-	}
+	f.release = state.Close
 	f.more = func() ([]*wire.Object, error) {
-		unread.resume()
-		defer unread.wait()
 		objects, err := state.Next()
 		if errors.Is(err, io.EOF) {
 			d.typ = state.Type
@@ -211,12 +201,7 @@ func (d *dedicatedFeed) connect(ctx context.Context) (err error) {
 		client.Query.Set("resourceVersionMatch", string(r.Match))
 	}
 	d.cluster.Metrics.UpstreamWatches.WithLabelValues(d.cluster.Name, "dedicated").Inc()
-	ctx, d.hangUp = context.WithCancel(ctx)
-	d.backlog = &backlog{loan: d.cluster.Budget.Lend(budget.Spare, d.hangUp)}
 	d.upstream, err = client.Watch(ctx, d.position, brief)
-	if err != nil {
-		d.hangUp()
-	}
 	return err
 }
 
@@ -230,7 +215,6 @@ func (d *dedicatedFeed) handOff() read.Position {
 }
 
 func (d *dedicatedFeed) read(ctx context.Context, batch *wire.Batch) (feed, error) {
-	d.backlog.resume()
 	event, err := d.next(ctx)
 	if errors.Is(err, kube.ErrRenewed) {
 		d.cluster.Metrics.UpstreamWatches.WithLabelValues(d.cluster.Name, "dedicated").Inc()
@@ -248,7 +232,6 @@ func (d *dedicatedFeed) read(ctx context.Context, batch *wire.Batch) (feed, erro
 	}
 	if event.Type != watch.Bookmark || d.request.Bookmarks {
 		batch.Add(event.Type, event.Object, time.Now())
-		d.backlog.wait()
 	}
 	return nil, nil
 }
@@ -340,8 +323,6 @@ func (d *dedicatedFeed) finalBookmark() (*wire.Object, error) {
 func (d *dedicatedFeed) close() {
 	if d.upstream != nil {
 		d.upstream.Close()
-		d.backlog.close()
-		d.hangUp()
 		d.upstream = nil
 	}
 }

@@ -10,8 +10,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/watchproxy/watchproxy/internal/budget"
-	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/kubetest"
 	"github.com/watchproxy/watchproxy/internal/source"
 )
@@ -50,25 +48,4 @@ func TestADedicatedWatchPassesItsStateOnAsItArrives(t *testing.T) {
 			c.expect("BOOKMARK 11, ADDED x/b 12", source.Gateway)
 		})
 	}
-}
-
-func TestTheBacklogOfADedicatedWatchIsCountedAndCanBeDropped(t *testing.T) {
-	inLab(t, "pods", func(t *testing.T, l *lab) {
-		l.Budget = budget.New(kube.StreamWindow, 10).NewAccount()
-		w := l.open("resourceVersion=11", source.Gateway)
-		l.model.Put("x/b", "red")
-		batch, err := w.Next()
-		kubetest.Equal(t, "the error", err, nil)
-		l.model.Put("x/c", "red")
-		pass(backlogDelay)
-		kubetest.Equal(t, "the bytes of a slow consumer", l.Budget.Bytes(), kube.StreamWindow)
-		l.Budget.Charge(1)
-		l.Budget.Enforce()
-		kubetest.Equal(t, "the bytes once they are needed", l.Budget.Bytes(), 1)
-		batch.Reset()
-		c := l.read(w)
-		pass(5 * time.Second)
-		c.expect("ADDED x/c 13", source.Gateway)
-		kubetest.Equal(t, "watches", l.own.Count("watch"), 2)
-	})
 }

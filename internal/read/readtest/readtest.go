@@ -21,6 +21,9 @@ type Caller struct {
 	Interrupted func()
 }
 
+// Charged implements read.Caller.
+func (Caller) Charged(t http.RoundTripper) http.RoundTripper { return t }
+
 // Key implements read.Caller.
 func (c Caller) Key() string { return c.Name }
 

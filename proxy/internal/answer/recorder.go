@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
@@ -23,7 +24,8 @@ type Recorder struct {
 
 	header   http.Header
 	response *http.Response
-	body     bytes.Buffer
+	// body is in pieces, so that it takes no more than Take was asked for, and is freed as it is read.
+	body net.Buffers
 	// to takes the place of body once Accepted has returned it.
 	to  io.Writer
 	err error
@@ -61,7 +63,8 @@ func (r *Recorder) Write(p []byte) (int, error) {
 	if r.err != nil {
 		return 0, r.err
 	}
-	return r.body.Write(p)
+	r.body = append(r.body, bytes.Clone(p))
+	return len(p), nil
 }
 
 // Flush implements http.Flusher.
@@ -82,6 +85,14 @@ func (r *Recorder) Run(handle func()) {
 
 // Result returns the answer to a request with that context. Any but a whole 2xx is an error.
 func (r *Recorder) Result(ctx context.Context) (header http.Header, body []byte, err error) {
+	if header, _, err = r.Open(ctx); err != nil {
+		return nil, nil, err
+	}
+	return header, bytes.Join(r.body, nil), nil
+}
+
+// Open is Result for a body that may be large.
+func (r *Recorder) Open(ctx context.Context) (header http.Header, body io.Reader, err error) {
 	if ctx.Err() == nil { // or else the handler may have stopped short
 		r.WriteHeader(http.StatusOK)
 	}
@@ -91,5 +102,5 @@ func (r *Recorder) Result(ctx context.Context) (header http.Header, body []byte,
 	if r.response.StatusCode >= http.StatusMultipleChoices {
 		return nil, nil, diagnosis.FromResponse(r.response)
 	}
-	return r.response.Header, r.body.Bytes(), nil
+	return r.response.Header, &r.body, nil
 }

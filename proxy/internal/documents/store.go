@@ -80,7 +80,7 @@ type Store struct {
 // NewStore returns an empty store, which takes a part of a budget.
 func NewStore(b *budget.Budget) *Store {
 	most := min(maxBytes, b.MaxBytes()/budgetParts)
-	s := &Store{reading: budget.NewSeparatePool(most), maxBytes: int(most), budget: b}
+	s := &Store{reading: budget.NewPool(most), maxBytes: int(most), budget: b}
 	// These fail only for a size below 1.
 	s.documents, _ = simplelru.NewLRU(math.MaxInt, func(_ hash, d *document) { s.bytes -= d.size() })
 	s.latest, _ = simplelru.NewLRU[hash, hash](maxVariants, nil)

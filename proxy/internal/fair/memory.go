@@ -17,12 +17,15 @@ const (
 	maxWork, maxSpare = 256 << 20, 512 << 20
 )
 
-// Memory is all that requests and connections hold, outside the cache.
+// Memory is all that requests and connections hold.
 type Memory struct {
 	// Open is what a request or a connection holds for as long as it is open. Who finds no room is refused.
 	Open *budget.Shares
 	// Work is for large bodies, lists and events while they pass. Who finds no room waits.
 	Work *budget.Shares
+	// Lists is for those that are held whole: for the fleet, for a view, or to drop their managedFields. It is half
+	// of the cache, where they would otherwise be. A request has a Quota of it, of a quarter of the cache at most.
+	Lists *budget.Shares
 	// Brief and Lasting are for larger buffers than are needed. Who finds no room is served more slowly.
 	// They are apart so that watches and connections, which keep theirs, can't take those of lists.
 	Brief, Lasting *budget.Pool
@@ -36,7 +39,8 @@ func NewMemory(size int64, cache *budget.Budget) *Memory {
 	work, spare := min(size/6, maxWork), min(size/12, maxSpare)
 	return &Memory{
 		Open: cache.NewLastingShares(size - work - 2*spare), Work: budget.NewShares(work, StallTime),
-		Brief: budget.NewSeparatePool(spare), Lasting: budget.NewSeparatePool(spare),
+		Lists: cache.NewListShares(cache.MaxBytes()/2, StallTime),
+		Brief: budget.NewPool(spare), Lasting: budget.NewPool(spare),
 	}
 }
 

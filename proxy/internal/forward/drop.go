@@ -9,14 +9,14 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 
-	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/wire"
+	"github.com/watchproxy/watchproxy/proxy/internal/fair"
 )
 
-// Dropper takes managedFields out of forwarded answers. It is safe for concurrent use.
+// Dropper takes managedFields out of one forwarded answer.
 type Dropper struct {
-	// Lists is for protobuf lists, which must be held whole.
-	Lists *budget.Pool
+	// Memory is for a protobuf list, which must be held whole.
+	Memory *fair.Hold
 	// Charge is told of the buffers that large objects are read into.
 	Charge func(delta int64)
 }
@@ -48,9 +48,8 @@ func (d *Dropper) Apply(response *http.Response, verb string, drop wire.Drop) {
 		if err != nil {
 			return err
 		}
-		hold := d.Lists.NewHold()
-		defer hold.Close()
-		dropper := wire.Dropper{Encoding: encoding, Charge: d.Charge, Reserve: hold.Take}
+		defer d.Memory.Close()
+		dropper := wire.Dropper{Encoding: encoding, Charge: d.Charge, Reserve: d.Memory.Take}
 		switch verb {
 		case "watch":
 			return dropper.CopyEvents(to, plain)

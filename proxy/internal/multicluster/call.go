@@ -2,6 +2,7 @@ package multicluster
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"net/url"
@@ -10,6 +11,7 @@ import (
 	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
 	"github.com/watchproxy/watchproxy/proxy/internal/deliver"
+	"github.com/watchproxy/watchproxy/proxy/internal/fair"
 )
 
 // errNoRoom has no Retry-After: a list that is too large would be read ten times over.
@@ -17,18 +19,27 @@ var errNoRoom = answer.NewStatus(http.StatusTooManyRequests, "the fleet's answer
 	"of watchproxy's --max-cache-bytes: ask for a namespace, a selector or metadata alone, or "+oneCluster)
 
 // NewRecorder returns one whose body takes the fleet's memory, until free is called.
-func (s *Server) NewRecorder() (recorder *answer.Recorder, free func()) {
-	memory := s.opts.Memory.NewHold()
-	return recorderOn(memory), memory.Close
+func (s *Server) NewRecorder(ctx context.Context) (recorder *answer.Recorder, free func()) {
+	memory := s.opts.Memory(ctx)
+	return recorderOn(ctx, memory), memory.Close
 }
 
-func recorderOn(memory *budget.Hold) *answer.Recorder {
-	return &answer.Recorder{Take: func(bytes int) error {
-		if !memory.Take(int64(bytes)) {
-			return errNoRoom
-		}
-		return nil
-	}}
+func recorderOn(ctx context.Context, memory *fair.Hold) *answer.Recorder {
+	return &answer.Recorder{Take: func(bytes int) error { return awaitRoom(ctx, memory, bytes) }}
+}
+
+func awaitRoom(ctx context.Context, memory *fair.Hold, bytes int) error {
+	err := memory.Await(ctx, int64(bytes))
+	if errors.Is(err, budget.ErrTooLarge) {
+		return errNoRoom
+	}
+	return err
+}
+
+// isBusy reports whether a member was given up on while the proxy had it wait, which is no fault of the member's.
+func isBusy(err error) bool {
+	_, is := errors.AsType[*fair.Refusal](err)
+	return is
 }
 
 // call is what differs between the requests that the members' handlers get.
@@ -41,7 +52,7 @@ type call struct {
 
 // read returns a member's whole answer. Any but a 2xx is an *apierrors.StatusError.
 func (x *exchange) read(ctx context.Context, m Member, c call) ([]byte, http.Header, error) {
-	return x.record(ctx, m, c, recorderOn(x.fan.memory))
+	return x.record(ctx, m, c, recorderOn(ctx, x.fan.memory))
 }
 
 func (x *exchange) record(ctx context.Context, m Member, c call, to *answer.Recorder) ([]byte, http.Header, error) {
@@ -65,7 +76,7 @@ type unread struct {
 // open is an ask for a member's 2xx, which leaves the body unread.
 func (x *exchange) open(ctx context.Context, m Member) (unread, http.Header, error) {
 	u, accepted := unread{make(chan io.Writer, 1), make(chan error, 1)}, make(chan http.Header, 1)
-	recorder := recorderOn(x.fan.memory)
+	recorder := recorderOn(ctx, x.fan.memory)
 	recorder.Accepted = func(header http.Header) io.Writer {
 		accepted <- header
 		select {

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/watchproxy/watchproxy/internal/budget"
+	"github.com/watchproxy/watchproxy/proxy/internal/fair"
 	"github.com/watchproxy/watchproxy/status"
 )
 
@@ -34,18 +34,20 @@ func timeoutFor(timeout time.Duration) time.Duration {
 
 // fan makes one consumer's requests to the members. It owns their goroutines, and the memory of their answers.
 type fan struct {
-	members  []Member
-	ctx      context.Context
-	cancel   context.CancelFunc
-	tasks    sync.WaitGroup
-	memory   *budget.Hold
+	members []Member
+	ctx     context.Context
+	cancel  context.CancelFunc
+	tasks   sync.WaitGroup
+	// memory is for documents. Each list has a hold of its own, since a watch frees those one by one.
+	memory   *fair.Hold
+	newHold  func(context.Context) *fair.Hold
 	panicked func(cluster string, cause any)
 	// acceptsOld is set for a read at version 0.
 	acceptsOld bool
 }
 
 func (s *Server) newFan(ctx context.Context, members []Member) *fan {
-	f := &fan{members: members, memory: s.opts.Memory.NewHold(), panicked: s.opts.Panicked}
+	f := &fan{members: members, memory: s.opts.Memory(ctx), newHold: s.opts.Memory, panicked: s.opts.Panicked}
 	f.ctx, f.cancel = context.WithCancel(ctx)
 	return f
 }
@@ -83,7 +85,7 @@ func askOne[T any](f *fan, m Member, timeout time.Duration, question ask[T]) (r 
 	r.Member, r.release = m, func() { cancel(nil) }
 	defer f.contain(m, &r.err)
 	r.value, r.header, r.err = question(ctx, m)
-	if r.err != nil && ctx.Err() != nil {
+	if r.err != nil && ctx.Err() != nil && !isBusy(r.err) {
 		r.err = context.Cause(ctx)
 	}
 	return r

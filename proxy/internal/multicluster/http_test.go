@@ -19,6 +19,7 @@ import (
 
 // overHTTP is the Reader of a fake cluster.
 type overHTTP struct {
+	server    *Server
 	asked     *Request
 	transport http.RoundTripper
 }
@@ -33,11 +34,17 @@ func (o overHTTP) List(ctx context.Context, r read.Request) (*read.Page, error) 
 		return nil, err
 	}
 	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
+	body, free := o.server.NewRecorder(ctx)
+	_, err = io.Copy(body, response.Body)
+	context.AfterFunc(ctx, free)
 	if err != nil {
 		return nil, err
 	}
-	list, err := (&wire.Decoder{Encoding: wire.JSON}).List(body)
+	_, document, err := body.Open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	list, err := (&wire.Decoder{Encoding: wire.JSON}).ReadList(document)
 	if err != nil {
 		return nil, err
 	}

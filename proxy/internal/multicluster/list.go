@@ -121,22 +121,23 @@ func (f *fan) list(ctx context.Context, m Member, r read.Request) (*listing, htt
 		return nil, nil, err
 	}
 	l, header := &listing{List: page.List, qualifier: qualifierOf(m), free: letGo}, http.Header{"Warning": page.Warnings}
-	if page.Source == source.Cache { // which counts the page for as long as it is held
+	if page.More == nil {
 		return l, header, nil
 	}
 	defer letGo()
-	var taken int64
-	l.Items, l.More, l.free = nil, nil, func() { f.memory.Free(taken) }
+	memory := f.newHold(ctx)
+	l.Items, l.More, l.free = nil, nil, memory.Close
 	for o, err := range page.All() {
-		if err == nil && !f.memory.Take(int64(o.Len())) {
-			err = errNoRoom
+		if err == nil {
+			err = awaitRoom(ctx, memory, o.Len())
 		}
 		if err != nil {
 			l.free()
 			return nil, nil, err
 		}
-		taken, l.Items = taken+int64(o.Len()), append(l.Items, o)
+		l.Items = append(l.Items, o)
 	}
+	context.AfterFunc(f.ctx, l.free)
 	l.Type, l.ResourceVersion = page.Type, page.ResourceVersion
 	return l, header, nil
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
+	"github.com/watchproxy/watchproxy/proxy/internal/fair/fairtest"
 	"github.com/watchproxy/watchproxy/status"
 )
 
@@ -297,7 +298,7 @@ func TestListsShareTheCachesObjectsAndTakeOneTurn(t *testing.T) {
 		turns = append(turns, size)
 		return func() {}, nil
 	}
-	fleet := reader{Server: New(Options{Memory: budget.NewSeparatePool(1)}), members: []Member{member}}
+	fleet := reader{Server: New(Options{Memory: fairtest.Holds(budget.New(4, 0))}), members: []Member{member}}
 	var sent []*wire.Object
 	for range 2 {
 		page, err := fleet.List(t.Context(), read.Request{})

@@ -16,10 +16,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
-	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
+	"github.com/watchproxy/watchproxy/proxy/internal/fair"
 	"github.com/watchproxy/watchproxy/status"
 )
 
@@ -37,6 +37,7 @@ const NotServed status.ClusterState = "not-served"
 type Member struct {
 	Name string
 	// Reader lists and watches at the request's path, as the caller. It never gives a source.Miss.
+	// It counts the memory of a page that has no More, until the context ends.
 	Reader read.Reader
 	// Handler serves the cluster's API at its root. It panics only to cut an answer off.
 	Handler http.Handler
@@ -59,8 +60,8 @@ type Request struct {
 
 // Options are a Server's limits.
 type Options struct {
-	// Memory is for the lists and documents that all requests together hold.
-	Memory *budget.Pool
+	// Memory returns a hold for lists and documents, on the quota of the request that has this context.
+	Memory func(context.Context) *fair.Hold
 	// Panicked is called on a goroutine that has panicked over a cluster's answer.
 	Panicked func(cluster string, cause any)
 }

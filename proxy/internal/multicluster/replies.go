@@ -50,8 +50,10 @@ func (rs replies[T]) names() []string {
 
 // failure returns nil if an answer can be made of the replies. It is a NotFound only if every member says so.
 func (rs replies[T]) failure() error {
-	if slices.ContainsFunc(rs, func(r reply[T]) bool { return errors.Is(r.err, errNoRoom) }) {
-		return errNoRoom // which clusters were left out would be a matter of chance
+	for _, r := range rs {
+		if errors.Is(r.err, errNoRoom) || isBusy(r.err) {
+			return r.err // which clusters were left out would be a matter of chance
+		}
 	}
 	if len(rs.answered()) > 0 {
 		return nil
@@ -168,6 +170,9 @@ func named(clusters []string) string {
 func statusOf(err error) *apierrors.StatusError {
 	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
 		return status
+	}
+	if isBusy(err) {
+		return apierrors.NewTooManyRequests(err.Error(), 1)
 	}
 	return answer.NewStatus(http.StatusServiceUnavailable, err.Error())
 }

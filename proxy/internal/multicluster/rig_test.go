@@ -19,6 +19,7 @@ import (
 	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
+	"github.com/watchproxy/watchproxy/proxy/internal/fair/fairtest"
 	"github.com/watchproxy/watchproxy/status"
 )
 
@@ -173,7 +174,7 @@ func inRig(t *testing.T, test func(*rig)) {
 		memory := budget.New(4<<20, 0)
 		r := &rig{T: t, a: newFake("a"), b: newFake("b"), c: newFake("c"), header: http.Header{}, path: things}
 		r.server = New(Options{
-			Memory:   memory.NewPool(1 << 20),
+			Memory:   fairtest.Holds(memory),
 			Panicked: func(_ string, cause any) { t.Errorf("a panic: %v", cause) },
 		})
 		t.Cleanup(func() {
@@ -201,7 +202,7 @@ func (r *rig) open(method, target, body string) *http.Response {
 		defer w.Close()
 		asked := Request{Request: in, Path: path, Identity: http.Header{}}
 		for _, f := range []*fake{r.a, r.b, r.c} {
-			asked.Members = append(asked.Members, f.member(overHTTP{&asked, inProcess{f, &r.tasks}}))
+			asked.Members = append(asked.Members, f.member(overHTTP{r.server, &asked, inProcess{f, &r.tasks}}))
 		}
 		r.server.Serve(w, &asked, func(reader read.Reader, q read.Request) { serveRead(w, in, reader, q) })
 	}

@@ -21,6 +21,7 @@ import (
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/wire"
+	"github.com/watchproxy/watchproxy/proxy/internal/fair"
 )
 
 const (
@@ -37,11 +38,12 @@ var errTooLarge = apierrors.NewRequestEntityTooLargeError("watchproxy has no roo
 type gatherer struct {
 	read.Request
 	transport http.RoundTripper
-	memory    *budget.Hold
+	memory    *fair.Hold
 	// only is set for a list of all namespaces, of which the others are dropped as they arrive.
 	only *query.Namespaces
-	// room is what may still be held, whatever the memory has.
-	room atomic.Int64
+	// canStream is set if the list need not be held. It then has only what room allows, and waits for no memory.
+	canStream bool
+	room      atomic.Int64
 }
 
 // pageSize is the limit that a view's list keeps to, or zero.
@@ -74,11 +76,10 @@ func (g *gatherer) gather(ctx context.Context, namespaces []string) (*wire.List,
 		namespaces, first = namespaces[at:], url.Values{"continue": {query.EncodeContinue(version, name)}}
 	}
 	json := wire.JSONAccept(g.Accept)
-	if g.room.Store(maxHeldBytes); json == "" {
-		g.room.Store(math.MaxInt64)
-	}
+	g.canStream = json != ""
+	g.room.Store(maxHeldBytes)
 	list, err := g.page(ctx, namespaces, first)
-	if !errors.Is(err, errTooLarge) || json == "" {
+	if !errors.Is(err, errTooLarge) || !g.canStream {
 		return list, err
 	}
 	g.memory.Close()
@@ -163,7 +164,6 @@ func (g *gatherer) stream(ctx context.Context, namespaces []string, at url.Value
 
 // whole lists the collection as it is. With a size, it may stop once it has that many items.
 func (g *gatherer) whole(ctx context.Context, size int) (*wire.List, error) {
-	g.room.Store(math.MaxInt64)
 	list, err := g.list(ctx, g.Namespace, g.firstQuery(), size)
 	if err == nil {
 		list.Continue = ""
@@ -213,7 +213,7 @@ func (g *gatherer) extend(ctx context.Context, list *wire.List, namespaces []str
 // list returns all of one namespace or, given a size, at least that many items if there are.
 func (g *gatherer) list(ctx context.Context, namespace string, at url.Values, size int) (*wire.List, error) {
 	if g.only == nil {
-		return g.client(namespace).ListUpTo(ctx, at, size, g.hold)
+		return g.client(namespace).ListUpTo(ctx, at, size, func(o *wire.Object) error { return g.hold(ctx, o) })
 	}
 	var items []*wire.Object
 	at["limit"] = nil
@@ -222,7 +222,7 @@ func (g *gatherer) list(ctx context.Context, namespace string, at url.Values, si
 			return nil
 		}
 		items = append(items, o)
-		return g.hold(o)
+		return g.hold(ctx, o)
 	})
 	if err != nil {
 		return nil, err
@@ -231,11 +231,17 @@ func (g *gatherer) list(ctx context.Context, namespace string, at url.Values, si
 	return page.List, nil
 }
 
-func (g *gatherer) hold(o *wire.Object) error {
-	if size := int64(o.Len()); g.room.Add(-size) < 0 || !g.memory.Take(size) {
+func (g *gatherer) hold(ctx context.Context, o *wire.Object) (err error) {
+	switch size := int64(o.Len()); {
+	case !g.canStream:
+		err = g.memory.Await(ctx, size)
+	case g.room.Add(-size) < 0 || !g.memory.Take(size):
+		err = budget.ErrTooLarge
+	}
+	if errors.Is(err, budget.ErrTooLarge) {
 		return errTooLarge
 	}
-	return nil
+	return err
 }
 
 func (g *gatherer) client(namespace string) *kube.CollectionClient {

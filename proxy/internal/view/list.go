@@ -171,7 +171,7 @@ func (s *scoped) gatheredPage(ctx context.Context, detour read.Detour) (*read.Pa
 	if err != nil {
 		return nil, err
 	}
-	g := &gatherer{Request: s.request, transport: s.Observe(s.request.Caller), memory: s.Memory.NewHold()}
+	g := &gatherer{Request: s.request, transport: s.Observe(s.request.Caller), memory: s.Memory(ctx)}
 	context.AfterFunc(ctx, func() {
 		release()
 		g.memory.Close()
@@ -228,7 +228,7 @@ func (s *scoped) gather(ctx context.Context, g *gatherer, whole http.RoundTrippe
 		if why := s.Rules().WhyNotShared(g.GroupResource()); why != "" {
 			return nil, s.unshared(why)
 		}
-		g.transport = s.Own.Transport
+		g.transport = s.Own.For(s.request.Caller)
 	}
 	size := 1
 	if s.scope.OfNamespaces {

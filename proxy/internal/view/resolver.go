@@ -12,11 +12,11 @@ import (
 
 	"github.com/watchproxy/watchproxy/cluster"
 	"github.com/watchproxy/watchproxy/internal/backoff"
-	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/task"
 	"github.com/watchproxy/watchproxy/proxy/internal/access"
+	"github.com/watchproxy/watchproxy/proxy/internal/fair"
 )
 
 // parallelReviews lets 500 namespaces be reviewed in under ten round trips.
@@ -44,8 +44,8 @@ type Options struct {
 	Own    read.Own
 	// Observe wraps the transport of a list that goes to the cluster.
 	Observe func(http.RoundTripper) http.RoundTripper
-	// Memory is for the lists that are put together from the cluster's.
-	Memory *budget.Pool
+	// Memory returns a hold for a list that is put together from the cluster's, for the request that has this context.
+	Memory func(context.Context) *fair.Hold
 	// Charge counts what views remember.
 	Charge func(delta int64)
 	Health func() *cluster.Health

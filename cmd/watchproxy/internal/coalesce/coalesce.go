@@ -47,6 +47,9 @@ type conn struct {
 	err error
 }
 
+// NetConn returns the connection underneath, as that of a tls.Conn does.
+func (c *conn) NetConn() net.Conn { return c.Conn }
+
 func (c *conn) Write(record []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -146,12 +146,12 @@ func (s *server) serve(ctx context.Context) error {
 	defer func() { _ = api.Close() }()
 	s.proxy.ConfigureServer(api)
 	tasks.Go(func() { watchMemory(requests, s.proxy.EndStalled, s.Log) })
-	tasks.Go(func() { fail(api.ServeTLS(coalesce.Listener{Listener: s.listeners.api}, "", "")) })
+	tasks.Go(func() { fail(api.ServeTLS(coalesce.Listener{Listener: s.proxy.Listener(s.listeners.api)}, "", "")) })
 	if s.listeners.connect != nil {
 		connect := s.newConnectServer(requests)
 		defer func() { _ = connect.Close() }()
 		api.RegisterOnShutdown(func() { _ = connect.Close() })
-		tasks.Go(func() { fail(connect.Serve(s.listeners.connect)) })
+		tasks.Go(func() { fail(connect.Serve(s.proxy.Listener(s.listeners.connect))) })
 		tasks.Go(func() { fail(api.Serve(s.tunnels)) })
 	}
 	for listener, handler := range s.adminHandlers() {

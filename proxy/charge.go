@@ -54,8 +54,8 @@ type charge struct {
 	// open is nil for a request that is refused first.
 	open *budget.Part
 	user atomic.Pointer[budget.User]
-	// lists is nil until some are held.
-	lists atomic.Pointer[fair.Quota]
+	// lists and work are nil until they are needed.
+	lists, work atomic.Pointer[fair.Quota]
 
 	// isWatch is set once the request is known to be one, and isWrite while its outcome is awaited.
 	isWatch, isWrite atomic.Bool
@@ -89,9 +89,8 @@ func (c *charge) close() {
 	if c.open != nil {
 		c.open.Close()
 	}
-	if lists := c.lists.Load(); lists != nil {
-		lists.Close()
-	}
+	c.lists.Load().Close()
+	c.work.Load().Close()
 	if c.conn != nil {
 		c.conn.end(c.maySendMore)
 	}
@@ -249,11 +248,18 @@ func (c *charge) hold(size int64) (release func(), err error) {
 	}
 	ctx, cancel := fair.WithPatience(r.Context(), c.timeout())
 	defer cancel()
-	part := r.common.memory.Work.NewPart(c.User(), c)
-	if part.Await(ctx, size) != nil {
-		return nil, fair.NoMemory(c.User())
+	hold := c.holdWork()
+	if err := hold.Await(ctx, size); err != nil {
+		return nil, err
 	}
-	return part.Close, nil
+	return hold.Close, nil
+}
+
+func (c *charge) holdWork() *fair.Hold {
+	if c.work.Load() == nil {
+		c.work.CompareAndSwap(nil, c.r.common.memory.NewWorkQuota(c))
+	}
+	return c.work.Load().NewHold()
 }
 
 // timeout is the request's own, or zero.
@@ -267,7 +273,7 @@ func holdLists(ctx context.Context) *fair.Hold {
 	r := ctx.Value(requestKey{}).(*request)
 	c := &cmp.Or(r.charge.whole, r).charge
 	if c.lists.Load() == nil {
-		c.lists.CompareAndSwap(nil, r.common.memory.NewQuota(c, c.timeout()))
+		c.lists.CompareAndSwap(nil, r.common.memory.NewListQuota(c, c.timeout()))
 	}
 	return c.lists.Load().NewHold()
 }

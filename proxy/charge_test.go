@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/watchproxy/watchproxy/internal/kube"
+	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/proxy/internal/route"
 	"github.com/watchproxy/watchproxy/settings"
 )
@@ -199,19 +200,25 @@ func TestLargeEventsAreReadOnlyAsThereIsRoomAndAllArrive(t *testing.T) {
 	}
 }
 
-func TestARequestPaysForWhatItAsksOfTheClusterButNotForAStreamThatItOwns(t *testing.T) {
-	r := newRig(t, endless)
+// beginAdmitted returns a request that has been charged, and lasts as long as the test.
+func (r *rig) beginAdmitted() *request {
 	in := httptest.NewRequest(http.MethodGet, "/api/v1/nodes", nil)
 	in.Header.Set("Authorization", "Bearer token")
-	f, open := frontend{r.common}, r.common.memory.Open
+	f := frontend{r.common}
 	asked := f.begin(httptest.NewRecorder(), in, route.Route[backend]{Cluster: r.table.Load().AtRoot, Path: in.URL.Path})
-	defer asked.close()
+	r.t.Cleanup(asked.close)
 	if !f.identify(asked) || !asked.charge.take() {
-		t.Fatal("the request was refused")
+		r.t.Fatal("the request was refused")
 	}
+	return asked
+}
+
+func TestARequestPaysForWhatItAsksOfTheClusterButNotForAStreamThatItOwns(t *testing.T) {
+	r := newRig(t, endless)
+	asked, open := r.beginAdmitted(), r.common.memory.Open
 	before := open.Bytes()
 	for ctx, want := range map[context.Context]int64{asked.Context(): upstreamBytes, t.Context(): 0} {
-		response, err := caller{asked}.RoundTrip(kube.NewGet(ctx, in.URL.Path, nil, "*/*"))
+		response, err := caller{asked}.RoundTrip(kube.NewGet(ctx, asked.URL.Path, nil, "*/*"))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -219,6 +226,40 @@ func TestARequestPaysForWhatItAsksOfTheClusterButNotForAStreamThatItOwns(t *test
 		if _ = response.Body.Close(); charged != want || open.Bytes() != before {
 			t.Errorf("%d bytes were charged, want %d, and %d are left", charged, want, open.Bytes()-before)
 		}
+	}
+}
+
+func TestAWatchThatHoldsAllTheRoomForOneAnswerCanReadAnother(t *testing.T) {
+	const size = 1 << 20
+	r := newRigWith(t, withRoom(12<<20), func(*http.Request) (*http.Response, error) { return ok(bytes.NewReader(make([]byte, size))) })
+	asked := r.beginAdmitted()
+	asked.charge.isWatch.Store(true)
+	ctx, cancel := context.WithTimeout(asked.Context(), 30*time.Second)
+	defer cancel()
+	for range 2 {
+		response, err := caller{asked}.RoundTrip(kube.NewGet(ctx, "/api/v1/nodes", nil, "*/*"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = response.Body.Close() })
+		if n, err := io.Copy(io.Discard, response.Body); n != size || r.common.memory.Work.Bytes() < 2<<20 {
+			t.Fatalf("got %d bytes and %v, with %d held", n, err, r.common.memory.Work.Bytes())
+		}
+	}
+}
+
+func TestARequestPaysForWhatTheProxyAsksOnItsBehalf(t *testing.T) {
+	r := newRig(t, endless)
+	asked, open := r.beginAdmitted(), r.common.memory.Open
+	before := open.Bytes()
+	standIn := read.Own{Transport: roundTripFunc(endless)}.For(caller{asked})
+	response, err := standIn.RoundTrip(kube.NewGet(asked.Context(), "/api/v1/nodes", nil, "*/*"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	if charged := open.Bytes() - before; charged != upstreamBytes {
+		t.Errorf("%d bytes were charged", charged)
 	}
 }
 

@@ -1,13 +1,14 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net/http"
 	"sync"
 
-	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/kube"
+	"github.com/watchproxy/watchproxy/proxy/internal/fair"
 )
 
 const (
@@ -92,7 +93,7 @@ func (r releasing) Close() error {
 // Reading it takes a fixed size of memory too.
 func (c *charge) meterPieces(ctx context.Context, response *http.Response, fixed int64) {
 	body := &meteredBody{ReadCloser: response.Body, ctx: ctx, charge: c, weight: pieceCopies, fixed: fixed, needed: fixed}
-	body.part = c.r.common.memory.Work.NewPart(c.User(), c)
+	body.hold = c.holdWork()
 	if response.Header.Get("Content-Encoding") == "gzip" {
 		body.weight *= gzipRatio
 	}
@@ -104,10 +105,10 @@ type meteredBody struct {
 	io.ReadCloser
 	ctx           context.Context
 	charge        *charge
-	part          *budget.Part
+	hold          *fair.Hold
 	weight, fixed int64
 
-	// needed is for what has been read since the charge's progress was this, and held is what the part has.
+	// needed is for what has been read since the charge's progress was this, and held is what the hold has.
 	progress     uint32
 	needed, held int64
 }
@@ -115,15 +116,14 @@ type meteredBody struct {
 func (b *meteredBody) Read(p []byte) (int, error) {
 	if now := b.charge.progress.Load(); now != b.progress {
 		if b.held > 0 && b.charge.isWatch.Load() { // a list keeps its buffers for the next piece
-			b.part.Free(b.held)
+			b.hold.Close()
 			b.held = 0
 		}
 		b.progress, b.needed = now, b.fixed
 	}
 	for b.needed > pieceCopies*freePieceBytes+b.held && b.held < b.fixed+maxPieceBytes {
-		b.part.Move(b.charge.User())
-		if err := b.part.Await(b.ctx, pieceStep); err != nil {
-			return 0, err
+		if err := b.hold.Await(b.ctx, pieceStep); err != nil {
+			return 0, cmp.Or(context.Cause(b.ctx), err)
 		}
 		b.held += pieceStep
 	}
@@ -133,6 +133,6 @@ func (b *meteredBody) Read(p []byte) (int, error) {
 }
 
 func (b *meteredBody) Close() error {
-	defer b.part.Close()
+	defer b.hold.Close()
 	return b.ReadCloser.Close()
 }

@@ -86,8 +86,7 @@ func (b *Budget) NewLastingShares(size int64) *Shares {
 
 // NewListShares is for lists that are held whole, and grow as they arrive. Their bytes count in the budget.
 //
-// A part may have half of the size, and each user is sure of as much. A user's oldest part is ended only if it has
-// stalled: a list that has just begun is always the smaller, so a crowd would end each other's lists in turn.
+// A part may have half of the size, and each user is sure of as much.
 func (b *Budget) NewListShares(size int64, minAge time.Duration) *Shares {
 	s := NewShares(size, minAge)
 	s.payer, s.maxPart = b, max(size/2, 1)
@@ -251,7 +250,10 @@ func (u *share) goesBefore(other *share, unprovenFirst bool) bool {
 
 func (s *Shares) newestToEndLocked(user *share, onlyStalled bool) *Part {
 	for place := user.parts.Back(); place != nil; place = place.Prev() {
-		p, mustStall := place.Value.(*Part), onlyStalled || s.maxPart > 0 && place.Prev() == nil
+		p := place.Value.(*Part)
+		// Work that has just begun is always the smaller, so a crowd would end each other's in turn, and none would
+		// finish. Where they can wait, each user keeps one part that leaves room for another's.
+		mustStall := onlyStalled || s.minAge > 0 && place.Prev() == nil && p.size <= s.size/2
 		// Time that it has spent waiting for room is not its own doing.
 		if p.wait == nil && time.Since(p.began) >= s.minAge && p.holder.MayEnd() && (!mustStall || p.holder.IsStalled()) {
 			return p

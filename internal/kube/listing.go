@@ -110,7 +110,9 @@ type Listing struct {
 	query url.Values
 	// given counts the page's objects. A page that is asked for again skips those that were given before.
 	given, givenBefore int
-	progress           progress
+	// sum covers the keys and versions of the objects that the page has given.
+	sum      uint64
+	progress progress
 }
 
 // Open begins a list: of the most recent state, unless at names a version. The caller must close it.
@@ -147,7 +149,7 @@ func (l *Listing) Next() (*wire.Object, error) {
 			}
 		default:
 			l.given++
-			l.progress.lastKey = o.Key
+			l.progress.lastKey, l.sum = o.Key, addToSum(l.sum, o)
 			return o, nil
 		}
 	}
@@ -165,10 +167,15 @@ func (l *Listing) turnPage() error {
 		l.Close()
 		return l.findKind()
 	}
+	return l.continueAt(token)
+}
+
+func (l *Listing) continueAt(token string) error {
 	if err := l.progress.notePage(l.ctx, token); err != nil {
 		return err
 	}
-	l.query, l.givenBefore = url.Values{"limit": {cmp.Or(l.query.Get("limit"), pageSize)}, "continue": {token}}, 0
+	l.query = url.Values{"limit": {cmp.Or(l.query.Get("limit"), pageSize)}, "continue": {token}}
+	l.givenBefore, l.sum = 0, 0
 	return l.request()
 }
 
@@ -192,19 +199,6 @@ func (l *Listing) findKind() error {
 	resource, err := l.client.Discover(l.ctx)
 	l.Type = l.Type.WithKind(resource.Kind)
 	return err
-}
-
-// Resume asks again for a page that was cut, so that Next goes on where it was. It reports false if that
-// can't be done, or got no further the last time. The server cuts a list that is read for over a minute.
-func (l *Listing) Resume(cut error) bool {
-	if l.page == nil || IsAnswer(cut) || l.given <= l.givenBefore || wire.ParseVersion(l.ResourceVersion) == 0 {
-		return false
-	}
-	if !l.query.Has("continue") {
-		maps.Copy(l.query, Exactly(l.ResourceVersion))
-	}
-	l.givenBefore = l.given
-	return l.request() == nil
 }
 
 // Close ends the list. Its Page stays.

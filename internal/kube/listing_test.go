@@ -123,19 +123,56 @@ func TestAPageThatIsCutGoesOnWhereItWasOrFails(t *testing.T) {
 		"ab " + io.ErrClosedPipe.Error(): cutAfterB(),
 	} {
 		listing, err := answering(func(r *http.Request) io.Reader {
+			if r.URL.Query().Get("limit") == "2" { // which this server ignores
+				return strings.NewReader(pageOf("5", "", "a b c"))
+			}
 			if r.URL.Query().Get("resourceVersion") == "5" {
 				return again
 			}
 			return cutAfterB()
 		}).client().Open(t.Context(), nil)
-		got := ""
-		for err == nil || !errors.Is(err, io.EOF) && listing.Resume(err) {
-			var o *wire.Object
-			if o, err = listing.Next(); err == nil {
-				got += o.Name
-			}
+		kubetest.Equal(t, "the error", err, nil)
+		kubetest.Equal(t, "the list", readResuming(listing), want)
+	}
+}
+
+func readResuming(listing *Listing) (got string) {
+	defer listing.Close()
+	for {
+		o, err := listing.Next()
+		if err == nil {
+			got += o.Name
+		} else if errors.Is(err, io.EOF) || !listing.Resume(err) {
+			return got + " " + err.Error()
 		}
-		listing.Close()
-		kubetest.Equal(t, "the list", got+" "+err.Error(), want)
+	}
+}
+
+func TestWhatACutPageHasGivenIsNotReadAgain(t *testing.T) {
+	const versionFirst, versionLast = `"metadata":{"resourceVersion":"5"},`, ""
+	for _, c := range []struct{ head, askedAt, metadata, want string }{
+		{versionFirst, "5", pageOf("5", "after-b", "a b"), "abc EOF at 5"},
+		{versionLast, "", pageOf("7", "after-b", "a b"), "abc EOF at 7"},
+		{versionLast, "", pageOf("7", "after-b", "aa b"), "ab " + io.ErrClosedPipe.Error() + " at "},
+		{versionLast, "", strings.Replace(pageOf("7", "after-b", "a b"), `"a"`, `"a","resourceVersion":"6"`, 1),
+			"ab " + io.ErrClosedPipe.Error() + " at "},
+	} {
+		wholePages := 0
+		listing, err := answering(func(r *http.Request) io.Reader {
+			switch query := r.URL.Query(); {
+			case query.Get("continue") == "after-b":
+				return strings.NewReader(pageOf("8", "", "c"))
+			case query.Get("limit") == "2" && query.Get("resourceVersion") == c.askedAt &&
+				strings.Contains(r.Header.Get("Accept"), "PartialObjectMetadataList"):
+				return strings.NewReader(c.metadata)
+			}
+			wholePages++
+			start := `{"kind":"AList","apiVersion":"v1",` + c.head + `"items":[{"metadata":{"name":"a"}},{"metadata":{"name":"b"}}`
+			return io.MultiReader(strings.NewReader(start), iotest.ErrReader(io.ErrClosedPipe))
+		}).client().Open(t.Context(), nil)
+		kubetest.Equal(t, "the error", err, nil)
+		got := readResuming(listing)
+		kubetest.Equal(t, "the list", got+" at "+listing.ResourceVersion, c.want)
+		kubetest.Equal(t, "the reads of the first page", wholePages, 1)
 	}
 }

@@ -16,25 +16,37 @@ type Request interface {
 	User() budget.User
 }
 
-// Quota is all that one request has of Memory.Lists. It is a single part however many goroutines fill it, so a
-// request that waits for more is known to be waiting, and the crowd's largest can be let through.
+// Quota is all that one request has of Memory.Lists, or of Memory.Work. It is a single part however many answers and
+// goroutines fill it. With two, a request could hold one and wait for the other, and nobody would see it as waiting.
 type Quota struct {
 	request Request
-	timeout time.Duration
-	part    *budget.Part
+	// patience bounds each wait, unless it is zero.
+	patience time.Duration
+	part     *budget.Part
 	// turn is held by the one goroutine that may wait on the part.
 	turn chan struct{}
 }
 
-// NewQuota returns one that the caller must close. The timeout is the request's own, or zero.
-func (m *Memory) NewQuota(r Request, timeout time.Duration) *Quota {
-	return &Quota{request: r, timeout: timeout, part: m.Lists.NewPart(r.User(), r), turn: make(chan struct{}, 1)}
+// NewListQuota returns one that the caller must close. The timeout is the request's own, or zero.
+func (m *Memory) NewListQuota(r Request, timeout time.Duration) *Quota {
+	return newQuota(m.Lists, r, patienceFor(timeout))
 }
 
-// Close gives back what its holds have left.
-func (q *Quota) Close() { q.part.Close() }
+// NewWorkQuota is likewise, but waits for as long as a context lets it.
+func (m *Memory) NewWorkQuota(r Request) *Quota { return newQuota(m.Work, r, 0) }
 
-// Hold is the memory of one list or document. It is safe for concurrent use.
+func newQuota(of *budget.Shares, r Request, patience time.Duration) *Quota {
+	return &Quota{request: r, patience: patience, part: of.NewPart(r.User(), r), turn: make(chan struct{}, 1)}
+}
+
+// Close gives back what its holds have left. It may be called on nil.
+func (q *Quota) Close() {
+	if q != nil {
+		q.part.Close()
+	}
+}
+
+// Hold is the memory of one list, document or body. It is safe for concurrent use.
 type Hold struct {
 	quota *Quota
 	size  atomic.Int64
@@ -57,8 +69,11 @@ func (h *Hold) Take(size int64) bool {
 // Await adds bytes in the user's turn. The error is budget.ErrTooLarge, which no wait would cure, or a *Refusal.
 func (h *Hold) Await(ctx context.Context, size int64) error {
 	q := h.quota
-	ctx, cancel := WithPatience(ctx, q.timeout)
-	defer cancel()
+	if q.patience > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, q.patience)
+		defer cancel()
+	}
 	select {
 	case q.turn <- struct{}{}:
 		defer func() { <-q.turn }()

@@ -31,7 +31,7 @@ func TestACrowdWhoseListsEachComeFromSeveralClustersAllFinishes(t *testing.T) {
 		var ended atomic.Int64
 		for user := range users {
 			crowd.Go(func() {
-				quota := memory.NewQuota(fakeRequest{fmt.Sprint(user), &ended}, 0)
+				quota := memory.NewListQuota(fakeRequest{fmt.Sprint(user), &ended}, 0)
 				defer quota.Close()
 				var members sync.WaitGroup
 				for cluster := range clusters {
@@ -63,7 +63,7 @@ func TestAWaitForRoomEndsInTimeForTheConsumerToHearOfIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		memory := NewMemory(0, budget.New(400, 1))
 		hold := func(user string) *Hold {
-			return memory.NewQuota(fakeRequest{user, new(atomic.Int64)}, 10*time.Second).NewHold()
+			return memory.NewListQuota(fakeRequest{user, new(atomic.Int64)}, 10*time.Second).NewHold()
 		}
 		first, began := hold("first"), time.Now()
 		first.Take(100)

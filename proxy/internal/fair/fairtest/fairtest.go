@@ -10,7 +10,7 @@ import (
 
 // Holds returns a source of holds that are all on one request's quota, in a cache's memory.
 func Holds(cache *budget.Budget) func(context.Context) *fair.Hold {
-	quota := fair.NewMemory(0, cache).NewQuota(request{}, 0)
+	quota := fair.NewMemory(0, cache).NewListQuota(request{}, 0)
 	return func(context.Context) *fair.Hold { return quota.NewHold() }
 }
 

@@ -24,7 +24,8 @@ type Quota struct {
 	patience time.Duration
 	part     *budget.Part
 	// turn is held by the one goroutine that may wait on the part.
-	turn chan struct{}
+	turn   chan struct{}
+	waited atomic.Int64
 }
 
 // NewListQuota returns one that the caller must close. The timeout is the request's own, or zero.
@@ -78,18 +79,25 @@ func (h *Hold) Await(ctx context.Context, size int64) error {
 	case q.turn <- struct{}{}:
 		defer func() { <-q.turn }()
 	case <-ctx.Done():
-		return NoMemory(q.request.User())
+		return h.Refusal()
 	}
+	defer func(began time.Time) { q.waited.Add(int64(time.Since(began))) }(time.Now())
 	q.part.Move(q.request.User())
 	switch err := q.part.Await(ctx, size); {
 	case errors.Is(err, budget.ErrTooLarge):
 		return err
 	case err != nil:
-		return NoMemory(q.request.User())
+		return h.Refusal()
 	}
 	h.size.Add(size)
 	return nil
 }
+
+// Waited is how long the whole request has spent on waits that are over.
+func (h *Hold) Waited() time.Duration { return time.Duration(h.quota.waited.Load()) }
+
+// Refusal is the error for a request that has waited too long.
+func (h *Hold) Refusal() error { return NoMemory(h.quota.request.User()) }
 
 // Close gives all the bytes back. The hold may be used again.
 func (h *Hold) Close() { h.quota.part.Free(h.size.Swap(0)) }

@@ -22,6 +22,8 @@ const (
 	downTimeout, oldTimeout = time.Second, 3 * time.Second
 	// maxTimeout is the API server's own limit on a request.
 	maxTimeout = time.Minute
+	// waitParts says how much of its time a member may lose to waits for memory, and still be blamed if it is late.
+	waitParts = 10
 )
 
 // timeoutFor leaves a quarter of a consumer's timeout, if it has one, for sending the answer.
@@ -74,13 +76,20 @@ func gather[T any](f *fan, timeout time.Duration, question ask[T]) replies[T] {
 }
 
 func askOne[T any](f *fan, m Member, timeout time.Duration, question ask[T]) (r reply[T]) {
-	if isDown := m.State() == status.ClusterDown; isDown && f.acceptsOld {
+	isDown, waited := m.State() == status.ClusterDown, f.memory.Waited()
+	if isDown && f.acceptsOld {
 		timeout = min(timeout, oldTimeout)
 	} else if isDown {
 		timeout = min(timeout, downTimeout)
 	}
 	ctx, cancel := context.WithCancelCause(f.ctx)
-	timer := time.AfterFunc(timeout, func() { cancel(fmt.Errorf("it did not answer within %s", timeout)) })
+	timer := time.AfterFunc(timeout, func() {
+		if !isDown && f.memory.Waited()-waited > timeout/waitParts {
+			cancel(f.memory.Refusal())
+		} else {
+			cancel(fmt.Errorf("it did not answer within %s", timeout))
+		}
+	})
 	defer timer.Stop()
 	r.Member, r.release = m, func() { cancel(nil) }
 	defer f.contain(m, &r.err)

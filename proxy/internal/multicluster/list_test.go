@@ -19,6 +19,7 @@ import (
 	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
+	"github.com/watchproxy/watchproxy/proxy/internal/fair"
 	"github.com/watchproxy/watchproxy/proxy/internal/fair/fairtest"
 	"github.com/watchproxy/watchproxy/status"
 )
@@ -214,6 +215,48 @@ func TestAListPastTheMemoryLimitIsRefusedWhole(t *testing.T) {
 	})
 }
 
+func TestAListWaitsForRoomAndNoClusterIsBlamedForThat(t *testing.T) {
+	for _, c := range []struct {
+		fullFor time.Duration
+		isLate  bool
+		want    string
+	}{{5 * time.Second, false, "200"}, {time.Minute, false, "429"}, {5 * time.Second, true, "429"}} {
+		inRig(t, func(r *rig) {
+			others := []*fair.Hold{fairtest.Holds(r.memory)(r.Context()), fairtest.Holds(r.memory)(r.Context())}
+			for _, other := range others {
+				equal(r, other.Take(1) && other.Take(1<<20-1), "true") // only a part that has begun may have the last of it
+				defer other.Close()
+			}
+			defer time.AfterFunc(c.fullFor, others[0].Close).Stop()
+			if c.isLate {
+				r.b.fail(hanging)
+			}
+			got := r.get(someThings)
+			equal(r, got.status, c.want)
+			if equal(r, got.warnings, ""); got.status == http.StatusOK {
+				equal(r, got.Items, "[a/x b/x c/x]")
+			} else {
+				r.contains(got.Message, "memory for requests is full")
+			}
+		})
+	}
+}
+
+func TestOnlyAFleetThatIsBusyEverywhereSaysWhenToRetry(t *testing.T) {
+	inRig(t, func(r *rig) {
+		for code, want := range map[int]string{http.StatusTooManyRequests: "3", http.StatusServiceUnavailable: ""} {
+			r.failAll(func(w http.ResponseWriter, _ *http.Request) {
+				w.Header().Set("Retry-After", "3")
+				w.WriteHeader(code)
+			})
+			response := r.open(http.MethodGet, things, "")
+			_ = response.Body.Close()
+			equal(r, response.StatusCode, fmt.Sprint(code))
+			equal(r, response.Header.Get("Retry-After"), want)
+		}
+	})
+}
+
 func TestWarningsStaySmallAndNameTheMissingClustersFirst(t *testing.T) {
 	var all replies[bool]
 	for i := range 300 {
@@ -298,7 +341,7 @@ func TestListsShareTheCachesObjectsAndTakeOneTurn(t *testing.T) {
 		turns = append(turns, size)
 		return func() {}, nil
 	}
-	fleet := reader{Server: New(Options{Memory: fairtest.Holds(budget.New(4, 0))}), members: []Member{member}}
+	fleet := reader{Server: New(Options{Memory: fairtest.Holds(fair.NewMemory(0, budget.New(4, 0)))}), members: []Member{member}}
 	var sent []*wire.Object
 	for range 2 {
 		page, err := fleet.List(t.Context(), read.Request{})

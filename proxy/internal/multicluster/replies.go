@@ -67,8 +67,10 @@ func (rs replies[T]) failure() error {
 	if slices.ContainsFunc(failed, func(r reply[T]) bool { return kube.Code(r.err) != int(status.Code) }) {
 		status = answer.NewStatus(http.StatusServiceUnavailable, status.Message).ErrStatus
 	}
-	// With no Retry-After, since each try would wait for every member again.
-	status.Message, status.Details = about(first.Name, status.Message), nil
+	status.Message = about(first.Name, status.Message)
+	if status.Code != http.StatusTooManyRequests {
+		status.Details = nil // with its Retry-After, since each try would wait for every member again
+	}
 	if len(failed) > 1 {
 		status.Message += fmt.Sprintf(" (%s failed too)", named(failed[1:].names()))
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
+	"github.com/watchproxy/watchproxy/proxy/internal/fair"
 	"github.com/watchproxy/watchproxy/proxy/internal/fair/fairtest"
 	"github.com/watchproxy/watchproxy/status"
 )
@@ -158,8 +159,10 @@ type rig struct {
 	*testing.T
 	a, b, c *fake
 	server  *Server
-	header  http.Header
-	tasks   sync.WaitGroup
+	// memory is what the server's lists come from.
+	memory *fair.Memory
+	header http.Header
+	tasks  sync.WaitGroup
 	// path is what the watches ask for.
 	path string
 }
@@ -173,8 +176,9 @@ func inRig(t *testing.T, test func(*rig)) {
 		}
 		memory := budget.New(4<<20, 0)
 		r := &rig{T: t, a: newFake("a"), b: newFake("b"), c: newFake("c"), header: http.Header{}, path: things}
+		r.memory = fair.NewMemory(0, memory)
 		r.server = New(Options{
-			Memory:   fairtest.Holds(memory),
+			Memory:   fairtest.Holds(r.memory),
 			Panicked: func(_ string, cause any) { t.Errorf("a panic: %v", cause) },
 		})
 		t.Cleanup(func() {

@@ -14,6 +14,7 @@ import (
 	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/kubetest"
 	"github.com/watchproxy/watchproxy/internal/read/readtest"
+	"github.com/watchproxy/watchproxy/proxy/internal/fair"
 	"github.com/watchproxy/watchproxy/proxy/internal/fair/fairtest"
 	"github.com/watchproxy/watchproxy/status"
 )
@@ -243,7 +244,7 @@ func TestTheFleetKeepsTheContract(t *testing.T) {
 		asked := &Request{Request: &http.Request{}, Path: "/api/v1/pods", Identity: http.Header{}}
 		ready := func() status.ClusterState { return status.ClusterReady }
 		empty := kubetest.NewCluster("pods").NewLink()
-		server := New(Options{Memory: fairtest.Holds(budget.New(4<<20, 0))})
+		server := New(Options{Memory: fairtest.Holds(fair.NewMemory(0, budget.New(4<<20, 0)))})
 		members := []Member{
 			{Name: "a", Reader: overHTTP{server, asked, link}, State: ready, AwaitTurn: noTurn},
 			{Name: "b", Reader: overHTTP{server, asked, empty}, State: ready, AwaitTurn: noTurn},

@@ -24,6 +24,7 @@ import (
 	"github.com/watchproxy/watchproxy/internal/task"
 	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/proxy/internal/access"
+	"github.com/watchproxy/watchproxy/proxy/internal/fair"
 	"github.com/watchproxy/watchproxy/proxy/internal/fair/fairtest"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 	"github.com/watchproxy/watchproxy/settings"
@@ -61,7 +62,7 @@ func startRig(t *testing.T, a *authorizer, own, hers *kubetest.Link) *rig {
 	})
 	r.Resolver = NewResolver(Options{
 		Cache: read.InTurn(shared), Access: checker, Rules: rules, Own: read.Own{Transport: own}, Observe: shared.Observe,
-		Memory: fairtest.Holds(memory), Starting: func(context.Context) error { return nil },
+		Memory: fairtest.Holds(fair.NewMemory(0, memory)), Starting: func(context.Context) error { return nil },
 		Charge: func(delta int64) { r.charged.Add(delta) }, Health: r.health.Load, Draining: errDraining,
 	})
 	running := task.Start(shared.Run, checker.Run, r.Run)

@@ -8,9 +8,9 @@ import (
 	"github.com/watchproxy/watchproxy/proxy/internal/fair"
 )
 
-// Holds returns a source of holds that are all on one request's quota, in a cache's memory.
-func Holds(cache *budget.Budget) func(context.Context) *fair.Hold {
-	quota := fair.NewMemory(0, cache).NewListQuota(request{}, 0)
+// Holds returns a source of holds that are all on one request's quota.
+func Holds(memory *fair.Memory) func(context.Context) *fair.Hold {
+	quota := memory.NewListQuota(request{}, 0)
 	return func(context.Context) *fair.Hold { return quota.NewHold() }
 }
 

@@ -4,9 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"net/http"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -17,7 +15,11 @@ const (
 	// habitsAtOnce careless users share a round, which lasts for roundTime once they have all sent their requests.
 	habitsAtOnce = 4
 	roundTime    = 6 * time.Second
-	changePause  = 100 * time.Millisecond
+
+	viewName = "some"
+	// inView and inFleet are the secrets, in lists that the proxy must hold whole.
+	inView  = "/views/" + viewName + "/api/v1/secrets"
+	inFleet = "/k8s/clusters/*/api/v1/secrets"
 )
 
 // scene is what the consumers of the case "careless" read. Busy and secrets change, and the others don't.
@@ -49,6 +51,9 @@ func (p pressure) careless(limit int) {
 	p.direct.GrantAll(users, "", bed.Read("configmaps"), bed.Read("secrets"), bed.Allow("leases.coordination.k8s.io", "patch"))
 	p.direct.Grant(polite, namespace, bed.Allow("configmaps", "patch"))
 
+	p.direct.Grant(bed.Reader, "", bed.Allow("users", "impersonate"), bed.Allow("groups", "impersonate")) // for the fleet
+	config := bed.WriteFile(p.t, "config.yaml", fmt.Appendf(nil, "views: {%s: {namespaces: [%s]}}", viewName, namespace))
+
 	p.inPod(limit, func(p pressure, proxy *pod) {
 		s.pressure, s.proxy = p, proxy
 		witness := s.newWitness(polite)
@@ -62,7 +67,12 @@ func (p pressure) careless(limit int) {
 				p.t.Fatalf("a round failed")
 			}
 		}
-	}, "--max-watches-per-identity=100000", "--log-cached-reads=false", "--write-loop=off")
+	}, "--max-watches-per-identity=100000", "--log-cached-reads=false", "--write-loop=off",
+		"--config", config, "--connect-listen=127.0.0.1:0", "--connect-others")
+}
+
+func (s scene) fleetToken(user bed.User) bed.User {
+	return s.proxy.Issue("--fleet", "--context=test", "--as", user.Name)
 }
 
 func secret(size int) func(name string) bed.Map {
@@ -99,49 +109,4 @@ func (s scene) round(chosen []int, users []bed.User, w *witness) {
 	}
 	s.proxy.expectWithinLimit(fmt.Sprintf("a polite user got every event and list (the slowest in %.1f s; %.0f MiB live)",
 		slowest.Seconds(), live))
-}
-
-// witness is the polite user. Its watches stay open through all rounds.
-type witness struct {
-	scene
-	client            *bed.Client
-	shared, dedicated *bed.Watch
-}
-
-func (s scene) newWitness(user bed.User) *witness {
-	w := &witness{scene: s, client: s.proxy.Client(user)}
-	from := "?resourceVersion=" + s.direct.List(s.busy).Metadata.ResourceVersion
-	w.shared, w.dedicated = w.client.Watch(s.busy+from), w.client.Watch(s.secrets+from)
-	w.client.Get(s.large + "?resourceVersion=0")
-	return w
-}
-
-// work makes changes that the careless are sent too, and expects each of them, until ctx ends. No request is retried.
-func (w *witness) work(ctx context.Context, t bed.T) (slowest time.Duration) {
-	expect := func(watch *bed.Watch, changed bed.Object) {
-		if event := watch.Expect(bed.Modified, changed.Name); event.Object.ResourceVersion != changed.ResourceVersion {
-			t.Fatalf("the polite user got %v in place of %v", event, changed)
-		}
-	}
-	client := w.client.For(t)
-	for i := 0; i < 10 || bed.Sleep(ctx, changePause); i++ {
-		expect(w.shared, client.Patch(w.busy+"/"+objectName(0), configMap(25<<10)(objectName(0))))
-		client.Patch(w.lease+"/leader", bed.Map{"spec": bed.Map{"holderIdentity": fmt.Sprint(i)}})
-		switch i % 5 {
-		case 0:
-			expect(w.shared, client.Patch(w.busy+"/"+objectName(1), configMap(600<<10)(objectName(1))))
-		case 1:
-			expect(w.dedicated, w.direct.Patch(w.secrets+"/"+objectName(0), secret(400<<10)(objectName(0))))
-		case 2:
-			for path, count := range map[string]int{w.large: 40, w.small: 10, w.secrets: 4} {
-				began := time.Now()
-				list := client.Must(http.MethodGet, path+"?resourceVersion=0", nil)
-				if got := strings.Count(string(list.Body), `"uid"`); got != count {
-					t.Fatalf("the polite user's list of %s has %d objects, want %d", path, got, count)
-				}
-				slowest = max(slowest, time.Since(began))
-			}
-		}
-	}
-	return slowest
 }

@@ -31,7 +31,10 @@ var habits = []struct {
 }{
 	{"watches without end", func(o *offender) { o.repeat(40, func(int) { o.get(o.shared, o.quiet+watchNew) }) }},
 	{"watches on connections of their own", func(o *offender) { o.repeat(8, func(int) { o.get(o.connect(), o.busy+watchNew) }) }},
-	{"connections that send nothing", func(o *offender) { o.repeat(8, func(int) { o.dialIdle() }) }},
+	{"connections that send nothing", func(o *offender) {
+		const prefaceAndSettings = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\x00\x00\x00\x04\x00\x00\x00\x00\x00"
+		o.repeat(8, func(int) { o.dialAndSay("h2", prefaceAndSettings) })
+	}},
 	{"selectors of 60 KB", func(o *offender) {
 		terms := make([]string, 7000)
 		for i := range terms {
@@ -76,6 +79,29 @@ var habits = []struct {
 	{"dedicated watches of large objects", func(o *offender) { o.repeat(1, func(int) { o.get(o.shared, o.secrets+watchNew) }) }},
 	{"forwarded watches", func(o *offender) { o.repeat(1, func(int) { o.get(o.shared, o.busy+watchNew+"&pretty=false") }) }},
 	{"WebSockets", func(o *offender) { o.repeat(1, func(int) { o.dialSocket(o.busy + watchNew) }) }},
+	{"headers that never end", func(o *offender) {
+		start := "GET / HTTP/1.1\r\nHost: a\r\nX-Padding: " + filler(250_000)
+		o.repeat(4, func(int) { o.dialAndSay("http/1.1", start) })
+	}},
+	{"tunnels that are relayed", func(o *offender) { o.repeat(16, func(int) { o.dialRelay() }) }},
+	{"lists of the fleet", func(o *offender) {
+		token := o.fleetToken(o.user).Token
+		o.atOnce(0.5, func(int) { o.get(o.shared, inFleet+"?resourceVersion=0", "Authorization", "Bearer "+token) })
+	}},
+	{"watches of the fleet with headers of 200 KB", func(o *offender) {
+		token, padding := o.fleetToken(o.user).Token, filler(200_000)
+		o.repeat(5, func(int) {
+			o.get(o.shared, "/k8s/clusters/*"+o.quiet+"?watch=true", "Authorization", "Bearer "+token, "X-Padding", padding)
+		})
+	}},
+	{"lists of a view, in protobuf", func(o *offender) {
+		o.atOnce(0.5, func(int) { o.get(o.shared, inView, "Accept", asProtobuf.accept) })
+	}},
+	{"protobuf lists that drop managedFields", func(o *offender) {
+		o.atOnce(0.5, func(int) {
+			o.get(o.shared, o.secrets+"?resourceVersion=0", "Accept", asProtobuf.accept+";drop=metadata.managedFields")
+		})
+	}},
 }
 
 // offender is one careless user. All that it has opened ends with ctx.
@@ -170,15 +196,33 @@ func (o *offender) note(response *http.Response, method string) {
 	}
 }
 
-func (o *offender) dialIdle() {
+func (o *offender) dialAndSay(protocol, text string) {
 	config := o.shared.TLSClientConfig.Clone()
-	config.NextProtos = []string{"h2"}
+	config.NextProtos = []string{protocol}
 	o.sent.Add(1)
 	if conn, err := (&tls.Dialer{Config: config}).DialContext(o.ctx, "tcp", o.proxy.Address()); err == nil {
-		const prefaceAndSettings = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\x00\x00\x00\x04\x00\x00\x00\x00\x00"
-		_, _ = io.WriteString(conn, prefaceAndSettings)
 		context.AfterFunc(o.ctx, func() { _ = conn.Close() })
+		_, _ = io.WriteString(conn, text)
 	}
+}
+
+// dialRelay trusts only the cluster, so the proxy passes its tunnel through. One that has no room is closed.
+func (o *offender) dialRelay() {
+	cluster := o.cluster.Endpoint
+	cluster.ProxyURL = o.proxy.ConnectURL
+	request, err := http.NewRequestWithContext(o.ctx, http.MethodGet, cluster.URL+"/livez/ping", nil)
+	bed.Check(o.t, err)
+	transport := cluster.Transport(o.t, o.user, bed.HTTP1)
+	context.AfterFunc(o.ctx, transport.CloseIdleConnections)
+	o.sent.Add(1)
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		o.refused.Add(1)
+		return
+	}
+	defer response.Body.Close()
+	_, _ = io.Copy(io.Discard, response.Body) // so that the tunnel stays open
+	o.served.Add(1)
 }
 
 func (o *offender) dialSocket(path string) {

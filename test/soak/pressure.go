@@ -24,6 +24,10 @@ type pressure struct {
 	seed    uint64
 }
 
+// manySeats lets all of a crowd's requests reach the proxy's memory. A list that is not read keeps its seat in the API
+// server for a minute, and by default 370 of those leave none for any other user, direct or not.
+const manySeats = "--max-requests-inflight=12000"
+
 func runPressure(t bed.T, only *regexp.Regexp, seed uint64) {
 	for _, each := range []struct {
 		name string
@@ -32,6 +36,7 @@ func runPressure(t bed.T, only *regexp.Regexp, seed uint64) {
 		{"too-large", pressure.tooLarge}, {"pass-through", pressure.passThrough}, {"abandoned", pressure.abandonedLists},
 		{"large-events", pressure.largeEvents}, {"neighbour", pressure.neighbour}, {"selectors", pressure.longSelectors},
 		{"many-lists", pressure.manyLists}, {"fetches", pressure.fetches}, {"sizing", pressure.sizing},
+		{"large-state", pressure.largeState},
 		{"careless-128", func(p pressure) { p.careless(128) }}, {"careless-512", func(p pressure) { p.careless(512) }},
 	} {
 		if !only.MatchString(each.name) || t.Context().Err() != nil {
@@ -39,7 +44,7 @@ func runPressure(t bed.T, only *regexp.Regexp, seed uint64) {
 		}
 		fmt.Printf("\n%s\n", each.name)
 		passed := bed.Scope(t, func(t bed.T) {
-			cluster := bed.StartCluster(t)
+			cluster := bed.StartCluster(t, manySeats)
 			each.run(pressure{t, cluster, cluster.Client(bed.Admin), seed})
 		})
 		if !passed {

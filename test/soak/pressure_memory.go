@@ -1,6 +1,9 @@
 package main
 
 import (
+	"bufio"
+	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -61,6 +64,40 @@ func (p pressure) passThrough() {
 	try("Secrets", asJSON, secrets)
 	try("Secrets", asProtobuf, secrets)
 	try("custom resources", asJSON, crd.Path(namespace))
+}
+
+// largeState has a crowd of users start dedicated watches on a collection that is larger than the pod.
+// Each reads too slowly to finish within the minute that the API server gives a list.
+func (p pressure) largeState() {
+	const objects, objectBytes, users, readTime = 400, 512 << 10, 12, 80 * time.Second
+	secrets := bed.Collection("v1", "secrets", p.direct.NewNamespace())
+	p.fill(secrets, objects, secret(objectBytes))
+	crowd := make([]bed.User, users)
+	for i := range crowd {
+		crowd[i] = p.cluster.NewUser()
+	}
+	p.direct.GrantAll(crowd, "", bed.Read("secrets"))
+	p.inPod(128, func(p pressure, proxy *pod) {
+		began := time.Now()
+		ctx, cancel := context.WithTimeout(p.t.Context(), 2*readTime)
+		defer cancel()
+		p.together(users, users, func(i int) error {
+			body, err := open(ctx, proxy.Client(crowd[i]), asJSON, secrets+withState)
+			if err != nil {
+				return err
+			}
+			defer body.Close()
+			events := bufio.NewReader(body)
+			for n := range objects {
+				bed.Sleep(ctx, time.Until(began.Add(readTime*time.Duration(n)/objects)))
+				if event, err := events.ReadBytes('\n'); err != nil || !bytes.HasPrefix(event, []byte(`{"type":"ADDED"`)) {
+					return errors.Join(fmt.Errorf("event %d, after %s, is %.400q", n, time.Since(began), event), err)
+				}
+			}
+			return readUntil(events, "k8s.io/initial-events-end")
+		})
+		proxy.expectWithinLimit(fmt.Sprintf("%d users each got 200 MiB of state on a dedicated watch, in %.0f s", users, time.Since(began).Seconds()))
+	})
 }
 
 // abandonedLists leaves snapshots behind, each of objects that have changed since.

@@ -140,7 +140,9 @@ func (c *connection) begin(maySendMore bool) {
 }
 
 func (c *connection) end(maySendMore bool) {
-	c.requests.Add(-1)
+	if c.requests.Add(-1) == 0 {
+		c.head.reset() // of the window updates that came together
+	}
 	if maySendMore {
 		c.head.bodies.Add(-1)
 	}

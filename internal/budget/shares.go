@@ -177,10 +177,15 @@ func (s *Shares) update(change func(ended *[]Holder)) {
 }
 
 func (s *Shares) limitLocked() int64 {
-	if s.lender == nil {
+	switch {
+	case s.lender != nil:
+		return s.size + min(s.lender.maxBytes/2, s.borrowed+max(0, s.lender.free()))
+	case s.payer != nil:
+		// Open requests may have half of the budget, which can't be evicted either, and one list may pass the limit.
+		return max(s.maxPart, s.size-(s.payer.common.Load()-s.used)/2)
+	default:
 		return s.size
 	}
-	return s.size + min(s.lender.maxBytes/2, s.borrowed+max(0, s.lender.free()))
 }
 
 // makeRoomLocked reports whether a part may grow. What it takes from a holder counts as free at once.
@@ -253,9 +258,11 @@ func (s *Shares) newestToEndLocked(user *share, onlyStalled bool) *Part {
 		p := place.Value.(*Part)
 		// Work that has just begun is always the smaller, so a crowd would end each other's in turn, and none would
 		// finish. Where they can wait, each user keeps one part that leaves room for another's.
-		mustStall := onlyStalled || s.minAge > 0 && place.Prev() == nil && p.size <= s.size/2
-		// Time that it has spent waiting for room is not its own doing.
-		if p.wait == nil && time.Since(p.began) >= s.minAge && p.holder.MayEnd() && (!mustStall || p.holder.IsStalled()) {
+		mustStall := onlyStalled || s.minAge > 0 && place.Prev() == nil && p.size <= s.limitLocked()/2
+		// Time that it has spent waiting for room is not its own doing. But one user's lists could fill the room and
+		// wait, and be let through one by one. None of those has been sent anything, so it loses little.
+		isDue := p.wait == nil && time.Since(p.began) >= s.minAge || p.wait != nil && s.maxPart > 0 && place.Prev() != nil
+		if isDue && p.holder.MayEnd() && (!mustStall || p.holder.IsStalled()) {
 			return p
 		}
 	}

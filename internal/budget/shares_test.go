@@ -215,6 +215,34 @@ func TestAListGetsRoomFromAUserWhoHasSeveralOrHasStalled(t *testing.T) {
 	}
 }
 
+func TestAUsersListsThatFillTheRoomAndWaitGiveWayAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := New(2000, 1).NewListShares(1000, time.Hour)
+		var lists []*fakeHolder
+		for range 10 {
+			list := newHolder(s, User{Name: "careless"})
+			_ = list.Take(10) && list.Take(90)
+			lists = append(lists, list)
+		}
+		for _, list := range lists {
+			go func() { _ = list.Await(t.Context(), 100) }()
+			synctest.Wait()
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		if err := newHolder(s, User{Name: "polite"}).Await(ctx, 50); err != nil || lists[0].ended.Load() {
+			t.Errorf("the polite user got %v, and the other's oldest was ended: %t", err, lists[0].ended.Load())
+		}
+	})
+}
+
+func TestListsLeaveRoomForWhatOpenRequestsHaveBorrowed(t *testing.T) {
+	b := New(6400, 1)
+	lists := b.NewListShares(3200, time.Hour)
+	flood(b.NewLastingShares(0), User{})
+	expectLeft(t, "beside 3,000 borrowed bytes, a user", flood(lists, User{}), 159)
+}
+
 func TestACrowdThatGrowsBitByBitAllFinishesNearTheLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const size, step, maxSteps = 1000, 50, 30 // some need more than there is

@@ -46,7 +46,7 @@ func (f *fixture) readSlowly(proxy *bed.Proxy, user bed.User, path string, count
 func TestAUserWhoReadsFleetListsSlowlyKeepsNobodyElseFromTheirs(t *testing.T) {
 	f := newFixture(t)
 	// Four lists of both clusters' Secrets fill the half of the cache that is for such lists.
-	const clusters, objects, kib = 2, 2, 500
+	const clusters, objects, kib = 2, 2, 480
 	for i := range objects {
 		name := fmt.Sprint("bulk-", i)
 		f.admin.Create(f.configMaps, bulky(name, kib))

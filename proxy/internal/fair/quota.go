@@ -3,6 +3,7 @@ package fair
 import (
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -24,8 +25,13 @@ type Quota struct {
 	patience time.Duration
 	part     *budget.Part
 	// turn is held by the one goroutine that may wait on the part.
-	turn   chan struct{}
-	waited atomic.Int64
+	turn        chan struct{}
+	hasReserved atomic.Bool
+
+	mu sync.Mutex
+	// waited is the time of the waits that are over. waitBegan is zero between them.
+	waited    time.Duration
+	waitBegan time.Time
 }
 
 // NewListQuota returns one that the caller must close. The timeout is the request's own, or zero.
@@ -45,6 +51,19 @@ func (q *Quota) Close() {
 	if q != nil {
 		q.part.Close()
 	}
+}
+
+func (q *Quota) noteWait(began time.Time) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.waited, q.waitBegan = q.waitedLocked(), began
+}
+
+func (q *Quota) waitedLocked() time.Duration {
+	if q.waitBegan.IsZero() {
+		return q.waited
+	}
+	return q.waited + time.Since(q.waitBegan)
 }
 
 // Hold is the memory of one list, document or body. It is safe for concurrent use.
@@ -81,7 +100,8 @@ func (h *Hold) Await(ctx context.Context, size int64) error {
 	case <-ctx.Done():
 		return h.Refusal()
 	}
-	defer func(began time.Time) { q.waited.Add(int64(time.Since(began))) }(time.Now())
+	q.noteWait(time.Now())
+	defer q.noteWait(time.Time{})
 	q.part.Move(q.request.User())
 	switch err := q.part.Await(ctx, size); {
 	case errors.Is(err, budget.ErrTooLarge):
@@ -93,8 +113,24 @@ func (h *Hold) Await(ctx context.Context, size int64) error {
 	return nil
 }
 
-// Waited is how long the whole request has spent on waits that are over.
-func (h *Hold) Waited() time.Duration { return time.Duration(h.quota.waited.Load()) }
+// Reserve is Await for the buffers of work that is about to begin, so that a crowd waits before it has any.
+// It is only for a request's first piece of work, and one that could never have that much goes without.
+func (h *Hold) Reserve(ctx context.Context, size int64) error {
+	if h.quota.hasReserved.Swap(true) {
+		return nil
+	}
+	if err := h.Await(ctx, size); !errors.Is(err, budget.ErrTooLarge) {
+		return err
+	}
+	return nil
+}
+
+// Waited is how long the whole request has waited so far.
+func (h *Hold) Waited() time.Duration {
+	h.quota.mu.Lock()
+	defer h.quota.mu.Unlock()
+	return h.quota.waitedLocked()
+}
 
 // Refusal is the error for a request that has waited too long.
 func (h *Hold) Refusal() error { return NoMemory(h.quota.request.User()) }

@@ -69,6 +69,11 @@ func TestAWaitForRoomEndsInTimeForTheConsumerToHearOfIt(t *testing.T) {
 		first.Take(100)
 		hold("second").Take(100)
 		late := hold("late")
+		time.AfterFunc(time.Second, func() {
+			if waited := late.Waited(); waited != time.Second {
+				t.Errorf("a second into its wait, it has waited for %s", waited)
+			}
+		})
 		if _, isBusy := errors.AsType[*Refusal](late.Await(t.Context(), 50)); !isBusy || time.Since(began) != 5*time.Second {
 			t.Errorf("after %s, a refusal: %t", time.Since(began), isBusy)
 		}

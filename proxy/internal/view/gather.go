@@ -25,8 +25,10 @@ import (
 )
 
 const (
-	// maxHeldBytes is how much of an answer is held if it could also be passed on as it arrives, which takes streamedBytes.
-	maxHeldBytes, streamedBytes = 4 << 20, 512 << 10
+	// maxHeldBytes is how much of an answer is held if it could also be passed on as it arrives.
+	maxHeldBytes = 4 << 20
+	// readerBytes is what reading a list takes before its objects are counted: a large object, and its buffer.
+	readerBytes = 3 << 19
 	// Namespaces are listed in rounds that double, so that a short page asks for few that it doesn't need.
 	firstRound, maxRound = 4, 64
 )

@@ -172,10 +172,15 @@ func (s *scoped) gatheredPage(ctx context.Context, detour read.Detour) (*read.Pa
 		return nil, err
 	}
 	g := &gatherer{Request: s.request, transport: s.Observe(s.request.Caller), memory: s.Memory(ctx)}
+	reader := s.Memory(ctx)
 	context.AfterFunc(ctx, func() {
 		release()
 		g.memory.Close()
+		reader.Close()
 	})
+	if err := reader.Reserve(ctx, readerBytes); err != nil {
+		return nil, err
+	}
 	list, err := s.gather(ctx, g, detour.Transport)
 	if err == nil && list.ResourceVersion != "" {
 		err = s.checkReached(list)
@@ -185,9 +190,9 @@ func (s *scoped) gatheredPage(ctx context.Context, detour read.Detour) (*read.Pa
 	}
 	page := &read.Page{List: *list, Source: source.Forward, Reason: source.Reason(detour.Miss), Arrived: time.Now()}
 	page.Items = s.scope.ShowAll(list.Items)
-	if list.More != nil {
-		s.Charge(streamedBytes)
-		context.AfterFunc(ctx, func() { s.Charge(-streamedBytes) })
+	if list.More == nil {
+		reader.Close()
+	} else {
 		page.More = func() ([]*wire.Object, error) {
 			items, err := list.More()
 			if errors.Is(err, io.EOF) {

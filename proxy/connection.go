@@ -104,7 +104,7 @@ func (c *common) openConnection(conn net.Conn) *connection {
 	accepted.width.Store(narrowWrite)
 	stranger := budget.User{Name: conn.RemoteAddr().String(), Unproven: true}
 	accepted.part = c.memory.Open.NewPart(stranger, accepted)
-	accepted.head.part, accepted.head.wasReset = c.memory.Open.NewPart(stranger, accepted), make(chan struct{}, 1)
+	accepted.head.part, accepted.head.changed = c.memory.Open.NewPart(stranger, accepted), make(chan struct{}, 1)
 	if !accepted.part.Take(connectionBytes) {
 		accepted.End()
 		return nil
@@ -163,7 +163,10 @@ func (c *connection) MayEnd() bool    { return c.writes.Load() == 0 }
 func (c *connection) IsStalled() bool { return false }
 
 // End closes only the socket, and the server then calls Close.
-func (c *connection) End() { _ = c.Conn.Close() }
+func (c *connection) End() {
+	c.head.end()
+	_ = c.Conn.Close()
+}
 
 func (c *connection) CloseWrite() error { return traffic.CloseWrite(c.Conn) }
 

@@ -31,8 +31,9 @@ type head struct {
 	part *budget.Part
 	// bodies counts the open requests that may send more. What comes meanwhile is taken to be theirs.
 	bodies atomic.Int32
-	// wasReset wakes a read that has found no room.
-	wasReset chan struct{}
+	// changed wakes a read that has found no room.
+	changed chan struct{}
+	isOver  atomic.Bool
 
 	mu         sync.Mutex
 	read, held int64
@@ -44,9 +45,9 @@ func (h *head) add(size int) error {
 		return nil
 	}
 	// They may be the start of a body, whose request is on its way to the handler.
-	for timeUp := time.After(headPatience); ; {
+	for timeUp := time.After(headPatience); !h.isOver.Load(); {
 		select {
-		case <-h.wasReset:
+		case <-h.changed:
 			if h.resize(0) {
 				return nil
 			}
@@ -54,6 +55,7 @@ func (h *head) add(size int) error {
 			return errNoRoomForHead
 		}
 	}
+	return errNoRoomForHead
 }
 
 func (h *head) resize(more int) bool {
@@ -76,8 +78,18 @@ func (h *head) reset() {
 		h.part.Free(h.held)
 	}
 	h.read, h.held = 0, 0
+	h.wake()
+}
+
+// end is for a connection that has lost its room, which counts as free at once.
+func (h *head) end() {
+	h.isOver.Store(true)
+	h.wake()
+}
+
+func (h *head) wake() {
 	select {
-	case h.wasReset <- struct{}{}:
+	case h.changed <- struct{}{}:
 	default:
 	}
 }

@@ -98,11 +98,30 @@ func (s *Shares) dispatchLocked(ended *[]Holder) {
 			p = s.largestWaitingLocked(p)
 		default:
 			if s.retry == nil {
-				s.retry = time.AfterFunc(retryInterval, func() { s.update(func(*[]Holder) { s.retry = nil }) })
+				s.retry = time.AfterFunc(retryInterval, func() { s.update(s.retryLocked) })
 			}
 			return
 		}
 		p.endWaitLocked(nil)
+	}
+}
+
+// retryLocked ends a stalled holder if that keeps another user from finishing their oldest work. Such work may need
+// more than its user is sure of, and would otherwise wait for as long as the holder may stall.
+func (s *Shares) retryLocked(ended *[]Holder) {
+	s.retry = nil
+	for place := s.growing.Front(); place != nil; place = place.Next() {
+		waiter := place.Value.(*Part)
+		if waiter.place == nil || waiter.place.Prev() != nil {
+			continue
+		}
+		for _, user := range s.users {
+			if p := s.newestToEndLocked(user, true); p != nil && user.User != waiter.user {
+				p.closeLocked()
+				*ended = append(*ended, p.holder)
+				return
+			}
+		}
 	}
 }
 

@@ -159,6 +159,28 @@ func TestAWaiterTakesRoomOnlyFromThoseWhoHaveHadTheirTime(t *testing.T) {
 	}
 }
 
+func TestWorkThatNeedsMostOfTheRoomGetsItOnlyFromAStalledHolder(t *testing.T) {
+	for _, isStalled := range []bool{true, false} {
+		synctest.Test(t, func(t *testing.T) {
+			s := NewShares(100, time.Second)
+			other, large := newHolder(s, User{Name: "other"}), newHolder(s, User{Name: "polite"})
+			other.isStalled = isStalled
+			other.Take(40)
+			large.Take(50)
+			next := newHolder(s, User{Name: "other"})
+			go func() { // it is first in the queue
+				defer next.Close()
+				_ = next.Await(t.Context(), 40)
+			}()
+			ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+			defer cancel()
+			if err := large.Await(ctx, 20); (err == nil) != isStalled || other.ended.Load() != isStalled {
+				t.Errorf("beside a holder that has stalled (%t), got %v", isStalled, err)
+			}
+		})
+	}
+}
+
 func TestAHolderIsNotEndedForTheTimeThatItHasWaited(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := NewShares(100, time.Second)

@@ -60,7 +60,8 @@ func TestAUserWhoReadsFleetListsSlowlyKeepsNobodyElseFromTheirs(t *testing.T) {
 		Args: []string{"--all-contexts", "--config", config, "--max-cache-bytes=16Mi", shareAtOnce},
 	})
 	newUser := func() (own, forFleet bed.User) {
-		own, _ = f.userWith(bed.Read("configmaps"), bed.Read("secrets"))
+		own = f.NewUser()
+		f.admin.Grant(own, "", bed.Read("configmaps"), bed.Read("secrets"))
 		return own, proxy.Issue("--fleet", "--context=east", "--context=west", "--as", own.Name)
 	}
 	_, slow := newUser()

@@ -1,13 +1,14 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net/http"
 	"sync"
 
-	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/kube"
+	"github.com/watchproxy/watchproxy/proxy/internal/fair"
 )
 
 const (
@@ -43,10 +44,10 @@ func (c *charge) holdUpstream(ctx context.Context, isLasting bool) (_ context.Co
 }
 
 // send makes a request on the consumer's behalf, which is charged until its answer is closed.
-func (c *charge) send(out *http.Request) (*http.Response, error) {
+func (c *charge) send(through http.RoundTripper, out *http.Request) (*http.Response, error) {
 	// A stream that the consumer owns outlives the request, and is counted in the cache.
 	if out.Context().Value(requestKey{}) != c.r || c.r.Context().Err() != nil {
-		return c.r.consumer.RoundTrip(out)
+		return through.RoundTrip(out)
 	}
 	ctx, release, err := c.holdUpstream(out.Context(), out.URL.Query().Has("watch"))
 	if err != nil {
@@ -55,7 +56,7 @@ func (c *charge) send(out *http.Request) (*http.Response, error) {
 		}
 		return nil, err
 	}
-	response, err := c.r.consumer.RoundTrip(out.WithContext(ctx))
+	response, err := through.RoundTrip(out.WithContext(ctx))
 	if err != nil {
 		release()
 		return nil, err
@@ -66,6 +67,16 @@ func (c *charge) send(out *http.Request) (*http.Response, error) {
 	}
 	response.Body = releasing{response.Body, release}
 	return response, nil
+}
+
+// charged sends a consumer's requests with another credential.
+type charged struct {
+	charge  *charge
+	through http.RoundTripper
+}
+
+func (c charged) RoundTrip(r *http.Request) (*http.Response, error) {
+	return c.charge.send(c.through, r)
 }
 
 type releasing struct {
@@ -82,7 +93,7 @@ func (r releasing) Close() error {
 // Reading it takes a fixed size of memory too.
 func (c *charge) meterPieces(ctx context.Context, response *http.Response, fixed int64) {
 	body := &meteredBody{ReadCloser: response.Body, ctx: ctx, charge: c, weight: pieceCopies, fixed: fixed, needed: fixed}
-	body.part = c.r.common.memory.Work.NewPart(c.currentUser(), c)
+	body.hold = c.holdWork()
 	if response.Header.Get("Content-Encoding") == "gzip" {
 		body.weight *= gzipRatio
 	}
@@ -94,10 +105,10 @@ type meteredBody struct {
 	io.ReadCloser
 	ctx           context.Context
 	charge        *charge
-	part          *budget.Part
+	hold          *fair.Hold
 	weight, fixed int64
 
-	// needed is for what has been read since the charge's progress was this, and held is what the part has.
+	// needed is for what has been read since the charge's progress was this, and held is what the hold has.
 	progress     uint32
 	needed, held int64
 }
@@ -105,15 +116,14 @@ type meteredBody struct {
 func (b *meteredBody) Read(p []byte) (int, error) {
 	if now := b.charge.progress.Load(); now != b.progress {
 		if b.held > 0 && b.charge.isWatch.Load() { // a list keeps its buffers for the next piece
-			b.part.Free(b.held)
+			b.hold.Close()
 			b.held = 0
 		}
 		b.progress, b.needed = now, b.fixed
 	}
 	for b.needed > pieceCopies*freePieceBytes+b.held && b.held < b.fixed+maxPieceBytes {
-		b.part.Move(b.charge.currentUser())
-		if err := b.part.Await(b.ctx, pieceStep); err != nil {
-			return 0, err
+		if err := b.hold.Await(b.ctx, pieceStep); err != nil {
+			return 0, cmp.Or(context.Cause(b.ctx), err)
 		}
 		b.held += pieceStep
 	}
@@ -123,6 +133,6 @@ func (b *meteredBody) Read(p []byte) (int, error) {
 }
 
 func (b *meteredBody) Close() error {
-	defer b.part.Close()
+	defer b.hold.Close()
 	return b.ReadCloser.Close()
 }

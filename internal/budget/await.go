@@ -10,8 +10,12 @@ import (
 // retryInterval is how often those who wait are looked at when nothing is freed: holders grow older, and stall.
 const retryInterval = 250 * time.Millisecond
 
-// ErrClosed is for a Part that was closed, or lost to another user.
-var ErrClosed = errors.New("the memory is no longer held")
+var (
+	// ErrClosed is for a Part that was closed, or lost to another user.
+	ErrClosed = errors.New("the memory is no longer held")
+	// ErrTooLarge is for a Part that would have more than one may.
+	ErrTooLarge = errors.New("no request may hold that much memory")
+)
 
 // queues are those who wait for Shares.
 type queues struct {
@@ -40,6 +44,10 @@ func (p *Part) Await(ctx context.Context, size int64) error {
 	s.update(func(*[]Holder) {
 		if p.over {
 			w.done <- ErrClosed
+			return
+		}
+		if p.isTooLargeLocked(size) {
+			w.done <- ErrTooLarge
 			return
 		}
 		user := s.shareLocked(p.user)
@@ -90,11 +98,30 @@ func (s *Shares) dispatchLocked(ended *[]Holder) {
 			p = s.largestWaitingLocked(p)
 		default:
 			if s.retry == nil {
-				s.retry = time.AfterFunc(retryInterval, func() { s.update(func(*[]Holder) { s.retry = nil }) })
+				s.retry = time.AfterFunc(retryInterval, func() { s.update(s.retryLocked) })
 			}
 			return
 		}
 		p.endWaitLocked(nil)
+	}
+}
+
+// retryLocked ends a stalled holder if that keeps another user from finishing their oldest work. Such work may need
+// more than its user is sure of, and would otherwise wait for as long as the holder may stall.
+func (s *Shares) retryLocked(ended *[]Holder) {
+	s.retry = nil
+	for place := s.growing.Front(); place != nil; place = place.Next() {
+		waiter := place.Value.(*Part)
+		if waiter.place == nil || waiter.place.Prev() != nil {
+			continue
+		}
+		for _, user := range s.users {
+			if p := s.newestToEndLocked(user, true); p != nil && user.User != waiter.user {
+				p.closeLocked()
+				*ended = append(*ended, p.holder)
+				return
+			}
+		}
 	}
 }
 

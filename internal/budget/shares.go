@@ -49,6 +49,10 @@ type Shares struct {
 	minAge time.Duration
 	// lender, which may be nil, has free room that is used once size is.
 	lender *Budget
+	// payer, which may be nil, counts all that is used.
+	payer *Budget
+	// maxPart, if set, is the most that a part may have.
+	maxPart int64
 
 	mu    sync.Mutex
 	users map[User]*share
@@ -77,6 +81,15 @@ func NewShares(size int64, minAge time.Duration) *Shares {
 func (b *Budget) NewLastingShares(size int64) *Shares {
 	s := NewShares(size, 0)
 	s.lender = b
+	return s
+}
+
+// NewListShares is for lists that are held whole, and grow as they arrive. Their bytes count in the budget.
+//
+// A part may have half of the size, and each user is sure of as much.
+func (b *Budget) NewListShares(size int64, minAge time.Duration) *Shares {
+	s := NewShares(size, minAge)
+	s.payer, s.maxPart = b, max(size/2, 1)
 	return s
 }
 
@@ -109,7 +122,7 @@ func (s *Shares) NewPart(user User, holder Holder) *Part {
 // Take adds bytes to the part at once, or reports false.
 func (p *Part) Take(size int64) (taken bool) {
 	p.shares.update(func(ended *[]Holder) {
-		if taken = !p.over && p.shares.makeRoomLocked(p, size, ended); taken {
+		if taken = !p.over && !p.isTooLargeLocked(size) && p.shares.makeRoomLocked(p, size, ended); taken {
 			p.resizeLocked(p.size + size)
 		}
 	})
@@ -164,10 +177,15 @@ func (s *Shares) update(change func(ended *[]Holder)) {
 }
 
 func (s *Shares) limitLocked() int64 {
-	if s.lender == nil {
+	switch {
+	case s.lender != nil:
+		return s.size + min(s.lender.maxBytes/2, s.borrowed+max(0, s.lender.free()))
+	case s.payer != nil:
+		// Open requests may have half of the budget, which can't be evicted either, and one list may pass the limit.
+		return max(s.maxPart, s.size-(s.payer.common.Load()-s.used)/2)
+	default:
 		return s.size
 	}
-	return s.size + min(s.lender.maxBytes/2, s.borrowed+max(0, s.lender.free()))
 }
 
 // makeRoomLocked reports whether a part may grow. What it takes from a holder counts as free at once.
@@ -195,7 +213,7 @@ func (s *Shares) makeRoomLocked(p *Part, size int64, ended *[]Holder) bool {
 // findLoserLocked returns the part that must go for a user to have more, or nil.
 func (s *Shares) findLoserLocked(asker User, held, size int64) (loser *Part) {
 	limit := s.limitLocked()
-	if held > 0 && held+size > limit/sureParts {
+	if held > 0 && held+size > max(limit/sureParts, s.maxPart) {
 		return nil
 	}
 	tooManyUnproven := s.unproven > limit/unprovenParts
@@ -217,7 +235,7 @@ func (s *Shares) findLoserLocked(asker User, held, size int64) (loser *Part) {
 		if !leads {
 			continue
 		}
-		if p := user.newestToEnd(s.minAge, !leadsAfter); p != nil {
+		if p := s.newestToEndLocked(user, !leadsAfter); p != nil {
 			fullest, loser = user, p
 		}
 	}
@@ -235,11 +253,16 @@ func (u *share) goesBefore(other *share, unprovenFirst bool) bool {
 	}
 }
 
-func (u *share) newestToEnd(minAge time.Duration, onlyStalled bool) *Part {
-	for place := u.parts.Back(); place != nil; place = place.Prev() {
+func (s *Shares) newestToEndLocked(user *share, onlyStalled bool) *Part {
+	for place := user.parts.Back(); place != nil; place = place.Prev() {
 		p := place.Value.(*Part)
-		// Time that it has spent waiting for room is not its own doing.
-		if p.wait == nil && time.Since(p.began) >= minAge && p.holder.MayEnd() && (!onlyStalled || p.holder.IsStalled()) {
+		// Work that has just begun is always the smaller, so a crowd would end each other's in turn, and none would
+		// finish. Where they can wait, each user keeps one part that leaves room for another's.
+		mustStall := onlyStalled || s.minAge > 0 && place.Prev() == nil && p.size <= s.limitLocked()/2
+		// Time that it has spent waiting for room is not its own doing. But one user's lists could fill the room and
+		// wait, and be let through one by one. None of those has been sent anything, so it loses little.
+		isDue := p.wait == nil && time.Since(p.began) >= s.minAge || p.wait != nil && s.maxPart > 0 && place.Prev() != nil
+		if isDue && p.holder.MayEnd() && (!mustStall || p.holder.IsStalled()) {
 			return p
 		}
 	}
@@ -258,6 +281,10 @@ func (s *Shares) forgetIfEmptyLocked(user *share) {
 	if user.held == 0 && user.waiting.Len() == 0 {
 		delete(s.users, user.User)
 	}
+}
+
+func (p *Part) isTooLargeLocked(more int64) bool {
+	return p.shares.maxPart > 0 && p.size+more > p.shares.maxPart
 }
 
 func (p *Part) resizeLocked(size int64) {
@@ -279,6 +306,9 @@ func (p *Part) resizeLocked(size int64) {
 	p.size, user.held, s.used = size, user.held+delta, s.used+delta
 	if user.Unproven {
 		s.unproven += delta
+	}
+	if s.payer != nil {
+		s.payer.Charge(delta)
 	}
 	if borrowed := max(0, s.used-s.size); s.lender != nil && borrowed != s.borrowed {
 		s.lender.Charge(borrowed - s.borrowed)

@@ -159,6 +159,28 @@ func TestAWaiterTakesRoomOnlyFromThoseWhoHaveHadTheirTime(t *testing.T) {
 	}
 }
 
+func TestWorkThatNeedsMostOfTheRoomGetsItOnlyFromAStalledHolder(t *testing.T) {
+	for _, isStalled := range []bool{true, false} {
+		synctest.Test(t, func(t *testing.T) {
+			s := NewShares(100, time.Second)
+			other, large := newHolder(s, User{Name: "other"}), newHolder(s, User{Name: "polite"})
+			other.isStalled = isStalled
+			other.Take(40)
+			large.Take(50)
+			next := newHolder(s, User{Name: "other"})
+			go func() { // it is first in the queue
+				defer next.Close()
+				_ = next.Await(t.Context(), 40)
+			}()
+			ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+			defer cancel()
+			if err := large.Await(ctx, 20); (err == nil) != isStalled || other.ended.Load() != isStalled {
+				t.Errorf("beside a holder that has stalled (%t), got %v", isStalled, err)
+			}
+		})
+	}
+}
+
 func TestAHolderIsNotEndedForTheTimeThatItHasWaited(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := NewShares(100, time.Second)
@@ -175,6 +197,72 @@ func TestAHolderIsNotEndedForTheTimeThatItHasWaited(t *testing.T) {
 			t.Errorf("ended: %t, and %d bytes are held", growing.ended.Load(), s.Bytes())
 		}
 	})
+}
+
+func TestAListGetsRoomFromAUserWhoHasSeveralOrHasStalled(t *testing.T) {
+	const minAge = 2 * time.Second
+	for name, c := range map[string]struct {
+		users, lists, wantLeft int
+		isStalled              bool
+	}{
+		"one user reads four slowly":    {1, 4, 2, false},
+		"two users each read one":       {2, 2, 2, false},
+		"two users each leave one idle": {2, 2, 1, true},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			b := New(2000, 1)
+			s := b.NewListShares(1000, minAge)
+			var slow []*fakeHolder
+			for i := range c.lists {
+				slow = append(slow, newHolder(s, User{Name: fmt.Sprint(i % c.users)}))
+				slow[i].isStalled = c.isStalled
+				_ = slow[i].Await(t.Context(), 10)
+				_ = slow[i].Await(t.Context(), int64(1000/c.lists-10))
+			}
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			defer cancel()
+			polite := newHolder(s, User{Name: "polite"})
+			var err error
+			for got := 0; got < 500 && err == nil; got += 50 {
+				err = polite.Await(ctx, 50)
+			}
+			expectLeft(t, name, slow, c.wantLeft)
+			if (err == nil) != (c.wantLeft < c.lists) || b.Bytes() != 1000 {
+				t.Errorf("%s: got %v, and the budget counts %d", name, err, b.Bytes())
+			}
+			if polite.Take(501) || !errors.Is(polite.Await(t.Context(), 501), ErrTooLarge) {
+				t.Errorf("%s: a list may have more than half", name)
+			}
+		})
+	}
+}
+
+func TestAUsersListsThatFillTheRoomAndWaitGiveWayAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := New(2000, 1).NewListShares(1000, time.Hour)
+		var lists []*fakeHolder
+		for range 10 {
+			list := newHolder(s, User{Name: "careless"})
+			_ = list.Take(10) && list.Take(90)
+			lists = append(lists, list)
+		}
+		for _, list := range lists {
+			go func() { _ = list.Await(t.Context(), 100) }()
+			synctest.Wait()
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		if err := newHolder(s, User{Name: "polite"}).Await(ctx, 50); err != nil || lists[0].ended.Load() {
+			t.Errorf("the polite user got %v, and the other's oldest was ended: %t", err, lists[0].ended.Load())
+		}
+	})
+}
+
+func TestListsLeaveRoomForWhatOpenRequestsHaveBorrowed(t *testing.T) {
+	b := New(6400, 1)
+	lists := b.NewListShares(3200, time.Hour)
+	flood(b.NewLastingShares(0), User{})
+	expectLeft(t, "beside 3,000 borrowed bytes, a user", flood(lists, User{}), 159)
 }
 
 func TestACrowdThatGrowsBitByBitAllFinishesNearTheLimit(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/watchproxy/watchproxy/internal/budget"
+	"github.com/watchproxy/watchproxy/proxy/internal/fair"
 	"github.com/watchproxy/watchproxy/status"
 )
 
@@ -22,6 +22,8 @@ const (
 	downTimeout, oldTimeout = time.Second, 3 * time.Second
 	// maxTimeout is the API server's own limit on a request.
 	maxTimeout = time.Minute
+	// waitParts says how much of its time a member may lose to waits for memory, and still be blamed if it is late.
+	waitParts = 10
 )
 
 // timeoutFor leaves a quarter of a consumer's timeout, if it has one, for sending the answer.
@@ -34,18 +36,20 @@ func timeoutFor(timeout time.Duration) time.Duration {
 
 // fan makes one consumer's requests to the members. It owns their goroutines, and the memory of their answers.
 type fan struct {
-	members  []Member
-	ctx      context.Context
-	cancel   context.CancelFunc
-	tasks    sync.WaitGroup
-	memory   *budget.Hold
+	members []Member
+	ctx     context.Context
+	cancel  context.CancelFunc
+	tasks   sync.WaitGroup
+	// memory is for documents. Each list has a hold of its own, since a watch frees those one by one.
+	memory   *fair.Hold
+	newHold  func(context.Context) *fair.Hold
 	panicked func(cluster string, cause any)
 	// acceptsOld is set for a read at version 0.
 	acceptsOld bool
 }
 
 func (s *Server) newFan(ctx context.Context, members []Member) *fan {
-	f := &fan{members: members, memory: s.opts.Memory.NewHold(), panicked: s.opts.Panicked}
+	f := &fan{members: members, memory: s.opts.Memory(ctx), newHold: s.opts.Memory, panicked: s.opts.Panicked}
 	f.ctx, f.cancel = context.WithCancel(ctx)
 	return f
 }
@@ -72,18 +76,25 @@ func gather[T any](f *fan, timeout time.Duration, question ask[T]) replies[T] {
 }
 
 func askOne[T any](f *fan, m Member, timeout time.Duration, question ask[T]) (r reply[T]) {
-	if isDown := m.State() == status.ClusterDown; isDown && f.acceptsOld {
+	isDown, waited := m.State() == status.ClusterDown, f.memory.Waited()
+	if isDown && f.acceptsOld {
 		timeout = min(timeout, oldTimeout)
 	} else if isDown {
 		timeout = min(timeout, downTimeout)
 	}
 	ctx, cancel := context.WithCancelCause(f.ctx)
-	timer := time.AfterFunc(timeout, func() { cancel(fmt.Errorf("it did not answer within %s", timeout)) })
+	timer := time.AfterFunc(timeout, func() {
+		if !isDown && f.memory.Waited()-waited > timeout/waitParts {
+			cancel(f.memory.Refusal())
+		} else {
+			cancel(fmt.Errorf("it did not answer within %s", timeout))
+		}
+	})
 	defer timer.Stop()
 	r.Member, r.release = m, func() { cancel(nil) }
 	defer f.contain(m, &r.err)
 	r.value, r.header, r.err = question(ctx, m)
-	if r.err != nil && ctx.Err() != nil {
+	if r.err != nil && ctx.Err() != nil && !isBusy(r.err) {
 		r.err = context.Cause(ctx)
 	}
 	return r

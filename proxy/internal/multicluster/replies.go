@@ -50,8 +50,10 @@ func (rs replies[T]) names() []string {
 
 // failure returns nil if an answer can be made of the replies. It is a NotFound only if every member says so.
 func (rs replies[T]) failure() error {
-	if slices.ContainsFunc(rs, func(r reply[T]) bool { return errors.Is(r.err, errNoRoom) }) {
-		return errNoRoom // which clusters were left out would be a matter of chance
+	for _, r := range rs {
+		if errors.Is(r.err, errNoRoom) || isBusy(r.err) {
+			return r.err // which clusters were left out would be a matter of chance
+		}
 	}
 	if len(rs.answered()) > 0 {
 		return nil
@@ -65,8 +67,10 @@ func (rs replies[T]) failure() error {
 	if slices.ContainsFunc(failed, func(r reply[T]) bool { return kube.Code(r.err) != int(status.Code) }) {
 		status = answer.NewStatus(http.StatusServiceUnavailable, status.Message).ErrStatus
 	}
-	// With no Retry-After, since each try would wait for every member again.
-	status.Message, status.Details = about(first.Name, status.Message), nil
+	status.Message = about(first.Name, status.Message)
+	if status.Code != http.StatusTooManyRequests {
+		status.Details = nil // with its Retry-After, since each try would wait for every member again
+	}
 	if len(failed) > 1 {
 		status.Message += fmt.Sprintf(" (%s failed too)", named(failed[1:].names()))
 	}
@@ -168,6 +172,9 @@ func named(clusters []string) string {
 func statusOf(err error) *apierrors.StatusError {
 	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
 		return status
+	}
+	if isBusy(err) {
+		return apierrors.NewTooManyRequests(err.Error(), 1)
 	}
 	return answer.NewStatus(http.StatusServiceUnavailable, err.Error())
 }

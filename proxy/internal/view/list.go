@@ -171,11 +171,16 @@ func (s *scoped) gatheredPage(ctx context.Context, detour read.Detour) (*read.Pa
 	if err != nil {
 		return nil, err
 	}
-	g := &gatherer{Request: s.request, transport: s.Observe(s.request.Caller), memory: s.Memory.NewHold()}
+	g := &gatherer{Request: s.request, transport: s.Observe(s.request.Caller), memory: s.Memory(ctx)}
+	reader := s.Memory(ctx)
 	context.AfterFunc(ctx, func() {
 		release()
 		g.memory.Close()
+		reader.Close()
 	})
+	if err := reader.Reserve(ctx, readerBytes); err != nil {
+		return nil, err
+	}
 	list, err := s.gather(ctx, g, detour.Transport)
 	if err == nil && list.ResourceVersion != "" {
 		err = s.checkReached(list)
@@ -185,9 +190,9 @@ func (s *scoped) gatheredPage(ctx context.Context, detour read.Detour) (*read.Pa
 	}
 	page := &read.Page{List: *list, Source: source.Forward, Reason: source.Reason(detour.Miss), Arrived: time.Now()}
 	page.Items = s.scope.ShowAll(list.Items)
-	if list.More != nil {
-		s.Charge(streamedBytes)
-		context.AfterFunc(ctx, func() { s.Charge(-streamedBytes) })
+	if list.More == nil {
+		reader.Close()
+	} else {
 		page.More = func() ([]*wire.Object, error) {
 			items, err := list.More()
 			if errors.Is(err, io.EOF) {
@@ -228,7 +233,7 @@ func (s *scoped) gather(ctx context.Context, g *gatherer, whole http.RoundTrippe
 		if why := s.Rules().WhyNotShared(g.GroupResource()); why != "" {
 			return nil, s.unshared(why)
 		}
-		g.transport = s.Own.Transport
+		g.transport = s.Own.For(s.request.Caller)
 	}
 	size := 1
 	if s.scope.OfNamespaces {

@@ -26,7 +26,7 @@ func (r *request) unreadFor() time.Duration {
 
 func (c *connection) unsentFor() (waited time.Duration) {
 	type wrapper interface{ NetConn() net.Conn }
-	conn := c.conn
+	conn := c.Conn
 	for outer, wraps := conn.(wrapper); wraps; outer, wraps = conn.(wrapper) {
 		conn = outer.NetConn()
 	}

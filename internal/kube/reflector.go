@@ -56,9 +56,9 @@ type Reflector[T any] struct {
 
 	// position is nil while a list is needed.
 	position *Position
-	// justListed is set while the position needs no check.
-	justListed, everWatched bool
-	empties                 int
+	// isSound is set while the position needs no check.
+	isSound, everWatched bool
+	empties              int
 }
 
 // Run follows the collection until ctx ends.
@@ -105,7 +105,7 @@ func (r *Reflector[T]) listAndWatch(ctx context.Context) (state State, lasted bo
 
 	opened, from := time.Now(), r.position.ResourceVersion()
 	err = r.applyEvents(w)
-	lasted = time.Since(opened) >= Settled
+	lasted, r.isSound = time.Since(opened) >= Settled, w.WasSound(err)
 	r.empties++
 	if lasted || r.position.ResourceVersion() != from {
 		r.empties = 0
@@ -117,11 +117,11 @@ func (r *Reflector[T]) listAndWatch(ctx context.Context) (state State, lasted bo
 }
 
 func (r *Reflector[T]) findStart(ctx context.Context) error {
-	defer func() { r.justListed = false }()
+	defer func() { r.isSound = false }()
 	if r.position == nil {
 		return r.List(ctx)
 	}
-	if r.justListed {
+	if r.isSound {
 		return nil
 	}
 	// After a restore of etcd, a watch from our version would be accepted, and stay silent.
@@ -151,7 +151,7 @@ func (r *Reflector[T]) List(ctx context.Context) error {
 	if page.ResourceVersion == "" {
 		return fmt.Errorf("%w: a list has no version", wire.ErrMalformed)
 	}
-	r.position, r.justListed = At(page.ResourceVersion), true
+	r.position, r.isSound = At(page.ResourceVersion), true
 	r.Copy.Replace(objects, r.position.version())
 	return nil
 }

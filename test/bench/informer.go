@@ -35,6 +35,8 @@ type swarm struct {
 	bench   *bench
 	running sync.WaitGroup
 	size    int64
+	// isStaggered has each first watch end early, like those of informers that have been running for long.
+	isStaggered bool
 	// watching counts the informers that have their state and an open watch, and opened the watches so far.
 	watching, opened, changes, expired atomic.Int64
 	// current counts the informers that have reached the version that is the goal.
@@ -85,8 +87,8 @@ type informer struct {
 	client           *bed.Client
 	path, firstState string
 	// version is "" until it has a state.
-	version   string
-	isCurrent bool
+	version               string
+	isCurrent, hasWatched bool
 }
 
 var errExpired = errors.New("410")
@@ -141,7 +143,11 @@ func (i *informer) list(ctx context.Context) error {
 
 func (i *informer) watch(ctx context.Context, parameters string) error {
 	const shortestWatch = 300 // client-go's, in seconds; its longest is twice that
-	parameters += fmt.Sprint("&timeoutSeconds=", shortestWatch+rand.N(shortestWatch))
+	timeout := shortestWatch + rand.N(shortestWatch)
+	if i.isStaggered && !i.hasWatched {
+		timeout = 1 + rand.N(timeout)
+	}
+	parameters, i.hasWatched = fmt.Sprint(parameters, "&timeoutSeconds=", timeout), true
 	response, err := open(ctx, i.client, bed.Query(i.path, parameters))
 	if err != nil {
 		return err

@@ -20,6 +20,7 @@ func (b *bench) startIdlers(add func(*swarm, bed.Endpoint)) idlers {
 	for _, way := range withAndWithout {
 		links[way] = relay.StartHTTP(b.t, b.cluster.Endpoint, relay.HTTPOptions{})
 		server, s := links[way].Endpoint, b.newSwarm()
+		s.isStaggered = true
 		if way == watchproxy {
 			server = bed.StartProxy(b.t, server).Endpoint
 		}

@@ -141,12 +141,14 @@ func TestANodeAgentCostsOneRequestForItsSixReads(t *testing.T) {
 	})
 	link.Forget()
 	const agents = 20
+	var later []bed.User // the first few are checked once more, as their own streams end
 	for range agents {
-		if _, forwarded := start(bed.UniqueName("node")); forwarded > 0 {
+		agent, forwarded := start(bed.UniqueName("node"))
+		if later = append(later, agent); forwarded > 0 {
 			t.Errorf("an agent read %d collections from the cluster", forwarded)
 		}
 	}
-	if names, reviews := link.Count(selfReviews), link.Count(accessReviews); names != agents || reviews > 6 {
+	if names, reviews := link.Count(selfReviews.And(from(later...))), link.Count(accessReviews); names != agents || reviews > 6 {
 		t.Errorf("%d agents cost %d requests for their names, and %d reviews", agents, names, reviews)
 	}
 }

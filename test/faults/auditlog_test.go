@@ -74,14 +74,16 @@ func auditLogTraces(t *testing.T, cluster *bed.Cluster, auditLog string) {
 	client.With("Audit-Id", "dedicated").Watch(r.path(dedicated)+byName).Expect(bed.Added, "traced")
 	client.With("Audit-Id", "cached").Watch(r.path(shared) + byName + "&resourceVersion=0")
 
-	want := []string{
-		"cached create selfsubjectaccessreviews", "dedicated create selfsubjectaccessreviews",
-		"dedicated watch secrets", "forwarded get secrets",
-	}
+	want := []string{"cached check", "dedicated check", "dedicated watch secrets", "forwarded get secrets"}
 	bed.Eventually(t, func() error {
 		var got []string
 		for _, event := range auditEventsOf(t, auditLog, user) {
-			got = append(got, event.AuditID+" "+event.Verb+" "+event.ObjectRef.Resource)
+			what := event.Verb + " " + event.ObjectRef.Resource
+			// After a slow review, the watch itself asks in its place.
+			if what == "create selfsubjectaccessreviews" || what == "watch "+shared {
+				what = "check"
+			}
+			got = append(got, event.AuditID+" "+what)
 		}
 		if slices.ContainsFunc(want, func(event string) bool { return !slices.Contains(got, event) }) {
 			return fmt.Errorf("the audit log has %q, want %q", got, want)

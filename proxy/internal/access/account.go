@@ -86,9 +86,13 @@ func (a *account) usableFor(q Question) func(*decision, time.Time) bool {
 		listed := q.scope()
 		listed.verb = "list"
 		list := a.decisions[listed]
-		goesOn := d.ownWatches > 0 || q.Resumes && now.Sub(a.left[q.scope()]) < a.terms.settings().ReadTTL
+		goesOn := d.ownWatches > 0 || a.isReconnectLocked(q, now)
 		return goesOn && a.terms.holdsForWatch(d, now) && (q.Resumes || list != nil && a.isFreshLocked(list, now))
 	}
+}
+
+func (a *account) isReconnectLocked(q Question, now time.Time) bool {
+	return q.Resumes && now.Sub(a.left[q.scope()]) < a.terms.settings().ReadTTL
 }
 
 // knows reports whether a new read is likely to need no request.
@@ -149,7 +153,7 @@ func (a *account) decide(
 	ctx context.Context, q Question, why cause, usable func(*decision, time.Time) bool, timeout time.Duration,
 ) outcome {
 	own := q.scope()
-	widens := a.mayWiden(ctx, own, usable)
+	widens := a.mayWiden(ctx, q, usable)
 	var timeUp <-chan time.Time
 	for {
 		d, asked, in := a.findOrAsk(q, own, widens, why, usable)
@@ -177,17 +181,21 @@ func (a *account) decide(
 
 // mayWiden reports whether a wider decision may answer the question. Any other authorizer could allow a whole and
 // deny a part. It checks that premise only where a wider decision would be used or asked for, or an old one relied on.
-func (a *account) mayWiden(ctx context.Context, own scope, usable func(*decision, time.Time) bool) bool {
+func (a *account) mayWiden(ctx context.Context, q Question, usable func(*decision, time.Time) bool) bool {
 	a.mu.Lock()
-	now := time.Now()
+	now, own := time.Now(), q.scope()
 	d, s, found := a.findLocked(own.coveringIf(true), usable, now)
 	isOld := found && !d.grant.IsZero() && now.Sub(d.reviewed) > a.terms.settings().ReadTTL
+	goesOn := found && !q.arrived.IsZero() && a.isReconnectLocked(q, now)
 	if !found && own.Prefix == "" {
 		s = a.widener.next(own, now)
 	}
 	a.mu.Unlock()
 	if own.Prefix != "" || s == own && !isOld {
 		return false
+	}
+	if goesOn { // like any open watch, it has the premise checked at its renewal
+		return a.premises.Holds(status.RBACOnly)
 	}
 	holds, _ := a.premises.Check(ctx, status.RBACOnly) // what is not known doesn't hold
 	return holds

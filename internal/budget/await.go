@@ -83,7 +83,8 @@ func (p *Part) endWaitLocked(err error) {
 	p.wait, s.blocked = nil, s.blocked-p.size
 	if err == nil {
 		p.resizeLocked(p.size + w.size)
-		p.began = time.Now()
+		s.arrivals++
+		p.began, user.served = time.Now(), s.arrivals
 	}
 	s.forgetIfEmptyLocked(user)
 	w.done <- err
@@ -125,12 +126,14 @@ func (s *Shares) retryLocked(ended *[]Holder) {
 	}
 }
 
+// nextLocked has users who hold the same take turns, so that a long queue is not ahead of a newcomer for good.
 func (s *Shares) nextLocked() (next *Part) {
 	var least int64
+	var earliest uint64
 	for user := range s.queued {
 		p := user.waiting.Front().Value.(*Part)
-		if next == nil || user.held < least || user.held == least && p.wait.arrival < next.wait.arrival {
-			next, least = p, user.held
+		if since := max(p.wait.arrival, user.served); next == nil || user.held < least || user.held == least && since < earliest {
+			next, least, earliest = p, user.held, since
 		}
 	}
 	return next

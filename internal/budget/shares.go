@@ -66,7 +66,9 @@ type Shares struct {
 type share struct {
 	User
 	arrival uint64
-	held    int64
+	// served is what the count of arrivals was when a wait of the user's last succeeded.
+	served uint64
+	held   int64
 	// parts are those that have a size, and waiting those that want more. Each has the oldest first.
 	parts, waiting list.List
 }

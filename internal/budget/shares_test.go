@@ -181,6 +181,28 @@ func TestWorkThatNeedsMostOfTheRoomGetsItOnlyFromAStalledHolder(t *testing.T) {
 	}
 }
 
+func TestANewcomerWaitsForOneOfALongQueueAndNotForAll(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, began := NewShares(100, time.Hour), time.Now()
+		var queue sync.WaitGroup
+		for range 20 {
+			queue.Go(func() {
+				h := newHolder(s, User{Name: "careless"})
+				defer h.Close()
+				_ = h.Await(t.Context(), 80)
+				time.Sleep(time.Second)
+			})
+		}
+		synctest.Wait()
+		polite := newHolder(s, User{Name: "polite"})
+		if err := polite.Await(t.Context(), 80); err != nil || time.Since(began) > 2*time.Second {
+			t.Errorf("got %v after %s", err, time.Since(began))
+		}
+		polite.Close()
+		queue.Wait()
+	})
+}
+
 func TestAHolderIsNotEndedForTheTimeThatItHasWaited(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := NewShares(100, time.Second)

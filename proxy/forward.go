@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"net/http/httptrace"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -62,10 +63,12 @@ func (r *request) forward(how forwarding) {
 		trace := &httptrace.ClientTrace{WroteHeaders: func() { r.sent.Store(true) }}
 		ctx = httptrace.WithClientTrace(ctx, trace)
 	}
+	sent := time.Now()
 	upstream := forward.Request{
 		Transport: current{b}.Observe(how.transport), Root: r.root, Path: r.path, Server: b.Cluster.Server(),
 		Fail: r.failToForward,
 		Inspect: func(response *http.Response) error {
+			r.clusterTook = time.Since(sent)
 			answered()
 			if starting != nil && diagnosis.IsRefusal(response.StatusCode) {
 				return starting
@@ -83,8 +86,8 @@ func (r *request) acceptAnswer(response *http.Response, how forwarding) error {
 		how.inspect(response, &label)
 	}
 	code := response.StatusCode
-	if token := r.consumer.Token; token != nil && r.consumer.Impersonates && code == http.StatusForbidden {
-		b.tokens.NoteImpersonation(token.ID, r.refusedImpersonation(response))
+	if code == http.StatusForbidden {
+		r.noteRefusal(response)
 	}
 	switch {
 	case code == http.StatusLoopDetected, code == http.StatusUnauthorized && r.consumer.Issued:

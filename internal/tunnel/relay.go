@@ -142,6 +142,7 @@ func (c *prefixed) Read(p []byte) (int, error) {
 }
 
 func (c *prefixed) NetConn() net.Conn { return c.Conn }
+
 func (c *prefixed) CloseWrite() error { return traffic.CloseWrite(c.Conn) }
 
 // counts has the open relays by their clusters' names.

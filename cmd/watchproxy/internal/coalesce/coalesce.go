@@ -59,7 +59,7 @@ type conn struct {
 	err error
 }
 
-// NetConn returns the connection underneath, as that of a tls.Conn does.
+// NetConn returns the connection below, as that of a tls.Conn does.
 func (c *conn) NetConn() net.Conn { return c.Conn }
 
 func (c *conn) Read(p []byte) (int, error) {

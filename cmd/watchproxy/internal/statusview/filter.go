@@ -2,41 +2,14 @@
 package statusview
 
 import (
-	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"net/http"
-	"net/url"
 	"slices"
-	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/watchproxy/watchproxy/settings"
 	"github.com/watchproxy/watchproxy/status"
 )
-
-const fetchTimeout = 15 * time.Second
-
-// Fetch asks the admin endpoints at an address for their report.
-func Fetch(ctx context.Context, address string) (report status.Report, err error) {
-	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
-	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+"/status", nil)
-	if err != nil {
-		return report, err
-	}
-	response, err := http.DefaultClient.Do(request)
-	if urlErr, ok := errors.AsType[*url.Error](err); ok {
-		return report, fmt.Errorf("no proxy answers at %s: %w; start `watchproxy serve`, or give its --admin-listen", address, urlErr.Err)
-	}
-	defer func() { _ = response.Body.Close() }()
-	if response.StatusCode != http.StatusOK || json.NewDecoder(response.Body).Decode(&report) != nil || report.Started.IsZero() {
-		return report, fmt.Errorf("%s answered %s with no status report; give the proxy's --admin-listen", request.URL, response.Status)
-	}
-	return report, nil
-}
 
 // Filter narrows a report. Each field applies to the rows that have such a column; an empty one keeps all.
 type Filter struct {
@@ -45,15 +18,21 @@ type Filter struct {
 	Namespace string
 	User      string
 	// Unhealthy keeps clusters and endpoints that aren't ready, streams that aren't live, consumers that lag,
-	// write loops, queues in which requests wait, and tokens that are expiring or refused.
+	// write loops, incidents, queues in which requests wait, and tokens that are expiring or refused.
 	Unhealthy bool
 }
 
-// View is a report that has been filtered.
+// PicksRows reports whether the filter narrows more than the choice of clusters.
+func (f Filter) PicksRows() bool {
+	return len(f.Resources) > 0 || f.Namespace != "" || f.User != "" || f.Unhealthy
+}
+
+// View is a report that has been filtered. Its summary is of the chosen clusters, with all their rows.
 type View struct {
 	status.Report
 	// whole has each cluster as it was before, for the columns that count its rows.
-	whole map[string]status.Cluster
+	whole         map[string]status.Cluster
+	onlyUnhealthy bool
 }
 
 // Apply returns what the filter keeps.
@@ -68,16 +47,41 @@ func (f Filter) Apply(report status.Report) (View, error) {
 			return View{}, fmt.Errorf("the proxy serves no cluster %q; it serves %q", name, served)
 		}
 	}
+	report = eachReplica(report, f.chooseClusters)
+	report.Summary = Summarize(report)
+	return View{Report: eachReplica(report, f.chooseRows), whole: whole, onlyUnhealthy: f.Unhealthy}, nil
+}
+
+// eachReplica changes a report, and those that it is the sum of.
+func eachReplica(report status.Report, change func(status.Report) status.Report) status.Report {
+	report.Replicas = slices.Clone(report.Replicas)
+	for i, replica := range report.Replicas {
+		if replica.Report != nil {
+			report.Replicas[i].Report = new(change(*replica.Report))
+		}
+	}
+	return change(report)
+}
+
+func (f Filter) chooseClusters(report status.Report) status.Report {
+	report.Clusters = keep(report.Clusters, func(c status.Cluster) bool {
+		return len(f.Clusters) == 0 || slices.Contains(f.Clusters, c.Name)
+	})
+	return report
+}
+
+func (f Filter) chooseRows(report status.Report) status.Report {
 	report.Clusters = slices.Clone(report.Clusters)
 	for i := range report.Clusters {
 		f.narrow(&report.Clusters[i])
 	}
 	report.Clusters = keep(report.Clusters, func(c status.Cluster) bool {
-		left := len(c.Endpoints) + len(c.Streams) + len(c.Consumers) + len(c.WriteLoops) + len(c.Tokens) + len(c.Queues)
+		left := len(c.Endpoints) + len(c.Streams) + len(c.Consumers) + len(c.WriteLoops) + len(c.Tokens) + len(c.Queues) +
+			len(c.Incidents)
 		healthy := c.State == status.ClusterReady && left == 0 && c.PassedThrough == nil
-		return (len(f.Clusters) == 0 || slices.Contains(f.Clusters, c.Name)) && (!f.Unhealthy || !healthy)
+		return !f.Unhealthy || !healthy
 	})
-	return View{Report: report, whole: whole}, nil
+	return report
 }
 
 func (f Filter) narrow(c *status.Cluster) {
@@ -91,6 +95,7 @@ func (f Filter) narrow(c *status.Cluster) {
 	c.WriteLoops = keep(c.WriteLoops, func(l status.WriteLoop) bool {
 		return f.resource(l.Resource) && f.user(l.User) && (len(l.Namespaces) == 0 || slices.ContainsFunc(l.Namespaces, f.namespace))
 	})
+	c.Incidents = keep(c.Incidents, func(i status.Incident) bool { return f.resource(i.Resource) && f.user(i.User) })
 	c.Tokens = keep(c.Tokens, func(t status.Token) bool {
 		return f.user(t.User) && (!f.Unhealthy || t.Expiring || t.LastError != nil)
 	})
@@ -99,6 +104,7 @@ func (f Filter) narrow(c *status.Cluster) {
 	}
 	c.Top = f.narrowTop(c)
 	c.Unshared = keep(c.Unshared, func(u status.Unshared) bool { return f.resource(u.Resource) && !f.Unhealthy })
+	c.LiveReads = keep(c.LiveReads, func(l status.LiveReads) bool { return f.resource(l.Resource) && !f.Unhealthy })
 	c.Queues = keep(c.Queues, func(q status.Queue) bool { return q.Waiting > 0 || !f.Unhealthy })
 	c.Reviews = keep(c.Reviews, func(status.Reviews) bool { return !f.Unhealthy })
 	c.Premises = keep(c.Premises, func(status.Premise) bool { return !f.Unhealthy })
@@ -113,6 +119,9 @@ func (f Filter) narrowTop(c *status.Cluster) []status.Usage {
 	}
 	for _, l := range c.WriteLoops {
 		involved[l.User] = true
+	}
+	for _, i := range c.Incidents {
+		involved[i.User] = involved[i.User] || f.Unhealthy
 	}
 	everybody := len(f.Resources) == 0 && f.Namespace == "" && !f.Unhealthy
 	return keep(c.Top, func(u status.Usage) bool { return f.user(u.User) && (everybody || involved[u.User]) })

@@ -94,6 +94,12 @@ var habits = []struct {
 			o.get(o.shared, "/k8s/clusters/*"+o.quiet+"?watch=true", "Authorization", "Bearer "+token, "X-Padding", padding)
 		})
 	}},
+	{"watches of the fleet, on large objects that change", func(o *offender) {
+		token := o.fleetToken(o.user).Token
+		o.repeat(1, func(i int) {
+			o.get(o.shared, "/k8s/clusters/*"+[]string{o.busy, o.secrets}[i%2]+"?watch=true", "Authorization", "Bearer "+token)
+		})
+	}},
 	{"lists of a view, in protobuf", func(o *offender) {
 		o.atOnce(0.5, func(int) { o.get(o.shared, inView, "Accept", asProtobuf.accept) })
 	}},

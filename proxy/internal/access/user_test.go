@@ -16,15 +16,15 @@ import (
 const agent = "system:serviceaccount:web:agent"
 
 // boundToken is one of many tokens of the service account. The fake takes it for that user, whatever it claims.
-func boundToken(claimed string, pod int) string {
-	claims := jwt.MapClaims{"sub": claimed, "jti": fmt.Sprint(pod), "kubernetes.io": struct{}{}}
+func boundToken(pod int) string {
+	claims := jwt.MapClaims{"sub": agent, "jti": fmt.Sprint(pod), "kubernetes.io": struct{}{}}
 	token, _ := jwt.NewWithClaims(jwt.SigningMethodNone, claims).SignedString(jwt.UnsafeAllowNoneSignatureType)
 	return token
 }
 
 func (r *rig) startAgents(count int) (watches []*openWatch) {
 	for pod := range count {
-		token := boundToken(agent, pod)
+		token := boundToken(pod)
 		r.with(func() { r.users[token] = agent })
 		r.expect(Allowed, token, "list", fmt.Sprint("web/node-", pod))
 		watches = append(watches, r.watch(token, fmt.Sprint("web/node-", pod)))
@@ -67,7 +67,7 @@ func TestACrowdCostsOneRequestForEachTokenAndFewAtRest(t *testing.T) {
 func TestAWatchThatComesBackAtOnceGoesOnUnderItsDecisionAndNoLonger(t *testing.T) {
 	withDefaults(t, func(_ *testing.T, r *rig) {
 		resume := func(target string) Question {
-			q := r.question(boundToken(agent, 3), "watch", target)
+			q := r.question(boundToken(3), "watch", target)
 			q.Resumes = true
 			return q
 		}
@@ -84,7 +84,7 @@ func TestAWatchThatComesBackAtOnceGoesOnUnderItsDecisionAndNoLonger(t *testing.T
 		r.expectRequests(1, "after a pause")
 
 		elapse(time.Minute)
-		r.fail(http.StatusUnauthorized, boundToken(agent, 3), accessReview, selfReview, realRequest)
+		r.fail(http.StatusUnauthorized, boundToken(3), accessReview, selfReview, realRequest)
 		for began := time.Now(); w.end() == nil; elapse(time.Minute) {
 			if time.Since(began) > r.settings.AuthorizationTTL {
 				r.t.Fatal("reconnects have kept a dead token's watch open")
@@ -115,9 +115,9 @@ func TestOnlyTheWatchThatWasLeftGoesOnUnchecked(t *testing.T) {
 func TestNoDecisionPassesToAnotherUserOrWhileAnotherAuthorizerDecides(t *testing.T) {
 	withDefaults(t, func(_ *testing.T, r *rig) {
 		r.startAgents(5)
-		r.expect(Denied, boundToken(agent, 100), "list", "web/node-1")
+		r.expect(Denied, boundToken(100), "list", "web/node-1")
 
-		dead := boundToken(agent, 101)
+		dead := boundToken(101)
 		r.fail(http.StatusUnauthorized, dead, accessReview, selfReview, realRequest)
 		r.expect(Unauthenticated, dead, "list", "web/node-1")
 

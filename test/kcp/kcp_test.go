@@ -56,6 +56,9 @@ func (r *rig) compareLists(t *testing.T) {
 	inA.Grant(member, "", bed.Rule{Verbs: []string{"access"}, NonResourceURLs: []string{"/"}})
 	inA.Grant(member, "default", bed.Read("gadgets.example.com"))
 
+	sharing := bed.StartProxyWith(t, bed.ProxyOptions{
+		Kubeconfig: bed.Kubeconfig(t, bed.KubeContext{Name: "kcp", Endpoint: r.Endpoint, User: bed.Admin}), Args: []string{"--share-at-once"},
+	})
 	all, some := gadget.Path(""), gadget.Path("default")
 	for _, c := range []struct {
 		user         bed.User
@@ -78,9 +81,13 @@ func (r *rig) compareLists(t *testing.T) {
 	} {
 		path := bed.Query(c.path, "resourceVersion=0")
 		want := bed.NewClient(t, r.Endpoint, c.user).Do("GET", path, nil)
-		got := bed.NewClient(t, r.proxy.Endpoint, c.user).Do("GET", path, nil)
-		if got.Code != want.Code || got.Source() != c.source || !slices.Equal(contents(t, got), contents(t, want)) {
-			t.Errorf("%s gets %s as %d from %q:\n%s\nwant %d from %q:\n%s", c.user.Name, path, got.Code, got.Source(), got.Body, want.Code, c.source, want.Body)
+		for _, proxy := range []*bed.Proxy{r.proxy, sharing} {
+			got := bed.NewClient(t, proxy.Endpoint, c.user).Do("GET", path, nil)
+			// What can't be shared may still come from a stream that the consumer's own list has filled.
+			isOwned := proxy == r.proxy && got.Source() == "cache"
+			if got.Code != want.Code || got.Source() != c.source && !isOwned || !slices.Equal(contents(t, got), contents(t, want)) {
+				t.Errorf("%s gets %s as %d from %q:\n%s\nwant %d from %q:\n%s", c.user.Name, path, got.Code, got.Source(), got.Body, want.Code, c.source, want.Body)
+			}
 		}
 	}
 }

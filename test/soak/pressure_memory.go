@@ -119,7 +119,7 @@ func (p pressure) abandonedLists() {
 		if fromCache < 50 {
 			p.t.Errorf("too few lists left a snapshot")
 		}
-	})
+	}, "--share-at-once") // or a lone consumer's first page would start no stream
 }
 
 // largeEvents sends objects of 1 MB to watchers that read nothing until both have been written.

@@ -30,6 +30,7 @@ type Movable interface {
 type mover struct {
 	*Config
 	contents *contents
+	verifier *verifier
 	goTask   func(func())
 
 	mu       sync.Mutex
@@ -74,7 +75,8 @@ func (m *mover) isNeeded(v View) bool {
 // moveAll reports whether the watcher that went first found a way.
 func (m *mover) moveAll(ctx context.Context) bool {
 	watchers, v := m.all(), m.contents.view()
-	if len(watchers) == 0 || v.Store == nil {
+	// A kcp that is starting would accept the watch, and never send it anything.
+	if len(watchers) == 0 || v.Store == nil || m.verifier.checkReady(ctx, v) != nil {
 		return false
 	}
 	began, first := time.Now(), watchers[rand.IntN(len(watchers))]

@@ -64,7 +64,7 @@ func New(config Config) *Stream {
 	}
 	s.Fetcher = &Fetcher{config: c, contents: s.contents, verifier: verifier}
 	s.labels, s.replays = &fieldLabels{Config: c, tasks: s.tasks}, newReplays(c, s.contents, s.tasks)
-	s.mover = &mover{Config: c, contents: s.contents, goTask: s.tasks.Go}
+	s.mover = &mover{Config: c, contents: s.contents, verifier: verifier, goTask: s.tasks.Go}
 	s.fetches.Go, s.labels.trying.Go, verifier.rounds.Gather = s.tasks.Go, s.tasks.Go, s.gather
 	s.comparisons.Go, s.comparisons.Gather = s.tasks.Go, s.gather
 	return s

@@ -1,12 +1,15 @@
 package stream
 
 import (
+	"context"
 	"net/http"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/watchproxy/watchproxy/internal/kubetest"
 	"github.com/watchproxy/watchproxy/internal/query"
+	"github.com/watchproxy/watchproxy/internal/source"
 )
 
 func (l *lab) startInWorkspace() {
@@ -71,5 +74,25 @@ func TestTheEmptyListOfAStartingKCPDeletesNothing(t *testing.T) {
 		l.model.Put("x/a", "blue")
 		pass(10 * time.Second)
 		l.expectEvents("MODIFIED x/a 13")
+	})
+}
+
+// eager is a watcher whose own watch is always accepted.
+type eager struct{ hasLeft atomic.Bool }
+
+func (*eager) TryOwnWatch(context.Context, uint64) bool { return true }
+func (e *eager) Leave(source.Reason)                    { e.hasLeft.Store(true) }
+
+func TestNoWatcherIsMovedToAWatchOfAStartingKCP(t *testing.T) {
+	inLab(t, "pods", func(t *testing.T, l *lab) {
+		l.startInWorkspace()
+		watcher := &eager{}
+		defer l.Enlist(watcher)()
+		l.fail(kubetest.Faults{Starting: true})
+		pass(time.Minute)
+		kubetest.Equal(t, "whether it has left while kcp starts", watcher.hasLeft.Load(), false)
+		l.fail(kubetest.Faults{Answer: kubetest.Refuse(http.StatusBadGateway, "watch")})
+		pass(time.Minute)
+		kubetest.Equal(t, "whether it has left a stream that alone fails", watcher.hasLeft.Load(), true)
 	})
 }

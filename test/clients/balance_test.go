@@ -250,3 +250,16 @@ func TestAWatchCostsOneRequestHoweverItBegins(t *testing.T) {
 		t.Errorf("there were %d reviews", reviews)
 	}
 }
+
+// One such watch is left to the cluster, since a stream would make its list again.
+func TestACrowdOfTableWatchesOnOneCredentialSharesAStream(t *testing.T) {
+	t.Parallel()
+	r := start(t, "--share-at-once=false")
+	version := r.direct.Create(r.path, bed.ConfigMap("a", "old")).ResourceVersion
+	client := r.proxy.Client(r.user).With("Accept", "application/json;as=Table;g=meta.k8s.io;v=v1")
+	source := func() string { return client.Watch(r.path + "?resourceVersion=" + version).Source() }
+	if first := source(); first != "dedicated" {
+		t.Errorf("the first watch is from %q", first)
+	}
+	bed.WaitFor(t, "the source of a later watch", "cache", source)
+}

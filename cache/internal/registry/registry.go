@@ -328,8 +328,7 @@ func (g *Registry) hold(r *Request, mustOwn bool) (*stream.Stream, *resource, er
 		m.Reuse()
 	case chosen.owner == "" && res.described.IsZero():
 		return nil, res, errUndescribed
-	case chosen.owner != "" && whyNotOwned(r) != "":
-		res.passed[chosen.shared()] = reader{chosen.owner, time.Now()}
+	case chosen.owner != "" && whyNotOwned(r) != "" && res.pass(chosen, r.Watch):
 		return nil, res, source.Miss(whyNotOwned(r))
 	default:
 		m = g.newMember(r, res, chosen)

@@ -43,6 +43,24 @@ type resource struct {
 type reader struct {
 	owner string
 	at    time.Time
+	// watches counts those that came each within a second of the last. One that is open asks less often.
+	watches int
+}
+
+// burstOfWatches on one credential are a crowd, and worth the list that fills a stream.
+const burstOfWatches = 8
+
+// pass records a read that is to be left to the cluster. It reports false if that is one of a crowd after all.
+func (res *resource) pass(k key, isWatch bool) bool {
+	last, now := res.passed[k.shared()], reader{owner: k.owner, at: time.Now()}
+	if isWatch {
+		now.watches = 1
+	}
+	if last.owner == k.owner && now.at.Sub(last.at) < time.Second {
+		now.watches += last.watches
+	}
+	res.passed[k.shared()] = now
+	return !isWatch || now.watches < burstOfWatches
 }
 
 // keyFor returns the narrowest stream of the caller's own that would serve a request, or the source.Miss that rules all out.

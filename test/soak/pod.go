@@ -20,7 +20,7 @@ func startPod(t bed.T, limit int, args []string, contexts ...bed.KubeContext) *p
 	proxy := bed.StartProxyWith(t, bed.ProxyOptions{
 		Kubeconfig: bed.Kubeconfig(t, contexts...),
 		Args:       append([]string{"--all-contexts", "--profiling", "--max-watches-per-identity=10000"}, args...),
-		Env:        []string{fmt.Sprintf("GOMEMLIMIT=%dMiB", min(limit*8/10, limit-52)), "GOGC=100"},
+		Env:        []string{fmt.Sprintf("GOMEMLIMIT=%dMiB", min(limit*8/10, limit-60)), "GOGC=100"},
 	})
 	p := &pod{Proxy: proxy, t: t, limit: float64(limit)}
 	// The cap counts what the runtime has never touched, or has given back, which a container's limit does not.

@@ -18,8 +18,8 @@ import (
 
 const (
 	// goPercent of a container's limit is Go's. The rest is the program's own text, and what a collection overshoots.
-	// Those need minRestBytes in a small container too: `make soak` has shown up to 46 MiB.
-	goPercent, minRestBytes = 80, 52 << 20
+	// Those need minRestBytes in a small container too: `make soak` has shown up to 56 MiB on a busy machine.
+	goPercent, minRestBytes = 80, 60 << 20
 	// shortPercent of Go's limit is more than all that is charged for may come to.
 	shortPercent = 85
 	// memoryInterval is well below the time that a consumer must have stalled for to be cut off.

@@ -34,7 +34,7 @@ func TestGoGetsItsPartOfTheContainersLimitUnlessItHasBeenGivenOne(t *testing.T) 
 	}
 	t.Setenv("GOMEMLIMIT", "")
 	_ = adoptMemoryLimit(func() (uint64, error) { return 128 << 20, nil })
-	if got := debug.SetMemoryLimit(-1); got != 76<<20 {
+	if got := debug.SetMemoryLimit(-1); got != 68<<20 {
 		t.Errorf("in a small container the limit is %d", got)
 	}
 }

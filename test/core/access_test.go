@@ -243,10 +243,16 @@ func TestAccessToManyNamesTakesTwoReviewsWhateverOthersBindingsDo(t *testing.T) 
 	f := newFixture(t)
 	link := f.relay()
 	proxy := bed.StartProxy(t, link.Endpoint)
+	// A decision from before RBAC has been listed may be checked once more.
+	earlier, _ := f.reader()
+	f.watchNames(proxy.Client(earlier), []string{"earlier"})
+	f.settleRBAC(proxy)
 	user, _ := f.reader()
 	names := numbered(scaled(20, 200))
 	watches := f.watchNames(proxy.Client(user), names)
-	opening := link.Count(accessChecks.And(from(user)))
+	// The real request that is tried beside a slow review asks the same question.
+	opening := max(link.Count(accessReviews.And(from(user))), link.Count(probes.And(from(user))))
+	before := link.Count(accessChecks.And(from(user)))
 
 	for range 5 {
 		f.admin.Revoke(f.admin.Grant(f.NewUser(), "", bed.Read("configmaps")))
@@ -254,7 +260,7 @@ func TestAccessToManyNamesTakesTwoReviewsWhateverOthersBindingsDo(t *testing.T) 
 	f.settleRBAC(proxy)
 	f.admin.Create(f.configMaps, named(names[7]))
 	watches[7].Expect(bed.Added, names[7])
-	again := link.Count(accessChecks.And(from(user))) - opening
+	again := link.Count(accessChecks.And(from(user))) - before
 	t.Logf("%d watches took %d checks to open, and %d after the changes", len(names), opening, again)
 	if opening != 2 || again != 0 {
 		t.Error("want 2 and none")

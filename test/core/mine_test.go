@@ -179,6 +179,8 @@ func TestMinesWatchesShareAStreamAndExpireWhenTheSetChanges(t *testing.T) {
 		return list, watch
 	}
 
+	// A watch doesn't wait long for a stream that is loading.
+	bed.WaitFor(t, "the source of a list", "cache", func() string { return mine.Get(bed.Query(allConfigMaps, anyVersion)).Source() })
 	first, watch := listAndWatch(n.a, n.c)
 	state := mine.Watch(bed.Query(allConfigMaps, streaming))
 	if events := state.Until(bed.Event.EndsInitialEvents); len(events) != 7 {

@@ -19,7 +19,7 @@ type victim struct {
 
 func (b *bench) newVictim(upstream bed.Endpoint, user bed.User) victim {
 	v := victim{bench: b, path: bed.ConfigMaps(b.admin.NewNamespace())}
-	v.watch = bed.StartProxy(b.t, upstream).Client(user).Watch(v.path)
+	v.watch = bed.StartProxy(b.t, upstream, b.proxyFlags...).Client(user).Watch(v.path)
 	v.write("before")
 	v.watch.Expect(bed.Added, "before")
 	return v
@@ -61,6 +61,7 @@ func (b *bench) recovery() []line {
 
 	user := b.cluster.NewUser()
 	binding := b.admin.Grant(user, "", bed.Read("configmaps"))
+	b.proxyFlags = []string{"--share-at-once"} // a watch that is alone outlives its right, as it does directly
 	revoked := b.newVictim(b.cluster.Endpoint, user)
 	bed.Sleep(b.t.Context(), 3*time.Second) // a new proxy reviews its first decisions again anyway
 	start = time.Now()

@@ -271,6 +271,8 @@ func TestAccessAtRestTakesOneRequestForEachCredential(t *testing.T) {
 	f := newFixture(t)
 	link, ttl := f.relay(), scaled(4*time.Second, time.Minute)
 	proxy := bed.StartProxy(t, link.Endpoint, "--authorization-ttl="+ttl.String(), "--rbac-decision-ttl=10m")
+	const settlers = 2
+	f.settleRBAC(proxy) // or the first decisions may be checked once more, when RBAC has been listed
 	resources := []string{"configmaps", "podtemplates", "resourcequotas"}
 	users := f.crowd(scaled(5, 200), resources...)
 	var watches []*bed.Watch
@@ -281,7 +283,7 @@ func TestAccessAtRestTakesOneRequestForEachCredential(t *testing.T) {
 		}
 		watches = append(watches, f.watchConfigMaps(client))
 	}
-	waitMetric(t, proxy, float64(len(users)), "watchproxy_access_reviews_total", "cause=name")
+	waitMetric(t, proxy, float64(settlers+len(users)), "watchproxy_access_reviews_total", "cause=name")
 
 	began, periods := time.Now(), scaled(2, 12)
 	count := func(first, last int) int {

@@ -36,6 +36,9 @@ func (l *life) run(ctx context.Context) error {
 		}
 		decided := l.judge.decide(s, r, l.contents.view(), l.usage.isDemanded())
 		l.record(s, decided)
+		if s.isWatching() {
+			l.receiver.markTried() // only now, so that whoever waits for it sees what came of it
+		}
 		s = next(s, decided.outcome)
 	}
 	return ErrGone

@@ -48,7 +48,6 @@ func (rc *receiver) receive(ctx context.Context, brief bool) result {
 	if v.Store == nil {
 		return outdatedBy("retry")
 	}
-	defer rc.markTried()
 	defer rc.dropOpened()
 	defer rc.bookmarkDue.Store(false)
 	watches, position := rc.Metrics.UpstreamWatches.WithLabelValues(rc.Name, "shared"), v.lastList.position

@@ -79,7 +79,10 @@ func TestStatusAndDoctorShowEachPremiseAndWhatAFailedOneCosts(t *testing.T) {
 			proxy := serveAs(t, bed.Admin, c.upstream, c.args...)
 			// A premise is checked when something first rests on it.
 			user := bed.Shared(t).NewUser()
-			bed.NewClient(t, c.upstream, bed.Admin).Grant(user, "", bed.Read("configmaps"))
+			// Not through a gateway, whose connection the server ends when it refuses the proxy's made-up token.
+			for _, server := range []bed.Endpoint{plain.Endpoint, guarded.Endpoint} {
+				bed.NewClient(t, server, bed.Admin).Grant(user, "", bed.Read("configmaps"))
+			}
 			for _, client := range []*bed.Client{proxy.Client(user), printed(t, proxy.Command("kubeconfig", "--server="+proxy.URL, "--as="+user.Name)).client(t)} {
 				for _, path := range slices.Concat(reads(bed.ConfigMaps("default"), "a"), reads(bed.ConfigMaps("kube-system"), "a")) {
 					ask(t, client, http.MethodGet, path)

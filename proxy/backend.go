@@ -144,6 +144,7 @@ func (b *backend) serves(member Member) bool {
 func (b *backend) stop() {
 	if b.Cluster != nil {
 		b.tasks.Stop()
+		b.watches.endAll(b)
 		b.setup.Load().stop(nil)
 		b.tasks.Wait()
 	}

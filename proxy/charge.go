@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,13 +43,13 @@ const (
 
 // charge is the memory that a request holds, on its user's account. It is a fair.Request.
 type charge struct {
-	r *request
+	x *exchange
 	// conn is nil unless the server was configured, and for a request of the fleet's to one cluster.
 	conn *connection
 	// maySendMore is set for a write, an upgrade and whatever else has a body.
 	maySendMore bool
 	// whole is the request to the fleet that this one is a part of, or nil.
-	whole *request
+	whole *exchange
 	// open is nil for a request that is refused first.
 	open *budget.Part
 	user atomic.Pointer[budget.User]
@@ -69,20 +68,15 @@ type charge struct {
 	hasTurn bool
 }
 
-// requestKey is the context key of the request that work is done for.
-type requestKey struct{}
-
-// begin returns the context for a request.
-func (c *charge) begin(in *http.Request, r *request) context.Context {
-	ctx := in.Context()
-	c.r, c.maySendMore = r, in.Method != http.MethodGet || in.ContentLength != 0 || in.Header.Get("Upgrade") != ""
-	if c.whole, _ = ctx.Value(requestKey{}).(*request); c.whole == nil {
-		c.conn = connectionOf(ctx)
+func (c *charge) begin(x *exchange) {
+	in := x.in
+	c.x, c.maySendMore = x, in.Method != http.MethodGet || in.ContentLength != 0 || in.Header.Get("Upgrade") != ""
+	if c.whole, _ = in.Context().Value(exchangeKey{}).(*exchange); c.whole == nil {
+		c.conn = connectionOf(in.Context())
 	}
 	if c.conn != nil {
 		c.conn.begin(c.maySendMore)
 	}
-	return context.WithValue(ctx, requestKey{}, r)
 }
 
 func (c *charge) close() {
@@ -98,12 +92,12 @@ func (c *charge) close() {
 
 // take charges an identified request for what it holds from the start, before its query is parsed.
 // It reports false once it has refused the request.
-func (c *charge) take() bool {
-	r := c.r
-	user := budget.User{Lane: laneOf(r)}
+func (c *charge) take(lane string) bool {
+	x := c.x
+	user := budget.User{Lane: lane}
 	var isVouched bool
-	if user.Name, isVouched = r.backend.names.Vouched(r.consumer); !isVouched {
-		user.Name, user.Unproven = r.consumer.Key, true
+	if user.Name, isVouched = x.backend.names.Vouched(x.consumer); !isVouched {
+		user.Name, user.Unproven = x.consumer.Key, true
 	}
 	c.setUser(user)
 	return c.takeAs(user)
@@ -113,15 +107,15 @@ func (c *charge) take() bool {
 func (c *charge) takeForFleet() bool { return c.takeAs(c.User()) }
 
 func (c *charge) takeAs(user budget.User) bool {
-	r := c.r
-	c.open = r.common.memory.Open.NewPart(user, c)
-	if c.open.Take(costOf(r.Request)) {
+	x := c.x
+	c.open = x.common.memory.Open.NewPart(user, c)
+	if c.open.Take(costOf(x.in)) {
 		return true
 	}
 	if c.conn != nil && c.conn.requests.Load() == 1 {
-		r.w.Header().Set("Connection", "close")
+		x.w.Header().Set("Connection", "close")
 	}
-	r.refuseBusy(fair.NoMemory(user))
+	x.refuseBusy(fair.NoMemory(user))
 	return false
 }
 
@@ -170,11 +164,11 @@ func (c *charge) setUser(user budget.User) {
 
 // prove moves the request to its user, once the cluster has accepted its credential.
 func (c *charge) prove() {
-	user, r := c.user.Load(), c.r
-	if c.open == nil || r.backend == nil || !user.Unproven {
+	user, x := c.user.Load(), c.x
+	if c.open == nil || x.backend == nil || !user.Unproven {
 		return
 	}
-	r.backend.names.Resolve(r.consumer, r.plan.Target.Prefix, func(name string) {
+	x.backend.names.Resolve(x.consumer, x.collection.Prefix, func(name string) {
 		proven := budget.User{Name: name, Lane: user.Lane}
 		c.setUser(proven)
 		c.open.Move(proven)
@@ -183,7 +177,7 @@ func (c *charge) prove() {
 
 // proveIfAccepted is for a request that has no answer yet.
 func (c *charge) proveIfAccepted() {
-	if c.open != nil && c.r.backend != nil && c.r.backend.access.HasAccepted(c.r.consumer) {
+	if c.open != nil && c.x.backend != nil && c.x.backend.access.HasAccepted(c.x.consumer) {
 		c.prove()
 	}
 }
@@ -192,7 +186,7 @@ func (c *charge) User() budget.User {
 	if user := c.user.Load(); user != nil {
 		return *user
 	}
-	return budget.User{Name: c.r.RemoteAddr, Lane: "fleet", Unproven: true}
+	return budget.User{Name: c.x.in.RemoteAddr, Lane: "fleet", Unproven: true}
 }
 
 // noteWrite keeps the request and its connection from being ended, until done is called.
@@ -216,7 +210,7 @@ func (c *charge) IsStalled() bool {
 		return c.whole.charge.IsStalled()
 	}
 	began := c.uploadBegan.Load()
-	return c.r.w.BlockedFor() >= fair.StallTime || began != nil && time.Since(*began) >= fair.StallTime
+	return c.x.w.BlockedFor() >= fair.StallTime || began != nil && time.Since(*began) >= fair.StallTime
 }
 
 func (c *charge) End() {
@@ -225,8 +219,8 @@ func (c *charge) End() {
 		return
 	}
 	_ = c.giveUp()
-	if c.r.w.Interrupt(); c.uploadBegan.Load() != nil || c.isStreamed.Load() {
-		c.r.w.InterruptBody()
+	if c.x.w.Interrupt(); c.uploadBegan.Load() != nil || c.isStreamed.Load() {
+		c.x.w.InterruptBody()
 	}
 }
 
@@ -236,17 +230,17 @@ func (c *charge) giveUp() (cause error) {
 	if c.isWatch.Load() {
 		cause = fmt.Errorf("%w: %w", cause, forward.ErrEnd)
 	}
-	c.r.end(cause)
+	c.x.end(cause)
 	return cause
 }
 
 // hold takes memory for a piece of work, from what is spare or else in the user's turn. The error is a *fair.Refusal.
 func (c *charge) hold(size int64) (release func(), err error) {
-	r := c.r
-	if spare := r.common.memory.Brief.NewHold(); spare.Take(size) {
+	x := c.x
+	if spare := x.common.memory.Brief.NewHold(); spare.Take(size) {
 		return spare.Close, nil
 	}
-	ctx, cancel := fair.WithPatience(r.Context(), c.timeout())
+	ctx, cancel := fair.WithPatience(x.ctx, c.timeout())
 	defer cancel()
 	hold := c.holdWork()
 	if err := hold.Await(ctx, size); err != nil {
@@ -257,23 +251,22 @@ func (c *charge) hold(size int64) (release func(), err error) {
 
 func (c *charge) holdWork() *fair.Hold {
 	if c.work.Load() == nil {
-		c.work.CompareAndSwap(nil, c.r.common.memory.NewWorkQuota(c))
+		c.work.CompareAndSwap(nil, c.x.common.memory.NewWorkQuota(c))
 	}
 	return c.work.Load().NewHold()
 }
 
 // timeout is the request's own, or zero.
 func (c *charge) timeout() time.Duration {
-	timeout, _ := time.ParseDuration(c.r.URL.Query().Get("timeout"))
+	timeout, _ := time.ParseDuration(c.x.in.URL.Query().Get("timeout"))
 	return timeout
 }
 
 // holdLists returns a hold on the quota of the request that a context belongs to. The fleet's parts share one.
 func holdLists(ctx context.Context) *fair.Hold {
-	r := ctx.Value(requestKey{}).(*request)
-	c := &cmp.Or(r.charge.whole, r).charge
+	c := &ctx.Value(exchangeKey{}).(*exchange).outermost().charge
 	if c.lists.Load() == nil {
-		c.lists.CompareAndSwap(nil, r.common.memory.NewListQuota(c, c.timeout()))
+		c.lists.CompareAndSwap(nil, c.x.common.memory.NewListQuota(c, c.timeout()))
 	}
 	return c.lists.Load().NewHold()
 }
@@ -303,15 +296,15 @@ func (r *request) holdForPage(page *read.Page) bool {
 }
 
 // refuseIfBusy answers 429 and reports true if a request got no turn or no memory, or was ended for that.
-func (r *request) refuseIfBusy(err error) bool {
-	busy, isBusy := errors.AsType[*fair.Refusal](errors.Join(err, context.Cause(r.Context())))
+func (x *exchange) refuseIfBusy(err error) bool {
+	busy, isBusy := errors.AsType[*fair.Refusal](errors.Join(err, context.Cause(x.ctx)))
 	if isBusy {
-		r.refuseBusy(busy)
+		x.refuseBusy(busy)
 	}
 	return isBusy
 }
 
-func (r *request) refuseBusy(busy *fair.Refusal) {
+func (x *exchange) refuseBusy(busy *fair.Refusal) {
 	seconds := 1 + rand.N(limitRetryAfter) // those who are refused together must not come back together
-	r.w.Refuse(source.OverLimit, apierrors.NewTooManyRequests(busy.Error(), seconds))
+	x.w.Refuse(source.OverLimit, apierrors.NewTooManyRequests(busy.Error(), seconds))
 }

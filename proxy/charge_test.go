@@ -207,7 +207,7 @@ func (r *rig) beginAdmitted() *request {
 	f := frontend{r.common}
 	asked := f.begin(httptest.NewRecorder(), in, route.Route[backend]{Cluster: r.table.Load().AtRoot, Path: in.URL.Path})
 	r.t.Cleanup(asked.close)
-	if !f.identify(asked) || !asked.charge.take() {
+	if !f.identify(asked) || !asked.charge.take("") {
 		r.t.Fatal("the request was refused")
 	}
 	return asked
@@ -218,7 +218,7 @@ func TestARequestPaysForWhatItAsksOfTheClusterButNotForAStreamThatItOwns(t *test
 	asked, open := r.beginAdmitted(), r.common.memory.Open
 	before := open.Bytes()
 	for ctx, want := range map[context.Context]int64{asked.Context(): upstreamBytes, t.Context(): 0} {
-		response, err := caller{asked}.RoundTrip(kube.NewGet(ctx, asked.URL.Path, nil, "*/*"))
+		response, err := caller{asked.exchange}.RoundTrip(kube.NewGet(ctx, asked.URL.Path, nil, "*/*"))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -237,7 +237,7 @@ func TestAWatchThatHoldsAllTheRoomForOneAnswerCanReadAnother(t *testing.T) {
 	ctx, cancel := context.WithTimeout(asked.Context(), 30*time.Second)
 	defer cancel()
 	for range 2 {
-		response, err := caller{asked}.RoundTrip(kube.NewGet(ctx, "/api/v1/nodes", nil, "*/*"))
+		response, err := caller{asked.exchange}.RoundTrip(kube.NewGet(ctx, "/api/v1/nodes", nil, "*/*"))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -252,7 +252,7 @@ func TestARequestPaysForWhatTheProxyAsksOnItsBehalf(t *testing.T) {
 	r := newRig(t, endless)
 	asked, open := r.beginAdmitted(), r.common.memory.Open
 	before := open.Bytes()
-	standIn := read.Own{Transport: roundTripFunc(endless)}.For(caller{asked})
+	standIn := read.Own{Transport: roundTripFunc(endless)}.For(caller{asked.exchange})
 	response, err := standIn.RoundTrip(kube.NewGet(asked.Context(), "/api/v1/nodes", nil, "*/*"))
 	if err != nil {
 		t.Fatal(err)

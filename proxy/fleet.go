@@ -58,7 +58,7 @@ func (f *fleetFrontend) serveFleet(
 	}
 	asked := &multicluster.Request{Request: r.Request, Path: to.Path, Identity: caller.Header}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(caller.Clusters))) {
-		m := &fleetMember{fleetFrontend: f, name: name, asked: asked, whole: r}
+		m := &fleetMember{fleetFrontend: f, name: name, asked: asked, whole: r.exchange}
 		asked.Members = append(asked.Members, multicluster.Member{
 			Name: name, Reader: m, Handler: m, State: m.state, AwaitTurn: m.awaitTurn,
 		})

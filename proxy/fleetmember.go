@@ -25,14 +25,14 @@ type fleetMember struct {
 	name  string
 	asked *multicluster.Request
 	// whole is the fleet's own request, and listed the last one for a list of this cluster's that knew its consumer.
-	whole  *request
-	listed atomic.Pointer[request]
+	whole  *exchange
+	listed atomic.Pointer[exchange]
 }
 
 // memberCaller reads a page that is sent as a part of the fleet's answer.
 type memberCaller struct {
 	caller
-	whole *request
+	whole *exchange
 }
 
 func (c memberCaller) Interrupt() { caller{c.whole}.Interrupt() }
@@ -86,8 +86,8 @@ func (m *fleetMember) List(ctx context.Context, q read.Request) (page *read.Page
 		if !m.prepare(r, mark.Mark{}) {
 			return
 		}
-		m.listed.Store(r)
-		if r.read.Caller = (memberCaller{caller{r}, m.whole}); r.plan.Handler == classify.List {
+		m.listed.Store(r.exchange)
+		if r.read.Caller = (memberCaller{caller{r.exchange}, m.whole}); r.plan.Handler == classify.List {
 			page = r.list()
 		} else {
 			r.answer()
@@ -136,7 +136,6 @@ func (m *fleetMember) Watch(ctx context.Context, q read.Request) (watch read.Wat
 		_, _, err = recorder.Result(ctx)
 		return nil, cmp.Or(err, errUnwatched)
 	}
-	r.noteStart(watch)
 	r.w.WriteHeader(http.StatusOK)
 	return watch, nil
 }
@@ -159,26 +158,25 @@ func (r *request) watchForFleet() read.Watch {
 		r.fail(err)
 		return nil
 	}
-	return &memberWatch{Watch: watch, r: r}
+	return &memberWatch{openWatch: r.follow(watch)}
 }
 
 // memberWatch is recorded as a consumer's watch is, and closes its request.
 type memberWatch struct {
-	read.Watch
-	r     *request
+	*openWatch
 	cause error
 }
 
 func (w *memberWatch) Next(_ context.Context, batch *wire.Batch) error {
-	w.cause = w.r.next(w.Watch, batch)
+	w.cause = w.next(batch)
 	for _, event := range batch.Events() {
-		w.r.meter.AddBytes(event.Object.Len())
+		w.x.meter.AddBytes(event.Object.Len())
 	}
 	return w.cause
 }
 
 func (w *memberWatch) Close() {
-	w.r.noteEnd(w.cause)
+	w.x.noteEnd(w.cause)
 	w.Watch.Close()
-	w.r.close()
+	w.x.close()
 }

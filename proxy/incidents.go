@@ -44,39 +44,39 @@ func cutBy(cause error) status.IncidentKind {
 }
 
 // recordCut leaves a trace of a request that is over, if the proxy cut it off. Its consumer may not notice or say.
-func (r *request) recordCut() {
-	kind := r.cut
-	if _, isBusy := errors.AsType[*fair.Refusal](context.Cause(r.Context())); isBusy && r.w.Refusal() == "" {
+func (x *exchange) recordCut() {
+	kind := x.cut
+	if _, isBusy := errors.AsType[*fair.Refusal](context.Cause(x.ctx)); isBusy && x.w.Refusal() == "" {
 		kind = status.IncidentMemory
-	} else if r.outermost().w.Stalled() {
+	} else if x.outermost().w.Stalled() {
 		kind = status.IncidentStalled
 	}
 	if kind == "" {
 		return
 	}
-	incident := r.noteIncident(kind, cutDetails[kind])
-	if r.charge.whole == nil {
-		r.common.Log.Warn().Str("cluster", r.backend.name()).Str("cause", string(kind)).Str("user", incident.User).
+	incident := x.noteIncident(kind, cutDetails[kind])
+	if x.charge.whole == nil {
+		x.common.Log.Warn().Str("cluster", x.backend.name()).Str("cause", string(kind)).Str("user", incident.User).
 			Str("userAgent", incident.UserAgent).Str("client", incident.Client).Str("resource", incident.Resource).
 			Str("detail", incident.Detail).Msg("cut off a consumer")
 	}
 }
 
 // noteIncident puts an incident in the status of the request's cluster, if it has one.
-func (r *request) noteIncident(kind status.IncidentKind, detail string) status.Incident {
+func (x *exchange) noteIncident(kind status.IncidentKind, detail string) status.Incident {
 	// The texts are parts of the request, which they would keep in memory.
 	kept := func(text string) string { return strings.Clone(usage.Clip(text)) }
 	incident := status.Incident{
-		Kind: kind, User: usage.Unidentified, Last: time.Now(), UserAgent: kept(r.UserAgent()), Client: r.RemoteAddr,
-		Resource: kept(r.plan.Target.GroupResource().String()), Detail: detail,
+		Kind: kind, User: usage.Unidentified, Last: time.Now(), UserAgent: kept(x.in.UserAgent()), Client: x.in.RemoteAddr,
+		Resource: kept(x.collection.GroupResource().String()), Detail: detail,
 	}
-	if r.consumer == nil {
+	if x.consumer == nil {
 		return incident
 	}
-	if name, isVouched := r.backend.names.Vouched(r.consumer); isVouched {
+	if name, isVouched := x.backend.names.Vouched(x.consumer); isVouched {
 		incident.User = kept(name)
 	}
-	r.backend.incidents.update(incidentKey{kind, incident.User}, func(row *status.Incident) {
+	x.backend.incidents.update(incidentKey{kind, incident.User}, func(row *status.Incident) {
 		incident.Requests = row.Requests + 1
 		*row = incident
 	})

@@ -15,7 +15,15 @@ import (
 	"github.com/watchproxy/watchproxy/status"
 )
 
-// record counts an answer as its headers go out, and begins its trail in the access log.
+// noteHeader is told of an answer as its headers go out.
+func (r *request) noteHeader(outcome answer.Outcome) {
+	r.timeout.stop()
+	if r.record(outcome); isAccepted(outcome) {
+		r.charge.prove()
+	}
+}
+
+// record counts an answer, and begins its trail in the access log.
 func (r *request) record(outcome answer.Outcome) {
 	c, b, took := r.common, r.backend, time.Since(r.began)
 	name, verb := b.name(), cmp.Or(r.plan.Verb, "other")
@@ -32,10 +40,9 @@ func (r *request) record(outcome answer.Outcome) {
 	if outcome.Reason == source.OverLimit && outcome.Code == http.StatusTooManyRequests {
 		r.noteIncident(status.IncidentOverLimit, r.w.Refusal())
 	}
-	if r.open != nil && !r.open.isShown() && outcome.Code <= http.StatusOK { // it is forwarded
-		r.showWatch(r.plan.Values.Get("labelSelector"), r.plan.Values.Get("fieldSelector"), func() read.Status {
-			return read.Status{Source: outcome.Source, Reason: outcome.Reason}
-		})
+	if r.plan.Verb == "watch" && outcome.Code <= http.StatusOK && r.shown.Load() == nil { // it is forwarded
+		forwarded := read.Ended(read.Status{Source: outcome.Source, Reason: outcome.Reason}, nil)
+		r.shown.Store(&shownWatch{forwarded, r.plan.Values.Get("labelSelector"), r.plan.Values.Get("fieldSelector")})
 	}
 	log := c.accessLog
 	if c.Settings.LogCachedReads && isUnseen(r, outcome) {
@@ -92,12 +99,12 @@ func attribute(b *backend, r *request, outcome answer.Outcome, took time.Duratio
 }
 
 // recordEnd must be called once, when the request is over.
-func (r *request) recordEnd() {
-	r.meter.Close()
-	r.recordCut()
-	if r.trail != nil {
-		bytes, events := r.meter.Sent()
-		r.trail.End(accesslog.End{Time: time.Now(), Bytes: bytes, Events: events, Cause: r.endCause})
+func (x *exchange) recordEnd() {
+	x.meter.Close()
+	x.recordCut()
+	if x.trail != nil {
+		bytes, events := x.meter.Sent()
+		x.trail.End(accesslog.End{Time: time.Now(), Bytes: bytes, Events: events, Cause: x.endCause})
 	}
 }
 

@@ -36,47 +36,27 @@ func (f frontend) serve(w http.ResponseWriter, in *http.Request, to route.Route[
 
 // begin returns a request that the caller must close.
 func (f frontend) begin(w http.ResponseWriter, in *http.Request, to route.Route[backend]) *request {
-	r := &request{
-		backend: to.Cluster, common: f.common, began: time.Now(), root: to.Root, meter: &usage.Meter{},
-		cleanups: make([]func(), 0, 4),
-	}
-	ctx, end := context.WithCancelCause(r.charge.begin(in, r))
-	r.Request, r.end = in.WithContext(ctx), end
+	x := &exchange{in: in, backend: to.Cluster, common: f.common, began: time.Now(), meter: &usage.Meter{}}
+	x.charge.begin(x)
+	x.ctx, x.end = context.WithCancelCause(context.WithValue(in.Context(), exchangeKey{}, x))
+	r := &request{exchange: x, Request: in.WithContext(x.ctx), root: to.Root}
 	if r.view, r.path, r.isInView = apipath.SplitView(to.Path); r.isInView {
 		r.root += apipath.ViewsRoot + r.view
 	}
 	options := answer.Options{
-		Path: r.path, StallTimeout: f.Settings.StalledConsumerTimeout,
-		OnWrite: func(bytes int) {
-			r.charge.progress.Add(1)
-			r.meter.AddBytes(bytes)
-		},
-		OnHeader: func(outcome answer.Outcome) {
-			r.timeout.stop()
-			r.record(outcome)
-			if isAccepted(outcome) {
-				r.charge.prove()
-			}
-		},
+		Path: r.path, StallTimeout: f.Settings.StalledConsumerTimeout, OnHeader: r.noteHeader, OnWrite: x.noteWritten,
 	}
 	if r.charge.conn != nil {
 		options.MaxWrite = r.charge.conn.maxWrite
 	}
 	r.w = answer.NewWriter(w, options)
-	r.atClose(func() {
-		r.timeout.stop()
-		end(nil)
-		r.w.Close()
-		r.charge.close()
-		r.recordEnd()
-	})
 	return r
 }
 
 // prepare finds who asks for what, and which handler and Reader are to answer.
 // It reports false if it has answered the request itself.
 func (f frontend) prepare(r *request, printed mark.Mark) bool {
-	if !f.screen(r) || !f.admit(r) || !f.identify(r) || !r.charge.take() {
+	if !f.screen(r) || !f.admit(r) || !f.identify(r) || !r.charge.take(laneOf(r)) {
 		return false
 	}
 	b := r.backend
@@ -86,7 +66,7 @@ func (f frontend) prepare(r *request, printed mark.Mark) bool {
 	r.plan = classify.Request(r.Request, r.path, classify.Cluster{
 		Rules: now.rules(), MaxSelectorBytes: f.Settings.MaxSelectorBytes,
 	})
-	if r.consumer.Token != nil {
+	if r.collection = r.plan.Target.Collection; r.consumer.Token != nil {
 		r.atClose(b.tokens.Use(r.consumer))
 	}
 	if err == nil {
@@ -101,10 +81,10 @@ func (f frontend) prepare(r *request, printed mark.Mark) bool {
 	if r.reader = b.reader; r.plan.Handler == classify.PolledList {
 		r.reader = now.cache
 	}
-	if r.isInView && !r.enterView() || r.plan.Verb == "watch" && !f.watches.track(r) {
+	if r.isInView && !r.enterView() || r.plan.Verb == "watch" && !f.watches.track(r.exchange) {
 		return false
 	}
-	r.read = r.plan.Read(r.Request, caller{r})
+	r.read = r.plan.Read(r.Request, caller{r.exchange})
 	return true
 }
 

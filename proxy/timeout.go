@@ -23,6 +23,7 @@ type prober interface {
 // answerTimeout ends a read whose cluster answers nothing at all, in time for its consumer to be told why.
 // It never ends one that is merely slow: a large list may take as long as it would on a direct connection.
 type answerTimeout struct {
+	request context.Context
 	cluster prober
 	limit   time.Duration
 	end     context.CancelCauseFunc
@@ -38,7 +39,7 @@ func awaitAnswer(cluster prober, r *http.Request, end context.CancelCauseFunc) *
 	if r.Method != http.MethodGet {
 		return nil
 	}
-	t := &answerTimeout{cluster: cluster, limit: maxAnswerTime, end: end}
+	t := &answerTimeout{request: r.Context(), cluster: cluster, limit: maxAnswerTime, end: end}
 	timeout, err := time.ParseDuration(r.URL.Query().Get("timeout"))
 	if err == nil && timeout > 0 {
 		t.limit = min(timeout, maxAnswerTime)
@@ -51,6 +52,9 @@ func awaitAnswer(cluster prober, r *http.Request, end context.CancelCauseFunc) *
 
 // probe runs a third of the way through the limit, and gives the cluster until nine tenths.
 func (t *answerTimeout) probe() {
+	if t.request.Err() != nil {
+		return
+	}
 	asked := time.Now()
 	t.cluster.ProbeSoon()
 	t.after(t.limit*9/10-t.limit/3, func() {

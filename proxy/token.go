@@ -46,12 +46,11 @@ func (r *request) endWithToken() {
 // expiryLeeway is longer than the API server goes on accepting a token that has expired.
 const expiryLeeway = 90 * time.Second
 
-func (r *request) endAt(expiry time.Time) {
+func (x *exchange) endAt(expiry time.Time) {
 	if time.Now().After(expiry) {
 		expiry = expiry.Add(expiryLeeway)
 	}
 	if wait := time.Until(expiry); wait > 0 {
-		timer := time.AfterFunc(wait, func() { r.end(errTokenRevoked) })
-		r.atClose(func() { timer.Stop() })
+		x.endAfter(wait, errTokenRevoked)
 	}
 }

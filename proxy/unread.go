@@ -13,10 +13,10 @@ const minUnread = time.Second
 //
 // The kernel accepts megabytes for a peer that doesn't read, so it knows long before a write blocks.
 // What the consumer's own HTTP/2 library has taken in for it can't be known.
-func (r *request) unreadFor() time.Duration {
-	unread := r.w.BlockedFor()
-	if r.charge.conn != nil {
-		unread = max(unread, r.charge.conn.unsentFor())
+func (x *exchange) unreadFor() time.Duration {
+	unread := x.w.BlockedFor()
+	if x.charge.conn != nil {
+		unread = max(unread, x.charge.conn.unsentFor())
 	}
 	if unread < minUnread {
 		return 0

@@ -24,7 +24,7 @@ const (
 // holdUpstream charges for a request to the cluster, and for all that the cluster may send before it is read.
 // That is much if there is room to spare, and otherwise little. Without room for even that, it ends the request.
 func (c *charge) holdUpstream(ctx context.Context, isLasting bool) (_ context.Context, release func(), err error) {
-	memory := c.r.common.memory
+	memory := c.x.common.memory
 	spare := memory.Brief
 	if isLasting {
 		spare = memory.Lasting
@@ -46,7 +46,7 @@ func (c *charge) holdUpstream(ctx context.Context, isLasting bool) (_ context.Co
 // send makes a request on the consumer's behalf, which is charged until its answer is closed.
 func (c *charge) send(through http.RoundTripper, out *http.Request) (*http.Response, error) {
 	// A stream that the consumer owns outlives the request, and is counted in the cache.
-	if out.Context().Value(requestKey{}) != c.r || c.r.Context().Err() != nil {
+	if out.Context().Value(exchangeKey{}) != c.x || c.x.ctx.Err() != nil {
 		return through.RoundTrip(out)
 	}
 	ctx, release, err := c.holdUpstream(out.Context(), out.URL.Query().Has("watch"))

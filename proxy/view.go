@@ -153,7 +153,7 @@ func (r *request) answerReview() bool {
 	if err != nil || len(body) == maxSelfReviewBytes || wire.Unmarshal(body, &review) != nil {
 		return false
 	}
-	answered, err := r.backend.resolver.Review(r.Context(), caller{r}, &review)
+	answered, err := r.backend.resolver.Review(r.Context(), caller{r.exchange}, &review)
 	if err != nil {
 		r.fail(err)
 	} else if answered {

@@ -118,15 +118,16 @@ type compiled struct {
 
 // compile lets go of the library's form of the labels.
 func (s *Selector) compile() {
+	t := *s.terms()
 	var labelTerms labels.Requirements
-	if s.labels != nil {
-		labelTerms, _ = s.labels.Requirements()
+	if t.labels != nil {
+		labelTerms, _ = t.labels.Requirements()
 	}
 	byLabel, byField := map[string]*rule{}, map[string]*rule{}
 	for _, term := range labelTerms {
 		ruleFor(byLabel, term.Key()).add(term.Operator(), term.ValuesUnsorted()...)
 	}
-	for _, term := range s.fieldTerms {
+	for _, term := range t.fieldTerms {
 		ruleFor(byField, term.Field).add(term.Operator, term.Value)
 	}
 	c := &compiled{labels: newRules(byLabel), fields: newRules(byField), anchor: s.Anchor()}
@@ -135,7 +136,7 @@ func (s *Selector) compile() {
 			c.requiredLabels++
 		}
 	}
-	s.compiled, s.labels = c, nil
+	t.compiled, t.labels, s.parsed = c, nil, &t
 	c.selector = *s
 }
 
@@ -193,8 +194,8 @@ func parseLong(w words) (Selector, error) {
 		return s, err
 	}
 	s.compile()
-	entry := weak.Make(s.compiled)
+	entry := weak.Make(s.parsed.compiled)
 	inUse.Store(w, entry)
-	runtime.AddCleanup(s.compiled, func(w words) { inUse.CompareAndDelete(w, entry) }, w)
+	runtime.AddCleanup(s.parsed.compiled, func(w words) { inUse.CompareAndDelete(w, entry) }, w)
 	return s, nil
 }

@@ -1,6 +1,7 @@
 package query
 
 import (
+	"cmp"
 	"iter"
 	"net/url"
 
@@ -23,6 +24,12 @@ type Selector struct {
 	// Labels and Fields are the consumer's own words.
 	Labels, Fields string
 
+	// parsed is nil for a selector with no words. Requests and their copies share it.
+	parsed *terms
+}
+
+// terms are a selector as it is run. They never change.
+type terms struct {
 	// Each of these is nil if it would pick all.
 	labels labels.Selector
 	fields fields.Selector
@@ -31,6 +38,10 @@ type Selector struct {
 	// compiled is set for a long selector, and takes the place of labels.
 	compiled *compiled
 }
+
+var noTerms terms
+
+func (s *Selector) terms() *terms { return cmp.Or(s.parsed, &noTerms) }
 
 // ParseSelector reads a label selector and a field selector.
 func ParseSelector(labelSelector, fieldSelector string) (Selector, error) {
@@ -41,20 +52,23 @@ func ParseSelector(labelSelector, fieldSelector string) (Selector, error) {
 }
 
 func parse(labelSelector, fieldSelector string) (Selector, error) {
-	s := Selector{Labels: labelSelector, Fields: fieldSelector}
+	if labelSelector == "" && fieldSelector == "" {
+		return Selector{}, nil
+	}
+	s := Selector{Labels: labelSelector, Fields: fieldSelector, parsed: &terms{}}
 	parsedLabels, err := labels.Parse(labelSelector)
 	if err != nil {
 		return s, err
 	}
 	if !parsedLabels.Empty() {
-		s.labels = parsedLabels
+		s.parsed.labels = parsedLabels
 	}
 	parsedFields, err := fields.ParseSelector(fieldSelector)
 	if err != nil {
 		return s, err
 	}
 	if !parsedFields.Empty() {
-		s.fields, s.fieldTerms = parsedFields, parsedFields.Requirements()
+		s.parsed.fields, s.parsed.fieldTerms = parsedFields, parsedFields.Requirements()
 	}
 	return s, nil
 }
@@ -72,16 +86,17 @@ func (s *Selector) Values() url.Values {
 }
 
 // Empty reports whether the selector picks every object.
-func (s *Selector) Empty() bool { return !s.hasLabels() && s.fields == nil }
+func (s *Selector) Empty() bool { return !s.hasLabels() && s.terms().fields == nil }
 
 func (s *Selector) hasLabels() bool {
-	return s.labels != nil || s.compiled != nil && len(s.compiled.labels) > 0
+	t := s.terms()
+	return t.labels != nil || t.compiled != nil && len(t.compiled.labels) > 0
 }
 
 // FieldLabels yields the label of each of the field selector's terms.
 func (s *Selector) FieldLabels() iter.Seq[string] {
 	return func(yield func(string) bool) {
-		for _, requirement := range s.fieldTerms {
+		for _, requirement := range s.terms().fieldTerms {
 			if !yield(requirement.Field) {
 				return
 			}
@@ -112,7 +127,7 @@ func (s *Selector) Same(other *Selector) bool {
 
 // Uses reports whether the selector mentions a field.
 func (s *Selector) Uses(field string) bool {
-	for _, requirement := range s.fieldTerms {
+	for _, requirement := range s.terms().fieldTerms {
 		if requirement.Field == field {
 			return true
 		}
@@ -122,10 +137,10 @@ func (s *Selector) Uses(field string) bool {
 
 // Pinned returns the one value that the selector allows a field, or "".
 func (s *Selector) Pinned(field string) string {
-	if s.fields == nil {
+	if s.terms().fields == nil {
 		return ""
 	}
-	value, _ := s.fields.RequiresExactMatch(field)
+	value, _ := s.terms().fields.RequiresExactMatch(field)
 	return value
 }
 
@@ -138,22 +153,23 @@ type Term struct {
 // Anchor returns a term, other than the name and the namespace, that every object has which the selector picks.
 // It is zero if there is none. A node is preferred, then any field: they tend to pick the fewest.
 func (s *Selector) Anchor() Term {
-	if s.compiled != nil {
-		return s.compiled.anchor
+	t := s.terms()
+	if t.compiled != nil {
+		return t.compiled.anchor
 	}
 	if node := s.Pinned(NodeField); node != "" {
 		return Term{true, NodeField, node}
 	}
-	for _, term := range s.fieldTerms {
+	for _, term := range t.fieldTerms {
 		if term.Operator != selection.NotEquals && !IsMetadataField(term.Field) {
 			return Term{true, term.Field, term.Value}
 		}
 	}
-	if s.labels == nil {
+	if t.labels == nil {
 		return Term{}
 	}
-	terms, _ := s.labels.Requirements()
-	for _, term := range terms {
+	labelTerms, _ := t.labels.Requirements()
+	for _, term := range labelTerms {
 		operator, values := term.Operator(), term.ValuesUnsorted()
 		if len(values) == 1 && (operator == selection.Equals || operator == selection.DoubleEquals || operator == selection.In) {
 			return Term{false, term.Key(), values[0]}
@@ -165,10 +181,11 @@ func (s *Selector) Anchor() Term {
 // Matches reports whether the selector picks the object, which must be whole unless the selector is Evaluable.
 // It runs for each watcher and event, and allocates nothing once the object has read its fields.
 func (s *Selector) Matches(o *wire.Object) bool {
-	if s.compiled != nil {
-		return s.compiled.matches(o)
+	t := s.terms()
+	if t.compiled != nil {
+		return t.compiled.matches(o)
 	}
-	return (s.fields == nil || s.fields.Matches((*objectFields)(o))) && (s.labels == nil || s.labels.Matches(&o.Labels))
+	return (t.fields == nil || t.fields.Matches((*objectFields)(o))) && (t.labels == nil || t.labels.Matches(&o.Labels))
 }
 
 // objectFields shows an object to a fields.Selector, without the map that a fields.Set would need.

@@ -73,8 +73,8 @@ type fallback struct {
 }
 
 func (f fallback) Watch(ctx context.Context, r Request) (Watch, error) {
-	w := &fallbackWatch{direct: f.direct, request: r, permission: newPermission(ctx)}
-	w.place = f.Reserve(&w.request, w.permission)
+	w := &fallbackWatch{direct: f.direct, request: r}
+	w.place = f.Reserve(&w.request, &w.permission)
 	part, err := w.place.Open(ctx)
 	miss, isMiss := errors.AsType[source.Miss](err)
 	if isMiss {
@@ -82,7 +82,6 @@ func (f fallback) Watch(ctx context.Context, r Request) (Watch, error) {
 	}
 	if err != nil {
 		w.place.Close()
-		w.permission.close()
 		return nil, err
 	}
 	w.head, w.request.Unchecked = part.Status().Head, false // no event is sent before it is checked
@@ -93,7 +92,7 @@ func (f fallback) Watch(ctx context.Context, r Request) (Watch, error) {
 type fallbackWatch struct {
 	direct     Direct
 	request    Request
-	permission *Permission
+	permission Permission
 	place      Reservation
 	head       Head
 	current    atomic.Pointer[current]
@@ -155,6 +154,9 @@ func (w *fallbackWatch) leave(ctx context.Context, now *current, at Position, wh
 func (w *fallbackWatch) move(from *current, to Part, why source.Miss) {
 	w.current.Store(&current{to, why})
 	from.Close()
+	if why != "" {
+		w.permission.Guard(nil) // or it would keep the store that was left in memory
+	}
 }
 
 func (w *fallbackWatch) Bookmark() (*wire.Object, error) { return w.current.Load().Bookmark() }
@@ -169,11 +171,10 @@ func (w *fallbackWatch) Status() Status {
 	return status
 }
 
-func (w *fallbackWatch) Unshare(why source.Reason) { w.permission.withdraw(why) }
-func (w *fallbackWatch) Share()                    { w.permission.restore() }
+func (w *fallbackWatch) Unshare(why source.Reason) { w.permission.set(why) }
+func (w *fallbackWatch) Share()                    { w.permission.set("") }
 
 func (w *fallbackWatch) Close() {
 	w.current.Load().Close()
 	w.place.Close()
-	w.permission.close()
 }

@@ -1,59 +1,49 @@
 package read
 
 import (
-	"context"
 	"errors"
 	"sync"
 
 	"github.com/watchproxy/watchproxy/internal/source"
 )
 
-// ErrUnshared is the cause with which a Permission ends.
+// ErrUnshared interrupts the reading of a stream when the Permission is withdrawn.
 var ErrUnshared = errors.New("the watch may no longer read a shared stream")
 
-// Permission says whether a watch may read shared streams. Any goroutine may change it.
+// Interrupter is a read that another goroutine can end, without blocking.
+type Interrupter interface{ Interrupt(cause error) }
+
+// Permission says whether a watch may read shared streams. The zero value allows it, and any goroutine may change it.
 type Permission struct {
-	watch context.Context
-
-	mu sync.Mutex
-	// withdrawn is why the watch may not, or "".
+	mu        sync.Mutex
 	withdrawn source.Reason
-	ctx       context.Context
-	cancel    context.CancelCauseFunc
+	reading   Interrupter
 }
 
-func newPermission(watch context.Context) *Permission {
-	p := &Permission{watch: watch}
-	p.ctx, p.cancel = context.WithCancelCause(watch)
-	return p
-}
-
-// Current returns a context that ends with the watch or, with ErrUnshared, when the
-// permission is withdrawn; and the reason, if that has happened.
-func (p *Permission) Current() (context.Context, source.Reason) {
+// Withdrawn returns why the watch may not, or "".
+func (p *Permission) Withdrawn() source.Reason {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.ctx, p.withdrawn
+	return p.withdrawn
 }
 
-func (p *Permission) withdraw(why source.Reason) {
+// Guard has a read interrupted once the permission is withdrawn. It takes the place of the one before.
+func (p *Permission) Guard(reading Interrupter) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.withdrawn = why
-	p.cancel(ErrUnshared)
+	p.reading = reading
+	p.enforceLocked()
 }
 
-func (p *Permission) restore() {
+func (p *Permission) set(withdrawn source.Reason) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.withdrawn != "" {
-		p.withdrawn = ""
-		p.ctx, p.cancel = context.WithCancelCause(p.watch)
+	p.withdrawn = withdrawn
+	p.enforceLocked()
+}
+
+func (p *Permission) enforceLocked() {
+	if p.withdrawn != "" && p.reading != nil {
+		p.reading.Interrupt(ErrUnshared)
 	}
-}
-
-func (p *Permission) close() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.cancel(nil)
 }

@@ -91,7 +91,7 @@ func (b *bench) heldWatchers() []line {
 	count := b.count(10_000)
 	results := b.hold(withAndWithout, count)
 	size := newLine(commas(count)+" watchers, 100 to a connection: heap and stack for each", bytesUnit, results, func(h holding) float64 { return h.bytes })
-	size.require("at most 30 KiB", size.ours() <= 30<<10)
+	size.require("at most 20.4 KiB", size.ours() <= 20.4*1024)
 	size.charted = true
 	dropped := newLine(sub+"watchers dropped", number, results, func(h holding) float64 { return h.dropped })
 	dropped.require("none, and all events arrive", dropped.ours() == 0 && results[watchproxy].share >= 1)

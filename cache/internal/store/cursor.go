@@ -29,9 +29,8 @@ type Cursor struct {
 	wake      chan struct{}
 	// connection is a hash of the filter's.
 	connection uint32
-	// bound is the context whose end signals wake.
-	bound  context.Context
-	unbind func() bool
+	// interrupted is nil until Interrupt is called.
+	interrupted atomic.Pointer[error]
 	// drained, which only the reader uses, is set when there is nothing to read until the next signal.
 	drained bool
 
@@ -71,7 +70,7 @@ type place struct {
 func (s *Store) newCursor(f *Filter) *Cursor {
 	return &Cursor{
 		store: s, filter: f, interests: interestsOf(f), wake: make(chan struct{}, 1),
-		connection: crc32.ChecksumIEEE([]byte(f.Connection)), unbind: func() bool { return false },
+		connection: crc32.ChecksumIEEE([]byte(f.Connection)),
 	}
 }
 
@@ -120,7 +119,7 @@ func (s *Store) Resume(f *Filter, version uint64) *Cursor {
 
 // Close gives the cursor up.
 func (c *Cursor) Close() {
-	c.unbind()
+	c.Interrupt(ErrNotCovered)
 	c.store.mu.Lock()
 	defer c.store.mu.Unlock()
 	c.store.readers.remove(c)
@@ -138,20 +137,30 @@ func (c *Cursor) failLocked(err error) {
 	c.signal()
 }
 
+// Interrupt makes Read return the first cause that it is given, from now on. Any goroutine may call it.
+func (c *Cursor) Interrupt(cause error) {
+	c.interrupted.CompareAndSwap(nil, &cause)
+	c.signal()
+}
+
+// IsInterrupted reports whether Interrupt or Close has been called.
+func (c *Cursor) IsInterrupted() bool { return c.interrupted.Load() != nil }
+
 // Read adds at least one event to an empty batch, waiting if it must, or returns an error.
 func (c *Cursor) Read(ctx context.Context, batch *wire.Batch) error {
-	// Waiting on one channel costs a fraction of a select, and is done for every consumer and event.
-	if ctx != c.bound {
-		c.unbind()
-		c.bound, c.unbind = ctx, context.AfterFunc(ctx, c.signal)
-	}
 	for batch.Len() == 0 {
-		if c.drained && ctx.Err() == nil {
-			<-c.wake
+		if c.drained && !c.IsInterrupted() {
+			select {
+			case <-c.wake:
+			case <-ctx.Done():
+			}
 		}
 		c.drained = false
 		if ctx.Err() != nil {
 			return context.Cause(ctx) // the signal just taken may have been for an entry too
+		}
+		if cause := c.interrupted.Load(); cause != nil {
+			return *cause
 		}
 		if err := c.fill(batch); err != nil {
 			return err

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"io"
-	"time"
 
 	"github.com/watchproxy/watchproxy/cache/internal/store"
 	"github.com/watchproxy/watchproxy/cache/internal/stream"
+	"github.com/watchproxy/watchproxy/internal/backoff"
 	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/source"
@@ -24,57 +24,28 @@ type cursorFeed struct {
 	trust context.Context
 	// metadataOnly is set if the stream's objects must be reduced to that.
 	metadataOnly bool
-	// permission ends when the watcher must leave the stream.
-	permission context.Context
-	// reading ends with the permission, or with a source.Miss when the stream fails and a dedicated watch would work.
-	reading context.Context
+	// release, which may be nil, takes the watcher off the stream's standby list.
 	release func()
-	// unproven is set while the cursor's version may be one that the cluster never had, or no longer has.
-	// The cluster is then asked every askInterval, until it answers.
-	unproven    bool
-	askInterval time.Duration
-	// isAhead is set until the stream has been told that it has yet to reach the cursor.
-	isAhead bool
+	// isNew is set until the first read, and stopAsking is nil unless that began to verify the cursor's version.
+	isNew      bool
+	stopAsking context.CancelFunc
 	// resume returns the feed that goes on from a position.
 	resume func(context.Context, *wire.Type, *kube.Position) feed
 	// miss returns the feed that leaves the streams at a position.
 	miss func(*wire.Type, *kube.Position, source.Miss) feed
 }
 
-var errAskAgain = errors.New("it is time to ask for the cluster's version again")
-
 func (f *cursorFeed) read(ctx context.Context, batch *wire.Batch) (feed, error) {
-	reading := f.reading
-	if f.unproven && f.cursor.Version() > f.store.Head() {
-		current, err := f.stream.CurrentVersion(reading, f.store)
-		if err == nil {
-			err = f.cluster.CheckLag(current, f.cursor.Version())
-		}
-		if err == nil && current < f.cursor.Version() {
-			return nil, aheadOfCluster(f.cursor.Version(), current)
-		}
-		f.unproven = err != nil
-		if f.unproven {
-			var cancel context.CancelFunc
-			reading, cancel = context.WithTimeoutCause(reading, f.askInterval, errAskAgain)
-			defer cancel()
-		}
+	if f.isNew {
+		f.begin(ctx)
 	}
-
-	if f.isAhead && !f.unproven {
-		f.isAhead = false
-		f.stream.Reach(f.store, f.cursor.Version())
-	}
-
-	err := f.cursor.Read(reading, batch)
+	err := f.cursor.Read(ctx, batch)
 	switch why, stranded := errors.AsType[source.Miss](err); {
 	case err == nil:
 		batch.Shared = true
 		if f.metadataOnly {
 			reduceToMetadata(batch)
 		}
-		return nil, nil
-	case errors.Is(err, errAskAgain):
 		return nil, nil
 	case stranded:
 		return f.miss(f.typ(), f.position(), why), nil
@@ -86,6 +57,38 @@ func (f *cursorFeed) read(ctx context.Context, batch *wire.Batch) (feed, error) 
 		return nil, errors.Join(expired("too old resource version: %d: %v", f.cursor.Version(), err), read.ErrFellBehind)
 	default:
 		return nil, err
+	}
+}
+
+// begin sees to a cursor that is ahead of its store, which would otherwise wait in silence.
+func (f *cursorFeed) begin(ctx context.Context) {
+	f.isNew = false
+	switch version := f.cursor.Version(); {
+	case !f.cursor.IsAhead():
+	case version > f.stream.View().KnownVersion():
+		ctx, f.stopAsking = context.WithCancel(ctx)
+		go f.verify(ctx, version)
+	default:
+		f.stream.Reach(f.store, version)
+	}
+}
+
+// verify asks the cluster, until it answers, about a version that it may never have had, or no longer has.
+func (f *cursorFeed) verify(ctx context.Context, version uint64) {
+	for f.cursor.IsAhead() {
+		current, err := f.stream.CurrentVersion(ctx, f.store)
+		switch {
+		case err != nil || f.cluster.CheckLag(current, version) != nil:
+			if !backoff.Sleep(ctx, f.cluster.Tuning.MaxBackoff) {
+				return
+			}
+		case current < version:
+			f.cursor.Interrupt(aheadOfCluster(version, current))
+			return
+		default:
+			f.stream.Reach(f.store, version)
+			return
+		}
 	}
 }
 
@@ -106,6 +109,11 @@ func (f *cursorFeed) finalBookmark() (*wire.Object, error) {
 }
 
 func (f *cursorFeed) close() {
-	f.release()
+	if f.release != nil {
+		f.release()
+	}
+	if f.stopAsking != nil {
+		f.stopAsking()
+	}
 	f.cursor.Close()
 }

@@ -156,8 +156,7 @@ func (p *place) follow(ctx context.Context, v stream.View, filter *store.Filter,
 
 // checkShareable returns the source.Miss that keeps the watcher from any stream at a position.
 func (p *place) checkShareable(position *kube.Position) error {
-	_, withdrawn := p.permission.Current()
-	switch why := cmp.Or(withdrawn, p.unshareable); {
+	switch why := cmp.Or(p.permission.Withdrawn(), p.unshareable); {
 	case why != "":
 		return source.Miss(why)
 	case wire.ParseVersion(position.ResourceVersion()) == 0:
@@ -192,14 +191,7 @@ func (p *place) liveView(ctx context.Context) (stream.View, *store.Filter, error
 // newCursorFeed reads the stream's own log, and has a standby in case the stream fails.
 func (p *place) newCursorFeed(v stream.View, cursor *store.Cursor) feed {
 	f := p.newReplayFeed(v, cursor)
-	line := &standby{config: p.Config, request: p.request, cursor: cursor, began: cursor.Version()}
-	line.reading, line.stop = context.WithCancelCause(f.permission)
-	remove := p.stream.Enlist(line)
-	f.isAhead = cursor.IsAhead()
-	f.reading, f.release = line.reading, func() {
-		remove()
-		line.stop(nil)
-	}
+	f.release = p.stream.Enlist(&standby{config: p.Config, request: p.request, cursor: cursor, began: cursor.Version()})
 	return f
 }
 
@@ -210,11 +202,9 @@ func (p *place) newReplayFeed(v stream.View, cursor *store.Cursor) *cursorFeed {
 		now.reason = source.OldData
 	}
 	p.standing.Store(now)
-	permission, _ := p.permission.Current()
+	p.permission.Guard(cursor)
 	return &cursorFeed{
-		cluster: p.Cluster, stream: p.stream, store: v.Store, cursor: cursor, trust: v.Trust,
-		resume: p.resume, miss: p.miss, permission: permission, reading: permission, release: func() {},
-		unproven: cursor.Version() > p.stream.View().KnownVersion(), askInterval: p.Tuning.MaxBackoff,
-		metadataOnly: registry.WantsLessThan(p.stream, p.request),
+		cluster: p.Cluster, stream: p.stream, store: v.Store, cursor: cursor, trust: v.Trust, isNew: true,
+		resume: p.resume, miss: p.miss, metadataOnly: registry.WantsLessThan(p.stream, p.request),
 	}
 }

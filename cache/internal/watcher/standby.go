@@ -23,17 +23,13 @@ type standby struct {
 	cursor  *store.Cursor
 	// began is the cursor's first version, which may be ahead of the stream.
 	began uint64
-	// reading ends when the cursor is to be left. After Leave its cause is a source.Miss.
-	reading context.Context
-	stop    context.CancelCauseFunc
 }
 
 // TryOwnWatch opens a brief watch, and drops what it gives. A watcher with events still to read doesn't try.
 func (l *standby) TryOwnWatch(ctx context.Context, head uint64) bool {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(l.reading, cancel)()
-	if unread, _ := l.cursor.Lag(); unread > 0 || !backoff.Sleep(ctx, l.config.Pace.Reserve().Delay()) {
+	if unread, _ := l.cursor.Lag(); unread > 0 || !backoff.Sleep(ctx, l.config.Pace.Reserve().Delay()) || l.cursor.IsInterrupted() {
 		return false
 	}
 	defer time.AfterFunc(trialLimit, cancel).Stop()
@@ -49,4 +45,4 @@ func (l *standby) TryOwnWatch(ctx context.Context, head uint64) bool {
 	return err == nil || errors.Is(err, kube.ErrOver)
 }
 
-func (l *standby) Leave(why source.Reason) { l.stop(source.Miss(why)) }
+func (l *standby) Leave(why source.Reason) { l.cursor.Interrupt(source.Miss(why)) }

@@ -26,7 +26,7 @@ type chain struct {
 func (c *chain) Next(ctx context.Context, batch *wire.Batch) error {
 	if batch.Len() > 0 {
 		cursor, ok := c.feed.(*cursorFeed)
-		if !ok || cursor.permission.Err() == nil {
+		if !ok || !cursor.cursor.IsInterrupted() {
 			return nil
 		}
 		cursor.cursor.Unread()

@@ -129,20 +129,23 @@ func (c *Checker) Run(ctx context.Context) {
 // Permit is an "allowed", which may have lapsed if the cluster is down.
 type Permit struct {
 	decision *decision
-	question Question
+	question *Question
 }
 
 // Covers reports whether the consumer may see data that reached the proxy at that time.
 func (p *Permit) Covers(arrived time.Time) bool { return p.decision.covers(arrived) }
 
 // Check returns a permit for a new read, or the verdict that stands in its way.
-func (c *Checker) Check(ctx context.Context, q Question) (*Permit, Verdict) {
+func (c *Checker) Check(ctx context.Context, q Question) (*Permit, Verdict) { return c.check(ctx, &q) }
+
+// check leaves the question in the permit, so it must not change.
+func (c *Checker) check(ctx context.Context, q *Question) (*Permit, Verdict) {
 	if q.scope().size() > maxScopeBytes {
 		return nil, Unknown
 	}
 	entry := c.acquire(q.Consumer)
 	defer c.release(entry)
-	o := entry.check(ctx, q)
+	o := entry.check(ctx, *q)
 	if o.verdict != Allowed {
 		return nil, o.verdict
 	}
@@ -167,8 +170,7 @@ func (c *Checker) IsRBACOnly(ctx context.Context) bool {
 // hold keeps a permit current for an open watch, until the lease is released. It ends the watch if the right is lost.
 func (c *Checker) hold(p *Permit, watch control) *pass {
 	entry := c.acquire(p.question.Consumer)
-	l := &pass{renewer: entry.renewer, done: func() { c.release(entry) }}
-	l.question, l.watch, l.extended = p.question, watch, make(chan struct{}, 1)
+	l := &pass{lease: lease{question: p.question, watch: watch}, checker: c, consumer: entry}
 	entry.hold(&l.lease, p.decision.scope)
 	return l
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/watchproxy/watchproxy/internal/backoff"
+	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/proxy/internal/access/rbac"
 )
 
@@ -101,22 +102,25 @@ func (d *decision) question() (q Question, held bool) {
 	return q, false
 }
 
-// control is what a decision needs of an open watch. None of the functions may block.
+// control is what a decision needs of an open watch. None of it may block.
 type control struct {
 	// End is given what the consumer is to be told when the right is lost: a Status, or io.EOF for a clean end.
 	End func(error)
-	// Unshare moves the watch to the consumer's own credential, where the cluster checks it. Share lets it come back.
-	Unshare, Share func()
+	// Sharing moves the watch to the consumer's own credential, where the cluster checks it, and back.
+	// It is nil for a watch that can't move.
+	Sharing read.Sharing
 }
 
 // lease is one open watch's hold on a decision, which may be a wider one than its own question needs.
 type lease struct {
-	question Question
+	question *Question
 	watch    control
 	decision atomic.Pointer[decision]
-	// extended gets a value when the lease may cover more than it did.
+
+	// The account's lock guards the rest. extended is nil until the lease is first waited for, and then gets a value
+	// when that may cover more than it did.
 	extended chan struct{}
-	// unshared is set while the watch is on its own credential for want of a decision. The account's lock guards it.
+	// unshared is set while the watch is on its own credential for want of a decision.
 	unshared bool
 }
 
@@ -124,7 +128,7 @@ func (l *lease) notify() {
 	signal(l.extended)
 	if l.unshared && l.decision.Load().covers(time.Now()) {
 		l.unshared = false
-		l.watch.Share()
+		l.watch.Sharing.Share()
 	}
 }
 

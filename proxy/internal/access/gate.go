@@ -8,7 +8,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/watchproxy/watchproxy/internal/read"
-	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
@@ -42,11 +41,8 @@ type heldEvents struct {
 // Gate guards a watch that the permit covers whole. While that can't be renewed, the watch moves to the consumer's
 // own credential, where the cluster checks it.
 func (c *Checker) Gate(w read.Watch, caller read.Caller, permit *Permit) read.Watch {
-	watch := control{End: caller.End, Unshare: func() {}, Share: func() {}}
-	if sharing, ok := w.(read.Sharing); ok {
-		watch.Unshare, watch.Share = func() { sharing.Unshare(source.AccessUnknown) }, sharing.Share
-	}
-	return &gate{Watch: w, pass: c.hold(permit, watch), opened: time.Now()}
+	sharing, _ := w.(read.Sharing)
+	return &gate{Watch: w, pass: c.hold(permit, control{caller.End, sharing}), opened: time.Now()}
 }
 
 func (g *gate) Next(ctx context.Context, batch *wire.Batch) error {

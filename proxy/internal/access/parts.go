@@ -22,7 +22,7 @@ type Parts struct {
 
 // HoldParts renews the permits until they are released. It calls end, which must not block, if one of them is lost.
 func (c *Checker) HoldParts(permits []*Permit, end func(error)) *Parts {
-	p := &Parts{checker: c, watch: control{End: end, Unshare: func() {}, Share: func() {}}, held: map[scope]bool{}}
+	p := &Parts{checker: c, watch: control{End: end}, held: map[scope]bool{}}
 	p.Add(permits)
 	return p
 }

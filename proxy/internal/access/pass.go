@@ -3,6 +3,8 @@ package access
 import (
 	"context"
 	"time"
+
+	"github.com/watchproxy/watchproxy/internal/source"
 )
 
 // maxHold is how long events wait for a decision, while the cluster is up, before their watch is unshared.
@@ -14,8 +16,8 @@ const witnessWait = 200 * time.Millisecond
 // pass is a permit that is renewed for as long as its watch is open.
 type pass struct {
 	lease
-	renewer *renewer
-	done    func()
+	checker  *Checker
+	consumer *consumer
 }
 
 // Covers reports whether the consumer may be sent shared data that reached the proxy at that time.
@@ -26,11 +28,11 @@ func (l *pass) Covers(arrived time.Time) bool { return l.decision.Load().covers(
 // If the cluster is up and no review succeeds within a few seconds, it unshares the watch and reports false:
 // the data must not be sent, and will come again on the consumer's own credential. In an outage it goes on waiting.
 func (l *pass) Await(ctx context.Context, arrived time.Time) (covered bool, err error) {
-	ticks := time.Tick(maxHold)
+	extended, ticks := l.listen(), time.Tick(maxHold)
 	defer time.AfterFunc(witnessWait, l.markAwaited).Stop()
 	for !l.Covers(arrived) {
 		select {
-		case <-l.extended:
+		case <-extended:
 		case <-ticks:
 			unshared := l.unshareUnlessCovered(arrived)
 			if unshared {
@@ -40,31 +42,41 @@ func (l *pass) Await(ctx context.Context, arrived time.Time) (covered bool, err 
 			return false, context.Cause(ctx)
 		}
 	}
-	signal(l.extended) // for the next watch that shares the pass
+	signal(extended) // for the next watch that shares the pass
 	return true, nil
 }
 
+func (l *pass) listen() chan struct{} {
+	l.consumer.mu.Lock()
+	defer l.consumer.mu.Unlock()
+	if l.extended == nil {
+		l.extended = make(chan struct{}, 1)
+	}
+	return l.extended
+}
+
 func (l *pass) markAwaited() {
-	l.renewer.mu.Lock()
-	defer l.renewer.mu.Unlock()
+	l.consumer.mu.Lock()
+	defer l.consumer.mu.Unlock()
 	l.decision.Load().isAwaited = true
-	signal(l.renewer.changed)
+	signal(l.consumer.changed)
 }
 
 // unshareUnlessCovered holds the lock, so that a renewal's Share can't come before the Unshare that it undoes.
 func (l *pass) unshareUnlessCovered(arrived time.Time) bool {
-	l.renewer.mu.Lock()
-	defer l.renewer.mu.Unlock()
-	if l.Covers(arrived) || !l.renewer.health().IsSettled() {
+	l.consumer.mu.Lock()
+	defer l.consumer.mu.Unlock()
+	if l.Covers(arrived) || !l.consumer.health().IsSettled() {
 		return false
 	}
-	l.unshared = true
-	l.watch.Unshare()
+	if l.unshared = l.watch.Sharing != nil; l.unshared {
+		l.watch.Sharing.Unshare(source.AccessUnknown)
+	}
 	return true
 }
 
 // Release ends the renewals. Call it once.
 func (l *pass) Release() {
-	l.renewer.release(&l.lease)
-	l.done()
+	l.consumer.release(&l.lease)
+	l.checker.release(l.consumer)
 }

@@ -40,8 +40,8 @@ type reader struct {
 	next read.Reader
 }
 
-func (a reader) permit(ctx context.Context, q Question) (*Permit, error) {
-	switch permit, verdict := a.Check(ctx, q); verdict {
+func (a reader) permit(ctx context.Context, q *Question) (*Permit, error) {
+	switch permit, verdict := a.check(ctx, q); verdict {
 	case Allowed:
 		return permit, nil
 	case Unknown:
@@ -54,7 +54,7 @@ func (a reader) permit(ctx context.Context, q Question) (*Permit, error) {
 // attempt makes a read, and returns the permit for it. If no decision is at hand it is first tried unchecked, since
 // the request that answers it may be the check too. The permit is then nil, and still needed.
 func attempt[T any](
-	ctx context.Context, a reader, r read.Request, q Question, do func(context.Context, read.Request) (T, error),
+	ctx context.Context, a reader, r read.Request, q *Question, do func(context.Context, read.Request) (T, error),
 ) (result T, permit *Permit, err error) {
 	entry := a.acquire(q.Consumer)
 	defer a.release(entry)
@@ -63,7 +63,7 @@ func attempt[T any](
 	if r.MayOwn = isCheck && !a.settings().ShareAtOnce && !a.isInCrowd(entry); r.MayOwn {
 		r.Caller = witness{r.Caller, a.Checker, q}
 	}
-	if r.Unchecked = r.MayOwn && r.Continue == "" && !entry.knows(q); r.Unchecked {
+	if r.Unchecked = r.MayOwn && r.Continue == "" && !entry.knows(*q); r.Unchecked {
 		if result, err = do(ctx, r); !errors.Is(err, read.ErrUnchecked) {
 			return result, nil, err
 		}
@@ -76,7 +76,7 @@ func attempt[T any](
 }
 
 func (a reader) List(ctx context.Context, r read.Request) (*read.Page, error) {
-	q := a.QuestionOf(&r)
+	q := new(a.QuestionOf(&r))
 	q.arrived = time.Now()
 	page, permit, err := attempt(ctx, a, r, q, a.next.List)
 	// A decision may have lapsed while the page was made, or have done so in an outage.
@@ -93,7 +93,7 @@ func (a reader) List(ctx context.Context, r read.Request) (*read.Page, error) {
 }
 
 func (a reader) Watch(ctx context.Context, r read.Request) (read.Watch, error) {
-	q := a.QuestionOf(&r)
+	q := new(a.QuestionOf(&r))
 	q.arrived = time.Now()
 	watch, permit, err := attempt(ctx, a, r, q, a.next.Watch)
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/read"
+	"github.com/watchproxy/watchproxy/internal/source"
 	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 	"github.com/watchproxy/watchproxy/settings"
 	"github.com/watchproxy/watchproxy/status"
@@ -121,11 +122,12 @@ func (r *rig) hold(q Question) *openWatch {
 	synctest.Wait() // until RBAC has been listed
 	ctx, end := context.WithCancelCause(r.t.Context())
 	w := &openWatch{ctx: ctx}
-	w.pass = r.checker.hold(permit, control{
-		End: end, Unshare: func() { w.unshared.Store(true) }, Share: func() { w.unshared.Store(false) },
-	})
+	w.pass = r.checker.hold(permit, control{End: end, Sharing: w})
 	return w
 }
+
+func (w *openWatch) Unshare(source.Reason) { w.unshared.Store(true) }
+func (w *openWatch) Share()                { w.unshared.Store(false) }
 
 func (w *openWatch) end() error { return context.Cause(w.ctx) }
 

@@ -15,13 +15,13 @@ import (
 type witness struct {
 	read.Caller
 	checker  *Checker
-	question Question
+	question *Question
 }
 
 func (w witness) RoundTrip(r *http.Request) (*http.Response, error) {
 	began := time.Now()
 	response, err := w.Caller.RoundTrip(r)
-	q, values := w.question, r.URL.Query()
+	q, values := *w.question, r.URL.Query()
 	isQuestion := r.URL.Path == q.Path() &&
 		values.Get("labelSelector") == q.Selector.Labels && values.Get("fieldSelector") == q.Selector.Fields
 	if err != nil || response.StatusCode != http.StatusOK || !isQuestion {

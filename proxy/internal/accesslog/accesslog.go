@@ -61,9 +61,10 @@ type Trail struct {
 	event *event
 	lasts bool
 
-	mu   sync.Mutex
-	user *identity.User
-	end  *End
+	// mu guards the rest, and the user of the line and the event.
+	mu           sync.Mutex
+	isIdentified bool
+	end          *End
 }
 
 // Begin keeps nothing of the HTTP request that could change.
@@ -79,7 +80,10 @@ func (l Log) Begin(r *Request) *Trail {
 func (t *Trail) Identify(user identity.User) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.user = &user
+	t.isIdentified, t.line.user, t.line.groups = true, user.Name, user.Groups()
+	if t.event != nil {
+		t.event.identify(user)
+	}
 	if t.lasts {
 		t.writeLocked(nil)
 	}
@@ -93,7 +97,7 @@ func (t *Trail) End(end End) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.end = &end
-	if t.user != nil {
+	if t.isIdentified {
 		t.writeLocked(t.end)
 	}
 }
@@ -101,10 +105,10 @@ func (t *Trail) End(end End) {
 // writeLocked takes nil for the start of an answer.
 func (t *Trail) writeLocked(end *End) {
 	if t.log.Lines != nil {
-		t.line.write(t.log.Lines, t.user, end, t.lasts)
+		t.line.write(t.log.Lines, end, t.lasts)
 	}
 	if t.log.Audit != nil {
-		t.log.Audit.write(t.event.at(t.user, end))
+		t.log.Audit.write(t.event.at(end))
 	}
 }
 

@@ -140,17 +140,21 @@ func decisionOf(r *Request, byAuthorizer bool) string {
 	}
 }
 
-// at returns the event for the start of the answer or, given one, for its end.
-// As at the API server, a 401 has no user, and its one event is of the first stage.
-func (e *event) at(user *identity.User, end *End) event {
-	staged := *e
+// identify leaves a 401 with no user, as the API server does.
+func (e *event) identify(user identity.User) {
 	if e.ResponseStatus.Code == http.StatusUnauthorized {
-		return staged
+		return
 	}
-	if staged.User = user.Self; !e.mayNotImpersonate {
-		staged.ImpersonatedUser = user.ActsAs
+	if e.User = user.Self; !e.mayNotImpersonate {
+		e.ImpersonatedUser = user.ActsAs
 	}
-	if end == nil {
+}
+
+// at returns the event for the start of the answer or, given one, for its end.
+// As at the API server, a 401's one event is of the first stage.
+func (e *event) at(end *End) event {
+	staged := *e
+	if end == nil || e.ResponseStatus.Code == http.StatusUnauthorized {
 		return staged
 	}
 	staged.Stage, staged.StageTimestamp = "ResponseComplete", metav1.NewMicroTime(end.Time)

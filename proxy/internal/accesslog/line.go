@@ -8,43 +8,41 @@ import (
 
 	"github.com/watchproxy/watchproxy/internal/apipath"
 	"github.com/watchproxy/watchproxy/proxy/internal/answer"
-	"github.com/watchproxy/watchproxy/proxy/internal/identity"
 )
 
 // line is what the lines of one request have in common.
 type line struct {
 	cluster, verb, path        string
 	client, userAgent, tokenID string
-	// target has no Resource for a non-resource path.
-	target apipath.Target
+	// name is the object's, which the path may not have.
+	name string
+	// user and groups are set once they are known.
+	user   string
+	groups []string
 	answer.Outcome
-	began, answered time.Time
+	began time.Time
+	took  time.Duration
 }
 
 func lineOf(r *Request, name string) line {
-	l := line{
-		cluster: r.Cluster, verb: cmp.Or(r.Plan.Verb, "other"), path: r.Path,
+	return line{
+		cluster: r.Cluster, verb: cmp.Or(r.Plan.Verb, "other"), path: r.Path, name: name,
 		client: r.HTTP.RemoteAddr, userAgent: r.HTTP.UserAgent(), tokenID: r.TokenID,
-		Outcome: r.Outcome, began: r.Began, answered: r.Answered,
+		Outcome: r.Outcome, began: r.Began, took: r.Answered.Sub(r.Began),
 	}
-	if r.Plan.IsResource {
-		l.target = r.Plan.Target
-		l.target.Name = name
-	}
-	return l
 }
 
 // write gives each request one line whose message is "request", so that those can be counted.
-func (l *line) write(log *zerolog.Logger, user *identity.User, end *End, lasts bool) {
+func (l *line) write(log *zerolog.Logger, end *End, lasts bool) {
 	event := log.Info().Str("cluster", l.cluster).Str("verb", l.verb)
-	if t := &l.target; t.Resource != "" {
+	if t, isResource := apipath.Parse(l.path); isResource {
 		event.Stringer("resource", t.GroupResource()).Str("subresource", t.Subresource).
-			Str("namespace", t.Namespace).Str("name", t.Name)
+			Str("namespace", t.Namespace).Str("name", cmp.Or(l.name, t.Name))
 	}
 	event.Str("path", l.path).Int("code", l.Code).Str("source", string(l.Source)).Str("reason", string(l.Reason)).
-		Str("client", l.client).Str("userAgent", l.userAgent).Dur("took", l.answered.Sub(l.began))
-	if user.Name != "" {
-		event.Str("user", user.Name).Strs("groups", user.Groups())
+		Str("client", l.client).Str("userAgent", l.userAgent).Dur("took", l.took)
+	if l.user != "" {
+		event.Str("user", l.user).Strs("groups", l.groups)
 	}
 	if l.tokenID != "" {
 		event.Str("tokenID", l.tokenID)

@@ -136,5 +136,6 @@ func (w *Writer) start(code int) {
 	if !w.Started() {
 		w.outcome.Code = code
 		w.opts.OnHeader(w.outcome)
+		w.opts.OnHeader = nil // a watch must not keep what that refers to
 	}
 }

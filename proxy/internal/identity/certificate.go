@@ -45,7 +45,7 @@ func (c Certificates) stillStands(certificate *x509.Certificate) error {
 // acceptCertificate serves a consumer on the proxy's credential. As at an API server, a token beside it is ignored.
 func (id *Identifier) acceptCertificate(c *Consumer, certificate *x509.Certificate) {
 	// No Authorization header can begin with a line break, so no token has this key.
-	c.Key = keyOf("\n"+string(certificate.Raw), c.header)
+	c.Key = keyOf("\n"+string(certificate.Raw), c.impersonation)
 	c.transport, c.Issued = id.AsProxy, true
 	c.verify = func() error { return id.Certificates.stillStands(certificate) }
 }

@@ -17,7 +17,7 @@ type claims struct {
 // claims returns nothing unless the credential is a bearer JWT. The cluster ignores any other Authorization header.
 func (c *Consumer) claims() claims {
 	var parsed claims
-	bearer, isBearer := strings.CutPrefix(c.header.Get("Authorization"), "Bearer ")
+	bearer, isBearer := strings.CutPrefix(c.authorization, "Bearer ")
 	if _, _, err := jwt.NewParser().ParseUnverified(bearer, &parsed); err != nil || !isBearer {
 		return claims{}
 	}

@@ -42,12 +42,20 @@ type Consumer struct {
 	MaySend func(context.Context) error
 
 	transport http.RoundTripper
-	// header is the credential and the impersonation, as they go upstream.
-	header http.Header
-	origin origin
-	verify func() error
+	// authorization and impersonation go upstream as they are. The second is nil if there is none.
+	authorization string
+	impersonation http.Header
+	origin        origin
+	verify        func() error
 	// tokenID outlasts a token's refusal, after which Token is nil.
 	tokenID string
+}
+
+func (c *Consumer) impersonate(header string, values []string) {
+	if c.impersonation == nil {
+		c.impersonation = http.Header{}
+	}
+	c.impersonation[header], c.Impersonates = values, true
 }
 
 func keyOf(authorization string, impersonation http.Header) string {
@@ -80,7 +88,7 @@ func (c *Consumer) RoundTrip(r *http.Request) (*http.Response, error) {
 		c.OnSend(traffic.PurposeOf(ctx))
 	}
 	out := r.WithContext(ctx)
-	out.Header = make(http.Header, len(r.Header)+len(c.header)+len(c.origin))
+	out.Header = make(http.Header, len(r.Header)+len(c.impersonation)+len(c.origin)+1)
 	c.origin.addTo(out.Header)
 	for name, values := range r.Header {
 		// A cluster believes X-Remote-* from a front proxy's certificate, which the proxy's own might be.
@@ -90,7 +98,10 @@ func (c *Consumer) RoundTrip(r *http.Request) (*http.Response, error) {
 			out.Header[name] = values
 		}
 	}
-	maps.Copy(out.Header, c.header)
+	maps.Copy(out.Header, c.impersonation)
+	if c.authorization != "" {
+		out.Header.Set("Authorization", c.authorization)
+	}
 	return c.transport.RoundTrip(out)
 }
 
@@ -99,12 +110,12 @@ func (c *Consumer) Impersonation() http.Header {
 	if !c.Issued {
 		return nil
 	}
-	return c.header
+	return c.impersonation
 }
 
 // HasBearer reports whether the consumer sends a token of its own. The cluster takes any other header for none.
 func (c *Consumer) HasBearer() bool {
-	scheme, bearer, _ := strings.Cut(c.header.Get("Authorization"), " ")
+	scheme, bearer, _ := strings.Cut(c.authorization, " ")
 	return strings.EqualFold(scheme, "Bearer") && bearer != "" && !strings.ContainsAny(bearer, " \t")
 }
 
@@ -131,7 +142,7 @@ const maxReviewBytes = 1 << 20
 func (c *Consumer) Whoami(ctx context.Context, prefix string) (authenticationv1.UserInfo, error) {
 	ctx = traffic.For(ctx, traffic.Review)
 	self := *c
-	self.header = http.Header{"Authorization": c.header["Authorization"]}
+	self.impersonation = nil
 	return self.ActsAs(ctx, prefix)
 }
 

@@ -32,27 +32,26 @@ type Identifier struct {
 
 // Identify reads a request's credential. It takes a WebSocket's token out of the request's subprotocols.
 func (id *Identifier) Identify(r *http.Request) (*Consumer, *apierrors.StatusError) {
-	c := &Consumer{transport: id.NoCredential, header: http.Header{}, origin: originOf(r)}
+	c := &Consumer{transport: id.NoCredential, origin: originOf(r)}
 	for name, values := range r.Header {
 		if strings.HasPrefix(name, impersonatePrefix) {
-			c.header[name], c.Impersonates = values, true
+			c.impersonate(name, values)
 		}
 	}
 	authorization, issued := takeCredential(r)
 	if issued != "" {
-		c.Key = keyOf(issued, c.header)
+		c.Key = keyOf(issued, c.impersonation)
 		return c, id.acceptIssued(c, issued)
 	}
 	if certificate := id.Certificates.presented(r); certificate != nil {
 		id.acceptCertificate(c, certificate)
 		return c, nil
 	}
-	c.Key = keyOf(authorization, c.header)
+	c.Key = keyOf(authorization, c.impersonation)
 	c.Anonymous = authorization == ""
 	switch {
 	case !c.Anonymous:
-		c.header.Set("Authorization", authorization)
-		c.IsProxy = id.isOwn(authorization)
+		c.authorization, c.IsProxy = authorization, id.isOwn(authorization)
 	case id.Certificates.offered(r): // even with AllowAnonymous: its holder does not mean to be nobody
 		return nil, apierrors.NewUnauthorized(fmt.Sprintf("this client certificate has expired, or is not the one "+
 			"that watchproxy holds for cluster %q, and no other can be forwarded. Send that one, or a bearer token",
@@ -114,9 +113,9 @@ func (id *Identifier) acceptIssued(c *Consumer, bearer string) *apierrors.Status
 		}}
 	}
 	if grant.User != "" {
-		c.header.Set(impersonateUser, grant.User)
+		c.impersonate(impersonateUser, []string{grant.User})
 		if len(grant.Groups) > 0 {
-			c.header[impersonateGroup] = grant.Groups
+			c.impersonate(impersonateGroup, grant.Groups)
 		}
 	}
 	c.transport, c.Issued, c.Impersonates = id.AsProxy, true, c.Impersonates || actsAsUser

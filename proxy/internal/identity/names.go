@@ -81,7 +81,7 @@ func (n *Names) withoutAsking(c *Consumer) (name string, final bool) {
 	if known, ok := n.known.Get(c.Key); ok {
 		return c.nameFor(known.name), known.retryAt.IsZero() || time.Now().Before(known.retryAt)
 	}
-	user := c.header.Get(impersonateUser)
+	user := c.impersonation.Get(impersonateUser)
 	switch {
 	case c.Issued && user != "":
 		return user, true
@@ -179,7 +179,7 @@ func (c *Consumer) standIn() string { return "token:" + c.Key[:8] }
 
 // nameFor adds whom the consumer acts as to the name of its credential.
 func (c *Consumer) nameFor(credential string) string {
-	if user := c.header.Get(impersonateUser); user != "" {
+	if user := c.impersonation.Get(impersonateUser); user != "" {
 		return user + " (impersonated by " + credential + ")"
 	}
 	return credential

@@ -41,10 +41,10 @@ func (n *Names) Describe(c *Consumer) User {
 	} else {
 		user.Self.Username = c.standIn()
 	}
-	if name := c.header.Get(impersonateUser); name != "" {
+	if name := c.impersonation.Get(impersonateUser); name != "" {
 		user.ActsAs = &authenticationv1.UserInfo{
-			Username: name, UID: c.header.Get(authenticationv1.ImpersonateUIDHeader),
-			Groups: impersonatedGroups(name, c.header[impersonateGroup]),
+			Username: name, UID: c.impersonation.Get(authenticationv1.ImpersonateUIDHeader),
+			Groups: impersonatedGroups(name, c.impersonation[impersonateGroup]),
 		}
 	}
 	return user

@@ -114,12 +114,8 @@ func (g *Registry) HoldLoaded(ctx context.Context, r *Request) (*stream.Stream, 
 func (g *Registry) Running(r *Request) []*stream.Stream {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	res := g.resources[clusterWide(r.Collection)]
+	res, own := g.findLocked(r)
 	if res == nil {
-		return nil
-	}
-	own, err := res.keyFor(r)
-	if err != nil {
 		return nil
 	}
 	var found []*stream.Stream
@@ -139,12 +135,8 @@ func (g *Registry) Running(r *Request) []*stream.Stream {
 func (g *Registry) Selections(r *Request) []*stream.Stream {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	res := g.resources[clusterWide(r.Collection)]
+	res, own := g.findLocked(r)
 	if res == nil {
-		return nil
-	}
-	own, err := res.keyFor(r)
-	if err != nil {
 		return nil
 	}
 	var found []*stream.Stream
@@ -155,6 +147,16 @@ func (g *Registry) Selections(r *Request) []*stream.Stream {
 		}
 	}
 	return found
+}
+
+// findLocked returns a request's resource and its own key, or nil if no stream could serve it.
+func (g *Registry) findLocked(r *Request) (*resource, key) {
+	if res := g.resources[clusterWide(r.Collection)]; res != nil {
+		if own, err := res.keyFor(r); err == nil {
+			return res, own
+		}
+	}
+	return nil, key{}
 }
 
 // Streams returns all the streams.

@@ -187,6 +187,9 @@ func (m *monitor) permit(ctx context.Context, batch *wire.Batch) error {
 		}
 	}
 	questions := m.parts.Lacking(m.scope.partQuestions(m.question, namespaces.UnsortedList()))
+	if len(questions) == 0 {
+		return nil
+	}
 	return m.persist(ctx, func() error {
 		found, err := m.checkEach(ctx, questions...)
 		if err == nil && slices.Contains(found, nil) {

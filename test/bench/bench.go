@@ -25,14 +25,14 @@ type bench struct {
 	admin   *bed.Client
 	// consumer may read everything, and is subject to RBAC and to priority and fairness.
 	consumer bed.User
-	datasets map[int]dataset
+	datasets map[datasetKey]dataset
 	profiles map[string]int
 	// proxyFlags are added to those of each proxy that the row starts.
 	proxyFlags []string
 }
 
 func newBench(t bed.T, o options, serverFlags ...string) *bench {
-	b := &bench{options: o, t: t, datasets: map[int]dataset{}, profiles: map[string]int{}}
+	b := &bench{options: o, t: t, datasets: map[datasetKey]dataset{}, profiles: map[string]int{}}
 	b.cluster = bed.StartCluster(t, serverFlags...)
 	b.admin = b.cluster.Client(bed.Admin)
 	b.consumer = b.cluster.NewUser()

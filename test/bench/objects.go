@@ -52,13 +52,22 @@ func (d dataset) path() string { return bed.ConfigMaps(d.namespace) }
 
 func objectName(i int) string { return fmt.Sprintf("object-%06d", i) }
 
-// dataset returns a namespace of that many objects, which it creates at the first call.
-func (b *bench) dataset(size int) dataset {
-	d, made := b.datasets[size]
+// datasetKey tells the datasets apart.
+type datasetKey struct {
+	size    int
+	isDense bool
+}
+
+func (b *bench) dataset(size int) dataset      { return b.fill(datasetKey{size, false}, object) }
+func (b *bench) denseDataset(size int) dataset { return b.fill(datasetKey{size, true}, denseObject) }
+
+// fill returns a namespace of objects, which it creates at the first call.
+func (b *bench) fill(key datasetKey, object func(name string) bed.Map) dataset {
+	d, made := b.datasets[key]
 	if !made {
-		d = dataset{b.admin.NewNamespace(), size}
-		b.parallel(size, 16, func(i int) error { return b.send(http.MethodPost, d.path(), object(objectName(i))) })
-		b.datasets[size] = d
+		d = dataset{b.admin.NewNamespace(), key.size}
+		b.parallel(d.size, 16, func(i int) error { return b.send(http.MethodPost, d.path(), object(objectName(i))) })
+		b.datasets[key] = d
 	}
 	return d
 }

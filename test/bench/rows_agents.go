@@ -56,8 +56,38 @@ func (e estate) change() {
 // costOfChange is the API server's CPU for change, with nobody watching.
 func (e estate) costOfChange() float64 {
 	e.change() // the first patch of a kind costs more
+	return e.loadOfChange(func() {}).cpu
+}
+
+// loadOfChange begins with no garbage. Whether a collection falls into it would otherwise outweigh all that a proxy adds.
+func (e estate) loadOfChange(awaitArrival func()) load {
 	e.admin.Get(collectGarbage)
-	return e.loadOf(e.change).cpu
+	return e.loadOf(func() {
+		e.change()
+		awaitArrival()
+	})
+}
+
+// leastFor is the API server's CPU for the least that any proxy must ask for these agents: one small request with
+// each token, all on one connection, and one list and watch of each collection.
+func (e estate) leastFor(users []bed.User) (cpu float64) {
+	e.part(func(b *bench) {
+		e.bench = b
+		b.admin.Get(collectGarbage)
+		s, client := b.newSwarm(), bed.NewClient(b.t, b.cluster.Endpoint, users[0])
+		cpu = b.loadOf(func() {
+			for _, resource := range []string{"pods", "nodes", "services"} {
+				s.add(client, "/api/v1/"+resource, anyVersion)
+			}
+			s.awaitWatching()
+			b.parallel(len(users), 16, func(i int) error {
+				_, err := drain(open(b.t.Context(), client.With("Authorization", "Bearer "+users[i].Token), "/version"))
+				return err
+			})
+		}).cpu
+		cpu += e.loadOfChange(func() { s.await("changes have arrived", &s.changes, int64(e.nodes+e.services)) }).cpu
+	})
+	return cpu
 }
 
 // lifetime is the load of some consumers as they start, as objects change, and as their proxy restarts.
@@ -99,6 +129,7 @@ func (b *bench) agents(count, rounds int) []line {
 	for i := range measured {
 		costOfChange := e.costOfChange()
 		measured[i] = lifetimeLines(work, eachRoute(b, e.agentsOf(users)), costOfChange)
+		measured[i][cpuLine].values[copier] = e.leastFor(users) - costOfChange
 	}
 	lines := medianLines(measured)
 	// One for each agent's token, and some for the first agents and for the proxy's own.
@@ -140,10 +171,7 @@ func (e estate) agentsOf(users []bed.User) func(*bench, route) lifetime {
 			s.addAgents(way.Endpoint, users)
 			s.awaitWatching()
 		})
-		l.change = b.loadOf(func() {
-			e.change()
-			s.await("changes have arrived", &s.changes, int64(len(users)*(e.services+1)))
-		})
+		l.change = e.loadOfChange(func() { s.await("changes have arrived", &s.changes, int64(len(users)*(e.services+1))) })
 		if way.proxy != nil {
 			l.restart = b.loadOf(func() { s.reconnect(way.proxy.Restart) })
 		}
@@ -167,7 +195,7 @@ func (b *bench) controlPlane() []line {
 		e.bench = b
 		var programs []*bed.Process
 		l.start = b.loadOf(func() { programs = b.startControlPlane(way.Endpoint) })
-		l.change = b.loadOf(e.change)
+		l.change = e.loadOfChange(func() {})
 		if way.proxy != nil {
 			l.restart = b.loadOf(func() {
 				way.proxy.Restart()

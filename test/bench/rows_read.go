@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/watchproxy/watchproxy/test/bed"
@@ -66,8 +67,8 @@ func (b *bench) changedLists(what, path string, change func(i int) error) []line
 }
 
 func (b *bench) gzippedLists() []line {
-	size, path := b.count(5000), bed.ConfigMaps(b.admin.NewNamespace())
-	b.parallel(size, 16, func(i int) error { return b.send(http.MethodPost, path, denseObject(objectName(i))) })
+	size := b.count(5000)
+	path := b.denseDataset(size).path()
 	return b.changedLists(commas(size)+" objects", path, func(i int) error {
 		name := objectName(i * 997 % size)
 		return b.send(http.MethodPut, path+"/"+name, denseObject(name))
@@ -115,30 +116,37 @@ func median(samples []time.Duration) float64 { return percentile(samples, 0.5) }
 // recentLists makes most-recent lists of objects that don't change, on a warm proxy, each after a write elsewhere.
 func (b *bench) recentLists() []line {
 	type cost struct{ time, cpu float64 }
-	const lists = 10
-	measure := func(d dataset) []line {
+	const lists = 40 // among which the server collects its garbage a few times
+	measure := func(what, path string) []line {
 		results := each(b, withAndWithout, func(b *bench, s *server) cost {
 			client := b.client(s).With("Accept-Encoding", "gzip")
-			b.timed(client, d.path()+"?resourceVersion=0")
+			b.timed(client, path+"?resourceVersion=0")
 			defer b.profile(s, 3*time.Second)()
 			var times []time.Duration
 			var used float64
 			for range lists {
 				b.touch()
 				cpu := b.cpuMeter(b.cluster.Pid())
-				times = append(times, b.timed(client, d.path()))
+				times = append(times, b.timed(client, path))
 				used += cpu()
 			}
 			return cost{median(times), used / lists}
 		})
 		return []line{
-			newLine(fmt.Sprintf("a lone most-recent list of %s objects: median time", commas(d.size)), seconds, results, func(c cost) float64 { return c.time }),
+			newLine("a lone most-recent list of "+what+": median time", seconds, results, func(c cost) float64 { return c.time }),
 			newLine(sub+"API server CPU", seconds, results, func(c cost) float64 { return c.cpu }),
 		}
 	}
-	large, small := measure(b.dataset(b.count(5000))), measure(b.dataset(b.count(300)))
-	large[0].require("at most direct", large[0].gain() >= 1)
-	large[1].require("5× less", large[1].gain() >= 5)
+	many, few := b.dataset(b.count(5000)), b.dataset(b.count(300))
+	lines := slices.Concat(
+		measure(commas(many.size)+" objects", many.path()),
+		measure(commas(many.size)+" objects that compress to half", b.denseDataset(many.size).path()),
+	)
+	for i := 0; i < len(lines); i += 2 {
+		lines[i].require("at most direct", lines[i].gain() >= 1)
+		lines[i+1].require("5× less", lines[i+1].gain() >= 5)
+	}
+	small := measure(commas(few.size)+" objects", few.path())
 	small[0].require("at most direct", small[0].gain() >= 1)
-	return append(large, small...)
+	return append(lines, small...)
 }

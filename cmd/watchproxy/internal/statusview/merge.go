@@ -45,7 +45,7 @@ func mergeClusters(a, b status.Cluster) status.Cluster {
 	a.Server, a.RBACFollowed = cmp.Or(a.Server, b.Server), a.RBACFollowed || b.RBACFollowed
 	a.EventsReceived, a.EventsSent = a.EventsReceived+b.EventsReceived, a.EventsSent+b.EventsSent
 	a.Balance, a.PassedThrough = a.Balance.Plus(b.Balance), mergePassedThrough(a.PassedThrough, b.PassedThrough)
-	a.FailedChecks = distinct(joined(a.FailedChecks, b.FailedChecks))
+	a.FailedChecks = slices.Compact(slices.Sorted(slices.Values(joined(a.FailedChecks, b.FailedChecks))))
 	a.Streams, a.Consumers = joined(a.Streams, b.Streams), joined(a.Consumers, b.Consumers)
 	a.WriteLoops = joined(a.WriteLoops, b.WriteLoops)
 
@@ -69,10 +69,6 @@ func mergeClusters(a, b status.Cluster) status.Cluster {
 
 // joined is never nil, so that no list is null in JSON.
 func joined[Row any](a, b []Row) []Row { return append(append([]Row{}, a...), b...) }
-
-func distinct(texts []string) []string {
-	return status.Combine(texts, func(text string) string { return text }, func(first, _ string) string { return first })
-}
 
 func later(a, b time.Time) time.Time {
 	if b.After(a) {

@@ -3,36 +3,47 @@ package statusview
 import (
 	"fmt"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/watchproxy/watchproxy/status"
 )
 
-// problems names what needs attention, in a few words each, the worst first. The page has a card for each.
-func problems(report status.Report) (found []string) {
+// problem is something that needs attention: a few words for the summary's health, and the cure, if one is known.
+type problem struct{ name, cure string }
+
+// problems has the worst first. The page has a card for each.
+func problems(report status.Report) (found []problem) {
 	for _, r := range report.Replicas {
 		if r.Report == nil {
-			found = append(found, "replica "+r.Name+" doesn't answer")
+			cure := fmt.Sprintf("see to replica %s, which these figures lack: %s", r.Name, strings.TrimSpace(r.Error))
+			found = append(found, problem{"replica " + r.Name + " doesn't answer", cure})
 		}
 	}
 	if len(report.Clusters) == 0 {
-		found = append(found, "no cluster is served")
+		found = append(found, problem{"no cluster is served", "check what --kubeconfig-dir or --cluster-secrets finds"})
 	}
 	clusters := worstFirst(report.Clusters)
 	for _, c := range clusters {
 		if c.State != status.ClusterReady {
-			found = append(found, fmt.Sprintf("cluster %s is %s%s", c.Name, c.State, onWhich(report.Replicas, c)))
+			found = append(found, problem{fmt.Sprintf("cluster %s is %s%s", c.Name, c.State, onWhich(report.Replicas, c)), cureOf(c.LastError)})
 		}
 	}
 	for _, e := range report.ReloadErrors {
-		found = append(found, e.Subject+" is not in effect")
+		cure := "mend " + e.Subject + ": " + strings.TrimPrefix(e.Message, e.Subject+" ")
+		found = append(found, problem{e.Subject + " is not in effect", cure})
 	}
 	for _, c := range clusters {
-		Filter{Unhealthy: true}.narrow(&c)
-		for _, problem := range problemsIn(c) {
-			found = append(found, problem+" in "+c.Name)
-		}
+		found = append(found, problemsIn(c, report.Time)...)
 	}
-	return distinct(found)
+	return status.Combine(found, func(p problem) string { return p.name }, func(first, _ problem) problem { return first })
+}
+
+func cureOf(fault *status.Fault) string {
+	if fault == nil {
+		return ""
+	}
+	return fault.Error()
 }
 
 // onWhich names the replicas for which a cluster is in its state, unless it is for all.
@@ -53,42 +64,55 @@ func onWhich(replicas []status.Replica, c status.Cluster) string {
 	}
 }
 
-// problemsIn takes what --unhealthy has left of a cluster. A stream that fails shows in the cluster's state.
-func problemsIn(c status.Cluster) (found []string) {
-	add := func(format string, values ...any) { found = append(found, fmt.Sprintf(format, values...)) }
+// problemsIn goes by what --unhealthy leaves of a cluster. A stream that fails shows in the cluster's state.
+func problemsIn(c status.Cluster, now time.Time) (found []problem) {
+	Filter{Unhealthy: true}.narrow(&c)
+	add := func(name, cure string) { found = append(found, problem{name + " in " + c.Name, cure}) }
+	for _, t := range c.Tokens {
+		if t.LastError != nil {
+			add("token "+t.ID+" is refused", cureOf(t.LastError))
+		}
+	}
 	if c.PassedThrough != nil {
-		add("connections are passed through")
+		add("connections are passed through", fmt.Sprintf("cluster %s gets no cache: %s", c.Name, c.PassedThrough.Detail))
 	}
 	for _, e := range c.Endpoints {
-		add("endpoint %s is %s", e.URL, e.State)
+		add(fmt.Sprintf("endpoint %s is %s", e.URL, e.State), cureOf(e.Error))
 	}
 	for _, s := range c.Streams {
 		if s.State == status.StreamStale && c.State == status.ClusterReady {
-			add("the stream of %s is stale", s.Resource)
+			add("the stream of "+s.Resource+" is stale", cureOf(s.LastError))
 		}
 	}
-	for _, t := range c.Tokens {
-		if t.LastError != nil {
-			add("token %s is refused", t.ID)
-		} else {
-			add("token %s is expiring", t.ID)
+	slices.SortFunc(c.Incidents, func(a, b status.Incident) int { return b.Last.Compare(a.Last) })
+	for _, i := range c.Incidents {
+		what := " was cut off"
+		if i.Kind == status.IncidentOverLimit {
+			what = " got 429"
 		}
+		add(i.User+what, fmt.Sprintf("%s, in cluster %s: %s", i.User, c.Name, i.Detail))
 	}
 	for _, l := range c.WriteLoops {
-		add("%s writes %s in a loop", l.User, l.Resource)
+		cure := fmt.Sprintf("see whether %s reacts to its own writes: it makes %d a minute.", l.User, l.WritesPerMinute)
+		if !l.Braked {
+			cure += " --write-loop=brake slows it."
+		}
+		add(fmt.Sprintf("%s writes %s in a loop", l.User, l.Resource), cure)
 	}
 	for _, w := range c.Consumers {
-		add("%s is slow to read", w.User)
+		add(w.User+" is slow to read", "see whether "+w.User+" is short of CPU, or has stopped reading")
 	}
-	for _, i := range c.Incidents {
-		if i.Kind == status.IncidentOverLimit {
-			add("%s got 429", i.User)
-		} else {
-			add("%s was cut off", i.User)
+	for _, q := range c.Queues {
+		add("requests wait their turn", "have "+q.BusiestUser+" send fewer large lists and new watches at once, or add a replica")
+	}
+	for _, t := range c.Tokens {
+		what := " is expiring"
+		if !t.Expires.After(now) {
+			what = " has expired"
 		}
-	}
-	if len(c.Queues) > 0 {
-		add("requests wait their turn")
+		if t.Expiring {
+			add("token "+t.ID+what, "give the consumer of token "+t.ID+" a new one from `watchproxy kubeconfig`")
+		}
 	}
 	return found
 }

@@ -23,16 +23,16 @@ const (
 
 // Summarize says whether a proxy is healthy and whether it helps, for `watchproxy status` and for the page.
 func Summarize(report status.Report) []status.Finding {
-	b := balanceOf(report.Clusters)
+	b, found := balanceOf(report.Clusters), problems(report)
 	bytes := func(n uint64) string { return byteSize(int64(n)) }
 	return []status.Finding{
-		health(report),
+		health(report, found),
 		saving("Watches", "%s open, %s at the cluster", uint64(b.Watches), uint64(b.UpstreamWatches), number),
 		saving("Requests", "%s since the start, %s to the cluster", b.Requests.Total, b.UpstreamRequests.Total, number),
 		saving("Bytes", "%s since the start, %s from the cluster", b.Bytes.Total, b.UpstreamBytes.Total, bytes),
 		memory(report),
 		delay(b),
-		{Topic: "Advice", Text: advice(report, b)},
+		{Topic: "Advice", Text: advice(report, found, b)},
 	}
 }
 
@@ -43,9 +43,12 @@ func balanceOf(clusters []status.Cluster) (sum status.Balance) {
 	return sum
 }
 
-func health(report status.Report) status.Finding {
-	found := problems(report)
-	text := cmp.Or(firstFew(found), "all is well: "+counted(len(report.Clusters), "cluster")+" ready")
+func health(report status.Report, found []problem) status.Finding {
+	names := make([]string, len(found))
+	for i, p := range found {
+		names[i] = p.name
+	}
+	text := cmp.Or(firstFew(names), "all is well: "+counted(len(report.Clusters), "cluster")+" ready")
 	return status.Finding{Topic: "Health", Text: text, Warning: len(found) > 0}
 }
 
@@ -70,8 +73,9 @@ func memory(report status.Report) status.Finding {
 	percent := fullness(report)
 	if replicas := answering(report.Replicas); len(replicas) > 1 { // a sum hides the one that is full
 		fullest := slices.MaxFunc(replicas, func(a, b status.Replica) int { return cmp.Compare(fullness(*a.Report), fullness(*b.Report)) })
-		percent = fullness(*fullest.Report)
-		text += fmt.Sprintf(", and is fullest on %s, at %d%%", fullest.Name, percent)
+		if percent = fullness(*fullest.Report); percent >= fullPercent {
+			text += fmt.Sprintf(", and is fullest on %s, at %d%%", fullest.Name, percent)
+		}
 	}
 	return status.Finding{Topic: "Memory", Text: text, Warning: percent >= fullPercent}
 }

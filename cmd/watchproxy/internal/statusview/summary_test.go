@@ -88,17 +88,67 @@ func TestTheAdviceIsTheCureOfTheWorstFaultOrElseTheLargestSaving(t *testing.T) {
 		{"300 requests. Assume it.", func() {
 			c.Premises = []status.Premise{{Name: status.RBACOnly, State: status.PremiseFailed, Cost: "Assume it."}}
 		}},
-		{"--write-loop=brake", func() { c.WriteLoops = []status.WriteLoop{{User: "bob"}} }},
 		{"same-answers. Nothing is shared.", func() {
 			c.Premises = append(c.Premises, status.Premise{Name: status.SameAnswers, State: status.PremiseFailed, Cost: "Nothing is shared."})
 		}},
+		{"consumer of token 0a a new one", func() { c.Tokens = []status.Token{{ID: "0a", Expiring: true}} }},
+		{"have carol send fewer", func() { c.Queues = []status.Queue{{Waiting: 1, BusiestUser: "carol"}} }},
+		{"whether dave is short of CPU", func() { c.Consumers = []status.Consumer{{User: "dave", LagSeconds: 60}} }},
+		{"whether bob reacts to its own writes", func() { c.WriteLoops = []status.WriteLoop{{User: "bob", Braked: true}} }},
+		{"--write-loop=brake", func() { c.WriteLoops[0].Braked = false }},
+		{"Raise the limit.", func() { c.Incidents = []status.Incident{{Detail: "Raise the limit."}} }},
+		{"The latest.", func() { c.Incidents = append(c.Incidents, status.Incident{Detail: "The latest.", Last: time.Now()}) }},
+		{"Start it.", func() { c.Endpoints = []status.Endpoint{{Error: &status.Fault{Cure: "Start it."}}} }},
 		{"attach it", func() { c.PassedThrough = &status.PassedThrough{Reason: status.PassNotAttached, Detail: "attach it"} }},
 		{"Allow it.", func() { c.Tokens = []status.Token{{LastError: &status.Fault{Cure: "Allow it."}}} }},
 		{"Bind the user.", func() { c.State, c.LastError = status.ClusterDegraded, &status.Fault{Cure: "Bind the user."} }},
 	} {
 		step.add()
-		if got := advice(status.Report{Clusters: []status.Cluster{c}}, c.Balance); !strings.Contains(got, step.want) {
+		if got := adviceIn(status.Report{Clusters: []status.Cluster{c}}); !strings.Contains(got, step.want) {
 			t.Errorf("no %q in %q", step.want, got)
 		}
+	}
+}
+
+func adviceIn(report status.Report) string {
+	return advice(report, problems(report), balanceOf(report.Clusters))
+}
+
+func TestTheAdviceFitsAProxyThatIsUnusedOrHasReplicas(t *testing.T) {
+	idle := []status.Cluster{{State: status.ClusterReady, Balance: status.Balance{UpstreamRequests: count(5, 5)}}}
+	read := []status.Cluster{{
+		State: status.ClusterReady, Balance: status.Balance{Requests: count(50, 50)},
+		LiveReads: []status.LiveReads{{Resource: "pods", Requests: 50}},
+	}}
+	replica := status.Replica{Report: &status.Report{}}
+	broken := []status.ReloadError{{Subject: "config file", Message: "config file a.yaml: line 3"}}
+	for want, report := range map[string]status.Report{
+		"--cluster-secrets":                  {},
+		"status --unhealthy":                 {Clusters: []status.Cluster{{State: status.ClusterLoading}}},
+		"has had no request":                 {Clusters: idle},
+		"mend config file: a.yaml: line 3":   {Clusters: idle, ReloadErrors: broken},
+		"latest writes, --session-reads":     {Clusters: read},
+		"stays on one replica":               {Clusters: read, HasPeers: true},
+		"on one replica, --session-reads po": {Clusters: read, Replicas: []status.Replica{replica, replica}},
+	} {
+		if got := adviceIn(report); !strings.Contains(got, want) {
+			t.Errorf("no %q in %q", want, got)
+		}
+	}
+}
+
+func TestTheSummaryTellsAnExpiredTokenFromAnExpiringOne(t *testing.T) {
+	now := time.Unix(1e9, 0)
+	tokens := []status.Token{{ID: "0a", Expiring: true, Expires: now.Add(-time.Minute)}, {ID: "0b", Expiring: true, Expires: now.Add(time.Hour)}}
+	report := status.Report{Time: now, Clusters: []status.Cluster{{Name: "prod", State: status.ClusterReady, Tokens: tokens}}}
+	if got := Summarize(report)[0].Text; got != "token 0a has expired in prod; token 0b is expiring in prod" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestTheSummaryNamesAReplicaOnlyIfItsCacheIsFull(t *testing.T) {
+	replica := status.Replica{Name: "a", Report: &status.Report{CacheBytes: 1, MaxCacheBytes: 100}}
+	if got := memory(merge([]status.Replica{replica, replica})); got.Warning || !strings.HasSuffix(got.Text, "2B of 200B") {
+		t.Errorf("got %+v", got)
 	}
 }

@@ -62,11 +62,18 @@ func (q *statusQuery) run(printTables func(statusview.View) error) error {
 	if err := errors.Join(err, q.filter.Resources.Validate(), q.checkFlags()); err != nil {
 		return err
 	}
-	q.address = clientconfig.LocalAddress(options.AdminListen)
-	defer q.leavePods()
-	report, err := q.first(q.cmd.Context(), options)
+	if err := q.choose(options); err != nil {
+		return err
+	}
+	if q.finder != nil {
+		defer q.finder.Close()
+	}
+	report, err := q.ask(q.cmd.Context())
 	if err != nil {
 		return err
+	}
+	for _, line := range statusview.Silent(report.Replicas) {
+		warn(q.cmd, line)
 	}
 	view, err := q.filter.Apply(report)
 	if err != nil {
@@ -75,7 +82,6 @@ func (q *statusQuery) run(printTables func(statusview.View) error) error {
 	if q.output != "json" {
 		return printTables(view)
 	}
-	warnOfSilent(q.cmd, view)
 	encoder := json.NewEncoder(q.cmd.OutOrStdout())
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(view.Report)
@@ -96,41 +102,28 @@ func (q *statusQuery) checkFlags() error {
 	return nil
 }
 
-// first chooses between the pods and the address, and returns the first report.
-func (q *statusQuery) first(ctx context.Context, options *config.Options) (status.Report, error) {
+// choose decides between the pods and the address.
+func (q *statusQuery) choose(options *config.Options) (err error) {
 	given := q.cmd.Flags().Changed
-	onlyPods := slices.ContainsFunc(podFlags, given)
-	var noPods error
-	if onlyPods || given("namespace") && !given("admin-listen") {
-		report, err := q.askPods(ctx, options)
-		if err == nil || onlyPods || given("watched-namespace") {
-			return report, err
-		}
-		// Where there is no pod to ask, --namespace goes on filtering the report of a local proxy.
-		noPods = err
-		q.leavePods()
+	if slices.ContainsFunc(podFlags, given) || given("namespace") && !given("admin-listen") {
+		q.finder, err = q.newFinder(options)
+		return err
 	}
+	q.address = clientconfig.LocalAddress(options.AdminListen)
 	q.filter.Namespace = cmp.Or(q.filter.Namespace, q.pods.Namespace)
 	if given("context") { // a cluster's name is its context's
 		q.filter.Clusters = append(q.filter.Clusters, options.Contexts...)
 	}
-	report, err := q.ask(ctx)
-	if err != nil {
-		return report, cmp.Or(noPods, err)
-	}
-	if noPods != nil {
-		warn(q.cmd, fmt.Sprintf("%v. This is the proxy at %s alone, with --watched-namespace %s.", noPods, q.address, q.pods.Namespace))
-	}
-	return report, nil
+	return nil
 }
 
-// askPods finds the cluster by kubectl's rules.
-func (q *statusQuery) askPods(ctx context.Context, options *config.Options) (status.Report, error) {
+// newFinder finds the cluster by kubectl's rules.
+func (q *statusQuery) newFinder(options *config.Options) (*pods.Finder, error) {
 	rules, overrides := clientcmd.NewDefaultClientConfigLoadingRules(), &clientcmd.ConfigOverrides{}
 	rules.ExplicitPath = options.Kubeconfig
 	if q.cmd.Flags().Changed("context") {
 		if len(options.Contexts) != 1 {
-			return status.Report{}, errors.New("the pods are in one cluster: give one --context")
+			return nil, errors.New("the pods are in one cluster: give one --context")
 		}
 		overrides.CurrentContext = options.Contexts[0]
 	}
@@ -143,21 +136,11 @@ func (q *statusQuery) askPods(ctx context.Context, options *config.Options) (sta
 	if err == nil && selection.Namespace == "" && !q.allNamespaces {
 		selection.Namespace, _, err = kubeconfig.Namespace()
 	}
-	if err == nil {
-		cluster.UserAgent, cluster.Timeout = "watchproxy/"+release(), q.timeout
-		q.finder, err = pods.NewFinder(cluster, selection)
-	}
 	if err != nil {
-		return status.Report{}, err
+		return nil, err
 	}
-	return q.ask(ctx)
-}
-
-func (q *statusQuery) leavePods() {
-	if q.finder != nil {
-		q.finder.Close()
-		q.finder = nil
-	}
+	cluster.UserAgent, cluster.Timeout = "watchproxy/"+release(), q.timeout
+	return pods.NewFinder(cluster, selection)
 }
 
 func (q *statusQuery) ask(ctx context.Context) (status.Report, error) {
@@ -183,10 +166,4 @@ func (q *statusQuery) fetch(ctx context.Context) (statusview.View, error) {
 		return statusview.View{}, err
 	}
 	return q.filter.Apply(report)
-}
-
-func warnOfSilent(cmd *cobra.Command, view statusview.View) {
-	for _, line := range statusview.Silent(view.Replicas) {
-		warn(cmd, line)
-	}
 }

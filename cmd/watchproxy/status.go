@@ -41,7 +41,6 @@ For details, name tables, or give a filter such as --unhealthy. The tables are:
 	query := newStatusQuery(cmd, flags)
 	cmd.RunE = func(cmd *cobra.Command, tables []string) error {
 		return query.run(func(view statusview.View) error {
-			warnOfSilent(cmd, view)
 			return printStatus(cmd, view, query.filter, tables)
 		})
 	}

@@ -31,7 +31,6 @@ refreshes until Ctrl-C. Elsewhere it prints once.
 			if screen := statusview.ScreenOf(cmd.OutOrStdout()); screen != nil {
 				return screen.Follow(cmd.Context(), top, view, query.fetch)
 			}
-			warnOfSilent(cmd, view)
 			return top.Print(cmd.OutOrStdout(), view, 0)
 		})
 	}

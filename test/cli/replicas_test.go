@@ -133,6 +133,7 @@ func TestStatusAndTopAddUpAllReplicasAndNameThoseThatDoNotAnswer(t *testing.T) {
 	for want, args := range map[string][]string{
 		"replica deaf doesn't answer: it has not answered in 1s": {here, "-l=name=deaf", "--admin-port=9001", "--request-timeout=1s"},
 		`cannot create resource "pods/portforward"`:              {here, "--context=outsider"},
+		"replica crashing doesn't answer":                        {here, "--cluster=of-that-replica"},
 		`can't list the pods in namespace "default"`:             {"-n=default"},
 		`with the labels "name=helm-test" at ` + f.URL + " runs": {here, "-l=name=helm-test"},
 	} {
@@ -152,7 +153,8 @@ func TestStatusAndTopAddUpAllReplicasAndNameThoseThatDoNotAnswer(t *testing.T) {
 	bed.Contains(t, printStatus(t, replica, here), "cache shared 2 ")
 	lacks(t, printStatus(t, replica, "-n=default"), "cache shared")
 	replace(t, local, []byte("admin-listen: "+strings.TrimPrefix(replica.AdminURL, "http://")))
-	filtered := run("status", "-n=default")
-	bed.Contains(t, filtered.Stdout+filtered.Stderr, "test ready cache 1 2 ", " alone, with --watched-namespace default")
-	lacks(t, filtered.Stdout, "cache shared")
+	// Without that flag, a proxy on this machine doesn't stand in for pods that can't be asked.
+	if result := run("status", "-n=default"); result.Code != 1 || result.Stdout != "" {
+		t.Errorf("want a failure, got %+v", result)
+	}
 }

@@ -60,10 +60,8 @@ func printStatus(cmd *cobra.Command, view statusview.View, filter statusview.Fil
 		tables = nil
 	}
 	found, err := statusview.Print(out, view, tables, statusview.WidthOf(out))
-	if !found && filter.Unhealthy {
-		_, _ = fmt.Fprintln(cmd.ErrOrStderr(), "Nothing needs attention.")
-	} else if !found {
-		_, _ = fmt.Fprintln(cmd.ErrOrStderr(), "Nothing found.")
+	if !found {
+		_, _ = fmt.Fprintln(cmd.ErrOrStderr(), view.WhyEmpty())
 	}
 	return err
 }

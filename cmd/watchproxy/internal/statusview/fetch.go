@@ -47,6 +47,9 @@ func Fetch(ctx context.Context, proxy Proxy, timeout time.Duration) (report stat
 	}
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode != http.StatusOK || json.NewDecoder(response.Body).Decode(&report) != nil || report.Started.IsZero() {
+		if ctx.Err() != nil {
+			return report, context.Cause(ctx)
+		}
 		return report, fmt.Errorf("%s answered %s with no status report", request.URL, response.Status)
 	}
 	_, _ = io.Copy(io.Discard, response.Body) // so that the next fetch can use the same port-forward

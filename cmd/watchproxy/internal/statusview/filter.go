@@ -35,6 +35,18 @@ type View struct {
 	onlyUnhealthy bool
 }
 
+// WhyEmpty stands in for tables that have no rows.
+func (v View) WhyEmpty() string {
+	switch {
+	case len(v.whole) == 0:
+		return "No cluster is served."
+	case v.onlyUnhealthy:
+		return "Nothing needs attention."
+	default:
+		return "Nothing found."
+	}
+}
+
 // Apply returns what the filter keeps.
 func (f Filter) Apply(report status.Report) (View, error) {
 	var served []string

@@ -129,3 +129,13 @@ prod-10   rbac-only   failed
 		t.Errorf("%v: got\n%s\nwant\n%s", err, &out, want)
 	}
 }
+
+func TestAProxyWithNoClusterIsNotSaidToBeWell(t *testing.T) {
+	for want, clusters := range map[string][]status.Cluster{
+		"No cluster is served.": nil, "Nothing needs attention.": {{State: status.ClusterReady}},
+	} {
+		if view, err := (Filter{Unhealthy: true}).Apply(status.Report{Clusters: clusters}); err != nil || view.WhyEmpty() != want {
+			t.Errorf("%v: got %q, want %q", err, view.WhyEmpty(), want)
+		}
+	}
+}

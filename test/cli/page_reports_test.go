@@ -238,3 +238,25 @@ func (p page) testRate(t *testing.T) {
 	}
 	p.open("about:blank")
 }
+
+func (p page) testOwnedStreams(t *testing.T) {
+	stream := func(owned bool, events int) bed.Map {
+		return bed.Map{
+			"resource": "pods", "format": "json", "state": "live", "owned": owned, "events": events,
+			"consumers": 1, "objects": 5, "bytes": 100, "historyBytes": 0, "reconnects": 0,
+		}
+	}
+	var report bed.Map
+	p.proxy.Status(&report)
+	var whole struct{ Clusters []bed.Map }
+	p.proxy.Status(&whole)
+	prod := whole.Clusters[1].With(bed.Map{"streams": []bed.Map{stream(false, 0), stream(true, 900), stream(true, 0)}})
+	var polls atomic.Int64
+	p.open(p.withStatus(t, func(w http.ResponseWriter, _ *http.Request) {
+		_ = json.NewEncoder(w).Encode(report.With(bed.Map{"time": time.Unix(2e9+polls.Add(1), 0), "clusters": []bed.Map{prod}}))
+	}))
+	p.waitText("#tiles", "Events out 0/s") // so there are rates
+	// No stream has had an event meanwhile, though one has had more than another.
+	bed.Contains(t, p.text("#streams"), "1 shared upstream watch · 2 for one consumer alone",
+		"all namespaces · json 1 5 100 B 0 never", "json · 2 owners 2 10 200 B 0 never")
+}

@@ -41,6 +41,7 @@ func TestTheStatusPage(t *testing.T) {
 	p.run("shows a cluster's outage to whoever filters for a part of it", p.testFilteredOutage)
 	p.run("adds up a consumer of many clusters, and fits them on a phone", p.testFleet)
 	p.run("shows a slow rate as it is", p.testRate)
+	p.run("tells owned streams from shared ones", p.testOwnedStreams)
 	p.run("shows a revoked token, a 429 and a forwarded watch", p.testRefusals)
 	p.run("shows lag before a write blocks, and keeps a trace of the cut", p.testCut)
 	p.run("names a stuck dedicated watch, on a phone too", func(t *testing.T) { p.testStuck(t, stuck) })

@@ -120,7 +120,8 @@ func incidentRows(c status.Cluster, now time.Time) (rows [][]string) {
 func streamRows(c status.Cluster, now time.Time) (rows [][]string) {
 	for _, s := range c.Streams {
 		rows = append(rows, []string{under(s.Prefix, s.Resource), version(s.APIVersion), scope(s), s.Format, string(s.State),
-			number(s.Objects), size(s.Bytes), number(s.Consumers), ago(s.LastContact, now), number(s.Reconnects)})
+			number(s.Objects), size(s.Bytes), number(s.Consumers), ago(s.LastContact, now), number(s.Reconnects),
+			strconv.FormatBool(!s.Owned)})
 	}
 	return rows
 }

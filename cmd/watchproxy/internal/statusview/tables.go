@@ -35,7 +35,7 @@ var tables = []table{
 	{"write-loops", "Write loops", "CLUSTER USER RESOURCE NAMESPACES OBJECT WRITES/MIN BRAKED AGE", byCluster(writeLoopRows)},
 	{"incidents", "Cut off or refused", "CLUSTER USER KIND RESOURCE REQUESTS LAST DETAIL", byCluster(incidentRows)},
 	{
-		"streams", "Streams", "REPLICA? CLUSTER RESOURCE VERSION NAMESPACE FORMAT STATE OBJECTS BYTES WATCHES LAST-CONTACT RECONNECTS",
+		"streams", "Streams", "REPLICA? CLUSTER RESOURCE VERSION NAMESPACE FORMAT STATE OBJECTS BYTES WATCHES LAST-CONTACT RECONNECTS SHARED",
 		byReplica(byCluster(streamRows)),
 	},
 	{"consumers", "Consumers", "CLUSTER USER RESOURCE NAMESPACE SOURCE REASON WATCHES LAG", byCluster(consumerRows)},

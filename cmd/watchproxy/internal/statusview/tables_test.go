@@ -18,7 +18,7 @@ func render(t *testing.T, filter Filter, names ...string) string {
 		Name: "prod", State: status.ClusterReady, Mode: "cache", Server: "https://prod",
 		Streams: []status.Stream{
 			{Resource: "pods", APIVersion: "v1", Format: "json", State: status.StreamLive, Objects: 3, Bytes: 20 << 10, Consumers: 2, LastContact: now.Add(-5 * time.Second)},
-			{Resource: "jobs.batch", APIVersion: "batch/v1", Namespace: "ci", Format: "protobuf", State: status.StreamLoading},
+			{Resource: "jobs.batch", APIVersion: "batch/v1", Namespace: "ci", Format: "protobuf", Owned: true, State: status.StreamLoading},
 		},
 		Queues:       []status.Queue{{Work: status.WorkList, Running: 16, Waiting: 3, BusiestUser: "alice", Refused: 1, LastRefusedUser: "carol"}},
 		RBACFollowed: true, Reviews: []status.Reviews{{Cause: "read", Detail: "why", PerMinute: 2, Total: 7}},
@@ -41,9 +41,9 @@ prod      ready   cache     2         3         https://prod
 quiet     ready   forward   0         0         https://quiet
 
 Streams:
-CLUSTER   RESOURCE     VERSION   NAMESPACE   FORMAT     STATE     OBJECTS   BYTES   WATCHES   LAST-CONTACT   RECONNECTS
-prod      jobs.batch   v1        ci          protobuf   loading   0         0       0         <never>        0
-prod      pods         v1        <all>       json       live      3         20Ki    2         5s ago         0
+CLUSTER   RESOURCE     VERSION   NAMESPACE   FORMAT     STATE     OBJECTS   BYTES   WATCHES   LAST-CONTACT   RECONNECTS   SHARED
+prod      jobs.batch   v1        ci          protobuf   loading   0         0       0         <never>        0            false
+prod      pods         v1        <all>       json       live      3         20Ki    2         5s ago         0            true
 
 Consumers:
 CLUSTER   USER             RESOURCE   NAMESPACE   SOURCE      REASON     WATCHES   LAG

@@ -6,7 +6,15 @@ const rateMillis = 60000;
 // naturally puts prod-2 before prod-10.
 const naturally = new Intl.Collator('en', { numeric: true }).compare;
 
-export const streamKey = (s) => JSON.stringify([s.cluster, s.prefix, s.apiVersion, s.resource, s.namespace, s.labelSelector, s.fieldSelector, s.format]);
+export const streamKey = (s) => JSON.stringify([
+  s.cluster, s.prefix, s.apiVersion, s.resource, s.namespace, s.labelSelector, s.fieldSelector, s.format, s.owned && s.state,
+]);
+
+// foldStreams makes one row of the streams that several owners have of the same thing, since nothing tells those apart.
+const foldStreams = (streams) => [...Map.groupBy(streams, streamKey).values()].map((alike) => ({
+  ...alike[0], count: alike.length,
+  ...Object.fromEntries(['consumers', 'objects', 'bytes', 'events', 'reconnects'].map((field) => [field, sum(alike, (s) => s[field])])),
+}));
 
 // listed are the lists that a cluster has in the report.
 export const listed = ['endpoints', 'premises', 'top', 'streams', 'consumers', 'tokens', 'unshared', 'queues', 'reviews', 'shims', 'incidents'];
@@ -26,6 +34,7 @@ export function summarize(report, previous) {
   const inOrder = report.clusters.toSorted((a, b) => naturally(a.name, b.name));
   const all = (field) => inOrder.flatMap((c) => (c[field] ?? []).map((row) => ({ ...row, cluster: c.name })));
   const rows = Object.fromEntries(listed.map((field) => [field, all(field)]));
+  rows.streams = foldStreams(rows.streams);
   for (const s of rows.streams) s.rate = rate(streamKey(s), s.events);
 
   const oldClusters = new Map(before?.clusters.map((c) => [c.name, c]));

@@ -71,13 +71,19 @@ const premises = ({ rows }) => ({
   columns: [cluster, ['Premise', (p) => p.name, 'lead'], ['Why', (p) => prose(p.detail), 'prose'], ['What it costs', (p) => prose(p.cost), 'prose quiet']],
 });
 
+function streamsNote(streams) {
+  const { shared = [], owned } = Object.groupBy(streams.filter((s) => s.state !== 'refused'), (s) => (s.owned ? 'owned' : 'shared'));
+  return joined(counted(shared.length, 'shared upstream watch', 'shared upstream watches'),
+    owned && `${number(sum(owned, (s) => s.count))} for one consumer alone`);
+}
+
 const streams = ({ rows, now }) => ({
-  title: 'Streams', key: streamKey,
-  note: counted(rows.streams.filter((s) => s.state !== 'refused').length, 'shared upstream watch', 'shared upstream watches'),
+  title: 'Streams', key: streamKey, note: streamsNote(rows.streams),
   rows: rows.streams.toSorted((a, b) => worstFirst(a, b) || b.consumers - a.consumers),
   columns: [
     cluster, state,
-    ['Resource', (s) => [s.resource, detail(joined(s.prefix, s.namespace || 'all namespaces', s.labelSelector, s.fieldSelector, s.format))], 'lead prose'],
+    ['Resource', (s) => [s.resource, detail(joined(s.prefix, s.namespace || 'all namespaces', s.labelSelector, s.fieldSelector, s.format,
+      s.owned && counted(s.count, 'owner')))], 'lead prose'],
     count('Watches', (s) => s.consumers), count('Objects', (s) => s.objects), ['Size', (s) => bytes(s.bytes), 'number'],
     count('Events/s', (s) => s.rate), ['Last contact', (s) => ago(s.lastContact, now), 'number'], count('Reconnects', (s) => s.reconnects),
   ],

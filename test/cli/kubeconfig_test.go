@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -38,6 +39,26 @@ func TestThePrintedCommandWorksWithAClientCertificate(t *testing.T) {
 	if _, err := os.Stat(path); !os.IsNotExist(err) {
 		t.Errorf("the kubeconfig outlived the proxy: %v", err)
 	}
+}
+
+func TestTheREADMEsFirstRunSharesOneStream(t *testing.T) {
+	f := newFixture(t)
+	_, rest, _ := strings.Cut(string(read(t, "../../README.md")), "$ watchproxy serve")
+	flags, _, _ := strings.Cut(rest, "\n")
+	proxy := bed.StartProxyWith(t, bed.ProxyOptions{Kubeconfig: bed.Kubeconfig(t, f.context("dev", bed.Admin)), Args: strings.Fields(flags)})
+	proxy.WaitLog("kubectl --kubeconfig")
+	_, port, _ := strings.Cut(proxy.Address(), ":")
+	kubectl := bed.KubectlWith(t, filepath.Join(proxy.Options.StateDir, "kubeconfig-"+port))
+	for range 2 {
+		bed.Start(t, kubectl.Command("get", "namespaces", "--watch"))
+	}
+	want := regexp.MustCompile(`SHARED\ndev namespaces v1 <all> table live \d+ \S+ 2 \S+ ago 0 true\n$`)
+	bed.Eventually(t, func() error {
+		if out := printStatus(t, proxy, "streams"); !want.MatchString(out) {
+			return fmt.Errorf("no stream with two watches in %q", out)
+		}
+		return nil
+	})
 }
 
 func TestKubeconfigKeepsTheConsumersTokenOrIssuesOne(t *testing.T) {

@@ -71,7 +71,7 @@ func start(t bed.T, screen *screen, watchers int) *demo {
 	tenant := d.showView(proxy)
 
 	kubeconfig := bed.Kubeconfig(t, bed.KubeContext{Name: "demo", Endpoint: proxy.Endpoint, User: bed.Admin})
-	screen.say("\nTry this in another terminal. It asks for tables, which add one shared upstream watch:\n")
+	screen.say("\nTry this in another terminal. It asks for tables, which add one upstream watch:\n")
 	screen.title("  %s --kubeconfig %s get sensors --watch", kubectl, kubeconfig)
 	screen.say("\nOr be the tenant. The server in this kubeconfig ends in /views/mine:\n")
 	screen.title("  %s --kubeconfig %s get configmaps --all-namespaces", kubectl, tenant)

@@ -41,7 +41,6 @@ For details, name tables, or give a filter such as --unhealthy. The tables are:
 	query := newStatusQuery(cmd, flags)
 	cmd.RunE = func(cmd *cobra.Command, tables []string) error {
 		return query.run(func(view statusview.View) error {
-			warnOfSilent(cmd, view)
 			return printStatus(cmd, view, query.filter, tables)
 		})
 	}
@@ -61,10 +60,8 @@ func printStatus(cmd *cobra.Command, view statusview.View, filter statusview.Fil
 		tables = nil
 	}
 	found, err := statusview.Print(out, view, tables, statusview.WidthOf(out))
-	if !found && filter.Unhealthy {
-		_, _ = fmt.Fprintln(cmd.ErrOrStderr(), "Nothing needs attention.")
-	} else if !found {
-		_, _ = fmt.Fprintln(cmd.ErrOrStderr(), "Nothing found.")
+	if !found {
+		_, _ = fmt.Fprintln(cmd.ErrOrStderr(), view.WhyEmpty())
 	}
 	return err
 }

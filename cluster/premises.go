@@ -14,18 +14,28 @@ import (
 // minSecretBytes is below any real token. Where a gateway ignores tokens, a kubeconfig may hold a mere placeholder.
 const minSecretBytes = 16
 
-// costs says what each premise takes away where it fails.
-var costs = map[status.PremiseName]string{
-	status.SameAnswers: "Nothing is shared: lists are forwarded, and each watch is a dedicated one. " +
+// costs says what each premise takes away where it fails, and what can be done about that.
+var costs = map[status.PremiseName]struct{ loss, cure string }{
+	status.SameAnswers: {
+		"Nothing is shared: lists are forwarded, and each watch is a dedicated one.",
 		"If the gateway gives every caller the same list, set --assume same-answers.",
-	status.RBACOnly: "Each namespace, name and selector needs an access check of its own, and the view mine asks " +
-		"about every namespace. If no other authorizer decides a read, set --assume rbac-only.",
-	status.TokensChecked: "Only issued tokens and the proxy's own credential are accepted, since any other " +
-		"would get the rights of the proxy's address. Issue tokens with `watchproxy kubeconfig --as-proxy`.",
-	status.Impersonation: "Issued tokens that act as a user get 403, since they would have the proxy's own rights. " +
+	},
+	status.RBACOnly: {
+		"Each namespace, name and selector needs an access check of its own, and the view mine asks about every namespace.",
+		"If no other authorizer decides a read, set --assume rbac-only.",
+	},
+	status.TokensChecked: {
+		"Only issued tokens and the proxy's own credential are accepted, since any other would get the rights of the proxy's address.",
+		"Issue tokens with `watchproxy kubeconfig --as-proxy`.",
+	},
+	status.Impersonation: {
+		"Issued tokens that act as a user get 403, since they would have the proxy's own rights.",
 		"Have the gateway pass Impersonate-* headers on, or let consumers send their own tokens.",
-	status.SameCluster: "Those requests get 503, and are sent nowhere. Print their kubeconfig again, " +
-		"from the kubeconfig or Secret that this proxy serves.",
+	},
+	status.SameCluster: {
+		"Those requests get 503, and are sent nowhere.",
+		"Print their kubeconfig again, from the kubeconfig or Secret that this proxy serves.",
+	},
 }
 
 // Premises are the beliefs about a cluster that the proxy's work rests on. Each is false until the cluster has shown
@@ -150,11 +160,11 @@ func (p Premises) Report() []status.Premise {
 		case found == nil && name == status.Impersonation:
 			row.State, row.Detail = status.PremiseUnchecked, "it is checked for each user that an issued token acts as"
 		case found == nil:
-			row.State, row.Detail, row.Cost = status.PremiseUnchecked, "the cluster has not answered its check", costs[name]
+			row.State, row.Detail, row.Cost = status.PremiseUnchecked, "the cluster has not answered its check", costs[name].loss
 		case found.holds:
 			row.State, row.Detail = status.PremiseShown, found.detail
 		default:
-			row.State, row.Detail, row.Cost = status.PremiseFailed, found.detail, costs[name]
+			row.State, row.Detail, row.Cost = status.PremiseFailed, found.detail, p.Cost(name)
 		}
 		report = append(report, row)
 	}
@@ -162,7 +172,9 @@ func (p Premises) Report() []status.Premise {
 }
 
 // Cost says what a premise takes away where it fails, and what can be done about that.
-func (Premises) Cost(name status.PremiseName) string { return costs[name] }
+func (Premises) Cost(name status.PremiseName) string {
+	return costs[name].loss + " " + costs[name].cure
+}
 
 // IsOwnCredential reports whether an Authorization header is the proxy's own, and too long to be guessed.
 // The one that it had before counts for a minute, since a consumer that reads the same file may do so later.

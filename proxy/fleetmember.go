@@ -151,7 +151,7 @@ func (r *request) watchForFleet() read.Watch {
 	}
 	watch, err := r.reader.Watch(r.Context(), r.read)
 	miss, isMiss := errors.AsType[source.Miss](err)
-	if _, isDetour := errors.AsType[read.Detour](err); isMiss && !isDetour {
+	if _, isDetour := errors.AsType[read.Detour](err); isMiss && (!isDetour || miss == source.Miss(source.NotAllowed)) {
 		watch, err = r.backend.setup.Load().cache.WatchDirect(r.Context(), r.read, miss)
 	}
 	if err != nil {

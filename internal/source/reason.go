@@ -106,7 +106,7 @@ var details = map[Reason]string{
 	BehindSession:   "the stream has yet to reach a write or a read that this replica has answered",
 	ForeignPage:     "this replica holds no snapshot for the page",
 	Contradictory:   "the cluster's watches keep contradicting its lists",
-	BeforeHistory:   "the version is outside the stream's history; the watch joins the stream once it catches up",
+	BeforeHistory:   "no stream has the version in its history; the watch joins one once it can",
 }
 
 // Detail says in words why a list or watch was not shared.

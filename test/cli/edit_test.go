@@ -79,7 +79,7 @@ func TestOpenWatchesOutlastEditsAndComeUnderTheNewSettings(t *testing.T) {
 func TestAFirstCredentialSharesOpenWatchesAndRevokesThemQuickly(t *testing.T) {
 	f := newFixture(t)
 	kubeconfig := bed.Kubeconfig(t, f.context("test", bed.Anonymous))
-	proxy := bed.StartProxyWith(t, bed.ProxyOptions{Kubeconfig: kubeconfig, Args: []string{quickReload}})
+	proxy := bed.StartProxyWith(t, bed.ProxyOptions{Kubeconfig: kubeconfig, Args: []string{quickReload, "--share-at-once"}})
 	user := f.NewUser()
 	binding := f.direct.Grant(user, f.namespace, bed.Read("configmaps"))
 	watch := f.watch(proxy.Client(user))

@@ -71,9 +71,11 @@ type Checker struct {
 	meter  *meter
 	turns  *turns
 	// users has the UserInfo that each consumer acts as.
-	users  *utilcache.LRUExpireCache
-	crowds *crowds
-	health atomic.Pointer[cluster.Health]
+	users *utilcache.LRUExpireCache
+	// refused has the refusedKey of each read whose last review refused it.
+	refused *utilcache.LRUExpireCache
+	crowds  *crowds
+	health  atomic.Pointer[cluster.Health]
 	// follow starts following RBAC, the first time that it is called.
 	follow func()
 
@@ -100,6 +102,7 @@ func NewChecker(opts Options) *Checker {
 	c := &Checker{
 		opts: opts, policy: rbac.NewPolicy(), meter: newMeter(opts.Reviews), turns: newTurns(), crowds: newCrowds(),
 		consumers: map[string]*consumer{}, tasks: task.NewGroup(nil), users: utilcache.NewLRUExpireCache(maxUsers),
+		refused: utilcache.NewLRUExpireCache(maxRefused),
 	}
 	c.health.Store(&cluster.Health{})
 	c.follow = sync.OnceFunc(func() {

@@ -46,6 +46,9 @@ func (a reader) permit(ctx context.Context, q *Question) (*Permit, error) {
 		return permit, nil
 	case Unknown:
 		return nil, source.Miss(source.AccessUnknown)
+	case Denied:
+		a.refused.Add(refusedKeyOf(q), nil, refusalMemory)
+		return nil, notAllowed(retry{a.Checker, q})
 	default:
 		return nil, source.Miss(source.NotAllowed)
 	}
@@ -58,13 +61,22 @@ func attempt[T any](
 ) (result T, permit *Permit, err error) {
 	entry := a.acquire(q.Consumer)
 	defer a.release(entry)
+	isKnown := entry.knows(*q)
+	if !isKnown && a.wasRefused(q) {
+		return result, nil, notAllowed(retry{a.Checker, q})
+	}
 	// A legacy watch is authorized without its selectors, so the modern request is no check of it.
 	isCheck := r.Name == "" && r.AuthorizedSelector.Same(&r.Selector)
+	own := &witness{Caller: r.Caller, checker: a.Checker, question: q}
 	if r.MayOwn = isCheck && !a.settings().ShareAtOnce && !a.isInCrowd(entry); r.MayOwn {
-		r.Caller = witness{r.Caller, a.Checker, q}
+		r.Caller = own
 	}
-	if r.Unchecked = r.MayOwn && r.Continue == "" && !entry.knows(*q); r.Unchecked {
-		if result, err = do(ctx, r); !errors.Is(err, read.ErrUnchecked) {
+	if r.Unchecked = r.MayOwn && r.Continue == "" && !isKnown; r.Unchecked {
+		result, err = do(ctx, r)
+		if refusal := own.refusal.Load(); err != nil && refusal != nil {
+			return result, nil, notAllowed(refusal)
+		}
+		if !errors.Is(err, read.ErrUnchecked) {
 			return result, nil, err
 		}
 	}

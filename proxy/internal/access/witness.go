@@ -4,8 +4,10 @@ import (
 	"io"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/query"
 	"github.com/watchproxy/watchproxy/internal/read"
 )
@@ -16,19 +18,28 @@ type witness struct {
 	read.Caller
 	checker  *Checker
 	question *Question
+	// refusal is nil unless the cluster has refused the question itself.
+	refusal atomic.Pointer[refusal]
 }
 
-func (w witness) RoundTrip(r *http.Request) (*http.Response, error) {
-	began := time.Now()
+func (w *witness) RoundTrip(r *http.Request) (*http.Response, error) {
+	// A server that is starting refuses everybody.
+	began, isSettled := time.Now(), w.checker.health.Load().IsSettled()
 	response, err := w.Caller.RoundTrip(r)
 	q, values := *w.question, r.URL.Query()
 	isQuestion := r.URL.Path == q.Path() &&
 		values.Get("labelSelector") == q.Selector.Labels && values.Get("fieldSelector") == q.Selector.Fields
-	if err != nil || response.StatusCode != http.StatusOK || !isQuestion {
+	if err != nil || !isQuestion {
 		return response, err
 	}
 	if q.Verb = "list"; query.IsTrue(values["watch"]) {
 		q.Verb = "watch"
+	}
+	if q.Verb == w.question.Verb && isSettled && diagnosis.IsRefusal(response.StatusCode) {
+		w.refusal.Store(keepRefusal(response))
+	}
+	if response.StatusCode != http.StatusOK {
+		return response, nil
 	}
 	entry := w.checker.acquire(q.Consumer)
 	defer w.checker.release(entry)

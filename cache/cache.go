@@ -98,7 +98,7 @@ func New(opts Options) *Cache {
 		watchers: &watcher.Config{
 			Cluster: cluster, Server: server, Streams: streams,
 			Baselines: poll.NewBaselines(account), PollInterval: settings.PollInterval, Pace: watcher.NewPace(),
-			Blocks: newBlocks(account), Rules: opts.Rules,
+			Left: watcher.NewLeft(), Blocks: newBlocks(account), Rules: opts.Rules,
 		},
 	}
 	c.reader = read.Fallback(shared{c.watchers, reads}, watcher.Dedicated{Config: c.watchers})

@@ -26,6 +26,7 @@ type Config struct {
 	Rules        func() read.Rules
 	// Pace spreads the dedicated watches that resume together, as after a restart or an eviction.
 	Pace *rate.Limiter
+	Left Left
 
 	successor atomic.Pointer[Config]
 }

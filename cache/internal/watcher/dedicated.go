@@ -33,7 +33,7 @@ type Dedicated struct{ *Config }
 func (d Dedicated) Open(ctx context.Context, r *registry.Request, from read.Position, why source.Miss) (read.Part, error) {
 	c := d.latest()
 	feed := &dedicatedFeed{
-		cluster: c.Cluster, request: r, client: r.Client(c.Server, r.Caller), pace: c.Pace,
+		cluster: c.Cluster, request: r, client: r.Client(c.Server, r.Caller), pace: c.Pace, left: c.Left,
 		outage: newOutage(c.Cluster, r.Collection), position: kube.At(r.ResourceVersion),
 	}
 	feed.bridging = why == errBeforeHistory
@@ -42,6 +42,7 @@ func (d Dedicated) Open(ctx context.Context, r *registry.Request, from read.Posi
 		feed.position, feed.encoding, feed.typ = from.At, from.Encoding, from.Type
 		return opening{feed: feed, encoding: from.Encoding}.chain(), nil
 	}
+	feed.proven = feed.proven || r.Resumes() && c.Left.hasReached(r, wire.ParseVersion(r.ResourceVersion))
 	release, err := r.Caller.AwaitTurn(ctx, status.WorkDedicatedWatch, 0, nil)
 	if err != nil {
 		return nil, err
@@ -64,6 +65,7 @@ type dedicatedFeed struct {
 	outage  outage
 	// pace spreads the watches that many consumers would otherwise open at once.
 	pace *rate.Limiter
+	left Left
 
 	position *kube.Position
 	// upstream is nil between two watches.
@@ -277,6 +279,9 @@ func (d *dedicatedFeed) handleFailure(ctx context.Context, err error) error {
 	lasted := time.Since(d.listening) >= kube.Settled || errors.Is(err, kube.ErrOver)
 	if !d.listening.IsZero() && lasted && !kube.IsAnswer(err) {
 		d.outage.end()
+	}
+	if ctx.Err() != nil && d.proven && d.upstream != nil {
+		d.left.note(d.request, wire.ParseVersion(d.position.ResourceVersion()))
 	}
 	d.proven, d.listening = d.proven && d.upstream != nil && d.upstream.WasSound(err), time.Time{}
 	d.close()

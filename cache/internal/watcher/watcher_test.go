@@ -55,6 +55,7 @@ func inLab(t *testing.T, resource string, test func(*testing.T, *lab)) {
 		streams := registry.New(registry.Config{AsProxy: l.shared, Cluster: cluster, Server: server})
 		defer streams.Close()
 		l.Config = &Config{Cluster: cluster, Streams: streams, Baselines: poll.NewBaselines(cluster.Budget), PollInterval: time.Minute}
+		l.Left = NewLeft()
 		l.Pace, l.Server, l.Rules = NewPace(), server, func() read.Rules { return rulesFor(l.unshared.Load().(source.Reason)) }
 		test(t, l)
 	})

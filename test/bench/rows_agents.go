@@ -129,7 +129,7 @@ func (b *bench) agents(count, rounds int) []line {
 	for i := range measured {
 		costOfChange := e.costOfChange()
 		measured[i] = lifetimeLines(work, eachRoute(b, e.agentsOf(users)), costOfChange)
-		measured[i][cpuLine].values[copier] = e.leastFor(users) - costOfChange
+		measured[i][cpuLine].values[copier] = e.leastFor(b.agentTokens(count)) - costOfChange // tokens that the server has not cached
 	}
 	lines := medianLines(measured)
 	// One for each agent's token, and some for the first agents and for the proxy's own.

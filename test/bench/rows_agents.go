@@ -68,8 +68,8 @@ func (e estate) loadOfChange(awaitArrival func()) load {
 	})
 }
 
-// leastFor is the API server's CPU for the least that any proxy must ask for these agents: one small request with
-// each token, all on one connection, and one list and watch of each collection.
+// leastFor is the API server's CPU for the least that any proxy must ask for these agents: whom each token
+// stands for, all on one connection, and one list and watch of each collection. It checks no right.
 func (e estate) leastFor(users []bed.User) (cpu float64) {
 	e.part(func(b *bench) {
 		e.bench = b
@@ -81,8 +81,12 @@ func (e estate) leastFor(users []bed.User) (cpu float64) {
 			}
 			s.awaitWatching()
 			b.parallel(len(users), 16, func(i int) error {
-				_, err := drain(open(b.t.Context(), client.With("Authorization", "Bearer "+users[i].Token), "/version"))
-				return err
+				response, err := client.With("Authorization", "Bearer "+users[i].Token).Try(http.MethodPost,
+					"/apis/authentication.k8s.io/v1/selfsubjectreviews", bed.Map{})
+				if err != nil {
+					return err
+				}
+				return response.Err()
 			})
 		}).cpu
 		cpu += e.loadOfChange(func() { s.await("changes have arrived", &s.changes, int64(e.nodes+e.services)) }).cpu

@@ -101,7 +101,7 @@ func (r *request) openEvents(w *openWatch) (err error) {
 func (w *openWatch) next(batch *wire.Batch) error {
 	x := w.x
 	x.charge.progress.Add(1)
-	if err := w.Watch.Next(x.ctx, batch); err != nil || batch.Len() == 0 {
+	if err := w.Next(x.ctx, batch); err != nil || batch.Len() == 0 {
 		return err
 	}
 	if w.drop.In(batch.Events()[0].Object.Type().Encoding) {

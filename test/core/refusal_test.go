@@ -29,10 +29,12 @@ func TestARefusedReadCostsTheClusterOneRequest(t *testing.T) {
 			link, user := f.relay(), f.NewUser()
 			proxy := bed.StartProxy(t, link.Endpoint)
 			collection := bed.Collection("v1", c.resource, f.namespace)
-			path, reviews := collection+"?"+c.query, 0
+			path, extra := collection+"?"+c.query, 0
 			f.admin.Grant(user, f.namespace, bed.Read("nothings"))
+			if c.others || c.resource == "nothings" { // whose answer is not a Status
+				extra = 1
+			}
 			if c.others {
-				reviews = 1
 				for range 2 {
 					other, _ := f.userWith(bed.Read(c.resource))
 					f.watchFrom("cache", proxy.Client(other), collection+"?"+anyVersion)
@@ -45,7 +47,7 @@ func TestARefusedReadCostsTheClusterOneRequest(t *testing.T) {
 					t.Errorf("got %d %s, want %d %s", got.Code, got.Body, want.Code, want.Body)
 				}
 			}
-			if sent := link.Count(from(user)) - link.Count(selfReviews.And(from(user))); sent > tries+reviews {
+			if sent := link.Count(from(user)) - link.Count(selfReviews.And(from(user))); sent > tries+extra {
 				t.Errorf("%d tries cost %d requests", tries, sent)
 			}
 

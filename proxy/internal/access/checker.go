@@ -72,7 +72,7 @@ type Checker struct {
 	turns  *turns
 	// users has the UserInfo that each consumer acts as.
 	users *utilcache.LRUExpireCache
-	// refused has the refusedKey of each read whose last review refused it.
+	// refused has the refusedKey of each read that the cluster has lately refused.
 	refused *utilcache.LRUExpireCache
 	crowds  *crowds
 	health  atomic.Pointer[cluster.Health]

@@ -41,14 +41,15 @@ type reader struct {
 }
 
 func (a reader) permit(ctx context.Context, q *Question) (*Permit, error) {
-	switch permit, verdict := a.check(ctx, q); verdict {
+	permit, verdict := a.check(ctx, q)
+	if verdict == Denied {
+		a.noteRefused(q)
+	}
+	switch verdict {
 	case Allowed:
 		return permit, nil
 	case Unknown:
 		return nil, source.Miss(source.AccessUnknown)
-	case Denied:
-		a.refused.Add(refusedKeyOf(q), nil, refusalMemory)
-		return nil, notAllowed(retry{a.Checker, q})
 	default:
 		return nil, source.Miss(source.NotAllowed)
 	}
@@ -62,7 +63,7 @@ func attempt[T any](
 	entry := a.acquire(q.Consumer)
 	defer a.release(entry)
 	isKnown := entry.knows(*q)
-	if !isKnown && a.wasRefused(q) {
+	if isList := !r.Watch || r.SendInitialEvents != nil; isList && !isKnown && a.wasRefused(q) {
 		return result, nil, notAllowed(retry{a.Checker, q})
 	}
 	// A legacy watch is authorized without its selectors, so the modern request is no check of it.
@@ -73,8 +74,10 @@ func attempt[T any](
 	}
 	if r.Unchecked = r.MayOwn && r.Continue == "" && !isKnown; r.Unchecked {
 		result, err = do(ctx, r)
-		if refusal := own.refusal.Load(); err != nil && refusal != nil {
+		if refusal := own.refusal.Load(); err != nil && refusal.suits(&r) {
 			return result, nil, notAllowed(refusal)
+		} else if refusal != nil {
+			a.noteRefused(q)
 		}
 		if !errors.Is(err, read.ErrUnchecked) {
 			return result, nil, err

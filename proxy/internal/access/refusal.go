@@ -7,9 +7,11 @@ import (
 	"io"
 	"net/http"
 
+	"github.com/watchproxy/watchproxy/internal/diagnosis"
 	"github.com/watchproxy/watchproxy/internal/kube"
 	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
 // A consumer that lacks a right asks again and again, and each try must cost the cluster only one request.
@@ -29,15 +31,22 @@ type refusal struct {
 	body     []byte
 }
 
-// keepRefusal leaves the response to be read. It returns nil for one that can't be given to just any client.
+// keepRefusal leaves the response to be read.
 func keepRefusal(response *http.Response) *refusal {
 	body, err := kube.Peek(response, maxRefusalBytes)
-	if err != nil || response.Header.Get("Content-Encoding") != "" {
+	if err != nil {
 		return nil
 	}
 	kept := &refusal{*response, body}
 	kept.response.Header = response.Header.Clone()
 	return kept
+}
+
+// suits reports whether a read's own request would have got the same bytes. The refusal may be nil.
+// A Status is never a Table or metadata, so for those its form hangs on the rest of the Accept header.
+func (kept *refusal) suits(r *read.Request) bool {
+	return kept != nil && r.Preference.Shape == wire.Full && kept.response.Header.Get("Content-Encoding") == "" &&
+		kept.response.Header.Get("Content-Type") == string(r.Preference.Encoding)
 }
 
 func (kept *refusal) RoundTrip(r *http.Request) (*http.Response, error) {
@@ -46,8 +55,8 @@ func (kept *refusal) RoundTrip(r *http.Request) (*http.Response, error) {
 	return &response, nil
 }
 
-// refusedKey stands for a question that a review has refused. That read is then forwarded with no review,
-// until the cluster has accepted it or refusalMemory has passed.
+// refusedKey stands for a question that the cluster has lately refused. A list is then forwarded with no more ado,
+// until it is accepted. A plain watch is not: if it were accepted, nobody would keep it open.
 type refusedKey [sha256.Size]byte
 
 func refusedKeyOf(q *Question) refusedKey {
@@ -62,11 +71,15 @@ type retry struct {
 
 func (t retry) RoundTrip(r *http.Request) (*http.Response, error) {
 	response, err := t.question.Consumer.RoundTrip(r)
-	if err == nil && response.StatusCode != http.StatusForbidden {
+	if err == nil && diagnosis.IsRefusal(response.StatusCode) {
+		t.checker.noteRefused(t.question)
+	} else if err == nil {
 		t.checker.refused.Remove(refusedKeyOf(t.question))
 	}
 	return response, err
 }
+
+func (c *Checker) noteRefused(q *Question) { c.refused.Add(refusedKeyOf(q), nil, refusalMemory) }
 
 func (c *Checker) wasRefused(q *Question) bool {
 	_, found := c.refused.Get(refusedKeyOf(q))

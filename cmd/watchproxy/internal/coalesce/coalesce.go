@@ -22,6 +22,8 @@ const (
 	holdTime = time.Millisecond
 	// maxUpdateRecord holds the window updates of a stream and of its connection.
 	maxUpdateRecord = 64
+	// largeAnswer is a number of full records. After fewer, a read that waits would mostly delay the next request.
+	largeAnswer = 4
 	// updateTime is how long a client may go on reading what the sockets and its windows hold.
 	updateTime = 250 * time.Millisecond
 )
@@ -46,8 +48,9 @@ func Conn(c net.Conn) net.Conn { return &conn{Conn: c} }
 // conn needs no Close of its own: TLS ends with a short record, which takes all that is held with it.
 type conn struct {
 	net.Conn
-	// lastFull is when a full record was last written, in Unix nanoseconds.
-	lastFull atomic.Int64
+	// fulls counts the full records since the last read that may have been a request.
+	// lastLarge is when they last came to a largeAnswer, in Unix nanoseconds.
+	fulls, lastLarge atomic.Int64
 	// readAt is when the next read may begin. TLS makes one at a time.
 	readAt time.Time
 
@@ -68,7 +71,9 @@ func (c *conn) Read(p []byte) (int, error) {
 		c.readAt = time.Time{}
 	}
 	n, err := c.Conn.Read(p)
-	if 0 < n && n <= maxUpdateRecord && time.Since(time.Unix(0, c.lastFull.Load())) < updateTime {
+	if n > maxUpdateRecord {
+		c.fulls.Store(0)
+	} else if n > 0 && time.Since(time.Unix(0, c.lastLarge.Load())) < updateTime {
 		c.readAt = time.Now().Add(holdTime)
 	}
 	return n, err
@@ -81,6 +86,9 @@ func (c *conn) Write(record []byte) (int, error) {
 		c.flushLocked()
 	}
 	isFull := len(record) >= fullRecord && len(record) <= maxHeld
+	if isFull && c.fulls.Add(1) >= largeAnswer {
+		c.lastLarge.Store(time.Now().UnixNano())
+	}
 	switch {
 	case c.err != nil:
 		return 0, c.err
@@ -100,7 +108,6 @@ func (c *conn) Write(record []byte) (int, error) {
 }
 
 func (c *conn) beginLocked() {
-	c.lastFull.Store(time.Now().UnixNano())
 	c.held = buffers.Get().(*[maxHeld]byte)[:0]
 	if c.timer != nil {
 		c.timer.Reset(holdTime)

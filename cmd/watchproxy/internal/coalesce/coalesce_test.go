@@ -69,17 +69,23 @@ func (r *recorder) Read(p []byte) (int, error) { return len(p), nil }
 
 func TestOnlyAReadAfterAWindowUpdateOfALargeAnswerWaits(t *testing.T) {
 	for name, c := range map[string]struct {
-		written, read int
+		records, read int
 		pause, want   time.Duration
 	}{
-		"an update":            {fullRecord, maxUpdateRecord, 0, holdTime},
-		"a request":            {fullRecord, maxUpdateRecord + 1, 0, 0},
-		"after a small answer": {100, maxUpdateRecord, 0, 0},
-		"long after":           {fullRecord, maxUpdateRecord, updateTime, 0},
+		"an update":            {largeAnswer, maxUpdateRecord, 0, holdTime},
+		"a request":            {largeAnswer, maxUpdateRecord + 1, 0, 0},
+		"after a small answer": {largeAnswer - 1, maxUpdateRecord, 0, 0},
+		"long after":           {largeAnswer, maxUpdateRecord, updateTime, 0},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			coalescing := &conn{Conn: &recorder{}}
-			_, _ = coalescing.Write(make([]byte, c.written))
+			for range 2 { // earlier answers, which must not count
+				_, _ = coalescing.Write(make([]byte, fullRecord))
+				_, _ = coalescing.Read(make([]byte, maxUpdateRecord+1))
+			}
+			for range c.records {
+				_, _ = coalescing.Write(make([]byte, fullRecord))
+			}
 			time.Sleep(c.pause)
 			began := time.Now()
 			for range 2 {

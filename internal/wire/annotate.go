@@ -4,7 +4,7 @@ import "slices"
 
 // Annotated returns a JSON object with an annotation set. In a Table's row it is set on the row's object, if any.
 func (o *Object) Annotated(key, value string) *Object {
-	return o.withMetadata(func(meta []byte) []byte { return annotated(meta, key, value) })
+	return o.withMetadata(key, value, "", "")
 }
 
 // Qualifier tells the objects of one cluster from those of another that have the same names.
@@ -24,24 +24,39 @@ func (o *Object) Qualified(q *Qualifier) *Object {
 			key = o.Name + q.Suffix
 			namespace, name, field, value = "", key, "name", key
 		}
-		qualified := o.withMetadata(func(meta []byte) []byte {
-			return annotated(replaceMember(meta, appendQuoted(nil, value), field), q.Annotation, q.Value)
-		})
+		qualified := o.withMetadata(q.Annotation, q.Value, field, value)
 		qualified.Key, qualified.Namespace, qualified.Name = key, namespace, name
 		return qualified
 	})
 }
 
-func (o *Object) withMetadata(edit func(meta []byte) []byte) *Object {
+// withMetadata sets an annotation and, if one is named, replaces a field. It runs for each object that the fleet
+// sends, so it copies the body only once.
+func (o *Object) withMetadata(annotation, annotationValue, field, fieldValue string) *Object {
 	path := []string{"metadata"}
 	if o.typ.Shape == Table {
 		path = []string{"object", "metadata"}
 	}
-	return o.withBody(replaceMember(o.body, edit(member(o.body, path...)), path...))
-}
-
-func annotated(meta []byte, key, value string) []byte {
-	return withMember(meta, "annotations", withMember(member(meta, "annotations"), key, appendQuoted(nil, value)))
+	meta := member(o.body, path...)
+	if meta == nil {
+		return o.withBody(o.body)
+	}
+	at := cap(o.body) - cap(meta)
+	added := len(annotation) + len(annotationValue) + len(fieldValue) + len(`,"annotations":{"":""}`)
+	out := append(append(make([]byte, 0, len(o.body)+added), o.body[:at]...), '{')
+	var annotations []byte
+	for key, value := range members(meta) {
+		switch name := text(key); {
+		case name == "annotations":
+			annotations = value
+			continue
+		case name == field && field != "":
+			value = appendQuoted(nil, fieldValue)
+		}
+		out = append(append(append(append(out, key...), ':'), value...), ',')
+	}
+	out = append(append(out, `"annotations":`...), withMember(annotations, annotation, appendQuoted(nil, annotationValue))...)
+	return o.withBody(append(append(out, '}'), o.body[at+len(meta):]...))
 }
 
 // withMember copies an object with a member in last place, and no other of that key. Anything else counts as empty.

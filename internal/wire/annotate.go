@@ -57,7 +57,7 @@ func withMember(object []byte, key string, value []byte) []byte {
 
 // JSONDocument reads the answer to a GET of one object. A Table is to be read as a List instead, which its Type shows.
 func JSONDocument(document []byte) (*Object, error) {
-	document, err := compactJSON(nil, document)
+	document, err := compactJSON(slices.Clone(document))
 	if err != nil {
 		return nil, err
 	}

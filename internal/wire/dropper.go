@@ -22,8 +22,7 @@ type Dropper struct {
 // dropping is one copy that is under way.
 type dropping struct {
 	ListReader
-	out     gatherer
-	scratch []byte
+	out gatherer
 }
 
 func (d Dropper) begin(to io.Writer, body io.Reader) *dropping {
@@ -43,7 +42,7 @@ func (d Dropper) CopyObject(to io.Writer, body io.Reader) error {
 	case d.Encoding == Protobuf:
 		document = leanEnvelope(document)
 	default:
-		if document, err = compactJSON(nil, document); err != nil {
+		if document, err = compactJSON(document); err != nil {
 			return err
 		}
 		document = append(leanJSONDocument(document), '\n')
@@ -68,18 +67,21 @@ func (d Dropper) CopyEvents(to io.Writer, body io.Reader) error {
 		if err != nil {
 			return err
 		}
+		c.frames.shrink() // the event is a copy
 		c.out.write(event)
-		c.frames.shrink()
 	}
 	return c.out.err
 }
 
 func (c *dropping) nextJSONEvent() ([]byte, error) {
-	event, err := c.checkedJSON(nil)
+	event, err := c.checkedJSON()
 	if err != nil {
 		return nil, err
 	}
-	return append(replaceMember(event, leanJSONDocument(member(event, "object")), "object"), '\n'), nil
+	if object := member(event, "object"); object != nil {
+		return append(replaceMember(event, leanJSONDocument(object), "object"), '\n'), nil
+	}
+	return slices.Concat(event, []byte("\n")), nil
 }
 
 func (c *dropping) nextProtobufEvent() ([]byte, error) {
@@ -101,7 +103,7 @@ func (c *dropping) nextProtobufEvent() ([]byte, error) {
 func (d Dropper) CopyList(to io.Writer, body io.Reader) error {
 	c := d.begin(to, body)
 	defer c.frames.close()
-	c.frames.resize(ordinaryBuffer / 2)
+	c.frames.minSize = minListBuffer
 	if d.Encoding == Protobuf {
 		return unexpected(c.copyProtobufList(d.Reserve))
 	}
@@ -126,10 +128,7 @@ func (c *dropping) separate(first bool) {
 }
 
 func (c *dropping) copyListMember(first bool) error {
-	key, err := c.checkedJSON(nil)
-	if err == nil {
-		err = c.expectJSON(':')
-	}
+	key, err := c.memberKey()
 	if err != nil {
 		return err
 	}
@@ -141,18 +140,19 @@ func (c *dropping) copyListMember(first bool) error {
 	case next == '[' && text(key) == "rows":
 		return c.copyItems("object", "metadata")
 	}
-	value, err := c.checkedJSON(nil)
+	value, err := c.checkedJSON()
 	c.out.write(value)
 	return err
 }
 
 func (c *dropping) copyItems(metadataPath ...string) error {
 	c.out.write([]byte("["))
-	err := c.eachJSON('[', ']', func(first bool) (err error) {
-		if c.scratch, err = c.checkedJSON(c.scratch); err != nil {
+	err := c.eachJSON('[', ']', func(first bool) error {
+		item, err := c.checkedJSON()
+		if err != nil {
 			return err
 		}
-		front, rest := aroundJSONManagedFields(c.scratch, metadataPath...)
+		front, rest := aroundJSONManagedFields(item, metadataPath...)
 		c.separate(first)
 		c.out.write(front)
 		c.out.write(rest)

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/bits"
+	"sync"
 )
 
 const (
@@ -11,17 +13,23 @@ const (
 	MaxObjectBytes = 64 << 20
 	// A reader's buffer begins at firstBuffer. Past ordinaryBuffer it is charged, and kept only while it is needed.
 	firstBuffer, ordinaryBuffer = 4 << 10, 64 << 10
+	// minListBuffer is the least that a list is read into, since larger reads are quicker.
+	minListBuffer = ordinaryBuffer / 2
+	// maxPooledBits is for 4 MiB, which holds the largest object in etcd.
+	maxPooledBits = 22
 )
 
 var errTooLarge = fmt.Errorf("%w: an object is larger than the limit of %d MiB", ErrMalformed, MaxObjectBytes>>20)
 
 // frames cuts a body into pieces, and holds no more of it than the piece that is being read.
-// A piece is valid until the next call.
+// A piece is the caller's to change, and is valid until the next call. Its memory may then be another reader's.
 type frames struct {
 	body io.Reader
 	// charge, which may be nil, is told before the buffer grows past the ordinary, and when it shrinks again.
 	charge  func(delta int64)
 	charged int64
+	// minSize is zero, or a power of two that the buffer is never below.
+	minSize int
 	// unread is the part of buffer that has come and not been taken.
 	buffer, unread []byte
 	// total counts the bytes that have come.
@@ -44,12 +52,26 @@ func (f *frames) more() error {
 }
 
 func (f *frames) makeRoom() {
+	f.shrink()
 	switch held := len(f.unread); {
 	case held == len(f.buffer):
-		f.resize(min(max(2*held, firstBuffer), MaxObjectBytes+firstBuffer))
+		f.resize(f.sizeFor(held))
 	case held == 0 || held == cap(f.unread):
 		f.unread = f.buffer[:copy(f.buffer, f.unread)]
 	}
+}
+
+// shrink lets go of a buffer that a large piece has grown, even if the next has begun to come. A read may wait for
+// its turn at memory, and a crowd that waited with such buffers would hold a multiple of what there is to wait for.
+func (f *frames) shrink() {
+	if len(f.buffer) > ordinaryBuffer && len(f.unread) < len(f.buffer)/2 {
+		f.resize(f.sizeFor(len(f.unread)))
+	}
+}
+
+// sizeFor returns the size of the smallest buffer that has room for more than so many bytes.
+func (f *frames) sizeFor(held int) int {
+	return min(max(1<<bits.Len(uint(held)), firstBuffer, f.minSize), MaxObjectBytes+firstBuffer)
 }
 
 func (f *frames) resize(size int) {
@@ -57,14 +79,35 @@ func (f *frames) resize(size int) {
 		f.charge(charged - f.charged)
 		f.charged = charged
 	}
-	f.buffer = make([]byte, size)
+	old := f.buffer
+	f.buffer = getBuffer(size)
 	f.unread = f.buffer[:copy(f.buffer, f.unread)]
+	putBuffer(old)
 }
 
-// shrink lets go of a buffer that one large piece has grown.
-func (f *frames) shrink() {
-	if len(f.buffer) > ordinaryBuffer && len(f.unread) < firstBuffer {
-		f.resize(firstBuffer)
+// freeBuffers has a pool for each power of two, so that growing again makes no garbage.
+var freeBuffers [maxPooledBits + 1]sync.Pool
+
+// poolFor returns nil for a size that is not kept.
+func poolFor(size int) *sync.Pool {
+	if size < firstBuffer || size > 1<<maxPooledBits {
+		return nil
+	}
+	return &freeBuffers[bits.Len(uint(size))-1]
+}
+
+func getBuffer(size int) []byte {
+	if pool := poolFor(size); pool != nil {
+		if free, ok := pool.Get().(*[]byte); ok {
+			return *free
+		}
+	}
+	return make([]byte, size)
+}
+
+func putBuffer(buffer []byte) {
+	if pool := poolFor(len(buffer)); pool != nil {
+		pool.Put(&buffer)
 	}
 }
 

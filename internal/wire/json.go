@@ -59,7 +59,7 @@ func (d *Decoder) jsonObject(t *Type, item []byte) (*Object, error) {
 }
 
 func (d *Decoder) jsonEvent(frame []byte) (Event, error) {
-	frame, err := compactJSON(nil, frame)
+	frame, err := compactJSON(frame)
 	if err != nil {
 		return Event{}, err
 	}

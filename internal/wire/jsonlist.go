@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"strings"
@@ -34,14 +35,11 @@ func (h *jsonHeader) typ() *Type {
 func (r *ListReader) readJSON(emit func(*Object) error) error {
 	var header jsonHeader
 	err := r.eachJSON('{', '}', func(first bool) error {
-		key, err := r.checkedJSON(nil)
+		key, err := r.memberKey()
 		if err != nil {
 			return err
 		}
 		header.unstructured = header.unstructured || first && text(key) == "apiVersion"
-		if err := r.expectJSON(':'); err != nil {
-			return err
-		}
 		return r.readMember(text(key), &header, emit)
 	})
 	if err != nil {
@@ -66,7 +64,7 @@ func (r *ListReader) readMember(key string, header *jsonHeader, emit func(*Objec
 		header.hasItems, header.isRows = true, key == "rows"
 		return r.readItems(header, emit)
 	}
-	value, err := r.checkedJSON(nil)
+	value, err := r.checkedJSON()
 	switch {
 	case err != nil:
 		return err
@@ -81,15 +79,14 @@ func (r *ListReader) readMember(key string, header *jsonHeader, emit func(*Objec
 	case key == "metadata":
 		r.ResourceVersion, r.Continue = text(member(value, "resourceVersion")), text(member(value, "continue"))
 	case key == "columnDefinitions":
-		header.columns = value
+		header.columns = bytes.Clone(value)
 	}
 	return nil
 }
 
 func (r *ListReader) readItems(header *jsonHeader, emit func(*Object) error) error {
-	var item []byte
-	return r.eachJSON('[', ']', func(first bool) (err error) {
-		item, err = r.checkedJSON(item)
+	return r.eachJSON('[', ']', func(first bool) error {
+		item, err := r.checkedJSON()
 		if err != nil {
 			return err
 		}
@@ -105,13 +102,23 @@ func (r *ListReader) readItems(header *jsonHeader, emit func(*Object) error) err
 	})
 }
 
-// checkedJSON returns the next value, compact, in the memory of scratch.
-func (r *ListReader) checkedJSON(scratch []byte) ([]byte, error) {
+// memberKey returns a copy of the next key, still quoted, and takes its colon.
+func (r *ListReader) memberKey() ([]byte, error) {
+	key, err := r.checkedJSON()
+	if err != nil {
+		return nil, err
+	}
+	key = bytes.Clone(key)
+	return key, r.expectJSON(':')
+}
+
+// checkedJSON returns the next value, compact. It is a piece of the frames.
+func (r *ListReader) checkedJSON() ([]byte, error) {
 	value, err := r.frames.takeJSON()
 	if err != nil {
 		return nil, err
 	}
-	return compactJSON(scratch, value)
+	return compactJSON(value)
 }
 
 func (r *ListReader) expectJSON(wanted byte) error {

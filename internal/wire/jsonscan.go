@@ -10,9 +10,9 @@ import (
 // The scanner finds its way through compact JSON that has passed compactJSON, and copies nothing.
 
 // compactJSON checks a document, and takes out the white space between its tokens.
-// The result uses the memory of scratch, which may be nil.
-func compactJSON(scratch, document []byte) ([]byte, error) {
-	compact := bytes.NewBuffer(scratch[:0])
+// It overwrites the document, which is safe because what is written never overtakes what is read.
+func compactJSON(document []byte) ([]byte, error) {
+	compact := bytes.NewBuffer(document[:0:len(document)])
 	if err := json.Compact(compact, document); err != nil {
 		// The error's own text quotes the input, which may be a Secret.
 		return nil, fmt.Errorf("%w: not JSON", ErrMalformed)

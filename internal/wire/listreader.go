@@ -33,12 +33,11 @@ type ListReader struct {
 
 // Items reads the body of a list. The caller must close the reader.
 func (d *Decoder) Items(body io.Reader) *ListReader {
-	r := &ListReader{decoder: *d, frames: frames{body: body, charge: d.Charge}}
+	r := &ListReader{decoder: *d, frames: frames{body: body, charge: d.Charge, minSize: minListBuffer}}
 	read := r.readJSON
 	if d.Encoding == Protobuf {
 		read = r.readProtobuf
 	}
-	r.frames.resize(ordinaryBuffer / 2)
 	r.next, r.stop = iter.Pull(func(yield func(*Object) bool) {
 		r.err = read(func(o *Object) error {
 			if r.frames.total > MaxPageBytes {

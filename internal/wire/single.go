@@ -45,7 +45,7 @@ func (e Encoding) ObjectMeta(document []byte) (*metav1.ObjectMeta, error) {
 func isStatus(apiVersion, kind string) bool { return apiVersion == "v1" && kind == "Status" }
 
 func jsonObjectMeta(document []byte) (*metav1.ObjectMeta, error) {
-	document, err := compactJSON(nil, document)
+	document, err := compactJSON(slices.Clone(document))
 	if err != nil {
 		return nil, err
 	}

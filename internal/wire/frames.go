@@ -13,6 +13,9 @@ const (
 	MaxObjectBytes = 64 << 20
 	// A reader's buffer begins at firstBuffer. Past ordinaryBuffer it is charged, and kept only while it is needed.
 	firstBuffer, ordinaryBuffer = 4 << 10, 64 << 10
+	// readAhead bounds a read of events. A body may make its reader wait for memory once half of ordinaryBuffer has
+	// come of a piece. That, with what came behind the piece before and with the last read, must fit in the whole.
+	readAhead = ordinaryBuffer / 4
 	// minListBuffer is the least that a list is read into, since larger reads are quicker.
 	minListBuffer = ordinaryBuffer / 2
 	// maxPooledBits is for 4 MiB, which holds the largest object in etcd.
@@ -37,12 +40,17 @@ type frames struct {
 	err   error
 }
 
-// more reads at least one more byte, or returns the body's error.
-func (f *frames) more() error {
+// more reads at least one more byte, or returns the body's error. It is told how many are missing, if that is known.
+func (f *frames) more(missing int) error {
 	for f.err == nil {
 		f.makeRoom()
+		limit := max(readAhead, f.minSize)
+		if len(f.buffer) > ordinaryBuffer {
+			limit = max(limit, missing)
+		}
+		room := f.unread[len(f.unread):cap(f.unread)]
 		var n int
-		n, f.err = f.body.Read(f.unread[len(f.unread):cap(f.unread)])
+		n, f.err = f.body.Read(room[:min(len(room), limit)])
 		f.unread, f.total = f.unread[:len(f.unread)+n], f.total+int64(n)
 		if n > 0 {
 			return nil
@@ -122,7 +130,7 @@ func (f *frames) take(length uint64) ([]byte, error) {
 		return nil, errTooLarge
 	}
 	for uint64(len(f.unread)) < length {
-		if err := f.more(); err != nil && len(f.unread) > 0 {
+		if err := f.more(int(length) - len(f.unread)); err != nil && len(f.unread) > 0 {
 			return nil, unexpected(err)
 		} else if err != nil {
 			return nil, err
@@ -153,7 +161,7 @@ func (f *frames) peekJSON() (byte, error) {
 				return c, nil
 			}
 		}
-		if err := f.more(); err != nil {
+		if err := f.more(0); err != nil {
 			return 0, err
 		}
 	}
@@ -172,7 +180,7 @@ func (f *frames) takeJSON() ([]byte, error) {
 		if len(f.unread) > MaxObjectBytes {
 			return nil, errTooLarge
 		}
-		if err := f.more(); err != nil {
+		if err := f.more(0); err != nil {
 			return nil, unexpected(err)
 		}
 	}

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
+	"weak"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
@@ -83,6 +85,54 @@ func TestAReaderThatWaitsAtTheStartOfAnObjectHoldsNothingForTheOneBefore(t *test
 			if err != nil && !errors.Is(err, io.EOF) || most < size || held != 0 || charged != 0 {
 				t.Errorf("%s in %v: %d bytes were charged at most, %d during the wait and %d at the end: %v",
 					name, encoding, most, held, charged, err)
+			}
+		}
+	}
+}
+
+func TestAListsReaderKeepsNoItemThatItHasGiven(t *testing.T) {
+	for _, encoding := range []Encoding{JSON, Protobuf} {
+		list, _ := answerOf(t, encoding, 2, 100)
+		var first weak.Pointer[Object]
+		isKept := true
+		wait := readFunc(func([]byte) (int, error) {
+			runtime.GC()
+			isKept = first.Value() != nil
+			return 0, io.EOF
+		})
+		r := (&Decoder{Encoding: encoding}).Items(io.MultiReader(bytes.NewReader(list[:len(list)-50]), wait))
+		o, err := r.Next()
+		if err != nil {
+			t.Fatal(err)
+		}
+		first = weak.Make(o)
+		if _, _, _ = readAll(r); isKept {
+			t.Errorf("in %v the first item was alive while the second was awaited", encoding)
+		}
+	}
+}
+
+func TestAWatchThatWaitsEarlyInAnEventHasAnOrdinaryBuffer(t *testing.T) {
+	// Each size leaves another part of the second event in the buffer.
+	for size := 200 << 10; size < 264<<10; size += 7 << 10 {
+		for _, encoding := range []Encoding{JSON, Protobuf} {
+			_, events := answerOf(t, encoding, 2, size)
+			source := bytes.NewReader(events)
+			var charged int64
+			allowed := len(events)
+			body := readFunc(func(p []byte) (n int, err error) {
+				if allowed < 0 {
+					return 0, io.ErrNoProgress
+				}
+				n, err = source.Read(p)
+				allowed -= n
+				return n, err
+			})
+			r := (&Decoder{Encoding: encoding, Charge: func(delta int64) { charged += delta }}).Events(body)
+			_, first := r.Next()
+			allowed = ordinaryBuffer / 2
+			if _, second := r.Next(); first != nil || !errors.Is(second, io.ErrNoProgress) || charged != 0 {
+				t.Errorf("events of %d bytes in %v: got %v and %v, with %d bytes charged", size, encoding, first, second, charged)
 			}
 		}
 	}

@@ -26,9 +26,11 @@ type ListReader struct {
 
 	decoder Decoder
 	frames  frames
-	next    func() (*Object, bool)
-	stop    func()
-	err     error
+	// item is not yielded, since iter.Pull would keep it alive until the next had come.
+	item *Object
+	next func() (struct{}, bool)
+	stop func()
+	err  error
 }
 
 // Items reads the body of a list. The caller must close the reader.
@@ -38,12 +40,12 @@ func (d *Decoder) Items(body io.Reader) *ListReader {
 	if d.Encoding == Protobuf {
 		read = r.readProtobuf
 	}
-	r.next, r.stop = iter.Pull(func(yield func(*Object) bool) {
+	r.next, r.stop = iter.Pull(func(yield func(struct{}) bool) {
 		r.err = read(func(o *Object) error {
 			if r.frames.total > MaxPageBytes {
 				return errPageTooLarge
 			}
-			if !yield(o) {
+			if r.item = o; !yield(struct{}{}) {
 				return io.ErrClosedPipe
 			}
 			return nil
@@ -54,7 +56,9 @@ func (d *Decoder) Items(body io.Reader) *ListReader {
 
 // Next returns the next item. The error is io.EOF only once the whole list has come, and is well formed.
 func (r *ListReader) Next() (*Object, error) {
-	if o, ok := r.next(); ok {
+	if _, ok := r.next(); ok {
+		o := r.item
+		r.item = nil
 		return o, nil
 	}
 	if r.err != nil {

@@ -177,6 +177,7 @@ func (d *dedicatedFeed) stateFeed(state *kube.Runs) feed {
 	f.inKeyOrder = true
 	f.release = state.Close
 	f.more = func() ([]*wire.Object, error) {
+		f.objects = nil // though empty, it would keep those that were sent alive while the next wait for memory
 		objects, err := state.Next()
 		if errors.Is(err, io.EOF) {
 			d.typ = state.Type

@@ -4,14 +4,17 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
+	"weak"
 
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/watchproxy/watchproxy/internal/kubetest"
 	"github.com/watchproxy/watchproxy/internal/source"
+	"github.com/watchproxy/watchproxy/internal/wire"
 )
 
 func TestADedicatedWatchPassesItsStateOnAsItArrives(t *testing.T) {
@@ -48,4 +51,42 @@ func TestADedicatedWatchPassesItsStateOnAsItArrives(t *testing.T) {
 			c.expect("BOOKMARK 11, ADDED x/b 12", source.Gateway)
 		})
 	}
+}
+
+type readFunc func([]byte) (int, error)
+
+func (f readFunc) Read(p []byte) (int, error) { return f(p) }
+
+func TestADedicatedWatchKeepsNoneOfTheStateThatItHasSent(t *testing.T) {
+	item := `{"metadata":{"name":"a","resourceVersion":"3"},"x":"` + strings.Repeat("x", 300<<10) + `"}`
+	start := `{"kind":"PodList","apiVersion":"v1","metadata":{"resourceVersion":"11"},"items":[` + item + `,`
+	inLab(t, "pods", func(t *testing.T, l *lab) {
+		var sent weak.Pointer[wire.Object]
+		isKept := true
+		wait := readFunc(func([]byte) (int, error) {
+			runtime.GC()
+			isKept = sent.Value() != nil
+			return 0, io.EOF
+		})
+		l.own.Set(kubetest.Faults{Answer: func(r kubetest.Request) (response *http.Response) {
+			if r.Verb == "list" {
+				response = kubetest.Response(http.StatusOK, "")
+				response.Body = io.NopCloser(io.MultiReader(strings.NewReader(start), wait, strings.NewReader(item+"]}")))
+			}
+			return response
+		}})
+		w := l.open("resourceVersionMatch=NotOlderThan&sendInitialEvents=true&allowWatchBookmarks=1", source.Gateway)
+		defer w.Close()
+		for range 2 {
+			batch, err := w.Next()
+			if err != nil {
+				t.Fatal(err)
+			}
+			sent = weak.Make(batch.Events()[0].Object)
+			batch.Reset()
+		}
+		if isKept {
+			t.Error("the first object was alive while the second was awaited")
+		}
+	})
 }

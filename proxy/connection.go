@@ -59,21 +59,19 @@ func (p *Proxy) ConfigureServer(server *http.Server) {
 		if ownContext != nil {
 			ctx = ownContext(ctx, conn)
 		}
-		return context.WithValue(ctx, connectionKey{}, connectionUnder(conn))
+		return context.WithValue(ctx, connectionKey{}, layerOf[*connection](conn))
 	}
 }
 
-// connectionUnder looks through TLS, and whatever else has its NetConn method. It may return nil.
-func connectionUnder(conn net.Conn) *connection {
+// layerOf finds a T through TLS, and through whatever else has its NetConn method. With none it returns the zero T.
+func layerOf[T any](conn net.Conn) T {
 	for {
-		switch c := conn.(type) {
-		case *connection:
-			return c
-		case interface{ NetConn() net.Conn }:
-			conn = c.NetConn()
-		default:
-			return nil
+		layer, found := conn.(T)
+		outer, wraps := conn.(interface{ NetConn() net.Conn })
+		if found || !wraps {
+			return layer
 		}
+		conn = outer.NetConn()
 	}
 }
 

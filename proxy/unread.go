@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"net"
 	"syscall"
 	"time"
 )
@@ -25,12 +24,7 @@ func (r *request) unreadFor() time.Duration {
 }
 
 func (c *connection) unsentFor() (waited time.Duration) {
-	type wrapper interface{ NetConn() net.Conn }
-	conn := c.Conn
-	for outer, wraps := conn.(wrapper); wraps; outer, wraps = conn.(wrapper) {
-		conn = outer.NetConn()
-	}
-	if socket, ok := conn.(syscall.Conn); ok {
+	if socket := layerOf[syscall.Conn](c.Conn); socket != nil {
 		if raw, err := socket.SyscallConn(); err == nil {
 			_ = raw.Control(func(fd uintptr) { waited = socketUnsentFor(fd) }) // it fails for one that is closed
 		}

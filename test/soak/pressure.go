@@ -36,7 +36,7 @@ func runPressure(t bed.T, only *regexp.Regexp, seed uint64) {
 		{"too-large", pressure.tooLarge}, {"pass-through", pressure.passThrough}, {"abandoned", pressure.abandonedLists},
 		{"large-events", pressure.largeEvents}, {"neighbour", pressure.neighbour}, {"selectors", pressure.longSelectors},
 		{"many-lists", pressure.manyLists}, {"fetches", pressure.fetches}, {"sizing", pressure.sizing},
-		{"large-state", pressure.largeState},
+		{"large-state", pressure.largeState}, {"dedicated-events", pressure.dedicatedEvents},
 		{"careless-128", func(p pressure) { p.careless(128) }}, {"careless-512", func(p pressure) { p.careless(512) }},
 	} {
 		if !only.MatchString(each.name) || t.Context().Err() != nil {

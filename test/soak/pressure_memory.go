@@ -122,27 +122,11 @@ func (p pressure) abandonedLists() {
 	}, "--share-at-once") // or a lone consumer's first page would start no stream
 }
 
-// largeEvents sends objects of 1 MB to watchers that read nothing until both have been written.
+// largeEvents has watchers of one stream share each large object.
 func (p pressure) largeEvents() {
-	path := bed.ConfigMaps(p.direct.NewNamespace())
 	try := func(what string, count int, f format, dialerFor func(*pod) dialer) {
 		p.inPod(1024, func(p pressure, proxy *pod) {
-			name := bed.UniqueName("large")
-			created := p.direct.Create(path, bed.ConfigMap(name, ""))
-			query := "?watch=true&fieldSelector=metadata.name%3D" + name + "&resourceVersion=" + created.ResourceVersion
-			bodies, dial := make([]io.ReadCloser, count), dialerFor(proxy)
-			p.together(count, 16, func(i int) (err error) {
-				bodies[i], err = dial(f, path+query)
-				return err
-			})
-			for _, last := range []string{"first", "second"} {
-				p.direct.Patch(path+"/"+name, bed.ConfigMap(name, filler(1e6)+"-"+last))
-			}
-			bed.Sleep(p.t.Context(), 2*time.Second) // the watchers are slow
-			p.together(count, count, func(i int) error {
-				defer bodies[i].Close()
-				return readUntil(bodies[i], "-second")
-			})
+			p.sendLargeEvents(count, f, dialerFor(proxy))
 			proxy.expectGrowth(fmt.Sprintf("two updates of 1 MB to %d slow %s, as %s", count, what, f.name), 200)
 		})
 	}
@@ -150,6 +134,47 @@ func (p pressure) largeEvents() {
 		try("HTTP/2 watchers", 1000, f, narrowDialer)
 	}
 	try("WebSockets", 300, asJSON, socketDialer)
+}
+
+// dedicatedEvents has each watcher read its own copy of each large object, so that most must wait for their turn.
+func (p pressure) dedicatedEvents() {
+	try := func(limit, count int, f format) {
+		p.inPod(limit, func(p pressure, proxy *pod) {
+			p.sendLargeEvents(count, f, narrowDialer(proxy))
+			proxy.expectWithinLimit(fmt.Sprintf("two updates of 1 MB to %d dedicated watches, as %s", count, f.name))
+		}, "--no-cache=*")
+	}
+	try(128, 128, asJSON)
+	try(512, 1200, asProtobuf)
+
+	path := bed.ConfigMaps(p.direct.NewNamespace())
+	p.fill(path, 4, configMap(1e6))
+	p.inPod(128, func(p pressure, proxy *pod) {
+		client := proxy.Client(bed.Admin)
+		bed.Check(p.t, streamList(p.t.Context(), client, asJSON, path)) // a credential that is unproven gets little room
+		p.together(100, 100, func(int) error { return streamList(p.t.Context(), client, asJSON, path) })
+		proxy.expectWithinLimit("an initial state of four objects of 1 MB to 100 dedicated watches")
+	}, "--no-cache=*")
+}
+
+// sendLargeEvents sends two objects of 1 MB to watchers that read nothing until both have been written.
+func (p pressure) sendLargeEvents(count int, f format, dial dialer) {
+	path, name := bed.ConfigMaps(p.direct.NewNamespace()), "large"
+	created := p.direct.Create(path, bed.ConfigMap(name, ""))
+	query := "?watch=true&fieldSelector=metadata.name%3D" + name + "&resourceVersion=" + created.ResourceVersion
+	bodies := make([]io.ReadCloser, count)
+	p.together(count, 16, func(i int) (err error) {
+		bodies[i], err = dial(f, path+query)
+		return err
+	})
+	for _, last := range []string{"first", "second"} {
+		p.direct.Patch(path+"/"+name, bed.ConfigMap(name, filler(1e6)+"-"+last))
+	}
+	bed.Sleep(p.t.Context(), 2*time.Second) // the watchers are slow
+	p.together(count, count, func(i int) error {
+		defer bodies[i].Close()
+		return readUntil(bodies[i], "-second")
+	})
 }
 
 // manyLists asks for far more gzipped lists at once than can be made.

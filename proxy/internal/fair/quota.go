@@ -53,6 +53,21 @@ func (q *Quota) Close() {
 	}
 }
 
+// takeTurn takes one that is free even if ctx has ended, or memory would be blamed for whatever ended it.
+func (q *Quota) takeTurn(ctx context.Context) bool {
+	select {
+	case q.turn <- struct{}{}:
+		return true
+	default:
+	}
+	select {
+	case q.turn <- struct{}{}:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
 func (q *Quota) noteWait(began time.Time) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -94,12 +109,10 @@ func (h *Hold) Await(ctx context.Context, size int64) error {
 		ctx, cancel = context.WithTimeout(ctx, q.patience)
 		defer cancel()
 	}
-	select {
-	case q.turn <- struct{}{}:
-		defer func() { <-q.turn }()
-	case <-ctx.Done():
+	if !q.takeTurn(ctx) {
 		return h.Refusal()
 	}
+	defer func() { <-q.turn }()
 	q.noteWait(time.Now())
 	defer q.noteWait(time.Time{})
 	q.part.Move(q.request.User())

@@ -1,6 +1,7 @@
 package fair
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -82,4 +83,15 @@ func TestAWaitForRoomEndsInTimeForTheConsumerToHearOfIt(t *testing.T) {
 			t.Errorf("once there was room, it got %v", err)
 		}
 	})
+}
+
+func TestOnlyAHoldThatHadToWaitIsRefused(t *testing.T) {
+	ended, end := context.WithCancel(t.Context())
+	end()
+	hold := NewMemory(0, budget.New(4000, 1)).NewListQuota(fakeRequest{name: "a"}, 0).NewHold()
+	for range 100 {
+		if err := hold.Await(ended, 1); err != nil {
+			t.Fatalf("with room to spare, a request that ended for another cause was told: %v", err)
+		}
+	}
 }

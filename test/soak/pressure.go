@@ -24,9 +24,10 @@ type pressure struct {
 	seed    uint64
 }
 
-// manySeats lets all of a crowd's requests reach the proxy's memory. A list that is not read keeps its seat in the API
-// server for a minute, and by default 370 of those leave none for any other user, direct or not.
-const manySeats = "--max-requests-inflight=12000"
+// manySeats lets all of a crowd's requests reach the proxy's memory. A list that is not read keeps ten of the API server's
+// seats for a minute, and a round may have a thousand such lists. Users are sure of only 4% of the seats, and past that
+// they all wait for ten seconds at a time, direct or not.
+const manySeats = "--max-requests-inflight=300000"
 
 func runPressure(t bed.T, only *regexp.Regexp, seed uint64) {
 	for _, each := range []struct {

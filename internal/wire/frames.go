@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/bits"
+	"sync"
 )
 
 const (
@@ -11,17 +13,26 @@ const (
 	MaxObjectBytes = 64 << 20
 	// A reader's buffer begins at firstBuffer. Past ordinaryBuffer it is charged, and kept only while it is needed.
 	firstBuffer, ordinaryBuffer = 4 << 10, 64 << 10
+	// readAhead bounds a read of events. A body may make its reader wait for memory once half of ordinaryBuffer has
+	// come of a piece. That, with what came behind the piece before and with the last read, must fit in the whole.
+	readAhead = ordinaryBuffer / 4
+	// minListBuffer is the least that a list is read into, since larger reads are quicker.
+	minListBuffer = ordinaryBuffer / 2
+	// maxPooledBits is for 4 MiB, which holds the largest object in etcd.
+	maxPooledBits = 22
 )
 
 var errTooLarge = fmt.Errorf("%w: an object is larger than the limit of %d MiB", ErrMalformed, MaxObjectBytes>>20)
 
 // frames cuts a body into pieces, and holds no more of it than the piece that is being read.
-// A piece is valid until the next call.
+// A piece is the caller's to change, and is valid until the next call. Its memory may then be another reader's.
 type frames struct {
 	body io.Reader
 	// charge, which may be nil, is told before the buffer grows past the ordinary, and when it shrinks again.
 	charge  func(delta int64)
 	charged int64
+	// minSize is zero, or a power of two that the buffer is never below.
+	minSize int
 	// unread is the part of buffer that has come and not been taken.
 	buffer, unread []byte
 	// total counts the bytes that have come.
@@ -29,12 +40,17 @@ type frames struct {
 	err   error
 }
 
-// more reads at least one more byte, or returns the body's error.
-func (f *frames) more() error {
+// more reads at least one more byte, or returns the body's error. It is told how many are missing, if that is known.
+func (f *frames) more(missing int) error {
 	for f.err == nil {
 		f.makeRoom()
+		limit := max(readAhead, f.minSize)
+		if len(f.buffer) > ordinaryBuffer {
+			limit = max(limit, missing)
+		}
+		room := f.unread[len(f.unread):cap(f.unread)]
 		var n int
-		n, f.err = f.body.Read(f.unread[len(f.unread):cap(f.unread)])
+		n, f.err = f.body.Read(room[:min(len(room), limit)])
 		f.unread, f.total = f.unread[:len(f.unread)+n], f.total+int64(n)
 		if n > 0 {
 			return nil
@@ -44,12 +60,26 @@ func (f *frames) more() error {
 }
 
 func (f *frames) makeRoom() {
+	f.shrink()
 	switch held := len(f.unread); {
 	case held == len(f.buffer):
-		f.resize(min(max(2*held, firstBuffer), MaxObjectBytes+firstBuffer))
+		f.resize(f.sizeFor(held))
 	case held == 0 || held == cap(f.unread):
 		f.unread = f.buffer[:copy(f.buffer, f.unread)]
 	}
+}
+
+// shrink lets go of a buffer that a large piece has grown, even if the next has begun to come. A read may wait for
+// its turn at memory, and a crowd that waited with such buffers would hold a multiple of what there is to wait for.
+func (f *frames) shrink() {
+	if len(f.buffer) > ordinaryBuffer && len(f.unread) < len(f.buffer)/2 {
+		f.resize(f.sizeFor(len(f.unread)))
+	}
+}
+
+// sizeFor returns the size of the smallest buffer that has room for more than so many bytes.
+func (f *frames) sizeFor(held int) int {
+	return min(max(1<<bits.Len(uint(held)), firstBuffer, f.minSize), MaxObjectBytes+firstBuffer)
 }
 
 func (f *frames) resize(size int) {
@@ -57,14 +87,35 @@ func (f *frames) resize(size int) {
 		f.charge(charged - f.charged)
 		f.charged = charged
 	}
-	f.buffer = make([]byte, size)
+	old := f.buffer
+	f.buffer = getBuffer(size)
 	f.unread = f.buffer[:copy(f.buffer, f.unread)]
+	putBuffer(old)
 }
 
-// shrink lets go of a buffer that one large piece has grown.
-func (f *frames) shrink() {
-	if len(f.buffer) > ordinaryBuffer && len(f.unread) < firstBuffer {
-		f.resize(firstBuffer)
+// freeBuffers has a pool for each power of two, so that growing again makes no garbage.
+var freeBuffers [maxPooledBits + 1]sync.Pool
+
+// poolFor returns nil for a size that is not kept.
+func poolFor(size int) *sync.Pool {
+	if size < firstBuffer || size > 1<<maxPooledBits {
+		return nil
+	}
+	return &freeBuffers[bits.Len(uint(size))-1]
+}
+
+func getBuffer(size int) []byte {
+	if pool := poolFor(size); pool != nil {
+		if free, ok := pool.Get().(*[]byte); ok {
+			return *free
+		}
+	}
+	return make([]byte, size)
+}
+
+func putBuffer(buffer []byte) {
+	if pool := poolFor(len(buffer)); pool != nil {
+		pool.Put(&buffer)
 	}
 }
 
@@ -79,7 +130,7 @@ func (f *frames) take(length uint64) ([]byte, error) {
 		return nil, errTooLarge
 	}
 	for uint64(len(f.unread)) < length {
-		if err := f.more(); err != nil && len(f.unread) > 0 {
+		if err := f.more(int(length) - len(f.unread)); err != nil && len(f.unread) > 0 {
 			return nil, unexpected(err)
 		} else if err != nil {
 			return nil, err
@@ -110,7 +161,7 @@ func (f *frames) peekJSON() (byte, error) {
 				return c, nil
 			}
 		}
-		if err := f.more(); err != nil {
+		if err := f.more(0); err != nil {
 			return 0, err
 		}
 	}
@@ -129,7 +180,7 @@ func (f *frames) takeJSON() ([]byte, error) {
 		if len(f.unread) > MaxObjectBytes {
 			return nil, errTooLarge
 		}
-		if err := f.more(); err != nil {
+		if err := f.more(0); err != nil {
 			return nil, unexpected(err)
 		}
 	}

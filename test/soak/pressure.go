@@ -24,9 +24,10 @@ type pressure struct {
 	seed    uint64
 }
 
-// manySeats lets all of a crowd's requests reach the proxy's memory. A list that is not read keeps its seat in the API
-// server for a minute, and by default 370 of those leave none for any other user, direct or not.
-const manySeats = "--max-requests-inflight=12000"
+// manySeats lets all of a crowd's requests reach the proxy's memory. A list that is not read keeps ten of the API server's
+// seats for a minute, and a round may have a thousand such lists. Users are sure of only 4% of the seats, and past that
+// they all wait for ten seconds at a time, direct or not.
+const manySeats = "--max-requests-inflight=300000"
 
 func runPressure(t bed.T, only *regexp.Regexp, seed uint64) {
 	for _, each := range []struct {
@@ -36,7 +37,7 @@ func runPressure(t bed.T, only *regexp.Regexp, seed uint64) {
 		{"too-large", pressure.tooLarge}, {"pass-through", pressure.passThrough}, {"abandoned", pressure.abandonedLists},
 		{"large-events", pressure.largeEvents}, {"neighbour", pressure.neighbour}, {"selectors", pressure.longSelectors},
 		{"many-lists", pressure.manyLists}, {"fetches", pressure.fetches}, {"sizing", pressure.sizing},
-		{"large-state", pressure.largeState},
+		{"large-state", pressure.largeState}, {"dedicated-events", pressure.dedicatedEvents},
 		{"careless-128", func(p pressure) { p.careless(128) }}, {"careless-512", func(p pressure) { p.careless(512) }},
 	} {
 		if !only.MatchString(each.name) || t.Context().Err() != nil {

@@ -61,8 +61,7 @@ func (c *charge) send(through http.RoundTripper, out *http.Request) (*http.Respo
 		release()
 		return nil, err
 	}
-	// The parts of a fleet's watch wait for each other, so none may wait for memory that another holds.
-	if c.isWatch.Load() && c.whole == nil {
+	if c.isWatch.Load() {
 		c.meterPieces(ctx, response, 0)
 	}
 	response.Body = releasing{response.Body, release}

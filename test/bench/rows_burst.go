@@ -18,6 +18,7 @@ func (b *bench) listBurst() []line {
 	gzipped := func(client *bed.Client) *bed.Client { return client.With("Accept-Encoding", "gzip") }
 	greedy, other := gzipped(b.client(s)), gzipped(bed.NewClient(b.t, s.Endpoint, bed.Admin))
 	b.listAtZero(s, greedy, d)
+	b.timed(other, path) // a second user starts a shared stream
 	alone := b.timed(other, path)
 	resident := func() float64 { return bed.Metrics(s.debug.Get("/metrics").Body).Sum("process_resident_memory_bytes") }
 	before := resident()

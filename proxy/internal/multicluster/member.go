@@ -22,6 +22,9 @@ const (
 	maxRetry, maxRefusedRetry = 4 * time.Second, 30 * time.Second
 	// soundWatch is how long a watch must have lasted for its end to be no sign of a fault.
 	soundWatch = 10 * time.Second
+	// maxUnsentBytes is how far a member reads ahead of the consumer. A larger event keeps the memory that its
+	// member was charged for reading it, until it has been sent.
+	maxUnsentBytes = 32 << 10
 )
 
 // connection is an open watch of one member.
@@ -43,6 +46,8 @@ type update struct {
 	position string
 	// state is set when the member is connected for the first time.
 	state *listing
+	// sent, if set, is to be closed once the event has been.
+	sent chan struct{}
 	// err says why the member is missing. A 410 is final.
 	err error
 }
@@ -112,10 +117,16 @@ func (f *memberWatch) run(attempt reply[connection], updates chan<- update) {
 		u.member = f.member
 		select {
 		case updates <- u:
-			return !isExpired(u.err)
 		case <-ctx.Done():
 			return false
 		}
+		if u.sent != nil {
+			select {
+			case <-u.sent:
+			case <-ctx.Done():
+			}
+		}
+		return !isExpired(u.err) && ctx.Err() == nil
 	}
 	retry := backoff.Backoff{}
 	for {
@@ -156,7 +167,7 @@ func (f *memberWatch) reconnect() reply[connection] {
 func (f *memberWatch) follow(c connection, tell func(update) bool) (err error) {
 	defer f.fan.contain(f.member, &err)
 	defer c.watch.Close()
-	from := &listing{qualifier: qualifierOf(f.member)}
+	from, unsent := &listing{qualifier: qualifierOf(f.member)}, 0
 	for batch := new(wire.Batch); ; batch.Reset() {
 		cause := c.watch.Next(c.ctx, batch)
 		if cause != nil {
@@ -172,7 +183,14 @@ func (f *memberWatch) follow(c connection, tell func(update) bool) (err error) {
 			if event.Object.ResourceVersion == "" {
 				return fmt.Errorf("%w: an event has no resourceVersion", wire.ErrMalformed)
 			}
-			if f.advance(event) && !tell(update{event: event, from: from, position: f.version}) {
+			if !f.advance(event) {
+				continue
+			}
+			u := update{event: event, from: from, position: f.version}
+			if unsent += event.Object.Len(); unsent > maxUnsentBytes {
+				u.sent, unsent = make(chan struct{}), 0
+			}
+			if !tell(u) {
 				return nil
 			}
 		}

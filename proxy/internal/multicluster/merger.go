@@ -19,6 +19,8 @@ type merger struct {
 	bookmarks bool
 	// pending is what the consumer has yet to be given.
 	pending []step
+	// given are the channels of the steps that have gone into the last batch.
+	given []chan struct{}
 
 	at positions
 	// failures has why each member is not connected.
@@ -41,6 +43,8 @@ type step struct {
 	// newColumns begins a batch, since only the first event of one has a Table's columns.
 	newColumns bool
 	free       func()
+	// sent is to be closed once all before it has been.
+	sent chan struct{}
 }
 
 func newMerger(members []Member, at positions, bookmarks bool) *merger {
@@ -60,6 +64,8 @@ func (m *merger) fill(batch *wire.Batch) bool {
 			*batch = wire.Batch{}
 		case next.free != nil:
 			next.free()
+		case next.sent != nil:
+			m.given = append(m.given, next.sent)
 		case next.from == nil:
 			batch.Add(next.Type, next.Object, time.Time{})
 		case next.Object.Type().Shape == wire.Table:
@@ -69,6 +75,14 @@ func (m *merger) fill(batch *wire.Batch) bool {
 		}
 	}
 	return true
+}
+
+// noteSent lets the members read on whose events were in the last batch.
+func (m *merger) noteSent() {
+	for _, sent := range m.given {
+		close(sent)
+	}
+	m.given = nil
 }
 
 // begin takes in the state of the members that have connected in time, in order of name.
@@ -110,6 +124,9 @@ func (m *merger) apply(u update) error {
 		m.learn(u.event.Object.Type())
 		if u.event.Type != watch.Bookmark {
 			m.pending = append(m.pending, step{Event: u.event, from: u.from})
+		}
+		if u.sent != nil {
+			m.pending = append(m.pending, step{sent: u.sent})
 		}
 		m.at[u.member.Name], m.moved = u.position, true
 	}

@@ -141,7 +141,11 @@ func (w *merged) probeType(watches map[string]*memberWatch, connected replies[co
 }
 
 func (w *merged) Next(ctx context.Context, batch *wire.Batch) error {
+	w.noteSent()
 	for w.fill(batch) && !batch.Full() && w.over == nil && (batch.Len() == 0 || len(w.updates) > 0) {
+		if batch.Len() == 0 {
+			w.noteSent()
+		}
 		select {
 		case u := <-w.updates:
 			w.over = w.apply(u)

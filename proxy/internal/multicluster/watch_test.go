@@ -1,19 +1,27 @@
 package multicluster
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"math/rand/v2"
 	"net/http"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/watchproxy/watchproxy/internal/budget"
 	"github.com/watchproxy/watchproxy/internal/kubetest"
+	"github.com/watchproxy/watchproxy/internal/query"
+	"github.com/watchproxy/watchproxy/internal/read"
 	"github.com/watchproxy/watchproxy/internal/read/readtest"
+	"github.com/watchproxy/watchproxy/internal/wire"
 	"github.com/watchproxy/watchproxy/proxy/internal/fair"
 	"github.com/watchproxy/watchproxy/proxy/internal/fair/fairtest"
 	"github.com/watchproxy/watchproxy/status"
@@ -250,5 +258,53 @@ func TestTheFleetKeepsTheContract(t *testing.T) {
 			{Name: "b", Reader: overHTTP{server, asked, empty}, State: ready, AwaitTurn: noTurn},
 		}
 		return readtest.Subject{Suffix: "@a", Reader: reader{Server: server, members: members, all: members}}
+	})
+}
+
+// flood is a watch that always has another large event.
+type flood struct {
+	read.Watch
+	object *wire.Object
+	given  *atomic.Int64
+}
+
+type floodReader struct {
+	read.Reader
+	flood flood
+}
+
+func (r floodReader) Watch(context.Context, read.Request) (read.Watch, error) { return r.flood, nil }
+
+func (f flood) Next(ctx context.Context, batch *wire.Batch) error {
+	if ctx.Err() == nil {
+		f.given.Add(1)
+		batch.Add(watch.Modified, f.object, time.Time{})
+	}
+	return ctx.Err()
+}
+
+func TestAClusterReadsNoFurtherThanOneLargeEventAheadOfTheConsumer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		object, err := wire.JSONDocument(fmt.Appendf(nil,
+			`{"apiVersion":"v1","kind":"Pod","metadata":{"name":"x","resourceVersion":"2"},"spec":%q}`, strings.Repeat("x", maxUnsentBytes)))
+		if err != nil {
+			t.Fatal(err)
+		}
+		events := flood{Watch: read.Ended(read.Status{}, nil), object: object, given: new(atomic.Int64)}
+		members := []Member{{Name: "a", Reader: floodReader{flood: events}, State: func() status.ClusterState { return status.ClusterReady }}}
+		fleet := reader{Server: New(Options{Memory: fairtest.Holds(fair.NewMemory(0, budget.New(4<<20, 0)))}), members: members, all: members}
+		w, err := fleet.Watch(t.Context(), read.Request{Options: query.Options{Watch: true, ResourceVersion: positions{"a": "1"}.String()}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer w.Close()
+		for sent := range int64(3) {
+			var batch wire.Batch
+			if err := w.Next(t.Context(), &batch); err != nil {
+				t.Fatal(err)
+			}
+			synctest.Wait()
+			kubetest.Equal(t, "the events that have been read", events.given.Load(), sent+1)
+		}
 	})
 }

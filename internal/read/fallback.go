@@ -154,9 +154,6 @@ func (w *fallbackWatch) leave(ctx context.Context, now *current, at Position, wh
 func (w *fallbackWatch) move(from *current, to Part, why source.Miss) {
 	w.current.Store(&current{to, why})
 	from.Close()
-	if why != "" {
-		w.permission.Guard(nil) // or it would keep the store that was left in memory
-	}
 }
 
 func (w *fallbackWatch) Bookmark() (*wire.Object, error) { return w.current.Load().Bookmark() }

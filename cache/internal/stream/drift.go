@@ -31,15 +31,17 @@ type driftChecker struct {
 	mailbox  *mailbox
 	verifier *verifier
 
-	due time.Time
-	// retryAt and retry space out the checks that prove nothing.
-	retryAt time.Time
-	retry   time.Duration
+	due   time.Time
+	retry time.Duration
 	// checkedAt is the store's head at the last check.
 	checkedAt uint64
 	// lists and suspectAt are those of the last view that was acted on.
 	lists     uint64
 	suspectAt time.Time
+	// verifyAt and verifyRetry space out the checks of an unverified store that fail. They are apart from due,
+	// since a probe may work while lists are throttled.
+	verifyAt    time.Time
+	verifyRetry time.Duration
 }
 
 func (d *driftChecker) run(ctx context.Context) {
@@ -47,23 +49,22 @@ func (d *driftChecker) run(ctx context.Context) {
 		v := d.contents.view()
 		d.schedule(v)
 		switch now := time.Now(); {
-		case v.Store == nil || v.IsFailing() || now.Before(d.retryAt):
+		case v.Store == nil || v.IsFailing():
 		case !now.Before(d.due):
-			d.noteTry(d.check(ctx, v))
-		case v.isUnverified():
-			_, err := d.verifier.currentVersion(ctx, v.Store)
-			d.noteTry(err == nil)
+			d.check(ctx, v)
+		case v.isUnverified() && !now.Before(d.verifyAt):
+			d.verify(ctx, v.Store)
 		}
 	}
 }
 
-func (d *driftChecker) noteTry(wasConclusive bool) {
-	if wasConclusive {
-		d.retry = 0
+func (d *driftChecker) verify(ctx context.Context, st *store.Store) {
+	if _, err := d.verifier.currentVersion(ctx, st); err == nil {
+		d.verifyRetry = 0
 		return
 	}
-	d.retry = backoff.Double(d.retry, driftRetry, d.Tuning.DriftCheckInterval)
-	d.retryAt = time.Now().Add(d.retry)
+	d.verifyRetry = backoff.Double(d.verifyRetry, driftRetry, d.Tuning.DriftCheckInterval)
+	d.verifyAt = time.Now().Add(d.verifyRetry)
 }
 
 func (d *driftChecker) schedule(v View) {
@@ -71,23 +72,25 @@ func (d *driftChecker) schedule(v View) {
 		d.postpone()
 	}
 	if !v.suspectAt.IsZero() && !v.suspectAt.Equal(d.suspectAt) {
-		d.due, d.retryAt, d.checkedAt = v.suspectAt, time.Time{}, 0
+		d.due, d.checkedAt = v.suspectAt, 0
 	}
 	d.lists, d.suspectAt = v.counts.lists, v.suspectAt
 }
 
 func (d *driftChecker) postpone() {
-	d.due, d.retryAt, d.retry = time.Now().Add(wait.Jitter(d.Tuning.DriftCheckInterval*3/4, 1.0/3)), time.Time{}, 0
+	d.due, d.retry = time.Now().Add(wait.Jitter(d.Tuning.DriftCheckInterval*3/4, 1.0/3)), 0
 }
 
-func (d *driftChecker) check(ctx context.Context, v View) (wasConclusive bool) {
+func (d *driftChecker) check(ctx context.Context, v View) {
 	st, head := v.Store, v.Store.Head()
 	// If nothing has come since the last check the watch may be deaf, so the store is compared with the present.
 	silent := head == d.checkedAt
 	d.checkedAt = head
 	difference := d.compare(ctx, st, silent)
 	if errors.Is(difference, errInconclusive) {
-		return false
+		d.retry = backoff.Double(d.retry, driftRetry, d.Tuning.DriftCheckInterval)
+		d.due = time.Now().Add(d.retry)
+		return
 	}
 	d.postpone()
 	switch {
@@ -104,7 +107,6 @@ func (d *driftChecker) check(ctx context.Context, v View) (wasConclusive bool) {
 	case st.Head() == head:
 		d.mailbox.post(outdatedBy("silence"))
 	}
-	return true
 }
 
 // compare returns how the store differs from a list at its own version, or at the present one.

@@ -162,6 +162,9 @@ func (s *Stream) Replay(ctx context.Context, f *store.Filter, version uint64) (*
 	return s.replays.join(ctx, f, version)
 }
 
+// Go runs a reader's work, which must end once the store has, as one of the stream's. It does nothing after Stop.
+func (s *Stream) Go(work func()) { s.tasks.TryGo(work) }
+
 // Enlist has a watcher moved to a watch of its own if the stream fails and that would work, until remove.
 func (s *Stream) Enlist(w Movable) (remove func()) { return s.mover.add(w) }
 

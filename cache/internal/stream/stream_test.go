@@ -344,3 +344,17 @@ func TestAPanicEndsOnlyItsStream(t *testing.T) {
 		})
 	}
 }
+
+func TestAnOwnedStreamFindsARestoreWhileItsListsAreThrottled(t *testing.T) {
+	inLab(t, "pods", func(t *testing.T, l *lab) {
+		startOwned(l)
+		old := l.View().Store
+		l.fail(kubetest.Faults{Down: true})
+		l.model.Rewind(1, l.link)
+		pass(time.Minute)
+		l.link.Set(kubetest.Faults{Answer: kubetest.Refuse(429, "list")})
+		if pass(15 * time.Second); l.View().Store == old {
+			t.Error("the store is still that from before the restore")
+		}
+	})
+}

@@ -67,7 +67,7 @@ func (f *cursorFeed) begin(ctx context.Context) {
 	case !f.cursor.IsAhead():
 	case version > f.stream.View().KnownVersion():
 		ctx, f.stopAsking = context.WithCancel(ctx)
-		go f.verify(ctx, version)
+		f.stream.Go(func() { f.verify(ctx, version) })
 	default:
 		f.stream.Reach(f.store, version)
 	}

@@ -281,7 +281,8 @@ func (d *dedicatedFeed) handleFailure(ctx context.Context, err error) error {
 	if !d.listening.IsZero() && lasted && !kube.IsAnswer(err) {
 		d.outage.end()
 	}
-	if ctx.Err() != nil && d.proven && d.upstream != nil {
+	// One that has given nothing may itself have been taken on trust.
+	if ctx.Err() != nil && d.proven && d.delivered && d.upstream != nil {
 		d.left.note(d.request, wire.ParseVersion(d.position.ResourceVersion()))
 	}
 	d.proven, d.listening = d.proven && d.upstream != nil && d.upstream.WasSound(err), time.Time{}

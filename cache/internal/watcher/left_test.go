@@ -6,6 +6,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/watchproxy/watchproxy/internal/kubetest"
 	"github.com/watchproxy/watchproxy/internal/read/readtest"
 	"github.com/watchproxy/watchproxy/internal/source"
@@ -43,4 +45,33 @@ func TestOnlyADedicatedWatchThatComesStraightBackNeedsNoCheckOfItsVersion(t *tes
 			kubetest.Equal(t, name+": the requests beside the watch", l.own.Count()-before-1, c.checks)
 		})
 	}
+}
+
+func TestTrustInAVersionIsNotPassedOnByAWatchThatGaveNothing(t *testing.T) {
+	inLab(t, "pods", func(t *testing.T, l *lab) {
+		l.unshared.Store(source.NoCache)
+		for range 50 {
+			l.model.Put("x/b", "red")
+		}
+		watchBriefly := func(meanwhile func()) {
+			ctx, leave := context.WithCancel(t.Context())
+			w, err := readtest.Open(ctx, l.reader(), l.request("resourceVersion=60"))
+			if err != nil {
+				t.Fatal(err)
+			}
+			l.read(w)
+			synctest.Wait()
+			meanwhile()
+			pass(20 * time.Second)
+			leave()
+			synctest.Wait()
+		}
+		watchBriefly(func() {
+			l.own.Set(kubetest.Faults{Stalled: true})
+			l.model.Rewind(40)
+		})
+		l.own.Set(kubetest.Faults{})
+		watchBriefly(func() {})
+		l.read(l.open("resourceVersion=60", source.NoCache)).expectEnd(apierrors.IsResourceExpired)
+	})
 }

@@ -86,6 +86,9 @@ func (p *place) resume(ctx context.Context, t *wire.Type, position *kube.Positio
 }
 
 func (p *place) miss(t *wire.Type, position *kube.Position, why source.Miss) feed {
+	// The cursor would keep its store in memory for as long as the watch is away.
+	p.standing.Store(&standing{reason: source.Shared})
+	p.permission.Guard(nil)
 	at := read.Position{At: position, Type: t, Encoding: p.encoding, ListedAt: p.listedAt}
 	return missedFeed{at, cmp.Or(why, source.Miss(source.StreamDown))}
 }

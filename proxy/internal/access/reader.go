@@ -63,7 +63,7 @@ func attempt[T any](
 	entry := a.acquire(q.Consumer)
 	defer a.release(entry)
 	isKnown := entry.knows(*q)
-	if isList := !r.Watch || r.SendInitialEvents != nil; isList && !isKnown && a.wasRefused(q) {
+	if isList := q.Verb == "list" || r.SendInitialEvents != nil; isList && !isKnown && a.wasRefused(q) {
 		return result, nil, notAllowed(retry{a.Checker, q})
 	}
 	// A legacy watch is authorized without its selectors, so the modern request is no check of it.

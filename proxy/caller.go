@@ -68,6 +68,6 @@ func (x *exchange) awaitTurn(ctx context.Context, work status.Work, size int, qu
 	}
 	return b.scheduler.Admit(ctx, fair.Job{
 		Work: work, Size: size, User: b.names.Known(x.consumer), Renamed: renamed,
-		Timeout: x.charge.timeout(), Queued: queued,
+		Timeout: timeoutOf(x.in), Queued: queued,
 	})
 }

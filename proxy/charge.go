@@ -240,7 +240,7 @@ func (c *charge) hold(size int64) (release func(), err error) {
 	if spare := x.common.memory.Brief.NewHold(); spare.Take(size) {
 		return spare.Close, nil
 	}
-	ctx, cancel := fair.WithPatience(x.ctx, c.timeout())
+	ctx, cancel := fair.WithPatience(x.ctx, timeoutOf(c.x.in))
 	defer cancel()
 	hold := c.holdWork()
 	if err := hold.Await(ctx, size); err != nil {
@@ -256,17 +256,11 @@ func (c *charge) holdWork() *fair.Hold {
 	return c.work.Load().NewHold()
 }
 
-// timeout is the request's own, or zero.
-func (c *charge) timeout() time.Duration {
-	timeout, _ := time.ParseDuration(c.x.in.URL.Query().Get("timeout"))
-	return timeout
-}
-
 // holdLists returns a hold on the quota of the request that a context belongs to. The fleet's parts share one.
 func holdLists(ctx context.Context) *fair.Hold {
 	c := &ctx.Value(exchangeKey{}).(*exchange).outermost().charge
 	if c.lists.Load() == nil {
-		c.lists.CompareAndSwap(nil, c.x.common.memory.NewListQuota(c, c.timeout()))
+		c.lists.CompareAndSwap(nil, c.x.common.memory.NewListQuota(c, timeoutOf(c.x.in)))
 	}
 	return c.lists.Load().NewHold()
 }

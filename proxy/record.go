@@ -18,7 +18,8 @@ import (
 // noteHeader is told of an answer as its headers go out.
 func (r *request) noteHeader(outcome answer.Outcome) {
 	r.timeout.stop()
-	if r.record(outcome); isAccepted(outcome) {
+	r.record(outcome)
+	if isAccepted(outcome) {
 		r.charge.prove()
 	}
 }

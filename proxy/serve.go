@@ -66,7 +66,8 @@ func (f frontend) prepare(r *request, printed mark.Mark) bool {
 	r.plan = classify.Request(r.Request, r.path, classify.Cluster{
 		Rules: now.rules(), MaxSelectorBytes: f.Settings.MaxSelectorBytes,
 	})
-	if r.collection = r.plan.Target.Collection; r.consumer.Token != nil {
+	r.collection = r.plan.Target.Collection
+	if r.consumer.Token != nil {
 		r.atClose(b.tokens.Use(r.consumer))
 	}
 	if err == nil {

@@ -33,6 +33,12 @@ type answerTimeout struct {
 	timer *time.Timer
 }
 
+// timeoutOf returns a request's own timeout, or zero.
+func timeoutOf(r *http.Request) time.Duration {
+	timeout, _ := time.ParseDuration(r.URL.Query().Get("timeout")) // the cluster judges one that is malformed
+	return timeout
+}
+
 // awaitAnswer starts the wait for a request's answer. It returns nil for a write, which must not be given up
 // while it may still be applied.
 func awaitAnswer(cluster prober, r *http.Request, end context.CancelCauseFunc) *answerTimeout {
@@ -40,8 +46,7 @@ func awaitAnswer(cluster prober, r *http.Request, end context.CancelCauseFunc) *
 		return nil
 	}
 	t := &answerTimeout{request: r.Context(), cluster: cluster, limit: maxAnswerTime, end: end}
-	timeout, err := time.ParseDuration(r.URL.Query().Get("timeout"))
-	if err == nil && timeout > 0 {
+	if timeout := timeoutOf(r); timeout > 0 {
 		t.limit = min(timeout, maxAnswerTime)
 	}
 	t.mu.Lock()

@@ -68,7 +68,8 @@ func (r *request) openWatch() *openWatch {
 // follow labels the answer, and puts the watch in its cluster's status.
 func (r *request) follow(watch read.Watch) *openWatch {
 	first := watch.Status()
-	if r.w.Label(first.Source, first.Reason); r.backend != nil {
+	r.w.Label(first.Source, first.Reason)
+	if r.backend != nil {
 		r.backend.names.Resolve(r.consumer, r.read.Prefix, func(string) {})
 		r.shown.Store(&shownWatch{watch, r.read.Selector.Labels, r.read.Selector.Fields})
 	}

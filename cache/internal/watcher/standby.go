@@ -27,12 +27,11 @@ type standby struct {
 
 // TryOwnWatch opens a brief watch, and drops what it gives. A watcher with events still to read doesn't try.
 func (l *standby) TryOwnWatch(ctx context.Context, head uint64) bool {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	if unread, _ := l.cursor.Lag(); unread > 0 || !backoff.Sleep(ctx, l.config.Pace.Reserve().Delay()) || l.cursor.IsInterrupted() {
 		return false
 	}
-	defer time.AfterFunc(trialLimit, cancel).Stop()
+	ctx, cancel := context.WithTimeout(ctx, trialLimit)
+	defer cancel()
 
 	l.config.Metrics.UpstreamWatches.WithLabelValues(l.config.Name, "dedicated").Inc()
 	from := kube.At(wire.FormatVersion(max(head, l.began)))
